@@ -1,0 +1,35 @@
+"""Marks from Python, over the same socket that the `mark` command uses."""
+
+import _socket  # `socket` would add a tenth of a second of imports in an emulated guest
+import os
+
+
+def begin(key: str, value: str | None, evidence: str | None = None) -> None:
+    """About to store this. A value of None is a deletion."""
+    _record("begin", key, value, evidence)
+
+
+def ack(key: str, value: str | None, evidence: str | None = None) -> None:
+    """It is saved: from now on it must survive."""
+    _record("ack", key, value, evidence)
+
+
+def point(name: str) -> None:
+    _send(f"point {name}")
+
+
+def _record(verb: str, key: str, value: str | None, evidence: str | None) -> None:
+    label = f" --evidence {evidence}" if evidence else ""
+    _send(f"{verb}{label} {key} {'--deleted' if value is None else value}")
+
+
+def _send(line: str) -> None:
+    channel = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+    try:
+        channel.connect(os.environ["TESTBED_MARKS"])
+        channel.sendall(line.encode() + b"\n")
+        reply = channel.recv(4096)
+    finally:
+        channel.close()
+    if reply != b"ok\n":
+        raise RuntimeError(f"the mark {line!r} was refused: {reply.decode(errors='replace').strip()}")
