@@ -1,0 +1,51 @@
+"""The journal `audit-log`: one entry of each evidence class, saved as $MODE says and sealed if $SEALED."""
+
+import hashlib
+import os
+import sys
+
+import audit_log
+
+LOG = "audit.log"
+PUBLIC_KEY = "audit.pub"
+
+
+def setup() -> None:
+    audit_log.create(LOG)
+    if os.environ["SEALED"] == "yes":
+        from nacl.public import PrivateKey
+
+        # An auditor would keep the private key. Here nobody does, which shows that recovery needs none.
+        with open(PUBLIC_KEY, "wb") as key:
+            key.write(bytes(PrivateKey.generate().public_key))
+
+
+def run() -> None:
+    import marks
+
+    public_key = None
+    if os.environ["SEALED"] == "yes":
+        with open(PUBLIC_KEY, "rb") as key:
+            public_key = key.read()
+    log = audit_log.Writer(LOG, os.environ["MODE"], audit_log.load(LOG), public_key)
+    identity = {"operation": "release-1", "digest": hashlib.sha256(b"a release").hexdigest()}
+    waiting = []
+    for evidence in audit_log.EVIDENCE:
+        record = *audit_log.record(log.stage({"evidence": evidence, **identity})), evidence
+        marks.begin(*record)
+        waiting.append(record)
+        if log.write() or evidence == audit_log.EVIDENCE[-1]:
+            log.commit()
+            for record in waiting:
+                marks.ack(*record)
+            waiting.clear()
+    log.close()
+
+
+def recover() -> None:
+    for entry in audit_log.load(LOG).entries:
+        print(*audit_log.record(entry))
+
+
+if __name__ == "__main__":
+    {"setup": setup, "run": run, "recover": recover}[sys.argv[1]]()

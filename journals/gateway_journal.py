@@ -1,0 +1,81 @@
+"""The gateway's memory: actions, as its audit log tells them. The log holds digests, never payloads."""
+
+import os
+import time
+
+import audit_log
+import marks
+from audit_chain import Fields
+
+LOG = "audit.log"
+
+
+class Action:
+    """One thing to be done once. `facts` is all that its entries say, the later over the earlier."""
+
+    def __init__(self, **facts: str) -> None:
+        self.facts = facts
+        self.evidence: list[str] = []
+
+    @property
+    def state(self) -> str:
+        """Proposed, authorized, executing, or an outcome."""
+        if not self.evidence:
+            return "proposed"
+        return self.facts.get("outcome") or ("executing" if self.attempts else "authorized")
+
+    @property
+    def attempts(self) -> int:
+        return self.evidence.count("dispatch-started")
+
+    @property
+    def finished(self) -> bool:
+        return self.evidence[-1:] == ["local-completion"]
+
+    def learn(self, fields: Fields) -> None:
+        self.evidence.append(fields["evidence"])
+        # An outcome stands until the next entry, which either repeats it or has put it in doubt.
+        self.facts |= {"outcome": "", "reason": ""} | fields
+
+
+class Journal:
+    def __init__(self, recovering: bool) -> None:
+        chain = audit_log.load(LOG)
+        self.actions: dict[str, Action] = {}
+        # The entries that `run` wrote and marked. Those of a recovery are nobody's records.
+        self.records: list[tuple[str, str]] = []
+        for entry in chain.entries:
+            fields = entry.fields()
+            self.actions.setdefault(fields["action"], Action()).learn(fields)
+            if fields["by"] == "run":
+                self.records.append(audit_log.record(entry))
+        self._recovering = recovering
+        self._log = audit_log.Writer(LOG, os.environ["MODE"], chain)
+        self._unsaved: list[tuple[str, str, str]] = []
+
+    def note(self, action: Action, evidence: str, /, **facts: str) -> None:
+        """Add an entry, which the next `save` writes."""
+        by = "recovery" if self._recovering else "run"
+        fields = {"evidence": evidence, "action": action.facts["action"], "by": by, **facts}
+        fields["time"] = str(int(time.time()))
+        self.actions[fields["action"]] = action
+        action.learn(fields)
+        self._unsaved.append((*audit_log.record(self._log.stage(fields)), evidence))
+
+    def save(self) -> None:
+        """Returns when $MODE calls the entries saved, which is only as true as the mode."""
+        records = [] if self._recovering else self._unsaved
+        self._unsaved = []
+        for record in records:
+            marks.begin(*record)
+        self._log.write()
+        self._log.commit()
+        for record in records:
+            marks.ack(*record)
+
+    def point(self, name: str) -> None:
+        if not self._recovering and os.environ["POINTS"] == ("end" if name == "end" else "boundaries"):
+            marks.point(name)
+
+    def close(self) -> None:
+        self._log.close()

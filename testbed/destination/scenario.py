@@ -1,0 +1,75 @@
+"""The remote states that go with the cuts of a trace."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from testbed.destination.ledger import Event, Ledger
+from testbed.destination.server import Destination
+from testbed.destination.service import Fate
+from testbed.plan.destination import DestinationTable
+
+# Each request in flight triples the scenarios of its cuts.
+MAX_IN_FLIGHT = 5
+
+
+class TooManyInFlight(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """The destination from cut `first` to cut `last` inclusive, with one fate for each request in flight."""
+
+    name: str
+    first: int
+    last: int
+    table: DestinationTable
+    events: tuple[Event, ...]
+    fates: Mapping[int, Fate]
+
+    def open(self) -> Destination:
+        destination = Destination(self.table)
+        destination.service.restore(self.events, self.fates)
+        return destination
+
+
+def scenarios(table: DestinationTable, events: Sequence[tuple[int, Event]], last_cut: int) -> list[Scenario]:
+    """Every scenario of a trace. Each event comes with the first cut at which it has happened."""
+    found = []
+    ledger = Ledger(table)
+    starts = [0, *(cut for cut, _ in events), last_cut + 1]
+    for count, (first, end) in enumerate(itertools.pairwise(starts)):
+        past = tuple(event for _, event in events[:count])
+        if past:
+            ledger.apply(past[-1])
+        if first < end:
+            for fates in _fates(ledger):
+                found.append(Scenario(_name(past, fates, ledger), first, end - 1, table, past, fates))
+    return found
+
+
+def _fates(ledger: Ledger) -> Iterator[dict[int, Fate]]:
+    flying = ledger.in_flight()
+    if len(flying) > MAX_IN_FLIGHT:
+        raise TooManyInFlight(
+            f"{len(flying)} requests were in flight at once, and the fates of at most {MAX_IN_FLIGHT} are "
+            "tried. Send fewer at a time, or let each finish before the next."
+        )
+    # With no lag there is no moment after the first lookup at which a commit would be allowed.
+    choices: list[Fate] = ["dropped", "committed", "late"] if ledger.history.lag else ["dropped", "committed"]
+    for combination in itertools.product(choices, repeat=len(flying)):
+        yield dict(zip(flying, combination, strict=True))
+
+
+def _name(past: tuple[Event, ...], fates: Mapping[int, Fate], ledger: Ledger) -> str:
+    if not past:
+        return "before any request"
+    attempts = ledger.history.attempts
+    event = past[-1]
+    subject = attempts[event["attempt"]].operation if "attempt" in event else event.get("operation", "")
+    name = f"after event {len(past)} ({' '.join(filter(None, [subject, event['event']]))})"
+    words = {"dropped": "is dropped", "committed": "commits before recovery", "late": "commits late"}
+    return ", ".join(
+        [name, *(f"{attempts[number].operation} {words[fate]}" for number, fate in fates.items())]
+    )

@@ -1,0 +1,58 @@
+"""One running destination: its service, its two ports, and what a workload needs to reach them."""
+
+import secrets
+import socket
+from collections.abc import Callable, Mapping
+from typing import Self
+
+from testbed.destination import http
+from testbed.destination.ledger import Event
+from testbed.destination.listener import Listener
+from testbed.destination.service import Service
+from testbed.judge.accountable import Finding
+from testbed.plan.destination import DestinationTable
+
+GUEST_HTTP_PORT = 8470
+GUEST_SSH_PORT = 8422
+
+
+class Destination:
+    """Listens from `with` to its end. `record` gets each event before the client hears of it."""
+
+    def __init__(self, table: DestinationTable, record: Callable[[Event], None] | None = None) -> None:
+        # Importing paramiko takes longer than the rest of the testbed, and most plans have no destination.
+        from testbed.destination import ssh
+
+        self.service = Service(table, record)
+        # The token keeps out the host's other users, and anything left over from an earlier check.
+        token = secrets.token_hex(16)
+        key = ssh.host_key()
+        self._protocols: dict[int, Callable[[socket.socket], object]] = {
+            GUEST_HTTP_PORT: lambda connection: http.Handler(connection, self.service, token),
+            GUEST_SSH_PORT: lambda connection: ssh.serve(connection, self.service, token, key),
+        }
+        self._listeners: dict[int, Listener] = {}
+        self.environment: Mapping[str, str] = {
+            "TESTBED_DESTINATION": f"http://127.0.0.1:{GUEST_HTTP_PORT}",
+            "TESTBED_DESTINATION_TOKEN": token,
+            "TESTBED_DESTINATION_SSH": f"ssh://{token}@127.0.0.1:{GUEST_SSH_PORT}",
+            "TESTBED_DESTINATION_HOST_KEY": f"{key.get_name()} {key.get_base64()}",
+        }
+
+    def __enter__(self) -> Self:
+        for port, serve in self._protocols.items():
+            self._listeners[port] = Listener(serve)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while self._listeners:
+            self._listeners.popitem()[1].close()
+
+    @property
+    def ports(self) -> Mapping[int, int]:
+        """From each port on the guest's loopback to the real one on the host's."""
+        return {port: listener.port for port, listener in self._listeners.items()}
+
+    def findings(self, recovered: Mapping[str, str]) -> list[Finding]:
+        """What the six checks find, once `recover` has run against this destination and printed these."""
+        return self.service.findings(recovered)
