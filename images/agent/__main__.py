@@ -1,0 +1,135 @@
+"""The agent's loop. Each request names a method of `Agent`, and gets one reply."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import resource
+import sys
+import time
+from contextlib import suppress
+
+from agent import linux, paths, tree
+from agent.channel import Channel
+from agent.command import Command
+from agent.testdisk import Disk
+
+TYPE_CHECKING = False  # importing `typing` would slow every boot
+if TYPE_CHECKING:
+    from typing import Any
+
+    Request = dict[str, Any]
+    Reply = dict[str, object]
+
+_RNDRESEEDCRNG = 0x5207
+_UPLOAD = paths.HOME + "/upload.tar"
+
+
+class Agent:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._disk = Disk()
+
+    def hello(self, request: Request, entropy: bytes) -> Reply:
+        """Guests restored from one saved guest would otherwise share a clock and their random numbers."""
+        time.clock_settime(time.CLOCK_REALTIME, request["time"])
+        with open("/dev/urandom", "wb", 0) as pool, suppress(OSError):
+            pool.write(entropy)
+            os.getrandom(1)  # waits until the generator is ready
+            fcntl.ioctl(pool, _RNDRESEEDCRNG)
+        return {
+            "kernel": os.uname().release,
+            "device": self._disk.device,
+            "write_cache": self._disk.queue("write_cache"),
+            "sector": int(self._disk.queue("physical_block_size")),
+            "clock": linux.read("/sys/devices/system/clocksource/clocksource0/current_clocksource"),
+        }
+
+    def upload(self, request: Request, chunk: bytes) -> Reply:
+        """A tar file, in chunks; an empty one ends it."""
+        with open(_UPLOAD, "ab") as file:
+            file.write(chunk)
+        if chunk:
+            return {}
+        reply = self.tool({"words": ["tar", "-xpmf", _UPLOAD, "--no-same-owner", "-C", paths.PAYLOAD]}, b"")
+        os.unlink(_UPLOAD)
+        return reply
+
+    def tool(self, request: Request, _: bytes) -> Reply:
+        """Run one of the system's own programs, such as mkfs, outside any sandbox."""
+        reading, writing = os.pipe()
+        actions = [(os.POSIX_SPAWN_DUP2, writing, 1), (os.POSIX_SPAWN_DUP2, writing, 2)]
+        with open(reading, "rb") as output:
+            try:
+                pid = os.posix_spawnp(request["words"][0], request["words"], os.environ, file_actions=actions)
+            except OSError as error:
+                return {"status": 127, "output": f"{request['words'][0]}: {error.strerror}"}
+            finally:
+                os.close(writing)
+            printed = output.read()[-16384:].decode(errors="replace")
+        return {"status": os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), "output": printed}
+
+    def mount(self, request: Request, _: bytes) -> Reply:
+        return self._disk.mount(request["type"], request["options"])
+
+    def sync(self, request: Request, _: bytes) -> Reply:
+        self._disk.sync()
+        return {}
+
+    def release(self, request: Request, _: bytes) -> Reply:
+        self._disk.release()
+        return {}
+
+    def digest(self, request: Request, _: bytes) -> Reply:
+        return {"digest": tree.digest(paths.DATA, request["entries"], request["bytes"])}
+
+    def execute(self, request: Request, _: bytes) -> Reply:
+        return Command(self._channel, request).supervise()
+
+
+def _prepare() -> None:
+    os.umask(0o022)
+    os.environ["PATH"] = paths.SEARCH
+    null = os.open("/dev/null", os.O_RDONLY)
+    os.dup2(null, 0)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (65536, 65536))
+    for folder in (paths.DATA, paths.PAYLOAD, paths.SANDBOX, paths.SHARED):
+        os.makedirs(folder, exist_ok=True)
+    linux.mount("tmpfs", paths.PAYLOAD, "tmpfs", options="mode=755")
+    for folder in ("data", "files", "usr/bin"):
+        os.makedirs(f"{paths.PAYLOAD}/{folder}")
+    with open(os.open(paths.PAYLOAD + "/usr/bin/mark", os.O_WRONLY | os.O_CREAT, 0o755), "w") as mark:
+        mark.write(f"#!{sys.executable} -IS\n{linux.read(os.path.dirname(__file__) + '/mark.py')}\n")
+    with open("/proc/sys/kernel/panic_on_oops", "w") as setting:
+        setting.write("1")
+
+
+def _open_port() -> Channel:
+    deadline = time.monotonic() + 30
+    while time.monotonic() < deadline:
+        for name in os.listdir("/sys/class/virtio-ports"):
+            with suppress(OSError):  # the port appears a moment before its name and its node
+                if linux.read(f"/sys/class/virtio-ports/{name}/name") == "testbed":
+                    fd = os.open("/dev/" + name, os.O_RDWR)
+                    return Channel(fd, fd)
+        time.sleep(0.02)
+    sys.exit("the kernel sees no port to the host; it needs CONFIG_VIRTIO_CONSOLE")
+
+
+def serve(channel: Channel) -> None:
+    _prepare()
+    agent = Agent(channel)
+    channel.greet()
+    while True:
+        request, blob = channel.receive()
+        if request["op"] in ("reply", "data", "close", "end"):
+            continue  # meant for a command that has just ended
+        try:
+            reply = getattr(agent, str(request["op"]))(request, blob)
+        except Exception as error:
+            reply = {"error": f"{request['op']}: {error}"}
+        channel.send({"event": "done", **reply})
+
+
+if __name__ == "__main__":
+    serve(_open_port())

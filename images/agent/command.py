@@ -1,0 +1,171 @@
+"""One running command: its output, marks and connections go to the host as they come."""
+
+from __future__ import annotations
+
+import os
+import select
+import socket
+from collections import deque
+from contextlib import suppress
+from functools import partial
+
+from agent import linux, paths
+from agent.channel import Channel
+from agent.sandbox import Sandbox
+
+TYPE_CHECKING = False  # importing `typing` would slow every boot
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+_MARKS = paths.SHARED + "/marks"
+_CHUNK = 32000
+_LONGEST_LINE = 1 << 17  # past the host's limit for a mark, so that the host is the one to refuse it
+
+
+def _oom_kills() -> str:
+    return linux.read("/proc/vmstat").partition("oom_kill ")[2].split("\n")[0]
+
+
+class Command:
+    def __init__(self, channel: Channel, request: dict[str, Any]) -> None:
+        self._channel = channel
+        self._handlers: dict[int, Callable[[], None]] = {}
+        self._poll = select.poll()
+        self._askers: deque[socket.socket] = deque()  # each awaits the reply to a mark, in this order
+        self._connections: dict[int, socket.socket] = {}
+        self._opened = 0
+        self._sockets: set[socket.socket] = set()
+        self._running = True
+        self._oom_kills = _oom_kills()
+        self._marks = self._listen_for_marks()
+        pairs = [os.openpty()] if request["terminal"] else [os.pipe(), os.pipe()]
+        self._outputs = {reading: name for (reading, _), name in zip(pairs, ("stdout", "stderr"))}  # noqa: B905
+        environment = {"PATH": paths.SEARCH, "HOME": "/root", "LANG": "C.UTF-8", **request["environment"]}
+        environment["TESTBED_MARKS"] = "/run/testbed/marks"
+        ends = [pairs[0][1], pairs[-1][1]]
+        self._sandbox = Sandbox(request["command"], environment, request["root"], ends, request["ports"])
+        for reading, writing in pairs:
+            os.close(writing)
+            os.set_blocking(reading, False)
+            self._watch(reading, partial(self._relay_output, reading))
+        for port, listener in self._sandbox.listeners.items():
+            self._watch(listener.fileno(), partial(self._accept_connection, listener, port))
+        self._watch(self._sandbox.status, self._exited)
+        self._watch(channel.fd, self._obey)
+
+    def supervise(self) -> dict[str, object]:
+        try:
+            while self._running:
+                for handler in [self._handlers[fd] for fd, _ in self._poll.poll()]:
+                    handler()
+        finally:
+            self._sandbox.close()
+            for fd in self._outputs:
+                os.close(fd)
+            for end in (self._marks, *self._sockets):
+                end.close()
+        return {"oom": _oom_kills() != self._oom_kills}
+
+    def _watch(self, fd: int, handler: Callable[[], None]) -> None:
+        self._handlers[fd] = handler
+        self._poll.register(fd, select.POLLIN)
+
+    def _unwatch(self, fd: int) -> None:
+        if self._handlers.pop(fd, None):
+            self._poll.unregister(fd)
+
+    def _drop(self, end: socket.socket) -> None:
+        self._unwatch(end.fileno())
+        self._sockets.discard(end)
+        end.close()
+
+    def _obey(self) -> None:
+        message, blob = self._channel.receive()
+        with suppress(OSError, KeyError):  # the asker may be gone
+            if message["op"] == "reply":
+                self._askers.popleft().sendall(blob)
+            elif message["op"] == "data":
+                connection = self._connections[int(str(message["connection"]))]
+                connection.sendall(blob) if blob else connection.shutdown(socket.SHUT_WR)
+            elif message["op"] == "close":
+                self._drop(self._connections.pop(int(str(message["connection"]))))
+            elif message["op"] == "end":
+                self._sandbox.signal(bool(message["kill"]))
+
+    def _relay_output(self, fd: int) -> None:
+        # Bounded, or a daemon that never stops printing would hide the command's exit.
+        for _ in range(64):
+            try:
+                data = os.read(fd, _CHUNK)
+            except BlockingIOError:
+                return
+            except OSError:  # how a terminal says that its last writer is gone
+                data = b""
+            if not data:
+                self._unwatch(fd)
+                return
+            self._channel.send({"event": self._outputs[fd]}, data)
+
+    def _exited(self) -> None:
+        line = os.read(self._sandbox.status, 4096).decode().strip()
+        for fd in self._outputs:
+            self._relay_output(fd)
+        if not line:
+            self._running = False
+        elif line.isdigit():
+            self._channel.send({"event": "exit", "status": int(line)})
+        else:
+            raise OSError(line)
+
+    def _listen_for_marks(self) -> socket.socket:
+        with suppress(FileNotFoundError):
+            os.unlink(_MARKS)
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(_MARKS)
+        os.chmod(_MARKS, 0o666)
+        listener.listen(1024)
+        self._watch(listener.fileno(), self._accept_marker)
+        return listener
+
+    def _accept_marker(self) -> None:
+        marker = self._marks.accept()[0]
+        marker.settimeout(10)  # a client that never reads its replies must not stop the agent
+        self._sockets.add(marker)
+        self._watch(marker.fileno(), partial(self._relay_marks, marker, bytearray()))
+
+    def _relay_marks(self, marker: socket.socket, unsent: bytearray) -> None:
+        data = _receive(marker)
+        unsent += data
+        *lines, unsent[:] = unsent.split(b"\n")
+        if len(unsent) > _LONGEST_LINE:
+            lines.append(unsent)
+            self._unwatch(marker.fileno())
+        for line in lines:
+            self._askers.append(marker)
+            self._channel.send({"event": "mark"}, bytes(line))
+        if not data:
+            # A half-closed client still gets its replies. A line with no newline may be cut short.
+            self._unwatch(marker.fileno()) if marker in self._askers else self._drop(marker)
+
+    def _accept_connection(self, listener: socket.socket, port: int) -> None:
+        self._opened += 1
+        self._connections[self._opened] = connection = listener.accept()[0]
+        connection.settimeout(10)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._sockets.add(connection)
+        self._channel.send({"event": "connect", "connection": self._opened, "port": port})
+        self._watch(connection.fileno(), partial(self._relay_data, self._opened))
+
+    def _relay_data(self, number: int) -> None:
+        data = _receive(self._connections[number])
+        self._channel.send({"event": "data", "connection": number}, data)
+        if not data:
+            self._unwatch(self._connections[number].fileno())
+
+
+def _receive(end: socket.socket) -> bytes:
+    try:
+        return end.recv(_CHUNK)
+    except OSError:
+        return b""

@@ -1,0 +1,141 @@
+"""A clean start for each command: its own processes, root overlay, /tmp, /run, IPC and loopback.
+
+Only /data carries over, so a recovery cannot learn from an earlier check.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import signal
+import socket
+import struct
+import time
+
+from agent import linux, paths
+
+_SIOCSIFFLAGS = 0x8914
+_GRACE_SECONDS = 5
+
+
+class Sandbox:
+    """`status` gives one line when the command exits: its exit status, or why it could not start."""
+
+    def __init__(
+        self, command: str, environment: dict[str, str], root: str, output: list[int], ports: list[int]
+    ):
+        self.status, report = os.pipe()
+        own = [os.open(f"/proc/self/ns/{name}", os.O_RDONLY) for name in ("pid", "net")]
+        try:
+            linux.unshare(linux.CLONE_NEWPID | linux.CLONE_NEWNET)
+            _raise_loopback()
+            self.listeners = {port: socket.create_server(("127.0.0.1", port)) for port in ports}
+            self._pid = os.fork()
+            if self._pid == 0:
+                _be_init(command, environment, root, output, report)
+        finally:
+            os.close(report)
+            for fd in own:
+                linux.setns(fd)
+                os.close(fd)
+
+    def signal(self, kill: bool) -> None:
+        """End what is still running. `status` reaches its end once all of it is gone."""
+        os.kill(self._pid, signal.SIGKILL if kill else signal.SIGUSR1)
+
+    def close(self) -> None:
+        self.signal(kill=True)
+        os.waitpid(self._pid, 0)
+        os.close(self.status)
+        for listener in self.listeners.values():
+            listener.close()
+
+
+def _raise_loopback() -> None:
+    with socket.socket() as control:
+        fcntl.ioctl(control, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", 1))
+
+
+def _be_init(command: str, environment: dict[str, str], root: str, output: list[int], report: int) -> None:
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD, signal.SIGUSR1})
+        _enter(root)
+        actions = [(os.POSIX_SPAWN_OPEN, 0, "/dev/null", os.O_RDONLY, 0)]
+        child = os.posix_spawn(
+            "/bin/sh",
+            ["sh", "-c", command],
+            environment,
+            file_actions=[*actions, (os.POSIX_SPAWN_DUP2, output[0], 1), (os.POSIX_SPAWN_DUP2, output[1], 2)],
+            setsid=True,
+            setsigmask=(),
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT),
+        )
+        _reap_until_told(child, report)
+        _end_the_rest()
+    except BaseException as error:
+        os.write(report, f"cannot start the command: {error!r}\n".encode())
+    finally:
+        os._exit(0)
+
+
+def _enter(lower: str) -> None:
+    linux.unshare(linux.CLONE_NEWNS | linux.CLONE_NEWIPC | linux.CLONE_NEWUTS)
+    linux.mount("", "/", flags=linux.MS_REC | linux.MS_PRIVATE)
+    linux.mount("tmpfs", paths.SANDBOX, "tmpfs", options="mode=755")
+    os.chdir(paths.SANDBOX)
+    for name in ("upper", "work", "root"):
+        os.mkdir(name)
+    linux.mount(
+        "overlay", "root", "overlay", options=f"lowerdir={paths.PAYLOAD}:{lower},upperdir=upper,workdir=work"
+    )
+    os.chdir("root")
+    linux.mount("proc", "proc", "proc")
+    for source, target in (("/sys", "sys"), ("/dev", "dev"), (paths.DATA, "data")):
+        linux.mount(source, target, flags=linux.MS_BIND | linux.MS_REC)
+    for target, mode in (("tmp", "1777"), ("dev/shm", "1777"), ("run", "755")):
+        linux.mount("tmpfs", target, "tmpfs", options="mode=" + mode)
+    os.mkdir("run/testbed")
+    os.mkdir("run/lock")
+    os.chmod("run/lock", 0o1777)
+    linux.mount(paths.SHARED, "run/testbed", flags=linux.MS_BIND)
+    for target in ("dev", "run/testbed"):
+        linux.mount("", target, flags=linux.MS_REMOUNT | linux.MS_BIND | linux.MS_RDONLY)
+    if lower == "/" and os.path.ismount("/lib/modules"):
+        linux.mount("/lib/modules", "lib/modules", flags=linux.MS_BIND)
+    linux.mount(".", "/", flags=linux.MS_MOVE)
+    os.chroot(".")
+    os.chdir("/data")
+
+
+def _reap_until_told(child: int, report: int) -> None:
+    while True:
+        news = signal.sigwaitinfo({signal.SIGCHLD, signal.SIGUSR1})
+        if news.si_signo == signal.SIGUSR1 and news.si_pid == 0:  # from outside this namespace
+            return
+        for pid, status in _reap()[0]:
+            if pid == child:
+                code = os.waitstatus_to_exitcode(status)
+                os.write(report, b"%d\n" % (code if code >= 0 else 128 - code))
+
+
+def _reap() -> tuple[list[tuple[int, int]], bool]:
+    """The children that have exited, and whether any is left."""
+    ended: list[tuple[int, int]] = []
+    try:
+        while True:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+            if not pid:
+                return ended, True
+            ended.append((pid, status))
+    except ChildProcessError:
+        return ended, False
+
+
+def _end_the_rest() -> None:
+    """SIGTERM now; the kernel sends SIGKILL to whatever outlives this process."""
+    if not _reap()[1]:
+        return
+    os.kill(-1, signal.SIGTERM)
+    deadline = time.monotonic() + _GRACE_SECONDS
+    while _reap()[1] and time.monotonic() < deadline:
+        time.sleep(0.02)

@@ -1,0 +1,22 @@
+import click
+
+
+@click.command("doctor")
+@click.option(
+    "--install", is_flag=True, help="Install the missing Debian or Ubuntu packages, with sudo if needed."
+)
+def command(install: bool) -> int:
+    """Say what this host lacks, and how to get it."""
+    from testbed import doctor
+
+    if install:
+        doctor.install(doctor.examine())
+    findings = doctor.examine()
+    for finding in findings:
+        status = "ok" if finding.ok else "optional" if finding.need == "optional" else "missing"
+        click.echo(f"{status:9}{finding.text}" + ("" if finding.ok else f": {finding.remedy}"))
+    ready = doctor.is_ready(findings)
+    click.echo(
+        "\nReady. Next: testbed run quickstart" if ready else "\nNot ready. Next: testbed doctor --install"
+    )
+    return 0 if ready else 3

@@ -1,0 +1,50 @@
+import time
+
+import click
+
+from testbed.cli import _common
+
+
+@click.group("image")
+def command() -> None:
+    """Manage the cache of images, kernels, saved guests and empty disks."""
+
+
+@command.command()
+@click.argument("plan", default="quickstart", shell_complete=_common.complete_plan)
+def build(plan: str) -> None:
+    """Fetch and build all that a plan needs from the network. By default, the quickstart."""
+    from testbed.guest import launcher
+    from testbed.plan import loader
+
+    cells = loader.load(loader.find(plan)).cells
+    with _common.watched() as progress:
+        built = {entry.name: entry for cell in cells for entry in launcher.images(cell, progress)}
+    for entry in built.values():
+        click.echo(f"{entry.name}  {entry.label}")
+
+
+@command.command("list")
+def list_() -> None:
+    """List what is cached."""
+    from testbed.guest import cache
+    from testbed.text import printable
+
+    entries = cache.entries()
+    for entry in entries:
+        used = time.strftime("%Y-%m-%d", time.localtime(entry.last_used))
+        click.echo(f"{entry.name}  {entry.size / 2**20:7,.0f} MiB  used {used}  {printable(entry.label)}")
+    click.echo(f"{sum(entry.size for entry in entries) / 2**20:,.0f} MiB in {cache.root()}", err=True)
+
+
+@command.command()
+@click.option("--all", "everything", is_flag=True, help="Also what was used in the last 30 days.")
+def prune(everything: bool) -> None:
+    """Delete what no run has used for 30 days, and what interrupted builds left."""
+    from testbed.guest import cache
+
+    before = time.time() - 30 * 86400
+    stale = [entry.folder for entry in cache.entries() if everything or entry.last_used < before]
+    removed = [cache.remove(folder) for folder in (*stale, *cache.leftovers())]
+    in_use = f"; kept {removed.count(False)} in use" if False in removed else ""
+    click.echo(f"removed {removed.count(True)} from {cache.root()}{in_use}")

@@ -1,0 +1,40 @@
+import sys
+from pathlib import Path
+
+import click
+
+from testbed.cli import INTERRUPTED, _common
+
+
+@click.command("run")
+@click.argument("plan", shell_complete=_common.complete_plan)
+@click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help="The run folder: new or empty.")
+@click.option("--json", "as_json", is_flag=True, help="Print result.json, and the table on stderr.")
+@click.option(
+    "--jobs", type=click.IntRange(1, 1024), metavar="N", help="Guests at once. Default: by cores and memory."
+)
+@click.option("--only", multiple=True, metavar="AXIS=VALUE", help="Run only these cells. May be repeated.")
+@click.option(
+    "--deadline", callback=_common.duration, metavar="TIME", help="Stop after this long, such as 8m."
+)
+def command(
+    plan: str,
+    out: Path | None,
+    as_json: bool,
+    jobs: int | None,
+    only: tuple[str, ...],
+    deadline: float | None,
+) -> int:
+    """Run a plan: a TOML file, or a bundled plan's name."""
+    from testbed.plan import loader
+    from testbed.report import terminal
+    from testbed.results import EXIT_STATUS
+    from testbed.run import run_plan
+
+    loaded = loader.load(loader.find(plan), only)
+    with _common.watched(deadline) as progress:
+        result, folder = run_plan(loaded, progress, out, jobs)
+    terminal.print_run(result, folder.path, sys.stderr if as_json else sys.stdout)
+    if as_json:
+        click.echo(result.as_json(), nl=False)
+    return INTERRUPTED if progress.interrupted.is_set() else EXIT_STATUS[result.verdict]

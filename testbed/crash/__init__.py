@@ -1,0 +1,1 @@
+"""Ways to crash a workload, and to check what is left."""

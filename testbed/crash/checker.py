@@ -1,0 +1,190 @@
+"""A check: mount one disk in a guest, run `recover` on it, and say what was seen."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self, TypeVar
+
+from testbed import limits, text
+from testbed.crash import trees
+from testbed.crash.remote import Peer, Scenario
+from testbed.disk.layer import Layer, Source
+from testbed.errors import GuestLost, Inconclusive
+from testbed.guest.command import Command, Hung
+from testbed.guest.guest import STEP_SECONDS, Guest, Oops
+from testbed.guest.launcher import Launcher
+from testbed.judge.evidence import OUTCOME_PREFIX, Observation, parse_records
+from testbed.plan.cell import Cell
+
+T = TypeVar("T")
+
+CONTROL_SECONDS = 300  # for `recover`, until the control has shown how long it needs
+_ATTEMPTS = 3
+_LONGEST_LOG = 4 * limits.MiB
+
+
+@dataclass(frozen=True)
+class Checked:
+    observation: Observation
+    alone: bool = False  # it hung or crashed, so what it read says nothing of other states
+    recalled: bool = False  # `recover` did not run: an equal tree had been seen
+    seconds: float = 0
+
+
+class Checker:
+    """One guest at a time, replaced whenever it may no longer be clean."""
+
+    def __init__(self, cell: Cell, launcher: Launcher, log: Path) -> None:
+        self.cell, self.launcher = cell, launcher
+        self.timeout = cell.workload.timeout or CONTROL_SECONDS
+        self._log = log
+        self._guest: Guest | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.discard_guest()
+
+    def another(self) -> "Checker":
+        twin = Checker(self.cell, self.launcher, self._log)
+        twin.timeout = self.timeout
+        return twin
+
+    @property
+    def guest(self) -> Guest:
+        self._guest = self._guest or self.launcher.start()
+        return self._guest
+
+    def discard_guest(self) -> None:
+        guest, self._guest = self._guest, None
+        if guest:
+            guest.close()
+            self.log("console", guest.console.text)
+
+    def log(self, title: str, output: str) -> None:
+        if output.strip():
+            with self._log.open("a", encoding="utf-8") as file:
+                if file.tell() < _LONGEST_LOG:
+                    file.write(f"--- {title}\n{text.printable(output).strip()}\n")
+
+    def retrying(self, step: Callable[[], T]) -> T:
+        """Take a step again, in a new guest, if the guest is lost under it."""
+        attempts = 0
+        while True:
+            try:
+                return step()
+            except GuestLost as loss:
+                self.log("the guest was lost", str(loss))
+                self.discard_guest()
+                attempts += 1
+                if attempts == _ATTEMPTS or isinstance(loss, Oops | Hung):
+                    raise
+
+    def check(
+        self, disk: Source, scenario: Scenario, known: trees.Trees | None = None, patience: float = 1
+    ) -> Checked:
+        """The disk itself is never written to. `patience` multiplies every time limit."""
+
+        def attempt() -> Checked:
+            guest = self.guest
+            guest.insert(Layer.over(disk))
+            return self._blaming_the_disk(lambda: self._check(guest, scenario, known, patience))
+
+        return self.retrying(attempt)
+
+    def check_mounted(self, scenario: Scenario) -> Checked:
+        """Recover on the disk that is mounted now, with its page cache."""
+        guest = self.guest
+        return self._blaming_the_disk(lambda: self._finish(guest, self._recover(guest, scenario, 1), 1))
+
+    def _blaming_the_disk(self, check: Callable[[], Checked]) -> Checked:
+        try:
+            return check()
+        except (Oops, Hung) as crash:
+            self.discard_guest()
+            seen = Observation("unmountable", timed_out=isinstance(crash, Hung), detail=str(crash))
+            return Checked(seen, alone=True)
+
+    def _check(self, guest: Guest, scenario: Scenario, known: trees.Trees | None, patience: float) -> Checked:
+        filesystem, seconds = self.cell.filesystem, self._step_seconds(patience)
+        if filesystem.repair:
+            # Its exit status says whether it changed anything; the mount says whether that was enough.
+            guest.tool([*filesystem.tools.repair.split(), guest.device], seconds)
+            guest.release(seconds)
+        if failure := guest.mount(filesystem, seconds):
+            guest.release(seconds)
+            return Checked(Observation("unmountable", detail=failure))
+        digest = None
+        if known and known.worth_trying():
+            digest = guest.digest(trees.MOST_ENTRIES, trees.MOST_BYTES, seconds)
+            if seen := known.recall(scenario.name, digest):
+                return self._finish(guest, Checked(seen, recalled=True), patience)
+        checked = self._recover(guest, scenario, patience)
+        if known and digest and not checked.alone:
+            known.remember(scenario.name, digest, checked.observation)
+        return self._finish(guest, checked, patience)
+
+    def _recover(self, guest: Guest, scenario: Scenario, patience: float) -> Checked:
+        printed = bytearray()
+
+        def collect(data: bytes) -> None:
+            printed.extend(data)
+            if len(printed) > limits.OUTPUT_BYTES:
+                raise Inconclusive(
+                    f"recover printed over {limits.OUTPUT_BYTES >> 20} MiB. Print digests of values."
+                )
+
+        with scenario.open() as peer:
+            started = time.monotonic()
+            running = guest.start(
+                replace(self.command(str(self.cell.workload.recover), peer), on_stdout=collect)
+            )
+            in_time = running.wait(self.timeout * patience)
+            seconds = time.monotonic() - started
+            running.end(kill=not in_time)
+            guest.check_health()
+            if running.out_of_memory:
+                raise Inconclusive("the guest ran out of memory during recover. Raise [guest] memory.")
+            if running.status == 0:
+                return Checked(_observed(bytes(printed), running.errors, peer), seconds=seconds)
+        how = f"exited with status {running.status}" if in_time else f"did not finish in {seconds:.0f} s"
+        seen = Observation(
+            "unrecoverable", timed_out=not in_time, detail=f"recover {how}.\n{running.output}".strip()
+        )
+        return Checked(seen, alone=not in_time)
+
+    def _finish(self, guest: Guest, checked: Checked, patience: float) -> Checked:
+        seconds = self._step_seconds(patience)
+        guest.release(seconds)
+        if not self.cell.runs_fsck:
+            return checked
+        status, output = guest.tool([*self.cell.filesystem.tools.check.split(), guest.device], seconds)
+        guest.release(seconds)
+        if status == 0:
+            return checked
+        seen = checked.observation
+        return replace(
+            checked, observation=replace(seen, unclean=True, detail=f"{seen.detail}\n{output}".strip())
+        )
+
+    def _step_seconds(self, patience: float) -> float:
+        return max(STEP_SECONDS, self.timeout) * patience
+
+    def command(self, line: str, peer: Peer | None) -> Command:
+        """One of the workload's commands, with its variables and what it may reach."""
+        environment = {**self.cell.environment, **(peer.environment if peer else {})}
+        return Command(line, environment, peer.ports if peer else {})
+
+
+def _observed(printed: bytes, errors: str, peer: Peer | None) -> Observation:
+    lines = parse_records(printed)
+    if peer is None:
+        return Observation(records=lines, detail=errors)
+    return Observation(
+        records=tuple(line for line in lines if not line[0].startswith(OUTCOME_PREFIX)),
+        outcomes=tuple(line for line in lines if line[0].startswith(OUTCOME_PREFIX)),
+        findings=tuple(sorted(peer.findings(dict(lines)))),
+        detail=errors,
+    )

@@ -1,0 +1,161 @@
+"""Methods `reset` and `kill`: strike a running workload, and recover on what is left.
+
+Each trial is one execution and one crash state, so a record that survives them all is still unproven.
+"""
+
+from functools import partial
+from random import Random
+
+from testbed import text
+from testbed.crash import capture, moments, remote
+from testbed.crash.checker import Checked
+from testbed.crash.study import CONTROL_TRACE, Study
+from testbed.disk.layer import Layer
+from testbed.disk.model import State, StateDisk, Timeline
+from testbed.disk.trace import Trace
+from testbed.guest.command import Stop
+from testbed.judge.classes import Damage
+from testbed.judge.evidence import Execution, Sighting
+from testbed.judge.history import History
+from testbed.judge.rule import Breach, breaches
+from testbed.judge.verdict import Showing, is_strict
+from testbed.marks import Mark
+from testbed.results import Trial, Witness
+
+_MOST_CLASS_CHECKS = 24  # for each trial
+
+
+class _Trigger:
+    def __init__(self, moment: moments.Moment) -> None:
+        self._moment, self._counted = moment, 0
+        self._mark: Mark | None = None
+
+    @property
+    def reached(self) -> bool:
+        return self._counted >= self._moment.count
+
+    def __call__(self, mark: Mark) -> Stop | None:
+        if self.reached or not self._moment.counts(mark):
+            return None
+        self._counted += 1
+        self._mark = mark
+        if not self.reached:
+            return None
+        return Stop.HOLD if self._moment.delay is None else Stop.ANSWER
+
+    def place(self) -> str:
+        mark, delay = self._mark, self._moment.delay
+        if not self.reached:
+            return "after run had exited"
+        joint = " " if mark and mark.verb == "point" else " of "
+        where = f"the {mark.verb}{joint}{text.quoted(mark.key)}" if mark else "the start"
+        return f"at {where}" if delay is None else f"{delay * 1000:.0f} ms after {where}"
+
+
+class Live:
+    def __init__(self, study: Study, base: Layer) -> None:
+        self._study, self._base, self._crash = study, base, study.cell.crash
+        self._witnesses: dict[tuple[int, int], Witness] = {}  # by execution and observation
+
+    def run(self) -> None:
+        study = self._study
+        chosen = moments.choose(self._crash, Trace(capture.trace_path(study.folder, CONTROL_TRACE)))
+        if not study.histories[CONTROL_TRACE].has_begins:
+            study.notes.append("The workload marks no begins, so unknown keys and values were not checked.")
+        for number, moment in enumerate(chosen, 1):
+            study.say(f"trial {number} of {len(chosen)}")
+            study.checker.retrying(partial(self._trial, f"trial-{number}", moment))
+            study.coverage.states = study.coverage.decided = str(number)
+        study.evidence.basic = True
+        study.confirm(self._locate)
+
+    def _trial(self, name: str, moment: moments.Moment) -> None:
+        study, trigger = self._study, _Trigger(moment)
+        left = self._strike(name, moment, trigger)
+        timeline = capture.load_timeline(study.folder, name)
+        history, cut = study.add_history(name, timeline.trace), timeline.last_cut
+        state = self._with_cache_lost(timeline, name) if self._loses_cache else State(cut)
+        execution, found = Execution(name), []
+        for index, scenario in enumerate(remote.at_the_end(study.cell, timeline.trace)):
+            study.coverage.checks += 1
+            if self._crash.method == "kill" and index == 0:
+                checked = study.checker.check_mounted(scenario)
+            else:
+                checked = study.checker.check(StateDisk(timeline, state) if state.changes else left, scenario)
+            execution.sightings.append(self._sighting(checked, cut))
+            witness = Witness(upto=state.upto, changes=dict(state.changes), scenario=scenario.name)
+            self._witnesses[len(study.evidence.executions), execution.sightings[-1].observation] = witness
+            found += breaches(history, checked.observation, [(cut, cut)], is_strict(study.evidence, history))
+        if self._crash.method == "reset":
+            self._look_at_acks(execution, timeline, history, found)
+        study.evidence.executions.append(execution)
+        kinds = list(dict.fromkeys(breach.kind for breach in found))
+        study.trials.append(Trial(trace=name, cut=cut, struck=trigger.place(), kinds=kinds))
+
+    @property
+    def _loses_cache(self) -> bool:
+        return self._crash.method == "reset" and self._crash.lose_cache
+
+    def _strike(self, name: str, moment: moments.Moment, trigger: _Trigger) -> Layer:
+        """Returns the disk as the crash left it."""
+        checker = self._study.checker
+        with capture.capturing(checker, self._base, self._study.folder, name, trigger) as running:
+            if not trigger.reached:
+                running.proceed()
+            if moment.delay:
+                running.running.linger(moment.delay)
+            if self._crash.method == "kill":
+                running.running.end(kill=True)
+                # Changes nothing that recover sees, and puts the page cache in the trace for a second check.
+                checker.guest.sync()
+            left = running.recorder.stop()
+            if self._crash.method == "reset":
+                checker.guest.reset()
+        running.verify()
+        if self._crash.method == "reset":
+            checker.guest.await_boot()
+            checker.launcher.furnish(checker.guest)
+        return left
+
+    def _with_cache_lost(self, timeline: Timeline, name: str) -> State:
+        """The first trial loses all that was pending; the others, a seeded part."""
+        if not self._study.trials:
+            return timeline.dropped(timeline.last_cut)
+        random = Random(f"{self._crash.seed} {name}")
+        choices = timeline.intervals[-1].choices
+        return timeline.state(
+            timeline.last_cut, {s: random.choice(list(options)) for s, options in choices.items()}
+        )
+
+    def _look_at_acks(
+        self, execution: Execution, timeline: Timeline, history: History, found: list[Breach]
+    ) -> None:
+        """A class says how a record stood at its ack, which a later crash does not show. The trace does."""
+        damage, seen = Damage(found), {}
+        acks = [
+            record.ack for record in history.records if record.ack and damage.to(record, history.last_cut)
+        ]
+        if not self._loses_cache:
+            seen[timeline.fingerprint(State(timeline.last_cut))] = execution.sightings[0].observation
+        scenarios = remote.scenarios(self._study.cell, timeline.trace)
+        for ack in acks:
+            scenario = next(scenario for scenario in scenarios if scenario.first <= ack <= scenario.last)
+            states = [(State(ack), execution.kept), (timeline.dropped(ack), execution.dropped)]
+            for state, sightings in states[: 1 + self._loses_cache]:
+                identity = timeline.fingerprint(state)
+                if (identity not in seen and len(seen) < _MOST_CLASS_CHECKS) or scenario.name:
+                    witness = Witness(upto=state.upto, changes=dict(state.changes), scenario=scenario.name)
+                    seen[identity] = self._sighting(
+                        self._study.check_state(timeline, witness), ack
+                    ).observation
+                if identity in seen:
+                    sightings.append(Sighting(seen[identity], ack, ack))
+
+    def _sighting(self, checked: Checked, cut: int) -> Sighting:
+        return Sighting(self._study.evidence.number(checked.observation), cut, cut)
+
+    def _locate(self, showing: Showing) -> tuple[Timeline, Witness]:
+        name = self._study.evidence.executions[showing.execution].trace
+        return capture.load_timeline(self._study.folder, name), self._witnesses[
+            showing.execution, showing.observation
+        ]

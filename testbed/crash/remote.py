@@ -1,0 +1,57 @@
+"""The remote side of a cell, where its plan has one: what a command can reach, at capture and at each check."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Protocol
+
+from testbed.disk.trace import Note, Trace
+from testbed.plan.cell import Cell
+
+SOURCE = "destination"
+
+
+class Peer(Protocol):
+    @property
+    def ports(self) -> Mapping[int, int]: ...
+
+    @property
+    def environment(self) -> Mapping[str, str]: ...
+
+    def findings(self, recovered: Mapping[str, str]) -> list[tuple[str, str, str]]: ...
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """One remote state, and the cuts at which it holds. With no destination there is one, with no name."""
+
+    name: str | None
+    first: int
+    last: int
+    open: Callable[[], AbstractContextManager[Peer | None]] = nullcontext
+
+
+@contextmanager
+def fresh(cell: Cell, record: Callable[[Note], None] = lambda note: None) -> Iterator[Peer | None]:
+    """A destination at which nothing has happened yet."""
+    if cell.destination is None:
+        yield None
+        return
+    from testbed.destination import Destination  # its SSH server is slow to import
+
+    with Destination(cell.destination, lambda event: record(Note(SOURCE, event))) as destination:
+        yield destination
+
+
+def scenarios(cell: Cell, trace: Trace) -> list[Scenario]:
+    last_cut = len(trace.events)
+    if cell.destination is None:
+        return [Scenario(None, 0, last_cut)]
+    from testbed import destination
+
+    found = destination.scenarios(cell.destination, trace.notes(SOURCE), last_cut)
+    return [Scenario(one.name, one.first, one.last, one.open) for one in found]
+
+
+def at_the_end(cell: Cell, trace: Trace) -> list[Scenario]:
+    return [scenario for scenario in scenarios(cell, trace) if scenario.last == len(trace.events)]

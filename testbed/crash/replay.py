@@ -1,0 +1,163 @@
+"""Method `replay`: from one trace, decide the disks that a power cut could have left.
+
+Inference, from what a check read and from equal trees, assumes that recovery is deterministic. So a seeded
+sample of inferred states is really checked; one mismatch, and only real checks count from then on.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from itertools import takewhile
+
+from testbed.crash import capture, remote
+from testbed.crash.checker import Checked, Checker
+from testbed.crash.crew import Crew
+from testbed.crash.explorer import Explorer, Probe
+from testbed.crash.study import CONTROL_TRACE, Study
+from testbed.crash.trees import Trees
+from testbed.disk.model import State, StateDisk, Timeline
+from testbed.judge.evidence import Execution
+from testbed.judge.verdict import Showing
+from testbed.results import Witness, decimal
+
+_AUDITS, _MOST_AUDITS = 10, 30
+_CHECKS_PER_EXTRA_AUDIT = 100
+_CLOSING_SECONDS = 15  # kept back from a deadline, for the audit and the confirmations
+
+
+class _Mismatch(Exception):
+    pass
+
+
+class Replay:
+    def __init__(self, study: Study, infer: bool = True) -> None:
+        self._study, self._infer = study, infer
+        self.timeline = capture.load_timeline(study.folder, CONTROL_TRACE)
+        self._scenarios = remote.scenarios(study.cell, self.timeline.trace)
+        self.explorer = self._new_explorer()
+        self._trees = Trees()
+        self._real: list[tuple[Probe, int]] = []  # the checks in which `recover` really ran
+        self._execution = Execution(CONTROL_TRACE)
+        self._spent_checks, self._spent_seconds = 0, 0.0
+        study.evidence.executions.append(self._execution)
+        study.coverage.inference = "used" if infer else "unused"
+
+    def run(self) -> None:
+        try:
+            try:
+                self._pass()
+            except _Mismatch:
+                self._discard_inference()
+                self._pass()
+        except BaseException:
+            self._publish(trusted=False)
+            raise
+
+    def _pass(self) -> None:
+        study = self._study
+        with Crew(study) as crew:
+            self._decide(crew, self.explorer.basic(), "basic states")
+            study.evidence.basic = True
+            self._explore(crew)
+            if self._infer:
+                self._audit(crew)
+        self._publish(trusted=study.coverage.inference != "discarded")
+        for witness, cut, observation in study.confirm(self._locate):
+            window = [scenario.name for scenario in self._scenarios].index(witness.scenario)
+            self._learn_real(Probe(window, cut, State(witness.upto, witness.changes)), observation)
+        if not self._infer:
+            self._publish(trusted=study.coverage.inference != "discarded")
+
+    def _explore(self, crew: Crew) -> None:
+        crash, started = self._study.cell.crash, time.monotonic()
+        ends = [] if crash.budget_seconds is None else [started + crash.budget_seconds - self._spent_seconds]
+        if self._study.progress.deadline is not None:
+            ends.append(self._study.progress.deadline - _CLOSING_SECONDS)
+
+        def go_on() -> bool:
+            counted_out = crash.checks is not None and self._spent_checks >= crash.checks
+            return not counted_out and all(time.monotonic() < end for end in ends)
+
+        def spend() -> bool:
+            self._spent_checks += 1
+            return go_on()
+
+        try:
+            self._decide(crew, takewhile(lambda _: go_on(), self.explorer.beyond()), "exploring", spend)
+        finally:
+            self._spent_seconds += time.monotonic() - started
+
+    def _decide(
+        self, crew: Crew, probes: Iterator[Probe], stage: str, go_on: Callable[[], bool] = lambda: True
+    ) -> None:
+        explorer = self.explorer
+        for probe, (checked, reads) in crew.results(explorer, probes, self._undecided, self._check):
+            number = self._study.evidence.number(checked.observation)
+            if not checked.recalled:
+                self._real.append((probe, number))
+            if not explorer.learn(probe, reads if self._infer and not checked.alone else None, number):
+                self._mismatch()
+            self._study.say(f"{stage}: {self._study.coverage.checks} checks")
+            if not go_on():
+                return
+
+    def _undecided(self, probe: Probe) -> bool:
+        return self.explorer.lookup(probe) is None
+
+    def _check(self, checker: Checker, probe: Probe) -> tuple[Checked, dict[int, int]]:
+        disk = StateDisk(self.timeline, probe.state)
+        checked = checker.check(disk, self._scenarios[probe.window], self._trees if self._infer else None)
+        return checked, disk.reads
+
+    def _audit(self, crew: Crew) -> None:
+        def check(checker: Checker, probe: Probe) -> Checked:
+            return checker.check(StateDisk(self.timeline, probe.state), self._scenarios[probe.window])
+
+        self._study.say("auditing")
+        count = min(_MOST_AUDITS, _AUDITS + self._spent_checks // _CHECKS_PER_EXTRA_AUDIT)
+        sample = self.explorer.inferred(count, {self.explorer.identity(probe) for probe, _ in self._real})
+        for probe, checked in crew.results(self.explorer, iter(sample), lambda _: True, check):
+            self._study.coverage.audited += 1
+            self._learn_real(probe, self._study.evidence.number(checked.observation))
+
+    def _learn_real(self, probe: Probe, observation: int) -> None:
+        """A real check of a state that was decided already."""
+        self._real.append((probe, observation))
+        if self.explorer.lookup(probe) != observation:
+            self._mismatch()
+            self.explorer.learn(probe, None, observation)
+
+    def _mismatch(self) -> None:
+        if self._study.coverage.inference != "discarded":
+            self._study.notes.append(
+                "Two checks that should have agreed did not, so recovery is not deterministic here. All that "
+                "was inferred is discarded: only real checks count, and no record is called durable."
+            )
+        self._study.coverage.inference = "discarded"
+        if self._infer:
+            raise _Mismatch
+
+    def _discard_inference(self) -> None:
+        self._infer = self._study.evidence.basic = False
+        self._execution.repeats.clear()
+        self.explorer = self._new_explorer()
+        for probe, observation in self._real:
+            self.explorer.learn(probe, None, observation)
+
+    def _new_explorer(self) -> Explorer:
+        windows = [(scenario.first, scenario.last) for scenario in self._scenarios]
+        return Explorer(self.timeline, windows, self._study.cell.crash.seed)
+
+    def _publish(self, trusted: bool) -> None:
+        """Without trust, as before the audit, no cut counts as wholly decided."""
+        explorer, coverage = self.explorer, self._study.coverage
+        self._execution.sightings, self._execution.kept = explorer.sightings(), explorer.kept()
+        self._execution.decided = explorer.decided_cuts() if trusted else []
+        coverage.states, coverage.decided = decimal(explorer.states), decimal(explorer.decided)
+        coverage.exhaustive = self._execution.decided == [(0, self.timeline.last_cut)]
+
+    def _locate(self, showing: Showing) -> tuple[Timeline, Witness]:
+        probe = self.explorer.witness(showing.observation, showing.cut)
+        scenario = self._scenarios[probe.window].name
+        return self.timeline, Witness(
+            upto=probe.state.upto, changes=dict(probe.state.changes), scenario=scenario
+        )

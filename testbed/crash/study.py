@@ -1,0 +1,118 @@
+"""What every method starts from and adds to: one cell's guest, folder and evidence."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from testbed.crash import capture, remote
+from testbed.crash.checker import Checked, Checker
+from testbed.disk.layer import Layer
+from testbed.disk.model import State, StateDisk, Timeline
+from testbed.disk.trace import Trace
+from testbed.jobs import Slots
+from testbed.judge import verdict
+from testbed.judge.control import base_problem
+from testbed.judge.evidence import Evidence, Sighting
+from testbed.judge.history import History
+from testbed.judge.rule import breaches
+from testbed.progress import Progress
+from testbed.results import Coverage, Trial, Witness
+
+CONTROL_TRACE = "run"
+
+_SHORTEST_TIMEOUT = 30
+_CONFIRMATION_TRIES = 3
+_PATIENCE_AFTER_TIMEOUT = 3
+
+
+class Study:
+    def __init__(self, checker: Checker, folder: Path, slots: Slots, progress: Progress) -> None:
+        self.checker, self.cell, self.folder = checker, checker.cell, folder
+        self.slots, self.progress = slots, progress
+        self.evidence = Evidence(self.cell.crash.method)
+        self.histories: dict[str, History] = {}
+        self.coverage = Coverage()
+        self.trials: list[Trial] = []
+        self.notes: list[str] = []
+        # The state behind each place that a violation names: by execution, cut and observation.
+        self._witnesses: dict[tuple[int, int, int], Witness] = {}
+
+    def say(self, doing: str) -> None:
+        self.progress.working(self.cell.name, doing)
+
+    def prepare(self) -> Layer | None:
+        """Set up, capture one whole execution, and check the control. The base, unless the plan is at fault."""
+        checker, evidence = self.checker, self.evidence
+        self.say("setup")
+        base = checker.retrying(lambda: capture.set_up(checker))
+        evidence.base = checker.check(
+            base, remote.Scenario(None, 0, 0, lambda: remote.fresh(self.cell))
+        ).observation
+        if base_problem(evidence.base):
+            return None
+        self.say("run")
+        final, evidence.run_output = checker.retrying(
+            lambda: capture.run_to_the_end(checker, base, self.folder, CONTROL_TRACE)
+        )
+        trace = Trace(capture.trace_path(self.folder, CONTROL_TRACE))
+        self.add_history(CONTROL_TRACE, trace)
+        control = checker.check(final, remote.at_the_end(self.cell, trace)[0])
+        evidence.control, evidence.control_trace = control.observation, CONTROL_TRACE
+        checker.timeout = self.cell.workload.timeout or max(_SHORTEST_TIMEOUT, 10 * control.seconds)
+        return None if verdict.plan_problem(evidence, self.histories) else base
+
+    def add_history(self, name: str, trace: Trace) -> History:
+        assert self.evidence.base
+        self.histories[name] = History(self.evidence.base.records, trace.marks(), len(trace.events))
+        return self.histories[name]
+
+    def check_state(self, timeline: Timeline, witness: Witness, patience: float = 1) -> Checked:
+        """Really check one state, with no short cut."""
+        scenario = next(s for s in remote.scenarios(self.cell, timeline.trace) if s.name == witness.scenario)
+        self.coverage.checks += 1
+        disk = StateDisk(timeline, State(witness.upto, witness.changes))
+        return self.checker.check(disk, scenario, patience=patience)
+
+    def judgement(self) -> verdict.Judgement:
+        result = verdict.judge(self.evidence, self.histories, self.cell.promises, self.cell.coverage)
+        for violation, (first, *_) in zip(result.violations, result.showings, strict=True):
+            violation.state = self._witnesses.get((first.execution, first.cut, first.observation))
+        return result
+
+    def confirm(
+        self, locate: Callable[[verdict.Showing], tuple[Timeline, Witness]]
+    ) -> list[tuple[Witness, int, int]]:
+        """Check each violation a second time, each kind in a fresh guest.
+
+        Returns the second checks that saw something else than the first: state, cut, and what they saw.
+        """
+        judgement = self.judgement()
+        repeated: set[tuple[str, str | None]] = set()
+        surprises = []
+        for violation, showings in zip(judgement.violations, judgement.showings, strict=True):
+            for showing in showings[:_CONFIRMATION_TRIES]:
+                if (violation.kind, violation.key) in repeated:
+                    break
+                self.say(f"confirming {violation.kind}")
+                if violation.kind not in {kind for kind, _ in repeated}:
+                    self.checker.discard_guest()
+                timeline, witness = locate(showing)
+                number = self._repeat(showing, timeline, witness)
+                repeated |= self._breaches_at(showing, number)
+                if number != showing.observation:
+                    surprises.append((witness, showing.cut, number))
+        return surprises
+
+    def _repeat(self, showing: verdict.Showing, timeline: Timeline, witness: Witness) -> int:
+        timed_out = self.evidence.observations[showing.observation].timed_out
+        checked = self.check_state(timeline, witness, _PATIENCE_AFTER_TIMEOUT if timed_out else 1)
+        number = self.evidence.number(checked.observation)
+        self.evidence.executions[showing.execution].repeats.append(Sighting(number, showing.cut, showing.cut))
+        for observation in (showing.observation, number):
+            self._witnesses[showing.execution, showing.cut, observation] = witness
+        return number
+
+    def _breaches_at(self, showing: verdict.Showing, number: int) -> set[tuple[str, str | None]]:
+        history = self.histories[self.evidence.executions[showing.execution].trace]
+        strict = verdict.is_strict(self.evidence, history)
+        found = breaches(history, self.evidence.observations[number], [(showing.cut, showing.cut)], strict)
+        return {(breach.kind, breach.key) for breach in found}

@@ -1,0 +1,38 @@
+"""Equal trees recover alike, so `recover` need run only once for each. A digest is taken only where it pays."""
+
+import threading
+
+from testbed.judge.evidence import Observation
+from testbed.limits import MiB
+
+# Past these, reading the whole tree costs more than most recoveries do.
+MOST_ENTRIES, MOST_BYTES = 300, 4 * MiB
+
+_FIRST_CREDIT, _MOST_CREDIT, _HIT_CREDIT = 12, 48, 4
+_RETRY_EVERY = 8
+
+
+class Trees:
+    """A digest reads every file, so it also makes a check decide less. After many misses it is seldom tried."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[str | None, str], Observation] = {}
+        self._credit = _FIRST_CREDIT
+        self._skipped = 0
+        self._lock = threading.Lock()
+
+    def worth_trying(self) -> bool:
+        with self._lock:
+            self._skipped = 0 if self._credit > 0 else (self._skipped + 1) % _RETRY_EVERY
+            return not self._skipped
+
+    def recall(self, scenario: str | None, digest: str | None) -> Observation | None:
+        with self._lock:
+            seen = self._known.get((scenario, digest)) if digest else None
+            change = _HIT_CREDIT if seen else -1 if digest else -_FIRST_CREDIT // 2
+            self._credit = max(0, min(_MOST_CREDIT, self._credit + change))
+            return seen
+
+    def remember(self, scenario: str | None, digest: str, seen: Observation) -> None:
+        with self._lock:
+            self._known[scenario, digest] = seen

@@ -1,0 +1,192 @@
+"""The trace file: every write, flush and mark, in the order in which the host took them.
+
+docs/formats.md gives the layout. Cut N is the moment after the first N events.
+"""
+
+import dataclasses
+import json
+import os
+import struct
+import time
+import weakref
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from pydantic import TypeAdapter
+
+from testbed import limits
+from testbed.disk.layer import valid_geometry
+from testbed.errors import Inconclusive, UsageError
+from testbed.marks import Mark
+
+FORMAT = 1
+_MAGIC = b"PLTRACE\n"
+_HEADER = struct.Struct("<8sIIQ")  # magic, format, sector, size
+_EVENT = struct.Struct("<BBQQQ")  # kind, FUA, microseconds, offset, length
+_END = 0
+_JSON_BYTES = 16 * limits.MARK_BYTES
+_MARK = TypeAdapter(Mark)
+
+
+class Kind(IntEnum):
+    WRITE = 1
+    ZERO = 2
+    TRIM = 3
+    FLUSH = 4
+    MARK = 5
+    NOTE = 6
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """Something that happened beside the disk, such as an event at the destination."""
+
+    source: str
+    data: dict[str, Any]
+
+
+_NOTE = TypeAdapter(Note)
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    kind: Kind
+    microseconds: int
+    offset: int = 0
+    length: int = 0
+    fua: bool = False
+    payload_at: int = 0
+    mark: Mark | None = None
+    note: Note | None = None
+
+    @property
+    def writes(self) -> bool:
+        return self.kind <= Kind.TRIM
+
+    def sectors(self, sector: int) -> range:
+        return range(self.offset // sector, -(-(self.offset + self.length) // sector))
+
+
+class TraceWriter:
+    """Not thread-safe: the recorder's lock is what gives events their one order."""
+
+    def __init__(self, path: Path, size: int, sector: int) -> None:
+        self.events = 0
+        self._marks = self._json_bytes = 0
+        self._started = time.monotonic()
+        self._file = path.open("wb")
+        self._file.write(_HEADER.pack(_MAGIC, FORMAT, sector, size))
+
+    def write(self, offset: int, data: bytes, fua: bool = False) -> None:
+        self._add(Kind.WRITE, offset, len(data), fua, data)
+
+    def zero(self, offset: int, length: int, fua: bool = False, trim: bool = False) -> None:
+        self._add(Kind.TRIM if trim else Kind.ZERO, offset, length, fua)
+
+    def flush(self) -> None:
+        self._add(Kind.FLUSH)
+
+    def mark(self, mark: Mark) -> None:
+        self._marks += 1
+        if self._marks > limits.MARKS:
+            raise Inconclusive(f"run made over {limits.MARKS:,} marks. Test fewer records.")
+        self._add_json(Kind.MARK, mark)
+
+    def note(self, note: Note) -> None:
+        self._add_json(Kind.NOTE, note)
+
+    def close(self) -> None:
+        with self._file:
+            self._file.write(_EVENT.pack(_END, 0, self._now(), self.events, 0))
+
+    def _add_json(self, kind: Kind, item: Mark | Note) -> None:
+        payload = json.dumps(dataclasses.asdict(item)).encode()
+        self._json_bytes += len(payload)
+        if len(payload) > _JSON_BYTES or self._json_bytes > limits.MARK_TOTAL_BYTES:
+            raise Inconclusive(f"the marks hold over {limits.MARK_TOTAL_BYTES >> 20} MiB. Mark digests.")
+        self._add(kind, 0, len(payload), False, payload)
+
+    def _add(
+        self, kind: Kind, offset: int = 0, length: int = 0, fua: bool = False, data: bytes = b""
+    ) -> None:
+        if self.events >= limits.TRACE_EVENTS or self._file.tell() + len(data) > limits.TRACE_BYTES:
+            raise Inconclusive(
+                f"the trace passed {limits.TRACE_BYTES >> 30} GiB or {limits.TRACE_EVENTS:,} events. "
+                "Move bulk writes from run to setup."
+            )
+        self._file.write(_EVENT.pack(kind, fua, self._now(), offset, length))
+        self._file.write(data)
+        self.events += 1
+
+    def _now(self) -> int:
+        return int((time.monotonic() - self._started) * 1e6)
+
+
+class Trace:
+    """A finished trace. Payloads stay in the file."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.events: list[Event] = []
+        try:
+            with path.open("rb") as file:
+                self._read_header(file)
+                self._read_events(file)
+                self._fd = os.dup(file.fileno())
+        except OSError as error:
+            raise UsageError(f"cannot read the trace {path}: {error.strerror}. Check the path.") from None
+        except (ValueError, struct.error) as error:
+            cause = "it ends early" if isinstance(error, struct.error) else str(error).split("\n")[0]
+            raise UsageError(
+                f"{path} is not a whole trace (after {len(self.events)} events: {cause}). Copy it again."
+            ) from None
+        weakref.finalize(self, os.close, self._fd)
+
+    def _read_header(self, file: BinaryIO) -> None:
+        magic, version, sector, size = _HEADER.unpack(file.read(_HEADER.size))
+        if magic == _MAGIC and version > FORMAT:
+            raise UsageError(f"{self.path} has trace format {version}. Upgrade the testbed to open it.")
+        if magic != _MAGIC or not valid_geometry(size, sector):
+            raise ValueError("bad header")
+        self.size: int = size
+        self.sector: int = sector
+
+    def _read_events(self, file: BinaryIO) -> None:
+        while len(self.events) <= limits.TRACE_EVENTS:
+            number, fua, microseconds, offset, length = _EVENT.unpack(file.read(_EVENT.size))
+            if number == _END:
+                if offset != len(self.events) or file.read(1):
+                    raise ValueError("bad end")
+                return
+            kind, at = Kind(number), file.tell()
+            if kind in (Kind.MARK, Kind.NOTE):
+                if length > _JSON_BYTES:
+                    raise ValueError("an oversized mark")
+                payload = file.read(length)
+                mark = _MARK.validate_json(payload) if kind == Kind.MARK else None
+                note = _NOTE.validate_json(payload) if kind == Kind.NOTE else None
+                self.events.append(Event(kind, microseconds, mark=mark, note=note))
+                continue
+            if offset + length > self.size:
+                raise ValueError("a write beyond the disk")
+            if kind == Kind.WRITE:
+                file.seek(length, os.SEEK_CUR)
+            self.events.append(Event(kind, microseconds, offset, length, bool(fua), at))
+        raise ValueError("too many events")
+
+    def payload(self, event: Event, start: int = 0, length: int | None = None) -> bytes:
+        """Part of what a write, zero or trim put on the disk."""
+        length = event.length - start if length is None else length
+        if event.kind != Kind.WRITE:
+            return bytes(length)
+        return os.pread(self._fd, length, event.payload_at + start)
+
+    def marks(self) -> list[tuple[int, Mark]]:
+        """Each mark, with the first cut at which it has been made."""
+        return [(index + 1, event.mark) for index, event in enumerate(self.events) if event.mark]
+
+    def notes(self, source: str) -> list[tuple[int, dict[str, Any]]]:
+        notes = ((index + 1, event.note) for index, event in enumerate(self.events))
+        return [(cut, note.data) for cut, note in notes if note and note.source == source]

@@ -1,0 +1,116 @@
+"""What this host has, what it lacks, and the command that gets each."""
+
+import getpass
+import importlib.util
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from testbed.errors import HostError
+from testbed.guest import accelerator, apt, cache, qemu, rootfs
+from testbed.guest.processes import find_tool
+
+_BUILD_TOOLS = {"mmdebstrap": "mmdebstrap", "mkfs.erofs": "erofs-utils", "depmod": "kmod"}
+_LIBVIRT_PACKAGES = ("libvirt-daemon", "libvirt-daemon-driver-qemu", "libvirt-daemon-system")
+_LEAST_FREE_GIB = 2
+
+
+@dataclass(frozen=True)
+class Finding:
+    need: Literal["run", "build", "optional"]
+    ok: bool
+    text: str
+    packages: tuple[str, ...] = ()
+    advice: str = ""
+
+    @property
+    def remedy(self) -> str:
+        return shlex.join(_as_root("apt-get", "install", *self.packages)) if self.packages else self.advice
+
+
+def examine() -> list[Finding]:
+    return [*_for_running(), *_for_building(), *_optional()]
+
+
+def is_ready(findings: list[Finding]) -> bool:
+    """With an image in the cache, a host can run plans although it cannot build."""
+    has_image = {"root", "kernel"} <= {entry.kind for entry in cache.entries()}
+    return all(
+        finding.ok
+        for finding in findings
+        if finding.need == "run" or (finding.need == "build" and not has_image)
+    )
+
+
+def install(findings: list[Finding]) -> None:
+    packages = sorted({name for f in findings if not f.ok and f.need != "optional" for name in f.packages})
+    if not packages:
+        return
+    if not shutil.which("apt-get"):
+        raise HostError(
+            f"this is not Debian or Ubuntu. Install your system's equivalents of: {' '.join(packages)}"
+        )
+    command = _as_root("apt-get", "install", "-y", "--no-install-recommends", *packages)
+    if not shutil.which(command[0]):
+        raise HostError(f"there is no sudo here. As root, run: {shlex.join(command[1:])}")
+    subprocess.run(_as_root("apt-get", "update"), stdout=sys.stderr)
+    if subprocess.run(command, stdout=sys.stderr).returncode:
+        raise HostError(f"`{shlex.join(command)}` failed. Mend what it reports above, then try again.")
+
+
+def _as_root(*words: str) -> list[str]:
+    return [*words] if os.geteuid() == 0 else ["sudo", *words]
+
+
+def _for_running() -> Iterator[Finding]:
+    if find_tool(qemu.PROGRAM):
+        yield Finding("run", True, f"QEMU {qemu.version()}")
+    else:
+        yield Finding("run", False, "QEMU runs the guests", ("qemu-system-x86",))
+    existing = next(path for path in (cache.root(), *cache.root().parents) if os.path.exists(path))
+    free = shutil.disk_usage(existing).free >> 30
+    usable = os.access(existing, os.W_OK) and existing.is_dir() and free >= _LEAST_FREE_GIB
+    advice = f"set TESTBED_CACHE to a writable folder with {_LEAST_FREE_GIB} GiB free"
+    yield Finding("run", usable, f"a writable cache, {cache.root()} ({free} GiB free)", advice=advice)
+
+
+def _for_building() -> Iterator[Finding]:
+    elsewhere = "build the image on another machine, and use `testbed image export` and `import`"
+    yield Finding(
+        "build", platform.machine() == "x86_64", "an x86-64 host, to build images", advice=elsewhere
+    )
+    for tool, package in _BUILD_TOOLS.items():
+        yield Finding("build", bool(find_tool(tool)), f"{tool}, to build images", (package,))
+    yield Finding(
+        "build", apt.KEYRING.exists(), "Debian's archive keys, to build images", ("debian-archive-keyring",)
+    )
+    if os.geteuid() == 0:
+        return
+    yield Finding(
+        "build", bool(find_tool("newuidmap")), "newuidmap, to build images without root", ("uidmap",)
+    )
+    advice = (
+        f"sudo usermod --add-subuids 200000-265535 --add-subgids 200000-265535 {getpass.getuser()}"
+        "; on Ubuntu 24.04 also sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0"
+    )
+    yield Finding(
+        "build", rootfs.can_unshare(), "subordinate ids, to build images without root", advice=advice
+    )
+
+
+def _optional() -> Iterator[Finding]:
+    obstacle = accelerator.obstacle()
+    yield Finding("optional", not obstacle, "KVM, for speed", advice=f"{obstacle}; emulation works")
+    yield Finding(
+        "optional", bool(find_tool("libvirtd") or find_tool("virtqemud")), "libvirt", _LIBVIRT_PACKAGES
+    )
+    has_binding = importlib.util.find_spec("libvirt") is not None
+    yield Finding(
+        "optional", has_binding, "libvirt-python", advice="pip install 'powerloss-testbed[libvirt]'"
+    )

@@ -1,0 +1,52 @@
+"""Errors that a user can act on. Each message is one statement and a next step."""
+
+import difflib
+import os
+import traceback
+from collections.abc import Iterable
+
+
+class TestbedError(Exception):
+    __test__ = False
+    exit_status = 3
+
+
+class UsageError(TestbedError):
+    """A bad plan, flag or input file."""
+
+    exit_status = 2
+
+
+class HostError(TestbedError):
+    """This machine cannot do what was asked."""
+
+
+class GuestLost(HostError):
+    """The guest went away for a reason that says nothing about the disk it was given."""
+
+
+class Inconclusive(TestbedError):
+    """A cell cannot be judged; the message is its reason."""
+
+
+class Cancelled(Exception):
+    """The run was interrupted, or passed its deadline."""
+
+
+def reason_for(error: Exception) -> str:
+    """Any error as a sentence, with no traceback."""
+    if isinstance(error, TestbedError | Cancelled):
+        return str(error)
+    if isinstance(error, OSError):
+        return f"the host failed: {error}. Check its free space, memory and permissions."
+    where = traceback.extract_tb(error.__traceback__)[-1]
+    place = f"{os.path.basename(where.filename)}:{where.lineno}"
+    return f"the testbed itself failed, at {place}: {error!r}. Please report it."
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence with the nearest valid spelling, or else all of them."""
+    known = sorted(choices)
+    if nearest := difflib.get_close_matches(word.lower(), known, n=1, cutoff=0.5):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Choose from: {', '.join(known)}." if known else ""

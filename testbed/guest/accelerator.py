@@ -1,0 +1,71 @@
+"""KVM where it really works. On some nested hosts /dev/kvm opens, and guests hang under it."""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from testbed.guest import cache, qemu
+from testbed.guest.machine import Accelerator
+from testbed.guest.processes import ToolFailed, run_tool
+from testbed.progress import Progress
+
+
+def host_cpu() -> list[str]:
+    """Its model and flags. Under KVM a saved guest holds on to both."""
+    return re.findall(r"^(?:model name|flags)\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)[:2]
+
+
+def obstacle() -> str | None:
+    """Why KVM is not even worth a try."""
+    if not os.path.exists("/dev/kvm"):
+        return "there is no /dev/kvm"
+    if not os.access("/dev/kvm", os.R_OK | os.W_OK):
+        return "this user may not open /dev/kvm"
+    if not {"vmx", "svm"} & set(" ".join(host_cpu()).split()):
+        return "the CPU has no vmx or svm flag"
+    return None
+
+
+def choose(kernel: Path, progress: Progress) -> tuple[Accelerator, str]:
+    """The accelerator, and a phrase that says so. A trial boot is remembered until the host restarts."""
+    if reason := obstacle():
+        return "tcg", f"emulation, since {reason}"
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    memory = cache.root() / f"kvm-{cache.name_of({'boot': boot, 'qemu': qemu.version()})}"
+    if memory.exists():
+        works = memory.read_text() == "works"
+    else:
+        works = boots(kernel, "kvm", 15, progress)
+        with suppress(OSError):
+            memory.write_text("works" if works else "hangs")
+    return ("kvm", "KVM") if works else ("tcg", "emulation, since a trial guest did not boot under KVM")
+
+
+def boots(kernel: Path, accelerator: Accelerator, seconds: float, progress: Progress) -> bool:
+    """With no root to mount, a kernel that runs to its end panics, and that makes QEMU exit."""
+    words = [
+        qemu.PROGRAM,
+        "-nodefaults",
+        "-display",
+        "none",
+        "-no-reboot",
+        "-accel",
+        accelerator,
+        "-cpu",
+        "max",
+    ]
+    words += [
+        "-m",
+        "256M",
+        "-serial",
+        "stdio",
+        "-kernel",
+        str(kernel),
+        "-append",
+        "console=ttyS0 quiet panic=-1",
+    ]
+    try:
+        return "Unable to mount root" in run_tool(words, progress, timeout=seconds)
+    except ToolFailed:
+        return False

@@ -1,0 +1,160 @@
+"""The cache: things that are slow to make, each named by a digest of all that went into it.
+
+An entry is built in a folder of its own under a lock, and renamed into place when whole.
+"""
+
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+import platformdirs
+from filelock import FileLock, Timeout
+from pydantic import BaseModel
+
+from testbed.errors import HostError
+from testbed.progress import Progress
+
+DESCRIPTION = "entry.json"
+KINDS = ("root", "kernel", "pip", "saved", "disk")
+
+
+class Entry(BaseModel):
+    kind: str
+    name: str
+    label: str
+    files: dict[str, str]  # SHA-256 by file name
+    facts: dict[str, Any]
+
+    @property
+    def folder(self) -> Path:
+        return root() / self.kind / self.name
+
+    @property
+    def size(self) -> int:
+        return sum(path.stat().st_size for path in self.folder.iterdir())
+
+    @property
+    def last_used(self) -> float:
+        return (self.folder / DESCRIPTION).stat().st_mtime
+
+
+# The entries that this process has verified. Their open descriptions hold a shared lock against `remove`.
+_held: dict[Path, tuple[Entry, IO[bytes]]] = {}
+_held_lock = threading.Lock()
+
+
+def root() -> Path:
+    return Path(
+        os.environ.get("TESTBED_CACHE") or platformdirs.user_cache_dir("powerloss-testbed")
+    ).absolute()
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def name_of(key: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def obtain(
+    kind: str, key: Mapping[str, Any], label: str, build: Callable[[Path], dict[str, Any]], progress: Progress
+) -> Entry:
+    """The entry for this key. If it is missing or damaged, `build` fills a folder and returns its facts."""
+    folder = root() / kind / name_of(key)
+    if held := _held.get(folder):
+        return held[0]
+    with locked(folder, progress):
+        if entry := _hold(folder):
+            return entry
+        if folder.exists():
+            progress.say(f"the cached {label} is damaged; making it again")
+        building = folder.with_suffix(".building")
+        for stale in (folder, building):
+            shutil.rmtree(stale, ignore_errors=True)
+        building.mkdir()
+        try:
+            facts = build(building)
+            files = {path.name: sha256(path) for path in sorted(building.iterdir())}
+            entry = Entry(kind=kind, name=folder.name, label=label, files=files, facts=facts)
+            (building / DESCRIPTION).write_text(entry.model_dump_json(indent=1), "utf-8")
+            building.rename(folder)
+        finally:
+            shutil.rmtree(building, ignore_errors=True)
+        return _hold(folder, verify=False) or entry
+
+
+@contextmanager
+def locked(folder: Path, progress: Progress) -> Iterator[None]:
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder.with_suffix(".lock"))
+        while True:
+            with suppress(Timeout):
+                lock.acquire(timeout=0.2)
+                break
+            progress.check()
+    except OSError as error:
+        raise HostError(f"cannot use the cache {root()}: {error.strerror}. Set TESTBED_CACHE.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _hold(folder: Path, verify: bool = True) -> Entry | None:
+    if held := _held.get(folder):
+        return held[0]
+    try:
+        entry = Entry.model_validate_json((folder / DESCRIPTION).read_bytes())
+        if entry.folder != folder or (
+            verify and any(sha256(folder / n) != d for n, d in entry.files.items())
+        ):
+            return None
+    except (OSError, ValueError):
+        return None
+    description = (folder / DESCRIPTION).open("rb")
+    fcntl.flock(description, fcntl.LOCK_SH)
+    with suppress(OSError):
+        os.utime(folder / DESCRIPTION)
+    with _held_lock:
+        _held[folder] = entry, description
+    return entry
+
+
+def entries() -> list[Entry]:
+    found = []
+    for kind in KINDS:
+        for path in sorted((root() / kind).glob(f"*/{DESCRIPTION}")):
+            with suppress(OSError, ValueError):
+                entry = Entry.model_validate_json(path.read_bytes())
+                found += [entry] if entry.folder == path.parent else []
+    return found
+
+
+def remove(folder: Path) -> bool:
+    """Delete an entry, whole or not, unless a run is building or using it."""
+    try:
+        with FileLock(folder.with_suffix(".lock"), timeout=0):
+            with suppress(FileNotFoundError), (folder / DESCRIPTION).open("rb") as description:
+                fcntl.flock(description, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(folder)
+    except (Timeout, BlockingIOError):
+        return False
+    return True
+
+
+def leftovers() -> list[Path]:
+    """Folders of interrupted builds and damaged entries."""
+    whole = {entry.folder for entry in entries()}
+    return [
+        path for kind in KINDS for path in (root() / kind).glob("*") if path.is_dir() and path not in whole
+    ]

@@ -1,0 +1,140 @@
+"""A shell command running in a guest, as the host follows it."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+
+from testbed import limits, marks, text
+from testbed.errors import GuestLost, Inconclusive
+from testbed.guest.channel import Channel
+from testbed.guest.tunnel import Tunnel
+from testbed.marks import Mark
+
+_KEPT_BYTES = 64 * limits.KiB
+_END_SECONDS = 60
+
+
+class Hung(GuestLost):
+    """The guest did not answer in time. During a check, the disk may be to blame."""
+
+
+class Stop(Enum):
+    """What a callback returns to end the wait."""
+
+    HOLD = 1  # the mark stays unanswered, so its maker goes no further
+    ANSWER = 2
+
+
+@dataclass(frozen=True)
+class Command:
+    line: str
+    environment: Mapping[str, str] = field(default_factory=dict)
+    ports: Mapping[int, int] = field(default_factory=dict)  # on the guest's loopback, to the host's
+    terminal: bool = False
+    on_mark: Callable[[Mark], Stop | None] | None = None  # runs before the mark is answered
+    on_stdout: Callable[[bytes], Stop | None] | None = None
+
+
+class Running:
+    def __init__(
+        self, channel: Channel, command: Command, root: str, last_request: Callable[[], float]
+    ) -> None:
+        self.status: int | None = None  # None until it exits
+        self.out_of_memory = False  # known after `end`
+        self.refused_mark: str | None = None
+        self._channel, self._command, self._last_request = channel, command, last_request
+        self._output = {"stdout": b"", "stderr": b""}
+        self._tunnel = Tunnel(channel, command.ports)
+        self._done = self._ending = self._killed = False
+        request = {"command": command.line, "environment": dict(command.environment), "root": root}
+        channel.send({"op": "execute", "ports": list(command.ports), "terminal": command.terminal, **request})
+
+    @property
+    def output(self) -> str:
+        """The end of what it printed, safe to show."""
+        return "\n".join(filter(None, (text.tail(text.decode(data), 15) for data in self._output.values())))
+
+    @property
+    def errors(self) -> str:
+        return text.tail(text.decode(self._output["stderr"]), 15)
+
+    def wait(self, seconds: float, idle_seconds: float | None = None) -> bool:
+        """Until it exits or a callback says to stop. False if it took too long, or was silent too long."""
+        started = active = time.monotonic()
+        while self.status is None and not self._done:
+            deadline = started + seconds
+            if idle_seconds is not None:
+                deadline = min(deadline, max(active, self._last_request()) + idle_seconds)
+            if time.monotonic() > deadline:
+                return False
+            if message := self._channel.receive(deadline):
+                active = time.monotonic()
+                if self._handle(*message):
+                    break
+        return True
+
+    def linger(self, seconds: float) -> bool:
+        """Go on serving what it left running. True if a callback says to stop."""
+        deadline = time.monotonic() + seconds
+        while not self._done and (message := self._channel.receive(deadline)):
+            if self._handle(*message):
+                return True
+        return False
+
+    def end(self, kill: bool = False) -> None:
+        """What is left gets SIGTERM, then SIGKILL; with `kill`, SIGKILL at once. No callback runs any more."""
+        self._ending, self._killed = True, kill
+        self._channel.send({"op": "end", "kill": kill})
+        try:
+            self.linger(_END_SECONDS)
+        finally:
+            self.abandon()
+        if not self._done:
+            raise Hung("a process in the guest did not die, even of SIGKILL.")
+
+    def abandon(self) -> None:
+        """Let go of the host's side alone, as after a reset."""
+        self._tunnel.close()
+
+    def _handle(self, message: Mapping[str, object], blob: bytes) -> Stop | None:
+        match message.get("event"):
+            case "stdout" | "stderr" as stream:
+                return self._on_output(str(stream), blob)
+            case "mark":
+                return self._on_mark(blob)
+            case "connect":
+                self._tunnel.connect(message.get("connection"), message.get("port"))
+            case "data":
+                self._tunnel.to_host(message.get("connection"), blob)
+            case "exit" if isinstance(status := message.get("status"), int):
+                self.status = self.status if self._ending else status
+            case "done" if "error" not in message:
+                self._done, self.out_of_memory = True, bool(message.get("oom"))
+                if not self._ending:
+                    raise Inconclusive(f"the guest ran out of memory. Raise [guest] memory.\n{self.output}")
+            case _:
+                raise GuestLost(
+                    f"the agent failed: {text.tail(str(message.get('error', 'a malformed message')))}"
+                )
+        return None
+
+    def _on_output(self, stream: str, data: bytes) -> Stop | None:
+        self._output[stream] = (self._output[stream] + data)[-_KEPT_BYTES:]
+        if stream != "stdout" or self._ending or not self._command.on_stdout:
+            return None
+        return self._command.on_stdout(data)
+
+    def _on_mark(self, line: bytes) -> Stop | None:
+        if self._killed:
+            return None  # with an answer, a dying thread could still write a value that the trace lacks
+        try:
+            mark = marks.parse(line)
+        except ValueError as error:
+            self.refused_mark = self.refused_mark or f"{text.quoted(text.decode(line))}: {error}"
+            self._channel.send({"op": "reply"}, f"error {error}\n".encode())
+            return None
+        stop = self._command.on_mark(mark) if self._command.on_mark and not self._ending else None
+        if stop != Stop.HOLD:
+            self._channel.send({"op": "reply"}, b"ok\n")
+        return stop

@@ -1,0 +1,56 @@
+"""How many guests run at once. Cells come first; a slot that no cell waits for may help a running one."""
+
+import os
+import re
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from testbed.limits import MiB
+from testbed.plan.cell import Cell
+
+T = TypeVar("T")
+
+_OVERHEAD_BYTES = 384 * MiB  # QEMU's own, beside its guest's memory
+
+
+def default_jobs(cells: Sequence[Cell]) -> int:
+    cores = len(os.sched_getaffinity(0)) // max(cell.guest.cpus for cell in cells)
+    available = re.search(r"MemAvailable: +(\d+) kB", Path("/proc/meminfo").read_text())
+    each = max(cell.guest.memory for cell in cells) + _OVERHEAD_BYTES
+    return max(1, min(cores, int(available[1]) * 1024 // each if available else cores))
+
+
+class Slots:
+    def __init__(self, spare: int = 0) -> None:
+        self._spare = spare  # below zero while cells wait
+        self._lock = threading.Lock()
+
+    @property
+    def has_spare(self) -> bool:
+        return self._spare > 0
+
+    def take_spare(self) -> bool:
+        with self._lock:
+            taken = self._spare > 0
+            self._spare -= taken
+            return taken
+
+    def release(self) -> None:
+        with self._lock:
+            self._spare += 1
+
+
+def each(cells: Sequence[Cell], jobs: int, work: Callable[[Cell, Slots], T]) -> list[T]:
+    slots = Slots(jobs - len(cells))
+
+    def one(cell: Cell) -> T:
+        try:
+            return work(cell, slots)
+        finally:
+            slots.release()
+
+    with ThreadPoolExecutor(jobs, "cell") as threads:
+        return list(threads.map(one, cells))

@@ -1,0 +1,1 @@
+"""From marks and observations to violations, classes and verdicts. Pure functions: no I/O, no guests."""

@@ -1,0 +1,87 @@
+"""What the judge is given: everything that the checks of one cell saw."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from testbed import text
+from testbed.marks import split_word
+from testbed.spans import Span
+
+Method = Literal["replay", "reset", "kill"]
+
+OUTCOME_PREFIX = "outcome:"
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What one check saw. `detail` is for people: it may hold times and addresses, so it is not compared."""
+
+    failure: Literal["unmountable", "unrecoverable"] | None = None
+    records: tuple[tuple[str, str], ...] = ()
+    unclean: bool = False
+    findings: tuple[tuple[str, str, str], ...] = ()  # at the destination: kind, key, explanation
+    outcomes: tuple[tuple[str, str], ...] = ()  # what a gateway claims; they are not records
+    timed_out: bool = False
+    detail: str = field(default="", compare=False)
+
+    @cached_property
+    def held(self) -> dict[str, str]:
+        return dict(self.records)
+
+
+def parse_records(output: bytes) -> tuple[tuple[str, str], ...]:
+    """The `KEY VALUE` lines that `recover` printed. Their order means nothing; a repeat is kept."""
+    lines = text.decode(output).removeprefix("\ufeff").split("\n")
+    return tuple(sorted(record for record in map(split_word, lines) if record[0]))
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """At every cut from `first` to `last`, some crash state gives this observation."""
+
+    observation: int
+    first: int
+    last: int
+
+
+@dataclass
+class Execution:
+    """One run of the workload. Replay has one; `kill` and `reset` have one for each trial.
+
+    Observations are named by their index in `Evidence.observations`.
+    """
+
+    trace: str
+    sightings: list[Sighting] = field(default_factory=list)
+    # What a disk that keeps every write it received gives, by cut.
+    kept: list[Sighting] = field(default_factory=list)
+    # What one that drops its whole cache gives. Only a live crash needs this apart from its sightings.
+    dropped: list[Sighting] = field(default_factory=list)
+    # Cuts at which every crash state was decided.
+    decided: list[Span] = field(default_factory=list)
+    # Second checks, in a fresh guest, of states that showed a violation.
+    repeats: list[Sighting] = field(default_factory=list)
+
+
+@dataclass
+class Evidence:
+    method: Method
+    observations: list[Observation] = field(default_factory=list)
+    base: Observation | None = None
+    control: Observation | None = None
+    control_trace: str | None = None
+    run_output: str = ""
+    executions: list[Execution] = field(default_factory=list)
+    basic: bool = False  # every basic state, or every trial, was decided
+    problem: str | None = None  # what stopped the cell early
+
+    def __post_init__(self) -> None:
+        self._numbers = {observation: number for number, observation in enumerate(self.observations)}
+
+    def number(self, observation: Observation) -> int:
+        """The observation's index, which it gets now if it is new."""
+        number = self._numbers.setdefault(observation, len(self.observations))
+        if number == len(self.observations):
+            self.observations.append(observation)
+        return number

@@ -1,0 +1,118 @@
+"""The records that a workload's marks describe, and the cuts at which each may be found.
+
+Absence is a value. An ack closes the oldest open begin with its key and value. A record is superseded
+once another of its key, begun after its ack, is acknowledged. At a cut, a key may hold any value that is
+begun and not superseded.
+"""
+
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from testbed import spans
+from testbed.marks import Mark
+from testbed.spans import Span
+
+NEVER = 1 << 62
+
+
+@dataclass(slots=True)
+class Record:
+    key: str
+    value: str | None
+    begin: int | None  # each of these is the first cut at which it has happened
+    ack: int | None = None
+    superseded: int = NEVER
+    evidence: str | None = None
+    any_value: bool = False
+    repeats: bool = False  # an earlier record of its key has the same value
+
+    @property
+    def order(self) -> int:
+        """When it began; with no begin, records follow the order of their acks."""
+        return self.begin if self.begin is not None else self.ack or 0
+
+    @property
+    def allowed(self) -> Span:
+        return self.begin or 0, self.superseded - 1
+
+    @property
+    def alive(self) -> Span:
+        return NEVER if self.ack is None else self.ack, self.superseded - 1
+
+
+class History:
+    def __init__(
+        self, base: Iterable[tuple[str, str]], marks: Sequence[tuple[int, Mark]], last_cut: int
+    ) -> None:
+        self.last_cut = last_cut
+        self.marks = marks
+        self.records = [Record(key, value, 0, 0) for key, value in base]
+        # Each key's first record is its state on the base, be that absence.
+        self.by_key = {record.key: [record] for record in self.records}
+        self._read(marks)
+        self.by_value: dict[tuple[str, str | None], list[Record]] = {}
+        self._any_value: dict[str, list[Record]] = {}
+        for records in self.by_key.values():
+            _supersede(records)
+            for record in records:
+                self._file(record)
+        self._allowed = {pair: spans.union(r.allowed for r in found) for pair, found in self.by_value.items()}
+
+    @property
+    def acknowledged(self) -> bool:
+        return any(mark.verb == "ack" for _, mark in self.marks)
+
+    @property
+    def has_begins(self) -> bool:
+        return any(mark.verb == "begin" for _, mark in self.marks)
+
+    def giving(self, key: str, value: str | None) -> list[Record]:
+        """The records that would explain this value."""
+        exact = self.by_value.get((key, value), [])
+        return exact + self._any_value[key] if value is not None and key in self._any_value else exact
+
+    def allowed(self, key: str, value: str | None) -> list[Span]:
+        if key in self._any_value:
+            return spans.union(record.allowed for record in self.giving(key, value))
+        return self._allowed.get((key, value), [])
+
+    def _read(self, marks: Sequence[tuple[int, Mark]]) -> None:
+        open_begins: dict[tuple[str, str | None], deque[Record]] = {}
+        for cut, mark in marks:
+            if mark.verb == "point":
+                continue
+            waiting = open_begins.setdefault((mark.key, mark.value), deque())
+            if mark.verb == "ack" and waiting:
+                record = waiting.popleft()
+            else:
+                record = Record(mark.key, mark.value, None, any_value=mark.any_value)
+                self.records.append(record)
+                self.by_key.setdefault(mark.key, [Record(mark.key, None, 0, 0)]).append(record)
+            record.evidence = mark.evidence or record.evidence
+            if mark.verb == "ack":
+                record.ack = cut
+            else:
+                record.begin = cut
+                waiting.append(record)
+
+    def _file(self, record: Record) -> None:
+        if record.any_value:
+            record.repeats = self.by_key[record.key][0].value is not None
+            self._any_value.setdefault(record.key, []).append(record)
+            return
+        same = self.by_value.setdefault((record.key, record.value), [])
+        record.repeats = bool(same)
+        same.append(record)
+
+
+def _supersede(records: list[Record]) -> None:
+    """`records` are one key's, in the order in which they began."""
+    orders = [record.order for record in records]
+    acks = (NEVER if record.ack is None else record.ack for record in reversed(records))
+    first_ack_from = [*reversed(list(accumulate(acks, min))), NEVER]
+    for record in records:
+        if record.ack is not None:
+            record.superseded = first_ack_from[bisect_right(orders, record.ack)]

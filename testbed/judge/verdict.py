@@ -1,0 +1,207 @@
+"""A cell's violations, records and verdict, from its evidence; and a run's verdict, from its cells'."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from testbed import spans
+from testbed.judge import control
+from testbed.judge.classes import Damage, classify
+from testbed.judge.evidence import Evidence, Execution, Sighting
+from testbed.judge.history import History
+from testbed.judge.rule import PROMISE_OF, Breach, breaches, describe
+from testbed.results import CLASSES, CellResult, RecordResult, Verdict, Violation
+
+LISTED_KEYS = 8  # for each kind
+
+
+@dataclass(frozen=True)
+class Showing:
+    """An observation that shows a violation, and the first cut at which it does."""
+
+    execution: int
+    cut: int
+    observation: int
+    breach: Breach = field(compare=False)
+
+
+@dataclass
+class Judgement:
+    verdict: Verdict
+    reason: str | None = None
+    violations: list[Violation] = field(default_factory=list)
+    records: list[RecordResult] = field(default_factory=list)
+    # For each violation, where it was seen: the place that it names comes first.
+    showings: list[list[Showing]] = field(default_factory=list)
+
+
+def judge(
+    evidence: Evidence, histories: Mapping[str, History], promises: Collection[str], coverage: str = "basic"
+) -> Judgement:
+    """`histories` has one for each trace that the evidence names."""
+    if problem := plan_problem(evidence, histories):
+        return Judgement("inconclusive", problem)
+    result = Judgement("pass")
+    seen, repeated = _Groups(), _Groups()
+    classes = []
+    for number, execution in enumerate(evidence.executions):
+        history = histories[execution.trace]
+        found = list(_breaches(evidence, history, execution.sightings))
+        seen.add(number, found)
+        repeated.add(number, _breaches(evidence, history, execution.repeats))
+        classes.append(_classify(evidence, execution, history, [breach for _, breach in found]))
+    result.records = _worst(classes)
+    _list_violations(result, evidence, histories, promises, seen, repeated)
+    result.verdict, result.reason = _decide(result.violations, evidence, histories, promises, coverage)
+    return result
+
+
+def plan_problem(evidence: Evidence, histories: Mapping[str, History]) -> str | None:
+    """Why the plan itself is at fault, if it is."""
+    if evidence.base and (problem := control.base_problem(evidence.base)):
+        return problem
+    if evidence.control is None or evidence.control_trace is None:
+        return evidence.problem or "the control did not run."
+    history = histories[evidence.control_trace]
+    if problem := control.marks_problem(history):
+        return f"{problem}\n{evidence.run_output}".strip()
+    return control.control_problem(history, evidence.control)
+
+
+def is_strict(evidence: Evidence, history: History) -> bool:
+    """A live crash cuts the marks short, so with no begins the record in flight has no name."""
+    return evidence.method == "replay" or history.has_begins
+
+
+def is_exhaustive(evidence: Evidence, histories: Mapping[str, History]) -> bool:
+    return (
+        evidence.method == "replay"
+        and evidence.basic
+        and all(run.decided == [(0, histories[run.trace].last_cut)] for run in evidence.executions)
+    )
+
+
+def _breaches(
+    evidence: Evidence, history: History, sightings: Iterable[Sighting]
+) -> Iterator[tuple[int, Breach]]:
+    cuts: dict[int, list[spans.Span]] = {}
+    for sighting in sightings:
+        cuts.setdefault(sighting.observation, []).append((sighting.first, sighting.last))
+    strict = is_strict(evidence, history)
+    for number, where in cuts.items():
+        for breach in breaches(history, evidence.observations[number], spans.union(where), strict):
+            yield number, breach
+
+
+def _classify(
+    evidence: Evidence, execution: Execution, history: History, found: list[Breach]
+) -> list[RecordResult]:
+    kept = [breach for _, breach in _breaches(evidence, history, execution.kept)]
+    dropped = [breach for _, breach in _breaches(evidence, history, execution.dropped)]
+    return classify(history, evidence.method, execution, Damage(found + kept + dropped), Damage(kept))
+
+
+def _worst(trials: list[list[RecordResult]]) -> list[RecordResult]:
+    """One list from several executions: each record with the first class that any of them showed."""
+    rank = {name: number for number, name in enumerate((*CLASSES[1:], CLASSES[0]))}
+    worst: dict[tuple[str, str | None, int], RecordResult] = {}
+    for records in trials:
+        counts: Counter[tuple[str, str | None]] = Counter()
+        for record in records:
+            counts[record.key, record.value] += 1
+            name = record.key, record.value, counts[record.key, record.value]
+            if name not in worst or rank[record.durability] < rank[worst[name].durability]:
+                worst[name] = record
+    return list(worst.values())
+
+
+class _Groups(dict[tuple[str, str | None], list[Showing]]):
+    def add(self, execution: int, found: Iterable[tuple[int, Breach]]) -> None:
+        for observation, breach in found:
+            showing = Showing(execution, breach.cuts[0][0], observation, breach)
+            self.setdefault((breach.kind, breach.key), []).append(showing)
+
+
+def _place(showing: Showing) -> tuple[int, int]:
+    return showing.execution, showing.cut
+
+
+def _list_violations(
+    result: Judgement,
+    evidence: Evidence,
+    histories: Mapping[str, History],
+    promises: Collection[str],
+    seen: _Groups,
+    repeated: _Groups,
+) -> None:
+    for kind, promise in PROMISE_OF.items():
+        groups = [group for group in seen if group[0] == kind]
+        groups.sort(key=lambda group: (group not in repeated, min(map(_place, seen[group]))))
+        for group in groups[:LISTED_KEYS]:
+            showings = [*sorted(repeated.get(group, []), key=_place), *sorted(seen[group], key=_place)]
+            first = showings[0]
+            trace, observation = (
+                evidence.executions[first.execution].trace,
+                evidence.observations[first.observation],
+            )
+            violation = Violation(
+                kind=kind,
+                key=group[1],
+                explanation=describe(histories[trace], observation, first.breach, first.cut),
+                promised=promise in promises,
+                confirmed=group in repeated,
+                count=len({showing.observation for showing in showings}),
+                other_keys=max(0, len(groups) - LISTED_KEYS) if group == groups[0] else 0,
+                trace=trace,
+                cut=first.cut,
+                detail=observation.detail if group[1] is None else "",
+            )
+            result.violations.append(violation)
+            result.showings.append(showings)
+
+
+def _decide(
+    violations: Sequence[Violation],
+    evidence: Evidence,
+    histories: Mapping[str, History],
+    promises: Collection[str],
+    coverage: str,
+) -> tuple[Verdict, str | None]:
+    promised = [violation for violation in violations if violation.promised]
+    if any(violation.confirmed for violation in promised):
+        return "fail", None
+    if evidence.problem:
+        return "inconclusive", evidence.problem
+    if promised:
+        return "inconclusive", (
+            f"a violation did not repeat in a fresh guest: {promised[0].explanation}. "
+            "Make recover depend on /data alone, or raise its timeout."
+        )
+    if evidence.control and evidence.control.findings and "accountable" in promises:
+        return (
+            "inconclusive",
+            f"with no crash, {evidence.control.findings[0][2]}; yet no crash state showed it.",
+        )
+    if not evidence.basic or not evidence.executions:
+        return "inconclusive", "not all of the basic states were decided."
+    if coverage == "exhaustive" and not is_exhaustive(evidence, histories):
+        return "inconclusive", (
+            "the gate asks for exhaustive coverage, and some crash states are undecided. "
+            "Raise [crash] budget or checks, or write less between flushes."
+        )
+    return "pass", None
+
+
+def as_expected(judgement: Judgement, expected: str, kinds: Collection[str] | None) -> bool:
+    failed = {
+        violation.kind for violation in judgement.violations if violation.promised and violation.confirmed
+    }
+    return judgement.verdict == expected and (kinds is None or failed == set(kinds))
+
+
+def run_verdict(cells: Sequence[CellResult]) -> Verdict:
+    """A failure outranks an inconclusive cell; neither ever counts as a pass."""
+    surprises = {cell.verdict for cell in cells if not cell.as_expected}
+    if surprises - {"inconclusive"}:
+        return "fail"
+    return "inconclusive" if surprises or not cells else "pass"

@@ -1,0 +1,15 @@
+"""Bounds on what a plan or a guest can make the host hold. docs/limits.md lists them for users."""
+
+KiB, MiB, GiB, TiB = 1 << 10, 1 << 20, 1 << 30, 1 << 40
+
+PLAN_BYTES = MiB
+CELLS = 10_000
+DISK_BYTES = TiB
+MARK_BYTES = 64 * KiB
+MARKS = 1_000_000
+MARK_TOTAL_BYTES = 128 * MiB
+OUTPUT_BYTES = 16 * MiB
+TRACE_BYTES = 8 * GiB
+TRACE_EVENTS = 4_000_000
+TRACE_SECTORS = 4_000_000
+SCRATCH_BYTES = 32 * GiB

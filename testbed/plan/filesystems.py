@@ -1,0 +1,80 @@
+"""The filesystems that the testbed knows how to make, check and repair."""
+
+import shlex
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import field_validator
+
+from testbed.limits import MiB
+from testbed.plan.values import Table, choice, one_of
+
+
+@dataclass(frozen=True)
+class Tools:
+    mkfs: str
+    check: str  # changes nothing, and exits 0 only on a sound filesystem
+    repair: str
+    least_size: int
+
+
+# Without the -E options the kernel would initialise tables in the background, into the trace.
+_EXT = Tools("-q -F -E lazy_itable_init=0,lazy_journal_init=0", "e2fsck -fn", "e2fsck -fy", 16 * MiB)
+TOOLS = {
+    "ext2": _EXT,
+    "ext3": _EXT,
+    "ext4": _EXT,
+    "xfs": Tools("-q -f", "xfs_repair -n", "xfs_repair", 300 * MiB),
+    "btrfs": Tools("-q -f", "btrfs check --readonly", "btrfs check --repair --force", 128 * MiB),
+    "f2fs": Tools("-q -f", "fsck.f2fs -f --dry-run", "fsck.f2fs -f -y", 64 * MiB),
+    "vfat": Tools("-I", "fsck.vfat -n", "fsck.vfat -a", 16 * MiB),
+    "exfat": Tools("", "fsck.exfat -n", "fsck.exfat -y", 16 * MiB),
+}
+
+
+class Filesystem(Table):
+    type: Annotated[str, one_of(TOOLS)]
+    mkfs: str = ""
+    mount: str = ""
+    repair: bool = False
+
+    @field_validator("mkfs")
+    @classmethod
+    def _splits(cls, options: str) -> str:
+        shlex.split(options)
+        return options
+
+    @field_validator("mount")
+    @classmethod
+    def _without_blanks(cls, options: str) -> str:
+        return ",".join(option.strip() for option in options.split(",") if option.strip())
+
+    @property
+    def tools(self) -> Tools:
+        return TOOLS[self.type]
+
+    @property
+    def mkfs_command(self) -> list[str]:
+        ours, theirs = shlex.split(self.tools.mkfs), shlex.split(self.mkfs)
+        if "-E" in ours and "-E" in theirs[:-1]:
+            # mke2fs heeds only its last -E.
+            at = theirs.index("-E")
+            ours[-1] += "," + theirs[at + 1]
+            del theirs[at : at + 2]
+        return [f"mkfs.{self.type}", *ours, *theirs]
+
+
+def resolve(name: str, defined: dict[str, Filesystem]) -> tuple[str, Filesystem]:
+    """A value of the axis `filesystem`: its clean spelling, and what it stands for."""
+    if name in defined:
+        return name, defined[name]
+    written, _, options = name.partition(":")
+    kind = choice(written, [*TOOLS, *defined])
+    if kind in defined and kind not in TOOLS:
+        if options:
+            raise ValueError(
+                f"{name!r} adds options to a named filesystem. Put them in [filesystems.{kind}]."
+            )
+        return kind, defined[kind]
+    filesystem = Filesystem(type=kind, mount=options)
+    return (f"{kind}:{filesystem.mount}" if filesystem.mount else kind), filesystem

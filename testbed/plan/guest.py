@@ -1,0 +1,79 @@
+"""The tables that say what the guest is: `[guest]` and `[kernels.NAME]`."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, field_validator, model_validator
+
+from testbed.limits import MiB
+from testbed.plan.values import Many, Size, Table, Whole, one_of
+
+DEFAULT_KERNEL = "6.1"
+
+
+def _package(name: str) -> str:
+    if not re.fullmatch(r"[a-z0-9][a-z0-9+.-]+(=[A-Za-z0-9.+:~-]+)?", name.strip()):
+        raise ValueError(f"{name!r} is not the name of a Debian package. List one name in each string.")
+    return name.strip()
+
+
+def _requirement(line: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][^\n\0]*", line.strip()):
+        raise ValueError(f"{line!r} is not a pip requirement. Write it like 'atomicwrites==1.4.1'.")
+    return line.strip()
+
+
+Package = Annotated[str, AfterValidator(_package)]
+
+
+class GuestTable(Table):
+    image: str = "debian-12"
+    packages: Many[Package] = ()
+    pip: Many[Annotated[str, AfterValidator(_requirement)]] = ()
+    files: Many[str] = ()
+    memory: Size = 512 * MiB
+    cpus: Whole = 1
+    hypervisor: Annotated[Literal["qemu", "libvirt"], one_of(["qemu", "libvirt"])] = "qemu"
+    uri: str | None = None
+
+    @field_validator("memory")
+    @classmethod
+    def _enough_memory(cls, memory: int) -> int:
+        if memory < 192 * MiB:
+            raise ValueError(f"{memory:,} bytes cannot boot a guest. Give at least '192MiB', with its unit.")
+        return memory // MiB * MiB
+
+    @field_validator("cpus")
+    @classmethod
+    def _some_cpus(cls, cpus: int) -> int:
+        if not 1 <= cpus <= 64:
+            raise ValueError("give from 1 to 64.")
+        return cpus
+
+    @model_validator(mode="after")
+    def _uri_needs_libvirt(self) -> Self:
+        if self.uri and self.hypervisor != "libvirt":
+            raise ValueError('uri is for libvirt. Add hypervisor = "libvirt", or remove uri.')
+        return self
+
+
+class KernelTable(Table):
+    package: Package | None = None
+    image: str | None = None
+    modules: str | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if bool(self.package) == bool(self.image) or (self.package and self.modules):
+            raise ValueError("give either package, or image (with modules, if it has any).")
+        return self
+
+
+class Recipe(Table):
+    """An image recipe, as in images/debian-12.toml."""
+
+    suite: str
+    sources: Many[str]
+    packages: Many[Package]
+    python: str
+    kernels: dict[str, Package] = {}

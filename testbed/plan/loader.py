@@ -1,0 +1,253 @@
+"""Loading a plan. All that can be refused is refused here, before any guest starts."""
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from testbed import bundled
+from testbed.errors import UsageError, suggest
+from testbed.judge.rule import PROMISE_OF
+from testbed.plan import filesystems, matrix, workload
+from testbed.plan.cell import Cell
+from testbed.plan.crash import CrashTable, DiskTable
+from testbed.plan.destination import DestinationTable
+from testbed.plan.filesystems import Filesystem
+from testbed.plan.gate import Exclude, Expect, GateTable
+from testbed.plan.guest import DEFAULT_KERNEL, GuestTable, KernelTable, Recipe
+from testbed.plan.matrix import Matrix, Params
+from testbed.plan.reader import BadKey, at_key, in_file, read_toml, validated
+from testbed.plan.values import Many, Table
+from testbed.plan.workload import Journal, WorkloadTable
+from testbed.results import label, spelled
+
+
+class _Document(Table):
+    """The tables that may hold `{{ axis }}` stay raw until each cell fills them in."""
+
+    guest: dict[str, Any] = {}
+    workload: WorkloadTable
+    matrix: dict[str, Any] = {}
+    filesystems: dict[str, Filesystem] = {}
+    kernels: dict[str, KernelTable] = {}
+    disk: dict[str, Any] = {}
+    crash: dict[str, Any] = {}
+    destination: dict[str, Any] | None = None
+    gate: GateTable = GateTable()
+    expect: Many[Expect] = ()
+    exclude: Many[Exclude] = ()
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    path: Path
+    text: str
+    cells: list[Cell]
+
+
+def find(plan: str) -> Path:
+    """A path, a folder with a plan.toml, or a bundled plan's name."""
+    path, ready = Path(plan), bundled.named(bundled.PLANS)
+    if os.path.isfile(path / "plan.toml"):
+        return path / "plan.toml"
+    if os.path.exists(path) and not path.is_dir():
+        return path
+    if plan in ready:
+        return ready[plan]
+    raise UsageError(
+        f"there is no plan {plan!r}. Give a TOML file, or a bundled plan. {suggest(path.stem, ready)}"
+    )
+
+
+def load(path: Path, only: Sequence[str] = ()) -> Plan:
+    text, tables = read_toml(path)
+    folder = path.absolute().parent
+    with in_file(path):
+        cells = cells_of(tables, folder, only)
+    return Plan(folder.name if path.stem == "plan" and folder.name else path.stem, path, text, cells)
+
+
+def cells_of(tables: Mapping[str, Any], folder: Path, only: Sequence[str] = ()) -> list[Cell]:
+    document = validated(_Document, tables, "")
+    unclean = Matrix(document.matrix, document.filesystems, {}).combinations()
+    read = workload.shared_axes(
+        {j.name: j for params in unclean if (j := _journal(document, params))}.values()
+    )
+    axes = Matrix(document.matrix, document.filesystems, read)
+    _check_axes(document, axes, set(read))
+    combinations = axes.combinations()
+    for number, exclude in enumerate(document.exclude, 1):
+        excluded = axes.selector(exclude.where, f"exclude[{number}].where")
+        combinations = [params for params in combinations if not excluded(params)]
+    if not combinations:
+        raise BadKey("exclude", "no cell is left. Exclude less.")
+    expectations = []
+    for number, expect in enumerate(document.expect, 1):
+        matches = axes.selector(expect.where, f"expect[{number}].where")
+        if not any(map(matches, combinations)):
+            raise BadKey(f"expect[{number}].where", "it matches no cell that [[exclude]] leaves. Remove one.")
+        expectations.append((matches, expect))
+    maker = _CellMaker(document, folder)
+    cells = [
+        maker.cell(number, params, [expect for matches, expect in expectations if matches(params)])
+        for number, params in enumerate(combinations, 1)
+    ]
+    _check_methods(document, cells)
+    wanted = _only(axes, only)
+    if not (cells := [cell for cell in cells if wanted(cell.params)]):
+        raise BadKey("--only", "it matches no cell that [[exclude]] leaves.")
+    return cells
+
+
+def _journal(document: _Document, params: Params) -> Journal | None:
+    with at_key("workload.journal"):
+        name = matrix.filled(document.workload.journal, params, "workload.journal")
+        return workload.journal(name) if name else None
+
+
+def _variables(params: Params, journal: Journal | None) -> dict[str, str]:
+    found = {axis: value for axis, value in params.items() if axis not in matrix.BUILT_IN}
+    for name, axis in (journal.axes if journal else {}).items():
+        with at_key(f"matrix.{name}"):
+            found[name] = axis.clean(found.get(name, axis.default))
+    return {matrix.variable(axis): spelled(value) for axis, value in found.items()}
+
+
+def _check_axes(document: _Document, axes: Matrix, read: set[str]) -> None:
+    for axis, table in matrix.SETTINGS.items():
+        if axis in axes.axes and axis in getattr(document, table):
+            raise BadKey(f"{table}.{axis}", f"it is also given as matrix.{axis}. Keep one.")
+    if journal := document.workload.journal:
+        tables = [journal, document.guest, document.disk, document.crash, document.destination]
+        read = read | matrix.BUILT_IN | matrix.placeholders(tables)
+        for axis in axes.axes.keys() - read:
+            raise BadKey(f"matrix.{axis}", f"the journal reads no such axis. {suggest(axis, read)}")
+
+
+def _check_methods(document: _Document, cells: list[Cell]) -> None:
+    """A key that no cell's method reads is a mistake, not a setting."""
+    methods = {cell.crash.method for cell in cells}
+    for key, readers in {
+        "at": {"reset", "kill"},
+        "trials": {"reset", "kill"},
+        "lose_cache": {"reset"},
+    }.items():
+        if key in document.crash and not methods & readers:
+            raise BadKey(f"crash.{key}", f"only method {' or '.join(sorted(readers))} reads it. Set method.")
+
+
+def _only(axes: Matrix, only: Sequence[str]) -> Callable[[Params], bool]:
+    where: dict[str, list[str]] = {}
+    for item in only:
+        axis, equals, value = item.partition("=")
+        if not equals:
+            raise UsageError(f"--only takes AXIS=VALUE, not {item!r}.")
+        where.setdefault(axis.strip(), []).append(value)
+    return axes.selector(where, "--only")
+
+
+class _CellMaker:
+    def __init__(self, document: _Document, folder: Path) -> None:
+        self._document, self._folder = document, folder
+        self._recipe = cache(self._read_recipe)
+
+    def cell(self, number: int, params: Params, expects: list[Expect]) -> Cell:
+        document, journal = self._document, _journal(self._document, params)
+        guest = validated(GuestTable, self._table("guest", params), "guest")
+        self._check_files(guest.files)
+        commands = document.workload
+        if journal:
+            guest = guest.model_copy(update={"packages": (*guest.packages, *journal.packages)})
+            update = {"journal": None, **journal.model_dump(include={"setup", "run", "recover"})}
+            commands = commands.model_copy(update=update)
+        destination = None
+        if document.destination is not None:
+            destination = validated(DestinationTable, self._table("destination", params), "destination")
+        filesystem = filesystems.resolve(str(params["filesystem"]), document.filesystems)[1]
+        disk = validated(DiskTable, self._table("disk", params), "disk")
+        if disk.size < (least := filesystem.tools.least_size):
+            raise BadKey("disk.size", f"{filesystem.type} needs at least '{least >> 20}MiB'. Raise it.")
+        promises, kinds = self._promises(params, expects), _agreed(expects, "kinds", params)
+        return Cell(
+            name=_folder_name(number, params),
+            params=params,
+            folder=self._folder,
+            guest=guest,
+            recipe=self._recipe(guest.image),
+            kernel=self._kernel(str(params.get("kernel", DEFAULT_KERNEL)), self._recipe(guest.image)),
+            filesystem=filesystem,
+            disk=disk,
+            crash=validated(CrashTable, self._table("crash", params), "crash"),
+            destination=destination,
+            workload=commands,
+            journal=journal.name if journal else None,
+            environment=_variables(params, journal),
+            promises=promises,
+            coverage=document.gate.coverage,
+            expected=_agreed(expects, "verdict", params) or "pass",
+            expected_kinds=kinds,
+        )
+
+    def _table(self, name: str, params: Params) -> Any:
+        settings = {axis: params[axis] for axis in params if matrix.SETTINGS.get(axis) == name}
+        return matrix.filled(getattr(self._document, name), params, name) | settings
+
+    def _promises(self, params: Params, expects: list[Expect]) -> tuple[str, ...]:
+        has_destination = self._document.destination is not None
+        default = ("durable", "intact", "accountable") if has_destination else ("durable", "intact")
+        choices = (_agreed(expects, "promises", params), self._document.gate.promises, default)
+        promises: tuple[str, ...] = next(choice for choice in choices if choice is not None)
+        if "accountable" in promises and not has_destination:
+            raise BadKey(
+                "gate.promises", "accountable is checked at a destination. Add a [destination] table."
+            )
+        for kind in _agreed(expects, "kinds", params) or ():
+            if PROMISE_OF[kind] not in promises:
+                raise BadKey(
+                    "expect.kinds", f"{kind!r} fails no cell unless {PROMISE_OF[kind]!r} is promised."
+                )
+        return promises
+
+    def _check_files(self, files: Sequence[str]) -> None:
+        names = [os.path.basename(os.path.abspath(self._folder / file)) for file in files]
+        for file, name in zip(files, names, strict=True):
+            if not file or not name or not os.path.exists(self._folder / file):
+                beside = suggest(file, os.listdir(self._folder)[:50])
+                raise BadKey("guest.files", f"there is no {file!r} beside the plan. {beside}")
+            if names.count(name) > 1:
+                raise BadKey("guest.files", f"two entries would both be /files/{name}. List their folders.")
+
+    def _read_recipe(self, image: str) -> Recipe:
+        recipes = bundled.named(bundled.IMAGES)
+        path = recipes.get(image, self._folder / image)
+        if not os.path.isfile(path):
+            raise BadKey(
+                "guest.image", f"{image!r} is neither a recipe nor a file. {suggest(image, recipes)}"
+            )
+        with in_file(path):
+            return validated(Recipe, read_toml(path)[1], "")
+
+    def _kernel(self, name: str, recipe: Recipe) -> KernelTable:
+        known = {name: KernelTable(package=package) for name, package in recipe.kernels.items()}
+        known |= self._document.kernels
+        if name not in known:
+            raise BadKey("matrix.kernel", f"{name!r} has no [kernels] entry. {suggest(name, known)}")
+        return known[name]
+
+
+def _agreed(expects: list[Expect], key: str, params: Params) -> Any:
+    given = [value for expect in expects if (value := getattr(expect, key)) is not None]
+    if len({frozenset(value) if isinstance(value, tuple) else value for value in given}) > 1:
+        raise BadKey(
+            f"expect.{key}", f"two entries disagree about the cell {label(params)}. Narrow one's where."
+        )
+    return given[0] if given else None
+
+
+def _folder_name(number: int, params: Params) -> str:
+    words = re.sub(r"[^A-Za-z0-9.]+", "-", "-".join(map(spelled, params.values())))
+    return f"{number:03}-{words[:60].strip('-.')}"

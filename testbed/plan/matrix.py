@@ -1,0 +1,128 @@
+"""A plan's axes: their clean values, their combinations, and the `where` that picks among them."""
+
+import itertools
+import math
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, get_args
+
+from testbed import limits
+from testbed.errors import suggest
+from testbed.judge.evidence import Method
+from testbed.plan import filesystems, values
+from testbed.plan.reader import BadKey, at_key
+from testbed.plan.workload import JournalAxis
+from testbed.results import Value, spelled
+
+Params = dict[str, Value]
+
+# The axes that stand in for a key of another table.
+SETTINGS = {"method": "crash", "seed": "crash", "sector": "disk", "size": "disk"}
+BUILT_IN = {"filesystem", "kernel", *SETTINGS}
+
+_PLACEHOLDER = re.compile(r"\{\{\s*([^{}]*?)\s*\}\}")
+
+
+def variable(axis: str) -> str:
+    return axis.upper().replace("-", "_")
+
+
+class Matrix:
+    def __init__(
+        self,
+        table: Mapping[str, Any],
+        defined: dict[str, filesystems.Filesystem],
+        read: Mapping[str, JournalAxis],
+    ) -> None:
+        self._cleaners: dict[str, Callable[[Any], Value]] = {
+            **{name: axis.clean for name, axis in read.items()},
+            "filesystem": lambda name: filesystems.resolve(str(name), defined)[0],
+            "kernel": lambda name: str(name).strip(),
+            "method": lambda name: values.choice(name, get_args(Method)),
+            "seed": values.whole,
+            "sector": values.size,
+        }
+        self.axes: dict[str, list[Value]] = {} if "filesystem" in table else {"filesystem": ["ext4"]}
+        for axis, written in table.items():
+            self._check_name(axis)
+            self.axes[axis] = self._values(axis, written, f"matrix.{axis}")
+            same = [self._identity(axis, value) for value in self.axes[axis]]
+            if len(set(same)) < len(same):
+                raise BadKey(f"matrix.{axis}", "a value is listed twice. Remove one.")
+        if (count := math.prod(map(len, self.axes.values()))) > limits.CELLS:
+            raise BadKey(
+                "matrix", f"it has {count:,} cells, over the limit of {limits.CELLS:,}. Split the plan."
+            )
+
+    def combinations(self) -> list[Params]:
+        return [
+            dict(zip(self.axes, chosen, strict=True)) for chosen in itertools.product(*self.axes.values())
+        ]
+
+    def selector(self, where: Mapping[str, Any], key: str) -> Callable[[Params], bool]:
+        wanted: dict[str, set[str]] = {}
+        for axis, written in where.items():
+            if axis not in self.axes:
+                raise BadKey(f"{key}.{axis}", f"the matrix has no such axis. {suggest(axis, self.axes)}")
+            known = {self._identity(axis, value) for value in self.axes[axis]}
+            wanted[axis] = set()
+            for value in self._values(axis, written, f"{key}.{axis}"):
+                with at_key(f"{key}.{axis}"):
+                    identity = self._identity(axis, value)
+                if identity not in known:
+                    nearest = suggest(spelled(value), map(spelled, self.axes[axis]))
+                    raise BadKey(f"{key}.{axis}", f"{value!r} matches no cell. {nearest}")
+                wanted[axis].add(identity)
+        return lambda params: all(
+            self._identity(axis, params[axis]) in found for axis, found in wanted.items()
+        )
+
+    def _check_name(self, axis: str) -> None:
+        name, key = variable(axis), f"matrix.{axis}"
+        if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
+            raise BadKey(key, "an axis becomes a variable, so name it with letters, digits and '_'.")
+        if name in ("PATH", "HOME") or name.startswith("TESTBED_"):
+            raise BadKey(key, f"it would shadow ${name} in the guest. Rename the axis.")
+        # Left alone, such an axis would give many cells that all test the default.
+        for known in (*BUILT_IN, *self._cleaners):
+            if axis != known and axis.lower() in (known, known + "s"):
+                raise BadKey(key, f"the testbed reads no such axis. Did you mean {known!r}?")
+        if name in map(variable, self.axes):
+            raise BadKey(key, f"another axis also becomes ${name}. Rename one.")
+
+    def _values(self, axis: str, written: Any, key: str) -> list[Value]:
+        found = values.listed(written)
+        if not found or not all(isinstance(value, str | int) and "\0" not in str(value) for value in found):
+            raise BadKey(key, "expected one or more strings or numbers.")
+        with at_key(key):
+            if axis == "size":
+                list(map(values.size, found))
+            clean = self._cleaners.get(axis, _as_written)
+            return [clean(value) for value in found]
+
+    @staticmethod
+    def _identity(axis: str, value: Value) -> str:
+        return spelled(values.size(value) if axis == "size" else value)
+
+
+def _as_written(value: Value) -> Value:
+    return str(value) if isinstance(value, values.Written) else value
+
+
+def placeholders(item: Any) -> set[str]:
+    return set(_PLACEHOLDER.findall(repr(item)))
+
+
+def filled(item: Any, params: Params, key: str) -> Any:
+    """A table with each `{{ axis }}` in its strings replaced by this cell's value."""
+
+    def value_of(match: re.Match[str]) -> str:
+        if match[1] not in params:
+            raise BadKey(key, f"{match[0]} names no axis. {suggest(match[1], params)}")
+        return spelled(params[match[1]])
+
+    if isinstance(item, dict):
+        return {name: filled(value, params, f"{key}.{name}") for name, value in item.items()}
+    if isinstance(item, list):
+        return [filled(value, params, key) for value in item]
+    return _PLACEHOLDER.sub(value_of, item) if isinstance(item, str) else item

@@ -1,0 +1,134 @@
+"""Reading TOML as people save it, and turning what is wrong with it into messages that name the key."""
+
+import codecs
+import re
+import tomllib
+import typing
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from testbed import limits
+from testbed.errors import UsageError, suggest
+from testbed.plan.values import Written
+
+Model = TypeVar("Model", bound=BaseModel)
+
+_EXPECTED = {
+    "string_type": "text, in quotes",
+    "bool_parsing": "true or false",
+    "bool_type": "true or false",
+    "dict_type": "a table",
+    "model_type": "a table",
+    "tuple_type": "a list",
+}
+
+
+class BadKey(Exception):
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(f"{key}: {problem}" if key else problem)
+
+
+@contextmanager
+def in_file(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except BadKey as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+@contextmanager
+def at_key(key: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise BadKey(key, str(error)) from None
+
+
+def read_toml(path: Path) -> tuple[str, dict[str, Any]]:
+    """The file's text and its tables."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limits.PLAN_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    if len(data) > limits.PLAN_BYTES:
+        raise UsageError(f"{path} is over 1 MiB. Move data and scripts into [guest] files.")
+    text = re.sub(r"\r\n?", "\n", _decode(path, data))
+    try:
+        return text, tomllib.loads(text, parse_float=Written)
+    except RecursionError:
+        raise UsageError(f"{path} is not valid TOML: it nests too deeply. Flatten it.") from None
+    except ValueError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}. {_hint(text, str(error))}") from None
+
+
+def _decode(path: Path, data: bytes) -> str:
+    encoding = "utf-8-sig"
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encoding = "utf-32"
+    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif b"\0" in data[:2]:
+        encoding = "utf-16-le" if data[0] else "utf-16-be"
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(
+            f"{path}: line {line} is neither UTF-8 nor UTF-16. Save the file as UTF-8."
+        ) from None
+
+
+def _hint(text: str, message: str) -> str:
+    place = re.search(r"line (\d+)", message)
+    line = text.split("\n")[int(place[1]) - 1] if place else ""
+    if re.search("[\u2018\u2019\u201c\u201d]", line):
+        return 'Replace the curly quotes on that line with straight ones (").'
+    if "\xa0" in line:
+        return "Replace the no-break spaces on that line with plain ones."
+    if "Invalid value" in message or "Expected newline" in message:
+        return 'Text, sizes and durations need quotes, as in "1GiB".'
+    return "Correct that line."
+
+
+def validated(model: type[Model], data: object, key: str) -> Model:
+    try:
+        return model.model_validate(data)
+    except ValidationError as failure:
+        # A misspelt key also leaves the right one missing; the misspelling is the better news.
+        error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
+        place = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in error["loc"])
+        raise BadKey((key + place).lstrip("."), _problem(model, error)) from None
+
+
+def _problem(model: type[BaseModel], error: ErrorDetails) -> str:
+    if error["type"] == "extra_forbidden":
+        return (
+            f"unknown key. {suggest(str(error['loc'][-1]), _table_at(model, error['loc'][:-1]).model_fields)}"
+        )
+    if error["type"] == "missing":
+        return "this is required. Add it."
+    if error["type"] == "value_error":
+        return error["msg"].removeprefix("Value error, ")
+    expected = _EXPECTED.get(error["type"], error["msg"].removeprefix("Input should be "))
+    return f"expected {expected}, not {repr(error['input'])[:60]}."
+
+
+def _table_at(model: type[BaseModel], place: tuple[int | str, ...]) -> type[BaseModel]:
+    for part in place:
+        if isinstance(part, str) and part in model.model_fields:
+            model = next(_models_in(model.model_fields[part].annotation), model)
+    return model
+
+
+def _models_in(annotation: object) -> Iterator[type[BaseModel]]:
+    if arguments := typing.get_args(annotation):
+        for argument in arguments:
+            yield from _models_in(argument)
+    elif isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation

@@ -1,0 +1,95 @@
+"""The `[workload]` table, and the bundled journals that can stand in for its commands."""
+
+import re
+import tomllib
+from collections.abc import Iterable
+from functools import cache
+from typing import Self
+
+from pydantic import field_validator, model_validator
+
+from testbed import bundled
+from testbed.plan import values
+from testbed.plan.values import Duration, ShellCommand, Table
+from testbed.results import Value
+
+
+class JournalAxis(Table):
+    default: Value
+    choices: tuple[str, ...] = ()
+    least: int | None = None
+    size: bool = False
+
+    def clean(self, value: Value) -> Value:
+        if self.choices:
+            return values.choice(value, self.choices)
+        if self.least is None:
+            return value
+        number = values.size(value) if self.size else values.whole(value)
+        if number < self.least:
+            raise ValueError(f"{value!r} is too small. Give at least {self.least}.")
+        return number
+
+
+class Journal(Table):
+    """A file `journals/NAME.toml`."""
+
+    name: str
+    setup: str | None = None
+    run: str
+    recover: str
+    packages: tuple[str, ...] = ()
+    axes: dict[str, JournalAxis] = {}
+
+
+@cache
+def journal(name: str) -> Journal:
+    known = bundled.named(bundled.JOURNALS)
+    name = values.choice(name, known)
+    return Journal.model_validate({"name": name, **tomllib.loads(known[name].read_text("utf-8"))})
+
+
+def shared_axes(journals: Iterable[Journal]) -> dict[str, JournalAxis]:
+    """What a matrix may hold when its cells use several journals."""
+    axes: dict[str, JournalAxis] = {}
+    for one in journals:
+        for name, axis in one.axes.items():
+            others = axes[name].choices if name in axes else ()
+            axes[name] = axis.model_copy(update={"choices": (*others, *axis.choices)})
+    return axes
+
+
+class WorkloadTable(Table):
+    setup: ShellCommand | None = None
+    run: ShellCommand | None = None
+    recover: ShellCommand | None = None
+    journal: str | None = None
+    timeout: Duration | None = None
+    run_timeout: Duration | None = None
+    ack_pattern: str | None = None
+
+    @field_validator("timeout", "run_timeout")
+    @classmethod
+    def _is_positive(cls, seconds: float | None) -> float | None:
+        if seconds == 0:
+            raise ValueError("no command finishes in no time. Give a longer limit, or remove the key.")
+        return seconds
+
+    @field_validator("ack_pattern")
+    @classmethod
+    def _names_a_key(cls, pattern: str | None) -> str | None:
+        try:
+            if pattern is not None and "key" not in re.compile(pattern).groupindex:
+                raise ValueError(r"it has no group named key. Write it like 'saved (?P<key>\S+)'.")
+        except re.error as error:
+            raise ValueError(f"it is not a regular expression: {error}.") from None
+        return pattern
+
+    @model_validator(mode="after")
+    def _journal_or_commands(self) -> Self:
+        if self.journal and (self.setup or self.run or self.recover):
+            raise ValueError("journal takes the place of setup, run and recover. Keep one or the other.")
+        if not self.journal and not (self.run and self.recover):
+            missing = " and ".join(name for name in ("run", "recover") if not getattr(self, name))
+            raise ValueError(f"{missing} must be given, or else journal.")
+        return self

@@ -1,0 +1,149 @@
+"""The shape of `result.json`. docs/formats.md describes each field."""
+
+from decimal import Decimal
+from typing import Any, Literal, get_args
+
+from pydantic import BaseModel, ConfigDict, Field
+
+FORMAT = 1
+
+Verdict = Literal["pass", "fail", "inconclusive"]
+Durability = Literal["unacknowledged", "unwritten", "unsynced", "unflushed", "fragile", "durable", "unproven"]
+Value = str | int | bool
+
+CLASSES: tuple[Durability, ...] = get_args(Durability)
+EXIT_STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
+
+
+def decimal(count: int) -> str:
+    """`str` refuses an integer of over 4,300 digits, and counts of states get longer than that."""
+    return str(Decimal(count))
+
+
+class _Result(BaseModel):
+    model_config = ConfigDict(populate_by_name=True)
+
+    def as_json(self) -> str:
+        return self.model_dump_json(by_alias=True, indent=1) + "\n"
+
+
+class Exposure(_Result):
+    first: int
+    last: int | None  # None: to the end
+
+
+class RecordResult(_Result):
+    key: str
+    value: str | None
+    durability: Durability = Field(alias="class")
+    evidence: str | None = None
+    begin: int | None = None
+    ack: int | None = None
+    exposure: Exposure | None = None
+
+
+class Witness(_Result):
+    """A crash state that shows a violation: `disk.model.State`, and the remote state that goes with it."""
+
+    upto: int
+    changes: dict[int, int] = {}
+    scenario: str | None = None
+
+
+class Violation(_Result):
+    id: str = ""
+    kind: str
+    key: str | None
+    explanation: str
+    promised: bool  # it breaks one of the cell's promises
+    confirmed: bool
+    count: int  # distinct observations that show it
+    other_keys: int = 0  # further keys with the same kind of violation, which are not listed
+    trace: str
+    cut: int
+    detail: str = ""
+    state: Witness | None = None
+
+
+class Coverage(_Result):
+    states: str = "0"
+    decided: str = "0"
+    checks: int = 0
+    exhaustive: bool = False
+    audited: int = 0
+    inference: Literal["used", "unused", "discarded"] = "unused"
+
+
+class Trial(_Result):
+    """One live crash."""
+
+    trace: str
+    cut: int
+    struck: str
+    kinds: list[str] = []
+
+
+class CellContext(_Result):
+    kernel: str = ""
+    image: str = ""
+    packages: dict[str, str] = {}
+    hypervisor: str = ""
+    method: str = ""
+    mkfs: str = ""
+    mount: str = ""
+    disk: dict[str, Any] = {}
+    seed: int = 0
+    time_source: str = ""
+
+
+class CellResult(_Result):
+    name: str  # its folder under cells/
+    params: dict[str, Value]
+    verdict: Verdict
+    expected: Literal["pass", "fail"]
+    expected_kinds: list[str] | None = None
+    as_expected: bool
+    reason: str | None = None
+    notes: list[str] = []
+    promises: list[str]
+    violations: list[Violation] = []
+    records: list[RecordResult] = []
+    coverage: Coverage = Coverage()
+    trials: list[Trial] = []
+    context: CellContext = CellContext()
+    seconds: float = 0
+
+    @property
+    def label(self) -> str:
+        return label(self.params)
+
+    @property
+    def kinds(self) -> list[str]:
+        """The ways in which it fails."""
+        return list(dict.fromkeys(v.kind for v in self.violations if v.promised and v.confirmed))
+
+
+class RunContext(_Result):
+    testbed: str
+    qemu: str
+    accelerator: str
+    command: str
+    plan: str
+    started: str
+    seconds: float = 0
+
+
+class RunResult(_Result):
+    format: int = FORMAT
+    verdict: Verdict
+    context: RunContext
+    cells: list[CellResult]
+
+
+def spelled(value: Value) -> str:
+    """A matrix value as TOML writes it, and as commands see it."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def label(params: dict[str, Value]) -> str:
+    return " ".join(f"{axis}={spelled(value)}" for axis, value in params.items())

@@ -1,0 +1,156 @@
+"""The run folder. results/README.md describes it."""
+
+import json
+import os
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+
+from testbed.errors import UsageError
+from testbed.guest.cache import sha256
+from testbed.judge.evidence import Evidence
+from testbed.plan.cell import Cell
+from testbed.results import FORMAT, CellResult, RunResult
+
+T = TypeVar("T")
+
+RESULT, PLAN, CELL, EVIDENCE, LOG = "result.json", "plan.toml", "cell.json", "evidence.json", "guest.log"
+
+
+class StoredCell(BaseModel):
+    """All that is needed to start the cell's guest again, with the plan's own folder gone."""
+
+    cell: Cell
+    archives: list[Annotated[str, Field(pattern=r"^[0-9a-f]{64}\.tar$")]]  # under files/
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """After a crash the file is absent, old or new, and never in between; on return it is durable."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.rename(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def _read(path: Path, shape: type[T]) -> T:
+    try:
+        data = path.read_bytes()
+        version = json.loads(data).get("format", FORMAT)
+        if isinstance(version, int) and version > FORMAT:
+            raise UsageError(
+                f"{path} has format {version}, and this release reads {FORMAT}. Upgrade the testbed."
+            )
+        return TypeAdapter(shape).validate_json(data)
+    except OSError as error:
+        raise UsageError(
+            f"cannot read {path}: {error.strerror}. Give the folder of a finished run."
+        ) from None
+    except (ValueError, AttributeError, RecursionError) as error:
+        cause = str(error)
+        if isinstance(error, ValidationError):
+            cause = "{}: {}".format(".".join(map(str, error.errors()[0]["loc"])), error.errors()[0]["msg"])
+        raise UsageError(f"{path} is not as the testbed wrote it ({cause}). Copy it again.") from None
+
+
+def read_result(path: Path) -> RunResult:
+    """From a run folder, or a result file."""
+    return _read(path / RESULT if path.is_dir() else path, RunResult)
+
+
+def require_empty(out: Path) -> None:
+    if os.path.lexists(out) and (not out.is_dir() or any(out.iterdir())):
+        raise UsageError(f"--out {out} is not an empty folder. Name a new one.")
+
+
+class CellFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def begin(self, stored: StoredCell) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        portable = stored.model_copy(update={"cell": stored.cell.model_copy(update={"folder": Path()})})
+        write_whole(self.path / CELL, portable.model_dump_json(indent=1).encode())
+
+    def finish(self, evidence: Evidence, result: CellResult) -> None:
+        """The result comes last: a cell that has one is finished."""
+        write_whole(self.path / EVIDENCE, TypeAdapter(Evidence).dump_json(evidence, exclude_defaults=True))
+        write_whole(self.path / RESULT, result.as_json().encode())
+
+    def stored(self) -> StoredCell:
+        return _read(self.path / CELL, StoredCell)
+
+    def evidence(self) -> Evidence:
+        return _read(self.path / EVIDENCE, Evidence)
+
+    def result(self) -> CellResult:
+        return _read(self.path / RESULT, CellResult)
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @classmethod
+    def create(cls, plan: str, out: Path | None, started: datetime) -> "RunFolder":
+        try:
+            if out is None:
+                return cls(_new_in(Path("results") / plan, started))
+            require_empty(out)
+            out.mkdir(parents=True, exist_ok=True)
+            (out / "cells").mkdir()  # of two runs with one --out, only one gets past this
+            return cls(out)
+        except OSError as error:
+            raise UsageError(
+                f"cannot create {error.filename}: {error.strerror}. Name a new folder with --out."
+            ) from None
+
+    def cell(self, name: str) -> CellFolder:
+        if not name or name.startswith(".") or "/" in name:
+            raise UsageError(f"{self.path} names a cell outside itself, {name!r}. Copy it again.")
+        return CellFolder(self.path / "cells" / name)
+
+    def archive(self, name: str) -> Path:
+        return self.path / "files" / name
+
+    def add_archive(self, pack: Callable[[Path], object]) -> str:
+        """`pack` writes a tar file, which is stored under its digest."""
+        (self.path / "files").mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self.path / "files") as scratch:
+            packed = Path(scratch) / "packed"
+            pack(packed)
+            return packed.rename(self.archive(f"{sha256(packed)}.tar")).name
+
+    def write(self, name: str, content: str) -> None:
+        write_whole(self.path / name, content.encode())
+
+
+def _new_in(parent: Path, started: datetime) -> Path:
+    parent.mkdir(parents=True, exist_ok=True)
+    for attempt in count(1):
+        folder = parent / (started.strftime("%Y%m%dT%H%M%SZ") + (f"-{attempt}" if attempt > 1 else ""))
+        try:
+            folder.mkdir()
+            break
+        except FileExistsError:
+            continue
+    link = parent / f".latest-{folder.name}"
+    with suppress(OSError):  # some filesystems have no links
+        link.symlink_to(folder.name)
+        link.rename(parent / "latest")
+    return folder

@@ -1,0 +1,27 @@
+"""Text that comes from a guest or a user, made safe to compare and to show."""
+
+import re
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def decode(data: bytes) -> str:
+    """Bytes that are not UTF-8 stay distinct, so a damaged value never equals a written one."""
+    return data.decode("utf-8", "backslashreplace")
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that they can neither drive a terminal nor break XML."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def tail(text: str, lines: int = 20, width: int = 400) -> str:
+    return "\n".join(line[:width] for line in printable(text[-lines * width :]).strip().split("\n")[-lines:])
+
+
+def quoted(text: str, width: int = 60) -> str:
+    return repr(text if len(text) <= width else text[: width - 1] + "…")
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
