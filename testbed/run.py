@@ -17,6 +17,7 @@ from testbed.crash.live import Live
 from testbed.crash.replay import Replay
 from testbed.crash.study import Study
 from testbed.errors import Cancelled, reason_for
+from testbed.explain import explain
 from testbed.guest import launcher, payload, qemu
 from testbed.guest.launcher import Launcher
 from testbed.judge import verdict
@@ -24,6 +25,7 @@ from testbed.judge.evidence import Evidence
 from testbed.plan.cell import Cell
 from testbed.plan.loader import Plan
 from testbed.progress import Progress
+from testbed.report.publish import publish
 from testbed.results import CellContext, CellResult, RunContext, RunResult
 from testbed.store import CellFolder, RunFolder, StoredCell
 
@@ -64,7 +66,7 @@ def finish(folder: RunFolder, context: RunContext, cells: list[CellResult]) -> R
         for violation in cell.violations:
             violation.id = f"v{next(numbers)}"
     result = RunResult(verdict=verdict.run_verdict(cells), context=context, cells=cells)
-    folder.write(store.RESULT, result.as_json())
+    publish(folder, result)
     return result
 
 
@@ -117,6 +119,12 @@ def run_cell(
     except Exception as error:
         evidence.problem = reason_for(error)
     judgement = study.judgement() if study else verdict.judge(evidence, {}, cell.promises)
+    if study and judgement.violations:
+        try:
+            with study.checker:
+                explain(study, judgement)
+        except Exception as error:
+            study.notes.append(f"Not every violation was explained: {reason_for(error)}")
     result = CellResult(
         name=cell.name,
         params=cell.params,
