@@ -77,8 +77,3 @@ class Writer:
 
     def close(self) -> None:
         self._file.close()
-
-
-def record(entry: Entry) -> tuple[str, str]:
-    """The key and value that stand for an entry in marks and in what `recover` prints."""
-    return f"entry-{entry.sequence}", entry.hash[:16]

@@ -5,9 +5,15 @@ import os
 import sys
 
 import audit_log
+from audit_chain import Entry
 
 LOG = "audit.log"
 PUBLIC_KEY = "audit.pub"
+
+
+def _record(entry: Entry) -> tuple[str, str]:
+    """The hash is all that a write-blind log can say of its own entry."""
+    return f"entry-{entry.sequence}", entry.hash[:16]
 
 
 def setup() -> None:
@@ -31,7 +37,7 @@ def run() -> None:
     identity = {"operation": "release-1", "digest": hashlib.sha256(b"a release").hexdigest()}
     waiting = []
     for evidence in audit_log.EVIDENCE:
-        record = *audit_log.record(log.stage({"evidence": evidence, **identity})), evidence
+        record = *_record(log.stage({"evidence": evidence, **identity})), evidence
         marks.begin(*record)
         waiting.append(record)
         if log.write() or evidence == audit_log.EVIDENCE[-1]:
@@ -44,7 +50,7 @@ def run() -> None:
 
 def recover() -> None:
     for entry in audit_log.load(LOG).entries:
-        print(*audit_log.record(entry))
+        print(*_record(entry))
 
 
 if __name__ == "__main__":

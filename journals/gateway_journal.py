@@ -5,7 +5,7 @@ import time
 
 import audit_log
 import marks
-from audit_chain import Fields
+from audit_chain import Entry, Fields
 
 LOG = "audit.log"
 
@@ -48,7 +48,7 @@ class Journal:
             fields = entry.fields()
             self.actions.setdefault(fields["action"], Action()).learn(fields)
             if fields["by"] == "run":
-                self.records.append(audit_log.record(entry))
+                self.records.append(_record(entry))
         self._recovering = recovering
         self._log = audit_log.Writer(LOG, os.environ["MODE"], chain)
         self._unsaved: list[tuple[str, str, str]] = []
@@ -60,7 +60,7 @@ class Journal:
         fields["time"] = str(int(time.time()))
         self.actions[fields["action"]] = action
         action.learn(fields)
-        self._unsaved.append((*audit_log.record(self._log.stage(fields)), evidence))
+        self._unsaved.append((*_record(self._log.stage(fields)), evidence))
 
     def save(self) -> None:
         """Returns when $MODE calls the entries saved, which is only as true as the mode."""
@@ -79,3 +79,9 @@ class Journal:
 
     def close(self) -> None:
         self._log.close()
+
+
+def _record(entry: Entry) -> tuple[str, str]:
+    """An entry's key and value in marks. Its hash covers the time, so it would differ from trial to trial."""
+    fields = entry.fields()
+    return f"entry-{entry.sequence}", f"{fields['action']} {fields['evidence']}"

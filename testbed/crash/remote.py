@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from testbed.disk.trace import Note, Trace
+from testbed.errors import Inconclusive
 from testbed.plan.cell import Cell
 
 SOURCE = "destination"
@@ -41,6 +42,27 @@ def fresh(cell: Cell, record: Callable[[Note], None] = lambda note: None) -> Ite
 
     with Destination(cell.destination, lambda event: record(Note(SOURCE, event))) as destination:
         yield destination
+
+
+@contextmanager
+def for_setup(cell: Cell) -> Iterator[Peer | None]:
+    """What `setup` did at the destination would be forgotten by `run`, and the checks would blame `run`."""
+    notes: list[Note] = []
+    with fresh(cell, notes.append) as peer:
+        yield peer
+    if any(note.data["event"] in ("approved", "received") for note in notes):
+        raise Inconclusive("setup asked the destination for an approval or an action. Do that in run.")
+
+
+def require_a_request(cell: Cell, trace: Trace) -> None:
+    """With no request, there would be nothing to be accountable for, and the promise would hold by default."""
+    if "accountable" in cell.promises and all(
+        event["event"] != "received" for _, event in trace.notes(SOURCE)
+    ):
+        raise Inconclusive(
+            "no action of run's reached the destination. Send it to $TESTBED_DESTINATION, with the header "
+            "Authorization: Bearer $TESTBED_DESTINATION_TOKEN, and read the reason in the answer."
+        )
 
 
 def scenarios(cell: Cell, trace: Trace) -> list[Scenario]:

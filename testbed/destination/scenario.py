@@ -7,14 +7,11 @@ from dataclasses import dataclass
 from testbed.destination.ledger import Event, Ledger
 from testbed.destination.server import Destination
 from testbed.destination.service import Fate
+from testbed.errors import Inconclusive
 from testbed.plan.destination import DestinationTable
 
 # Each request in flight triples the scenarios of its cuts.
 MAX_IN_FLIGHT = 5
-
-
-class TooManyInFlight(Exception):
-    pass
 
 
 @dataclass(frozen=True)
@@ -52,7 +49,7 @@ def scenarios(table: DestinationTable, events: Sequence[tuple[int, Event]], last
 def _fates(ledger: Ledger) -> Iterator[dict[int, Fate]]:
     flying = ledger.in_flight()
     if len(flying) > MAX_IN_FLIGHT:
-        raise TooManyInFlight(
+        raise Inconclusive(
             f"{len(flying)} requests were in flight at once, and the fates of at most {MAX_IN_FLIGHT} are "
             "tried. Send fewer at a time, or let each finish before the next."
         )

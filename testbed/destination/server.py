@@ -5,7 +5,7 @@ import socket
 from collections.abc import Callable, Mapping
 from typing import Self
 
-from testbed.destination import http
+from testbed.destination import http, ssh
 from testbed.destination.ledger import Event
 from testbed.destination.listener import Listener
 from testbed.destination.service import Service
@@ -20,9 +20,6 @@ class Destination:
     """Listens from `with` to its end. `record` gets each event before the client hears of it."""
 
     def __init__(self, table: DestinationTable, record: Callable[[Event], None] | None = None) -> None:
-        # Importing paramiko takes longer than the rest of the testbed, and most plans have no destination.
-        from testbed.destination import ssh
-
         self.service = Service(table, record)
         # The token keeps out the host's other users, and anything left over from an earlier check.
         token = secrets.token_hex(16)

@@ -8,8 +8,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from testbed.judge.evidence import OUTCOME_PREFIX
+
 OUTCOMES = ("not-attempted", "confirmed-success", "confirmed-failure", "partial", "unknown")
-OUTCOME_PREFIX = "outcome:"
 
 Finding = tuple[str, str, str]  # kind, key, explanation
 Phase = Literal["received", "validated", "applied", "completed"]

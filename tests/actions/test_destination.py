@@ -7,7 +7,8 @@ import paramiko
 import pytest
 from actions.rig import call, reach
 
-from testbed.destination import Destination, TooManyInFlight, scenarios
+from testbed.destination import Destination, scenarios
+from testbed.errors import Inconclusive
 from testbed.plan.destination import DestinationTable
 
 BUY = {"amount": 40}
@@ -163,7 +164,7 @@ def test_events_of_setup_hold_from_the_first_cut():
 
 def test_too_many_requests_in_flight_are_refused_rather_than_sampled():
     event = {"event": "received", "approval": "", "action": "upload", "digest": ""}
-    with pytest.raises(TooManyInFlight, match="6 requests"):
+    with pytest.raises(Inconclusive, match="6 requests"):
         replayed([event | {"operation": f"u{number}"} for number in range(6)])
 
 
