@@ -151,7 +151,8 @@ class Layer:
                     if length > _EXTENT_BYTES or offset + length > size:
                         raise ValueError("bad extent")
                     layer.write(offset, file.read(length))
-                file.read(1)  # reaching the end makes gzip test its checksum
+                if file.read(1):  # reaching the end also makes gzip test its checksum
+                    raise ValueError("bad end")
                 return layer
         except (FileNotFoundError, gzip.BadGzipFile, EOFError, ValueError, struct.error, zlib.error) as error:
             raise UsageError(f"{path} is not a whole saved disk ({error}). Copy it again.") from None

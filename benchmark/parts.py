@@ -1,0 +1,157 @@
+"""The measurements. Each ratio is between figures from one call."""
+
+import statistics
+import threading
+import time
+from collections.abc import Iterator
+from itertools import islice
+
+from benchmark.rig import Row, captured, command
+from testbed.crash import remote
+from testbed.crash.replay import Replay
+from testbed.crash.study import Study
+from testbed.disk.layer import Layer
+from testbed.disk.model import StateDisk
+from testbed.limits import MiB
+from testbed.report import wording
+from testbed.results import Coverage
+
+_APPEND_LOG = 'workload.journal = "append-log"\n'
+_FIVE_APPENDS = _APPEND_LOG + 'matrix.records = 5\nmatrix.record_size = "64KiB"\n'
+_COLD_SAMPLES, _WARM_SAMPLES, _REPEATS = 5, 60, 3
+
+
+def appends() -> Iterator[Row]:
+    """Checks needed to decide every state of five fsynced 64 KiB appends."""
+    plan = _FIVE_APPENDS + 'matrix.filesystem = ["ext4", "xfs", "btrfs", "f2fs"]\ncrash.checks = 250\n'
+    for cell, most in zip(command(plan).result.cells, (200, 30, 30, None), strict=True):
+        yield Row(
+            f"five 64 KiB appends on {cell.params['filesystem']}",
+            f"{cell.coverage.checks} checks decide {wording.coverage(cell)} states",
+            f"all, in at most {most} checks" if most else "",
+            cell.coverage.exhaustive and cell.coverage.checks <= most if most else None,
+        )
+
+
+def speed() -> Iterator[Row]:
+    """A cold boot for each state, a warm guest that checks every state, and the testbed; then the quickstart."""
+    with captured(_FIVE_APPENDS + "crash.checks = 1000\n") as study:
+        boot, cold = _cold_checks(study)
+        warm = _warm_checks(study)
+        started = time.monotonic()
+        Replay(study).run()
+        ours, checks, states = time.monotonic() - started, study.coverage.checks, int(study.coverage.states)
+    mean = ours / checks
+    yield Row(
+        "(a) a cold boot for each state",
+        f"{cold:.2f} s a check, {boot:.2f} s of it to boot; {_all(cold, states)}",
+    )
+    yield Row("(b) a warm guest, every state", f"{warm * 1000:.0f} ms a check; {_all(warm, states)}")
+    yield Row("(c) the testbed", f"{mean * 1000:.0f} ms a check; {ours:.1f} s for all {states:,} states")
+    yield Row(
+        "the mean check, (a) against (c)", f"{cold / mean:.0f} times faster", "at least 60", cold / mean >= 60
+    )
+    command("quickstart")
+    quick = statistics.median(command("quickstart").seconds for _ in range(_REPEATS))
+    measured = f"{quick:.1f} s: {quick / cold:.1f} times (a), {quick / boot:.1f} times a bare boot"
+    yield Row("the whole quickstart", measured, "at most 3 times (a)", quick <= 3 * cold)
+
+
+def _all(seconds: float, states: int) -> str:
+    return f"{seconds * states / 86400:,.0f} days for all, at that rate"
+
+
+def _sample(study: Study, count: int) -> list[StateDisk]:
+    replay = Replay(study)
+    return [StateDisk(replay.timeline, probe.state) for probe in islice(replay.explorer.beyond(), count)]
+
+
+def _cold_checks(study: Study) -> tuple[float, float]:
+    """Mean seconds to boot, and to boot and check."""
+    boots, wholes = [], []
+    for disk in _sample(study, _COLD_SAMPLES):
+        started = time.monotonic()
+        with study.checker.launcher.start(cold=True) as guest:
+            boots.append(time.monotonic() - started)
+            guest.insert(Layer.over(disk))
+            assert guest.mount(study.cell.filesystem) is None
+            recover = guest.start(study.checker.command(str(study.cell.workload.recover), None))
+            assert recover.wait(300) and recover.status == 0
+        wholes.append(time.monotonic() - started)
+    return statistics.mean(boots), statistics.mean(wholes)
+
+
+def _warm_checks(study: Study) -> float:
+    disks, started = _sample(study, _WARM_SAMPLES), time.monotonic()
+    for disk in disks:
+        study.checker.check(disk, remote.Scenario(None, 0, 0))
+    return (time.monotonic() - started) / len(disks)
+
+
+def jobs() -> Iterator[Row]:
+    """Two jobs against one: across cells, and within one cell."""
+    plans = {
+        "across four cells": _APPEND_LOG
+        + "matrix.seed = [1, 2, 3, 4]\nmatrix.records = 5\ncrash.checks = 1000\n",
+        "within one cell": _APPEND_LOG + "matrix.records = 25\ncrash.checks = 5000\n",
+    }
+    for name, plan in plans.items():
+        one, two = (command(plan, "--jobs", count).seconds for count in "12")
+        measured = f"{one / two:.2f} times as fast ({one:.1f} s, {two:.1f} s)"
+        yield Row(f"two jobs, {name}", measured, "at least 1.6", one / two >= 1.6)
+
+
+def sqlite() -> Iterator[Row]:
+    """The SQLite plan's ext4 cells, within the default budget."""
+    for cell in command("sqlite", "--only", "filesystem=ext4").result.cells:
+        measured = (
+            f"{cell.coverage.checks} checks decide {wording.coverage(cell)} states; {cell.seconds:.0f} s"
+        )
+        yield Row(f"SQLite {cell.params['mode']} on ext4", measured, "exhaustive", cell.coverage.exhaustive)
+
+
+def records() -> Iterator[Row]:
+    """The basic states of 100 fsynced records, and of 1,000."""
+    (few, few_all, few_own), (many, many_all, many_own) = map(_host_cost, (100, 1000))
+    growth = many.checks / few.checks
+    measured = f"{growth:.1f} times ({few.checks:,}, {many.checks:,})"
+    yield Row("10 times the records: checks", measured, "at most 12", growth <= 12)
+    for name, before, after in (
+        ("host time", few_all, many_all),
+        ("the same, less serving I/O", few_own, many_own),
+    ):
+        measured = f"{after / before:.1f} times ({before * 1000:.1f} ms, {after * 1000:.1f} ms a check)"
+        yield Row(f"10 times the records: {name}", measured, "at most 2", after / before <= 2)
+
+
+def _host_cost(count: int) -> tuple[Coverage, float, float]:
+    """Coverage, and this process's CPU seconds a check: with and without the thread that serves the disk."""
+    with captured(_APPEND_LOG + f"matrix.records = {count}\ncrash.checks = 0\n") as study:
+        (server,) = [thread for thread in threading.enumerate() if thread.name == "nbd"]
+        clock = time.pthread_getcpuclockid(server.ident or 0)
+        everything, serving = time.process_time(), time.clock_gettime(clock)
+        Replay(study).run()
+        assert study.judgement().verdict == "pass"
+        everything, serving = time.process_time() - everything, time.clock_gettime(clock) - serving
+    checks = study.coverage.checks
+    return study.coverage, everything / checks, (everything - serving) / checks
+
+
+def memory() -> Iterator[Row]:
+    """A gibibyte written with no flush in between, and read back by each check."""
+    plan = """
+        disk.size = "2GiB"
+        crash.checks = 4
+        [workload]
+        run = '''mark begin big whole
+            yes 0123456789abcdefghij | head -c 1M > /tmp/piece
+            for n in $(seq 64); do cat /tmp/piece; done > /tmp/chunk
+            for n in $(seq 16); do cat /tmp/chunk; done > new
+            sync new; mv new big; sync .; mark ack big whole'''
+        recover = "[ ! -e big ] || { cat big > /dev/null; echo big whole; }"
+        """
+    peak = command(plan, "--jobs", "1").peak_bytes / MiB
+    yield Row("a trace with 1 GiB of writes", f"{peak:.0f} MiB at the peak", "under 300 MiB", peak < 300)
+
+
+PARTS = {part.__name__: part for part in (appends, speed, jobs, sqlite, memory, records)}
