@@ -1,0 +1,122 @@
+"""Layers, saved disks and trace files."""
+
+import random
+import struct
+
+import pytest
+from hypothesis import given
+from naive import disk_of, small_traces
+
+from testbed import limits
+from testbed.disk.layer import Layer
+from testbed.disk.model import State, Timeline
+from testbed.disk.recorder import Recorder
+from testbed.disk.trace import Kind, Note, Trace, TraceWriter
+from testbed.errors import Inconclusive, UsageError
+from testbed.marks import Mark
+
+
+@given(trace=small_traces())
+def test_a_recorder_behaves_as_bytes_do_and_its_trace_replays_to_the_same(tmp_path_factory, trace):
+    sector, base, steps = trace
+    folder = tmp_path_factory.mktemp("disk")
+    recorder, expected = Recorder(Layer(len(base), sector)), bytearray(base)
+    recorder.write(0, base)
+    recorder.start(folder / "trace").save(folder / "base")
+    for kind, offset, data, fua in steps:
+        recorder.write(offset, data, fua) if kind == "write" else recorder.zero(offset, len(data), fua)
+        expected[offset : offset + len(data)] = data
+        assert recorder.read(1, len(base) - 2) == expected[1:-1]
+    recorder.stop().save(folder / "end")
+    timeline = Timeline(Trace(folder / "trace"), Layer.load(folder / "base"))
+    assert disk_of(timeline, State(0)) == base
+    assert disk_of(timeline, State(len(steps))) == Layer.load(folder / "end").read(0, len(base)) == expected
+
+
+def test_a_terabyte_stays_sparse_even_when_it_is_all_trimmed(tmp_path):
+    recorder = Recorder(Layer(limits.TiB, 4096))
+    recorder.write(limits.TiB - 4096, b"z" * 4096)
+    base = recorder.start(tmp_path / "trace")
+    recorder.zero(0, limits.TiB, trim=True)
+    assert recorder.stop().read(limits.TiB - 8, 8) == bytes(8)
+    base.save(tmp_path / "base")
+    assert (tmp_path / "base").stat().st_size < 1000
+    timeline = Timeline(Trace(tmp_path / "trace"), Layer.load(tmp_path / "base"))
+    assert list(timeline.intervals[0].choices) == [limits.TiB // 4096 - 1]
+
+
+@pytest.fixture
+def whole(tmp_path):
+    writer = TraceWriter(tmp_path / "trace", 8192, 512)
+    writer.mark(Mark("begin", "kéy", None, "intent"))
+    writer.write(512, b"w" * 40, fua=True)
+    writer.note(Note("destination", {"n": 1}))
+    writer.zero(0, 1024, trim=True)
+    writer.flush()
+    writer.close()
+    return tmp_path / "trace"
+
+
+def test_a_trace_reads_back(whole):
+    trace = Trace(whole)
+    assert [event.kind for event in trace.events] == [Kind.MARK, Kind.WRITE, Kind.NOTE, Kind.TRIM, Kind.FLUSH]
+    assert trace.marks() == [(1, Mark("begin", "kéy", None, "intent"))]
+    assert trace.notes("destination") == [(3, {"n": 1})]
+    assert (trace.payload(trace.events[1]), trace.events[1].fua) == (b"w" * 40, True)
+
+
+def test_a_trace_cut_short_anywhere_is_refused(whole):
+    data = whole.read_bytes()
+    for length in range(len(data)):
+        whole.write_bytes(data[:length])
+        with pytest.raises(UsageError, match="not a whole trace"):
+            Trace(whole)
+
+
+def test_a_newer_trace_format_is_refused(whole):
+    data = whole.read_bytes()
+    whole.write_bytes(data[:8] + struct.pack("<I", 2) + data[12:])
+    with pytest.raises(UsageError, match=r"format 2\. Upgrade"):
+        Trace(whole)
+
+
+def test_fuzzed_traces_and_disks_open_or_are_refused(whole, tmp_path):
+    disk = Layer(8192, 512)
+    disk.write(100, b"d" * 2000)
+    disk.save(tmp_path / "disk")
+    rng, refused = random.Random(0), 0
+    for path, load in ((whole, Trace), (tmp_path / "disk", Layer.load)):
+        original = path.read_bytes()
+        for _ in range(600):
+            data = bytearray(original)
+            for _ in range(rng.randint(1, 4)):
+                data[rng.randrange(len(data))] = rng.choice([0, 1, 255, rng.randrange(256)])
+            path.write_bytes(data)
+            try:
+                opened = load(path)
+                if load is Trace:
+                    Timeline(opened, Layer(opened.size, opened.sector))
+                else:
+                    assert opened.read(0, 8192) == disk.read(0, 8192)
+            except UsageError:
+                refused += 1
+    assert 600 < refused < 1200
+
+
+@pytest.mark.parametrize(
+    ("limit", "add"),
+    [
+        ("MARKS", lambda writer: writer.mark(Mark("ack", "k"))),
+        ("MARK_TOTAL_BYTES", lambda writer: writer.mark(Mark("ack", "k"))),
+        ("TRACE_EVENTS", TraceWriter.flush),
+        ("TRACE_BYTES", lambda writer: writer.write(0, b"x" * 512)),
+    ],
+)
+def test_a_trace_stops_at_its_limits(tmp_path, monkeypatch, limit, add):
+    monkeypatch.setattr(limits, limit, 1000)
+    writer = TraceWriter(tmp_path / "trace", 8192, 512)
+    add(writer)
+    with pytest.raises(Inconclusive):
+        for _ in range(1000):
+            add(writer)
+    writer.close()

@@ -1,0 +1,105 @@
+"""The NBD server, with QEMU's own client."""
+
+import random
+import socket
+import struct
+import subprocess
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from testbed import limits
+from testbed.disk.layer import Layer
+from testbed.disk.nbd import NbdServer
+from testbed.disk.recorder import Recorder
+from testbed.disk.trace import Kind, Trace
+
+
+@pytest.fixture
+def disk():
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        folder, recorder = Path(name), Recorder(Layer(limits.TiB, 4096))
+        recorder.start(folder / "trace")
+        server = NbdServer(folder / "socket", recorder)
+
+        def qemu_io(*commands):
+            words = ["qemu-io", "-f", "raw", "-t", "none", "-d", "unmap", *(f"-c{c}" for c in commands)]
+            done = subprocess.run(
+                [*words, f"nbd+unix:///?socket={folder}/socket"], capture_output=True, timeout=60
+            )
+            return done.returncode == 0 and b"failed" not in done.stdout
+
+        def events():
+            recorder.stop()
+            return [(e.kind, e.offset, e.length, e.fua) for e in Trace(folder / "trace").events]
+
+        yield SimpleNamespace(qemu_io=qemu_io, events=events, server=server, socket=str(folder / "socket"))
+        server.close()
+        recorder.stop()
+
+
+def test_each_kind_of_request_enters_the_trace_in_order(disk):
+    assert disk.qemu_io(
+        "write -P 1 0 8k",
+        "flush",
+        "write -f -P 2 4k 512",
+        "write -z 0 4k",
+        "discard 1M 1M",
+        "write -z -f 8k 4k",
+    )
+    assert disk.events()[:6] == [
+        (Kind.WRITE, 0, 8192, False),
+        (Kind.FLUSH, 0, 0, False),
+        (Kind.WRITE, 4096, 512, True),
+        (Kind.ZERO, 0, 4096, False),
+        (Kind.TRIM, 1 << 20, 1 << 20, False),
+        (Kind.ZERO, 8192, 4096, True),
+    ]
+
+
+def test_reads_give_what_was_written(disk):
+    last = limits.TiB - 512
+    assert disk.qemu_io("write -P 7 1k 32M", f"write -P 9 {last} 512", "discard 8k 4k")
+    assert disk.qemu_io("read -P 0 0 1k", "read -P 7 12k 31M", "read -P 0 8k 4k", f"read -P 9 {last} 512")
+    assert not disk.qemu_io("read -P 8 1k 512")
+
+
+def test_a_new_connection_does_not_extend_a_finished_trace(disk):
+    assert disk.qemu_io("write 0 4k")
+    before = disk.events()
+    assert disk.qemu_io("write 4k 4k", "flush")
+    assert disk.events() == before
+
+
+def test_the_hosts_own_failure_is_remembered(disk, monkeypatch):
+    monkeypatch.setattr(limits, "SCRATCH_BYTES", 1024)
+    assert not disk.qemu_io("write 0 4k")
+    assert disk.server.failure
+
+
+def test_fuzzed_requests_leave_the_server_serving(disk):
+    rng = random.Random(0)
+    hello = struct.pack(">I8sII", 3, b"IHAVEOPT", 7, 6) + bytes(6)
+    for _ in range(200):
+        message = bytearray(hello)
+        for _ in range(4):
+            offset = rng.choice([0, 513, limits.TiB - 1, limits.TiB, 2**64 - 1])
+            length = rng.choice([0, 1, 600, 2**25 + 1, 2**32 - 1])
+            command = rng.choice([0, 1, 1, 3, 4, 6, 9])
+            message += struct.pack(">IHHQQI", 0x25609513, rng.randrange(4), command, 0, offset, length)
+            message += bytes(length if command == 1 and length < 1000 else 0)
+        if rng.random() < 0.3:
+            message[rng.randrange(len(hello))] = rng.randrange(256)
+        with socket.socket(socket.AF_UNIX) as client, suppress(ConnectionError):
+            client.settimeout(30)
+            client.connect(disk.socket)
+            client.sendall(message)
+            client.shutdown(socket.SHUT_WR)
+            while client.recv(65536):
+                pass
+    assert disk.server.failure is None
+    assert disk.qemu_io("write -P 3 0 4k", "read -P 3 0 4k")
+    assert all(offset + length <= limits.TiB for _, offset, length, _ in disk.events())

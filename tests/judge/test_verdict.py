@@ -1,0 +1,138 @@
+"""Classes, the control, and verdicts."""
+
+from types import SimpleNamespace
+
+import pytest
+from histories import history, saw
+
+from testbed.judge.evidence import Evidence, Execution, Observation, Sighting
+from testbed.judge.history import History
+from testbed.judge.verdict import LISTED_KEYS, as_expected, judge, run_verdict
+from testbed.marks import Mark
+
+SCRIPT = "begin a 1; -; ack a 1; -; -; begin b 1"  # the ack is at cut 3, the end at cut 6
+BROKEN = Observation("unmountable")
+
+
+def judged(
+    sightings=(),
+    kept=(("a 1", 3, 3),),
+    repeats=None,
+    decided=((0, 6),),
+    promises=("durable", "intact"),
+    coverage="basic",
+    past=None,
+    **fields,
+):
+    fields = {"method": "replay", "base": saw(""), "control": saw("a 1"), "basic": True, **fields}
+    evidence = Evidence(control_trace="run", **fields)
+
+    def seen(rows):
+        return [Sighting(evidence.number(saw(o) if isinstance(o, str) else o), a, b) for o, a, b in rows]
+
+    repeats = [(o, a, a) for o, a, _ in sightings] if repeats is None else repeats
+    evidence.executions = [
+        Execution("run", seen(sightings), seen(kept), decided=list(decided), repeats=seen(repeats))
+    ]
+    return judge(evidence, {"run": past or history(SCRIPT)}, promises, coverage)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected", "exposure"),
+    [
+        ({"sightings": [("", 0, 2), ("a 1", 2, 6)]}, "durable", None),
+        ({"sightings": [("", 3, 6)], "kept": [("", 3, 3)]}, "unsynced", (3, None)),
+        ({"sightings": [("", 0, 4)]}, "unflushed", (3, 4)),
+        ({"sightings": [("a 2", 4, 5)]}, "fragile", (4, 5)),
+        ({"sightings": [(BROKEN, 5, 5)]}, "fragile", (5, 5)),
+        ({"sightings": [(BROKEN, 2, 2)]}, "durable", None),
+        ({"decided": [(0, 5)]}, "unproven", None),
+        ({"decided": [(3, 6)]}, "durable", None),
+        ({"method": "reset"}, "unproven", None),
+        ({"method": "kill"}, "unproven", None),
+        ({"method": "kill", "sightings": [("", 6, 6)]}, "unwritten", (6, None)),
+    ],
+)
+def test_classes(arguments, expected, exposure):
+    first, second = judged(**arguments).records
+    assert (first.durability, first.exposure and (first.exposure.first, first.exposure.last)) == (
+        expected,
+        exposure,
+    )
+    assert second.durability == "unacknowledged"
+
+
+def test_a_value_that_repeats_an_earlier_one_is_unproven():
+    result = judged(past=history("begin a 1; -; ack a 1; begin a 1; ack a 1; -"))
+    assert [record.durability for record in result.records] == ["durable", "unproven"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "verdict", "reason"),
+    [
+        ({}, "pass", None),
+        ({"sightings": [("", 3, 3)]}, "fail", None),
+        ({"sightings": [("", 3, 3)], "problem": "QEMU died"}, "fail", None),
+        ({"sightings": [("", 3, 3)], "promises": ["intact"]}, "pass", None),
+        ({"sightings": [("", 3, 3)], "repeats": [("a 1", 3, 3)]}, "inconclusive", "did not repeat"),
+        ({"sightings": [("", 3, 3)], "repeats": [(BROKEN, 3, 3)]}, "inconclusive", "did not repeat"),
+        ({"problem": "QEMU died"}, "inconclusive", "QEMU died"),
+        ({"basic": False}, "inconclusive", "basic states"),
+        ({"coverage": "exhaustive"}, "pass", None),
+        ({"coverage": "exhaustive", "decided": [(0, 5)]}, "inconclusive", "exhaustive"),
+        ({"coverage": "exhaustive", "method": "reset"}, "inconclusive", "exhaustive"),
+        ({"control": saw("")}, "inconclusive", "with no crash at all"),
+        ({"control": saw("a 1; z 1"), "promises": []}, "inconclusive", "with no crash at all"),
+        ({"control": None}, "inconclusive", "control"),
+        ({"base": Observation("unrecoverable", detail="boom")}, "inconclusive", "boom"),
+        ({"past": history("begin a 1")}, "inconclusive", "acknowledged nothing"),
+        (
+            {"past": History([], [(n, Mark("ack", "a", "1", printed=True)) for n in (1, 2)], 2)},
+            "inconclusive",
+            "once",
+        ),
+    ],
+)
+def test_verdicts(arguments, verdict, reason):
+    result = judged(**arguments)
+    assert result.verdict == verdict
+    assert reason in result.reason if reason else result.reason is None
+
+
+def test_with_no_promises_all_is_reported_and_nothing_gated():
+    result = judged([("b 1", 6, 6)], promises=[])
+    assert result.verdict == "pass"
+    assert [(v.kind, v.promised) for v in result.violations] == [("lost", False), ("hole", False)]
+
+
+def test_like_violations_are_grouped_and_counted():
+    keys = [f"k{n}" for n in range(20)]
+    past = history("; ".join(f"ack {key} 1" for key in keys))
+    control = saw("; ".join(f"{key} 1" for key in keys))
+    result = judged([("", 20, 20), ("k0 1", 20, 20)], kept=[], past=past, control=control)
+    assert len(result.violations) == LISTED_KEYS
+    assert sum(1 + violation.other_keys for violation in result.violations) == 20
+    assert {v.key: v.count for v in result.violations[:2]} == {"k0": 1, "k1": 2}
+
+
+def test_expected_kinds_must_match_exactly():
+    result = judged([("", 3, 3), (BROKEN, 4, 4)])
+    assert as_expected(result, "fail", None)
+    assert as_expected(result, "fail", ["unmountable", "lost"])
+    assert not as_expected(result, "fail", ["lost"])
+    assert not as_expected(result, "pass", None)
+    assert not as_expected(judged(), "fail", None)
+
+
+@pytest.mark.parametrize(
+    ("cells", "verdict"),
+    [
+        ([("pass", True), ("fail", True)], "pass"),
+        ([("pass", False)], "fail"),
+        ([("pass", True), ("inconclusive", False)], "inconclusive"),
+        ([("fail", False), ("inconclusive", False)], "fail"),
+        ([], "inconclusive"),
+    ],
+)
+def test_a_runs_verdict(cells, verdict):
+    assert run_verdict([SimpleNamespace(verdict=v, as_expected=met) for v, met in cells]) == verdict
