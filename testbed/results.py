@@ -68,6 +68,7 @@ class Violation(_Result):
 class Coverage(_Result):
     states: str = "0"
     decided: str = "0"
+    violating: str = "0"  # of the decided, those whose observation breaks a promise
     checks: int = 0
     exhaustive: bool = False
     audited: int = 0
@@ -81,6 +82,7 @@ class Trial(_Result):
     cut: int
     struck: str
     kinds: list[str] = []
+    outcomes: list[str] = []  # what a gateway reported, under each fate of its requests
 
 
 class CellContext(_Result):

@@ -44,7 +44,7 @@ def set_up(checker: Checker) -> Layer:
     if cell.workload.setup:
         guest.insert(disk)
         _mount(guest, cell)
-        with remote.fresh(cell) as peer:
+        with remote.for_setup(cell) as peer:
             running = guest.start(checker.command(cell.workload.setup, peer))
             _wait(checker, running, "setup")
             running.end()

@@ -21,7 +21,18 @@ Branch = tuple[int, int]
 
 
 class Piece:
-    __slots__ = ("above", "branches", "contents", "first", "observation", "open", "sectors", "since", "via")
+    __slots__ = (
+        "above",
+        "branches",
+        "contents",
+        "first",
+        "observation",
+        "open",
+        "sectors",
+        "since",
+        "states",
+        "via",
+    )
 
     def __init__(
         self, above: "Piece | None", via: Branch, fixed: Mapping[int, int], observation: int
@@ -29,6 +40,7 @@ class Piece:
         self.above, self.via, self.observation = above, via, observation
         self.sectors, self.contents = array("q", fixed), array("q", fixed.values())
         self.branches: dict[Branch, Piece] = {}
+        self.states = 0
         self.open = 0  # branches with no piece
         self.since = 0  # the first cut that has a state in the branch that holds this piece
         self.first = 0  # the first cut that has a state in the piece itself
@@ -134,7 +146,8 @@ class Cover:
             above.branches[via] = piece
             above.open -= 1
         self.pieces.append(piece)
-        self.decided += _product(self._sizes - Counter(len(choices[s]) for s in (*inherited, *own)))
+        piece.states = _product(self._sizes - Counter(len(choices[s]) for s in (*inherited, *own)))
+        self.decided += piece.states
         return 50 + len(inherited) + len(fixed)
 
     def _open_at(self, piece: Piece, position: int) -> Iterator[Branch]:

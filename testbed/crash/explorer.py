@@ -56,6 +56,15 @@ class Explorer:
     def decided(self) -> int:
         return sum(cover.decided for _, cover in self._all())
 
+    def showing(self, cuts: Mapping[int, Sequence[Span]]) -> int:
+        """How many decided states give one of these observations, at one of the cuts listed for it."""
+        return sum(
+            piece.states
+            for _, cover in self._all()
+            for piece in cover.pieces
+            if spans.intersect(cuts.get(piece.observation, []), [(piece.first, cover.interval.last)])
+        )
+
     def identity(self, probe: Probe) -> tuple[int, int]:
         return probe.window, self._timeline.fingerprint(probe.state)
 

@@ -15,9 +15,9 @@ from testbed.disk.model import State, StateDisk, Timeline
 from testbed.disk.trace import Trace
 from testbed.guest.command import Stop
 from testbed.judge.classes import Damage
-from testbed.judge.evidence import Execution, Sighting
+from testbed.judge.evidence import OUTCOME_PREFIX, Execution, Sighting
 from testbed.judge.history import History
-from testbed.judge.rule import Breach, breaches
+from testbed.judge.rule import PROMISE_OF, Breach, breaches
 from testbed.judge.verdict import Showing, is_strict
 from testbed.marks import Mark
 from testbed.results import Trial, Witness
@@ -66,6 +66,10 @@ class Live:
             study.say(f"trial {number} of {len(chosen)}")
             study.checker.retrying(partial(self._trial, f"trial-{number}", moment))
             study.coverage.states = study.coverage.decided = str(number)
+            promised = (
+                any(PROMISE_OF[kind] in study.cell.promises for kind in t.kinds) for t in study.trials
+            )
+            study.coverage.violating = str(sum(promised))
         study.evidence.basic = True
         study.confirm(self._locate)
 
@@ -90,7 +94,14 @@ class Live:
             self._look_at_acks(execution, timeline, history, found)
         study.evidence.executions.append(execution)
         kinds = list(dict.fromkeys(breach.kind for breach in found))
-        study.trials.append(Trial(trace=name, cut=cut, struck=trigger.place(), kinds=kinds))
+        seen = (study.evidence.observations[sighting.observation] for sighting in execution.sightings)
+        claims = (
+            f"{key.removeprefix(OUTCOME_PREFIX)} {value}" for one in seen for key, value in one.outcomes
+        )
+        outcomes = list(dict.fromkeys(claims))
+        study.trials.append(
+            Trial(trace=name, cut=cut, struck=trigger.place(), kinds=kinds, outcomes=outcomes)
+        )
 
     @property
     def _loses_cache(self) -> bool:

@@ -16,7 +16,7 @@ from testbed.crash.study import CONTROL_TRACE, Study
 from testbed.crash.trees import Trees
 from testbed.disk.model import State, StateDisk, Timeline
 from testbed.judge.evidence import Execution
-from testbed.judge.verdict import Showing
+from testbed.judge.verdict import Showing, broken_at
 from testbed.results import Witness, decimal
 
 _AUDITS, _MOST_AUDITS = 10, 30
@@ -153,6 +153,9 @@ class Replay:
         self._execution.sightings, self._execution.kept = explorer.sightings(), explorer.kept()
         self._execution.decided = explorer.decided_cuts() if trusted else []
         coverage.states, coverage.decided = decimal(explorer.states), decimal(explorer.decided)
+        study = self._study
+        wrong = broken_at(study.evidence, self._execution, study.histories, study.cell.promises)
+        coverage.violating = decimal(explorer.showing(wrong))
         coverage.exhaustive = self._execution.decided == [(0, self.timeline.last_cut)]
 
     def _locate(self, showing: Showing) -> tuple[Timeline, Witness]:

@@ -54,6 +54,7 @@ class Study:
             lambda: capture.run_to_the_end(checker, base, self.folder, CONTROL_TRACE)
         )
         trace = Trace(capture.trace_path(self.folder, CONTROL_TRACE))
+        remote.require_a_request(self.cell, trace)
         self.add_history(CONTROL_TRACE, trace)
         control = checker.check(final, remote.at_the_end(self.cell, trace)[0])
         evidence.control, evidence.control_trace = control.observation, CONTROL_TRACE

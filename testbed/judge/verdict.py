@@ -81,6 +81,17 @@ def is_exhaustive(evidence: Evidence, histories: Mapping[str, History]) -> bool:
     )
 
 
+def broken_at(
+    evidence: Evidence, execution: Execution, histories: Mapping[str, History], promises: Collection[str]
+) -> dict[int, list[spans.Span]]:
+    """For each observation that breaks a promise, the cuts at which it does."""
+    cuts: dict[int, list[spans.Span]] = {}
+    for number, breach in _breaches(evidence, histories[execution.trace], execution.sightings):
+        if PROMISE_OF[breach.kind] in promises:
+            cuts.setdefault(number, []).extend(breach.cuts)
+    return {number: spans.union(where) for number, where in cuts.items()}
+
+
 def _breaches(
     evidence: Evidence, history: History, sightings: Iterable[Sighting]
 ) -> Iterator[tuple[int, Breach]]:

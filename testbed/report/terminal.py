@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from testbed.progress import Progress
-from testbed.report import wording
+from testbed.report import actions, wording
 from testbed.results import CellResult, RunResult, spelled
 from testbed.text import plural, printable
 
@@ -80,6 +80,8 @@ class TerminalProgress(Progress):
 def print_run(run: RunResult, folder: Path, stream: TextIO) -> None:
     console = console_for(stream)
     console.print(_table(run))
+    for grid in actions.grids(run):
+        console.print(_grid(grid))
     for cell in run.cells:
         if lines := list(_details(cell)):
             console.print(Text(printable(cell.label), "bold"), soft_wrap=True)
@@ -107,6 +109,15 @@ def _table(run: RunResult) -> Table:
     return table
 
 
+def _grid(grid: actions.Grid) -> Table:
+    table = Table(title=grid.title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
+    for heading in grid.headings:
+        table.add_column(Text(printable(heading)), overflow="fold")
+    for row in grid.rows:
+        table.add_row(*(Text(printable(text)) for text in row))
+    return table
+
+
 def _details(cell: CellResult) -> Iterator[str]:
     if cell.reason:
         yield f"inconclusive: {cell.reason}"
@@ -116,6 +127,8 @@ def _details(cell: CellResult) -> Iterator[str]:
         remarks += [] if first.promised else ["not promised"]
         remarks += [] if first.confirmed else ["not confirmed"]
         yield f"{first.id} {kind}: {first.explanation}" + (f" ({'; '.join(remarks)})" if remarks else "")
+        if first.state and first.state.scenario:
+            yield f"  the destination: {first.state.scenario}"
         if first.detail and not cell.as_expected:
             yield textwrap.indent(first.detail, "  ")
     yield from cell.notes
