@@ -1,8 +1,11 @@
-"""Why a violation happened."""
+"""Why a violation happened. Importing this package loads nothing of guests, so reports can read `calls`."""
 
-from testbed.crash.study import Study
-from testbed.judge.verdict import Judgement
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from testbed.crash.study import Study
+    from testbed.judge.verdict import Judgement
 
 
-def explain(study: Study, judgement: Judgement) -> None:
+def explain(study: "Study", judgement: "Judgement") -> None:
     """Add to each violation, in place. No verdict depends on it."""
