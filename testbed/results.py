@@ -50,6 +50,16 @@ class Witness(_Result):
     scenario: str | None = None
 
 
+class Dropped(_Result):
+    """Part of one write that a violation's crash state lacks."""
+
+    cut: int  # the first at which the disk had received it
+    offset: int
+    length: int
+    held: Literal["data", "metadata", "unknown"]
+    path: str | None = None  # the file whose data it held
+
+
 class Violation(_Result):
     id: str = ""
     kind: str
@@ -63,6 +73,9 @@ class Violation(_Result):
     cut: int
     detail: str = ""
     state: Witness | None = None
+    cause: str | None = None  # docs/explanations.md lists the names
+    source: str | None = None  # where the program made the call that the explanation names
+    dropped: list[Dropped] = []
 
 
 class Coverage(_Result):
