@@ -6,6 +6,7 @@ sample of inferred states is really checked; one mismatch, and only real checks 
 
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import takewhile
 
 from testbed.crash import capture, remote
@@ -15,6 +16,8 @@ from testbed.crash.explorer import Explorer, Probe
 from testbed.crash.study import CONTROL_TRACE, Study
 from testbed.crash.trees import Trees
 from testbed.disk.model import State, StateDisk, Timeline
+from testbed.disk.trace import Trace
+from testbed.errors import Inconclusive
 from testbed.judge.evidence import Execution
 from testbed.judge.verdict import Showing, broken_at
 from testbed.results import Witness, decimal
@@ -28,11 +31,23 @@ class _Mismatch(Exception):
     pass
 
 
+def first_cut(after: str | None, trace: Trace) -> int:
+    """The earliest crash that the plan asks for: `after` names a point."""
+    if after is None:
+        return 0
+    for cut, mark in trace.marks():
+        if (mark.verb, mark.key) == ("point", after):
+            return cut
+    raise Inconclusive(f"run never called `mark point {after}`, which [crash] after names. Add the mark.")
+
+
 class Replay:
     def __init__(self, study: Study, infer: bool = True) -> None:
         self._study, self._infer = study, infer
         self.timeline = capture.load_timeline(study.folder, CONTROL_TRACE)
-        self._scenarios = remote.scenarios(study.cell, self.timeline.trace)
+        start = first_cut(study.cell.crash.after, self.timeline.trace)
+        scenarios = remote.scenarios(study.cell, self.timeline.trace)
+        self._scenarios = [replace(s, first=max(s.first, start)) for s in scenarios if s.last >= start]
         self.explorer = self._new_explorer()
         self._trees = Trees()
         self._real: list[tuple[Probe, int]] = []  # the checks in which `recover` really ran
@@ -40,6 +55,7 @@ class Replay:
         self._spent_checks, self._spent_seconds = 0, 0.0
         study.evidence.executions.append(self._execution)
         study.coverage.inference = "used" if infer else "unused"
+        study.recall = self._recall
 
     def run(self) -> None:
         try:
@@ -157,6 +173,10 @@ class Replay:
         wrong = broken_at(study.evidence, self._execution, study.histories, study.cell.promises)
         coverage.violating = decimal(explorer.showing(wrong))
         coverage.exhaustive = self._execution.decided == [(0, self.timeline.last_cut)]
+
+    def _recall(self, witness: Witness, cut: int) -> int | None:
+        window = [scenario.name for scenario in self._scenarios].index(witness.scenario)
+        return self.explorer.lookup(Probe(window, cut, State(witness.upto, witness.changes)))
 
     def _locate(self, showing: Showing) -> tuple[Timeline, Witness]:
         probe = self.explorer.witness(showing.observation, showing.cut)

@@ -33,6 +33,8 @@ class Study:
         self.coverage = Coverage()
         self.trials: list[Trial] = []
         self.notes: list[str] = []
+        # The observation of a state at a cut, where the exploration has decided it.
+        self.recall: Callable[[Witness, int], int | None] = lambda witness, cut: None
         # The state behind each place that a violation names: by execution, cut and observation.
         self._witnesses: dict[tuple[int, int, int], Witness] = {}
 

@@ -35,6 +35,7 @@ class CrashTable(Table):
     budget: Duration | None = None
     checks: Annotated[Whole, Field(ge=0)] | None = None
     settle: Duration = 0
+    after: str | None = None  # a point; no crash comes before it
     seed: Whole = 0
     at: Annotated[Moment, one_of(get_args(Moment))] = "acks"
     trials: Annotated[Whole, Field(ge=1)] | None = None

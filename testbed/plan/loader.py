@@ -135,6 +135,7 @@ def _check_methods(document: _Document, cells: list[Cell]) -> None:
         "at": {"reset", "kill"},
         "trials": {"reset", "kill"},
         "lose_cache": {"reset"},
+        "after": {"replay"},
     }.items():
         if key in document.crash and not methods & readers:
             raise BadKey(f"crash.{key}", f"only method {' or '.join(sorted(readers))} reads it. Set method.")
