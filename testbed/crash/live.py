@@ -85,7 +85,8 @@ class Live:
             if self._crash.method == "kill" and index == 0:
                 checked = study.checker.check_mounted(scenario)
             else:
-                checked = study.checker.check(StateDisk(timeline, state) if state.changes else left, scenario)
+                disk = StateDisk(timeline, state) if self._loses_cache else left
+                checked = study.checker.check(disk, scenario)
             execution.sightings.append(self._sighting(checked, cut))
             witness = Witness(upto=state.upto, changes=dict(state.changes), scenario=scenario.name)
             self._witnesses[len(study.evidence.executions), execution.sightings[-1].observation] = witness
