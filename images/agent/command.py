@@ -11,6 +11,7 @@ from functools import partial
 
 from agent import linux, paths
 from agent.channel import Channel
+from agent.provoke import provoke
 from agent.sandbox import Sandbox
 
 TYPE_CHECKING = False  # importing `typing` would slow every boot
@@ -82,6 +83,9 @@ class Command:
 
     def _obey(self) -> None:
         message, blob = self._channel.receive()
+        if message["op"] == "provoke":
+            provoke(blob.decode().split())
+            self._channel.send({"event": "provoked"})
         with suppress(OSError, KeyError):  # the asker may be gone
             if message["op"] == "reply":
                 self._askers.popleft().sendall(blob)

@@ -1,7 +1,7 @@
 """A shell command running in a guest, as the host follows it."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
@@ -47,6 +47,7 @@ class Running:
         self._output = {"stdout": b"", "stderr": b""}
         self._tunnel = Tunnel(channel, command.ports)
         self._done = self._ending = self._killed = False
+        self._provoking = 0
         request = {"command": command.line, "environment": dict(command.environment), "root": root}
         channel.send({"op": "execute", "ports": list(command.ports), "terminal": command.terminal, **request})
 
@@ -82,6 +83,19 @@ class Running:
                 return True
         return False
 
+    def provoke(self, steps: Sequence[str]) -> None:
+        """Ask for journal commits and write-back. No mark is answered until they are done."""
+        if steps:
+            self._provoking += 1
+            self._channel.send({"op": "provoke"}, " ".join(steps).encode())
+
+    def await_provoked(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while self._provoking > 0:
+            if not (message := self._channel.receive(deadline)):
+                raise Hung(f"the guest did not finish a provoked commit or write-back in {seconds:.0f} s.")
+            self._handle(*message)
+
     def end(self, kill: bool = False) -> None:
         """What is left gets SIGTERM, then SIGKILL; with `kill`, SIGKILL at once. No callback runs any more."""
         self._ending, self._killed = True, kill
@@ -103,6 +117,8 @@ class Running:
                 return self._on_output(str(stream), blob)
             case "mark":
                 return self._on_mark(blob)
+            case "provoked":
+                self._provoking -= 1
             case "connect":
                 self._tunnel.connect(message.get("connection"), message.get("port"))
             case "data":
