@@ -1,33 +1,30 @@
-"""The pipeline: plan, cells, capture, crash states, checks, judge, run folder."""
+"""The pipeline: plan, cells, run folder. `run_cell` has each cell's part: capture, checks, judge."""
 
 import shlex
 import shutil
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache, partial
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
 
-from testbed import jobs, store
-from testbed.crash.checker import Checker
-from testbed.crash.live import Live
-from testbed.crash.replay import Replay
-from testbed.crash.study import Study
-from testbed.errors import Cancelled, reason_for
-from testbed.explain import explain
+from testbed import jobs, resume, store
+from testbed.errors import Cancelled, UsageError
 from testbed.guest import launcher, payload, qemu
 from testbed.guest.launcher import Launcher
 from testbed.judge import verdict
-from testbed.judge.evidence import Evidence
 from testbed.plan.cell import Cell
 from testbed.plan.loader import Plan
 from testbed.progress import Progress
 from testbed.report.publish import publish
-from testbed.results import CellContext, CellResult, RunContext, RunResult
-from testbed.store import CellFolder, RunFolder, StoredCell
+from testbed.results import CellResult, RunContext, RunResult
+from testbed.resume import Agenda
+from testbed.run_cell import run_cell
+from testbed.store import RunFolder, StoredCell
 
 
 def run_plan(
@@ -45,19 +42,35 @@ def run_plan(
         started=started.isoformat(timespec="seconds"),
     )
     folder = RunFolder.create(plan.name, out, started)
-    folder.write(store.PLAN, plan.text)
-    stored = _store_files(plan.cells, folder, progress)
-    progress.planned(len(plan.cells))
+    with resume.exclusively(folder):
+        folder.write(store.PLAN, plan.text)
+        agenda = Agenda(context=context, cells=_store_files(plan.cells, folder))
+        agenda.save(folder)
+        results = _run_cells(agenda.cells, folder, job_count, progress)
+        context.seconds = round(time.monotonic() - clock, 1)
+        return finish(folder, context, results), folder
 
-    def work(cell: Cell, slots: jobs.Slots) -> CellResult:
-        archives = [folder.archive(name) for name in stored.get(cell.name, [])]
-        result = run_cell(cell, archives, folder.cell(cell.name), slots, progress)
-        progress.finished(result)
-        return result
 
-    cells = jobs.each(plan.cells, job_count or jobs.default_jobs(plan.cells), work)
-    context.seconds = round(time.monotonic() - clock, 1)
-    return finish(folder, context, cells), folder
+def resume_run(path: Path, progress: Progress, job_count: int | None = None) -> tuple[RunResult, RunFolder]:
+    """Run the cells that are not finished, from what the run folder holds."""
+    folder, clock = RunFolder(path.resolve()), time.monotonic()  # `latest` may move meanwhile
+    with resume.exclusively(folder):
+        agenda = resume.read_agenda(folder)
+        context = _context_so_far(agenda, folder)
+        kept = {s.cell.name: resume.kept_result(folder.cell(s.cell.name)) for s in agenda.cells}
+        left = [stored for stored in agenda.cells if not kept[stored.cell.name]]
+        progress.say(f"{len(kept) - len(left)} of {len(kept)} cells are finished")
+        if left:
+            accelerator = _build_images([stored.cell for stored in left], progress)
+            context.accelerator = _both(context.accelerator, accelerator)
+            context.qemu = _both(context.qemu, qemu.version())
+            agenda.save(folder)
+            (folder.path / store.RESULT).unlink(missing_ok=True)  # it names files that are about to go
+            for stored in left:
+                resume.clear(folder.cell(stored.cell.name))
+            kept |= {result.name: result for result in _run_cells(left, folder, job_count, progress)}
+            context.seconds = round(context.seconds + time.monotonic() - clock, 1)
+        return finish(folder, context, [result for result in kept.values() if result]), folder
 
 
 def finish(folder: RunFolder, context: RunContext, cells: list[CellResult]) -> RunResult:
@@ -80,83 +93,55 @@ def _build_images(cells: Sequence[Cell], progress: Progress) -> str:
     return first.accelerator
 
 
-def _store_files(cells: Sequence[Cell], folder: RunFolder, progress: Progress) -> dict[str, list[str]]:
-    """Each cell's archives. They are packed once, so editing a file in mid-run changes no cell."""
+def _store_files(cells: Sequence[Cell], folder: RunFolder) -> list[StoredCell]:
+    """Each cell with its archives. They are packed once, so editing a file in mid-run changes no cell."""
     journals = cache(lambda: folder.add_archive(payload.pack_journals))
     files = cache(
         lambda root, names: folder.add_archive(
             partial(payload.pack_files, root, names, leave_out=folder.path)
         )
     )
-    pip = cache(lambda entry: folder.add_archive(partial(shutil.copyfile, entry / payload.PIP_ARCHIVE)))
-    stored: dict[str, list[str]] = {}
-    try:
-        for cell in cells:
-            stored[cell.name] = [journals()] if cell.journal else []
-            stored[cell.name] += [files(cell.folder, cell.guest.files)] if cell.guest.files else []
-            stored[cell.name] += [pip(e.folder) for e in launcher.images(cell, progress) if e.kind == "pip"]
-    except Cancelled:
-        pass
+    stored = [StoredCell(cell=cell, archives=[journals()] if cell.journal else []) for cell in cells]
+    for one in stored:
+        one.archives += [files(one.cell.folder, one.cell.guest.files)] if one.cell.guest.files else []
     return stored
 
 
-def run_cell(
-    cell: Cell, archives: Sequence[Path], folder: CellFolder, slots: jobs.Slots, progress: Progress
-) -> CellResult:
-    """Whatever goes wrong, this gives a result; at worst an inconclusive one."""
-    clock = time.monotonic()
-    study, evidence = None, Evidence(cell.crash.method)
-    context = _context(cell)
-    try:
-        folder.begin(StoredCell(cell=cell, archives=[archive.name for archive in archives]))
-        progress.check()
-        with Checker(cell, Launcher(cell, archives, progress), folder.path / store.LOG) as checker:
-            study = Study(checker, folder.path, slots, progress)
-            evidence = study.evidence
-            checker.retrying(lambda: _describe_guest(checker, context))
-            if base := study.prepare():
-                (Replay(study) if cell.crash.method == "replay" else Live(study, base)).run()
-    except Exception as error:
-        evidence.problem = reason_for(error)
-    judgement = study.judgement() if study else verdict.judge(evidence, {}, cell.promises)
-    if study and judgement.violations:
-        try:
-            with study.checker:
-                explain(study, judgement)
-        except Exception as error:
-            study.notes.append(f"Not every violation was explained: {reason_for(error)}")
-    result = CellResult(
-        name=cell.name,
-        params=cell.params,
-        verdict=judgement.verdict,
-        expected=cell.expected,
-        expected_kinds=list(cell.expected_kinds) if cell.expected_kinds else None,
-        as_expected=verdict.as_expected(judgement, cell.expected, cell.expected_kinds),
-        reason=judgement.reason and judgement.reason.strip(),
-        promises=list(cell.promises),
-        violations=judgement.violations,
-        records=judgement.records,
-        context=context,
-        seconds=round(time.monotonic() - clock, 1),
-    )
-    if study:
-        result.coverage, result.trials, result.notes = study.coverage, study.trials, study.notes
-    folder.finish(evidence, result)
-    return result
+def _archives(cells: Sequence[StoredCell], folder: RunFolder, progress: Progress) -> dict[str, list[Path]]:
+    """The pip packages are added here, since a run may be stopped before it has fetched them."""
+    pip = cache(lambda entry: folder.add_archive(partial(shutil.copyfile, entry / payload.PIP_ARCHIVE)))
+    names = {stored.cell.name: list(stored.archives) for stored in cells}
+    with suppress(Cancelled):
+        for cell in (stored.cell for stored in cells):
+            names[cell.name] += [pip(e.folder) for e in launcher.images(cell, progress) if e.kind == "pip"]
+    return {cell: list(map(folder.archive, found)) for cell, found in names.items()}
 
 
-def _context(cell: Cell) -> CellContext:
-    return CellContext(
-        hypervisor=cell.guest.hypervisor,
-        method=cell.crash.method,
-        mkfs=shlex.join(cell.filesystem.mkfs_command),
-        mount=cell.filesystem.mount,
-        disk={"cache": "volatile", **cell.disk.model_dump()},
-        seed=cell.crash.seed,
-    )
+def _run_cells(
+    stored: Sequence[StoredCell], folder: RunFolder, job_count: int | None, progress: Progress
+) -> list[CellResult]:
+    cells, archives = [one.cell for one in stored], _archives(stored, folder, progress)
+    progress.planned(len(cells))
+
+    def work(cell: Cell, slots: jobs.Slots) -> CellResult:
+        result = run_cell(cell, archives[cell.name], folder.cell(cell.name), slots, progress)
+        progress.finished(result)
+        return result
+
+    return jobs.each(cells, job_count or jobs.default_jobs(cells), work)
 
 
-def _describe_guest(checker: Checker, context: CellContext) -> None:
-    context.image, context.packages = checker.launcher.image_digest, checker.launcher.packages
-    context.kernel = checker.guest.kernel
-    context.time_source = f"{checker.guest.clock}, set from the host's clock"
+def _context_so_far(agenda: Agenda, folder: RunFolder) -> RunContext:
+    if agenda.context.testbed != (ours := version("powerloss-testbed")):
+        raise UsageError(
+            f"release {agenda.context.testbed} started {folder.path}, and this is {ours}. "
+            "Resume it with that release, or run the plan anew."
+        )
+    if (folder.path / store.RESULT).exists():
+        agenda.context.seconds = store.read_result(folder.path).context.seconds
+    return agenda.context
+
+
+def _both(before: str, now: str) -> str:
+    """One run may span hosts that differ."""
+    return ", ".join(name for name in dict.fromkeys([*before.split(", "), now]) if name != "none") or "none"

@@ -1,4 +1,5 @@
 import sys
+from functools import partial
 from pathlib import Path
 
 import click
@@ -7,7 +8,7 @@ from testbed.cli import INTERRUPTED, _common
 
 
 @click.command("run")
-@click.argument("plan", shell_complete=_common.complete_plan)
+@click.argument("plan", required=False, shell_complete=_common.complete_plan)
 @click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help="The run folder: new or empty.")
 @click.option("--json", "as_json", is_flag=True, help="Print result.json, and the table on stderr.")
 @click.option(
@@ -17,23 +18,39 @@ from testbed.cli import INTERRUPTED, _common
 @click.option(
     "--deadline", callback=_common.duration, metavar="TIME", help="Stop after this long, such as 8m."
 )
+@click.option(
+    "--resume",
+    type=click.Path(path_type=Path),
+    metavar="RUN",
+    help="Go on with this run, in place of a PLAN.",
+)
 def command(
-    plan: str,
+    plan: str | None,
     out: Path | None,
     as_json: bool,
     jobs: int | None,
     only: tuple[str, ...],
     deadline: float | None,
+    resume: Path | None,
 ) -> int:
     """Run a plan: a TOML file, or a bundled plan's name."""
     from testbed.plan import loader
     from testbed.report import terminal
     from testbed.results import EXIT_STATUS
-    from testbed.run import run_plan
+    from testbed.run import resume_run, run_plan
 
-    loaded = loader.load(loader.find(plan), only)
+    if resume and (plan or out or only):
+        raise click.UsageError(
+            "--resume goes on with the run's own cells, in its own folder. Give no PLAN, --out or --only."
+        )
+    if resume:
+        start = partial(resume_run, resume)
+    elif plan is not None:
+        start = partial(run_plan, loader.load(loader.find(plan), only), out=out)
+    else:
+        raise click.UsageError("Missing argument 'PLAN'. Give a plan, or --resume RUN.")
     with _common.watched(deadline) as progress:
-        result, folder = run_plan(loaded, progress, out, jobs)
+        result, folder = start(progress, job_count=jobs)
     terminal.print_run(result, folder.path, sys.stderr if as_json else sys.stdout)
     if as_json:
         click.echo(result.as_json(), nl=False)

@@ -1,0 +1,78 @@
+"""What lets a run go on after it was stopped: its agenda, and knowing which cells are finished."""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pydantic import BaseModel
+
+from testbed import store
+from testbed.errors import UsageError
+from testbed.guest.cache import sha256
+from testbed.results import FORMAT, CellResult, RunContext
+from testbed.store import CellFolder, RunFolder, StoredCell
+
+AGENDA, UNFINISHED = "agenda.json", "unfinished"
+
+
+class Agenda(BaseModel):
+    """Every cell of the run, settled before the first starts, so that the plan is never read again."""
+
+    format: int = FORMAT
+    context: RunContext
+    cells: list[StoredCell]
+
+    def save(self, folder: RunFolder) -> None:
+        folder.write(AGENDA, self.model_dump_json())
+
+
+def read_agenda(folder: RunFolder) -> Agenda:
+    if not os.path.isfile(folder.path / AGENDA):
+        raise UsageError(f"{folder.path} has no {AGENDA}. Give --resume the folder of a run.")
+    agenda = store._read(folder.path / AGENDA, Agenda)
+    for name in {name for stored in agenda.cells for name in stored.archives}:
+        path = folder.archive(name)
+        if not path.is_file() or sha256(path) != path.stem:
+            raise UsageError(f"{path} is missing or was changed. Copy it again, or run the plan anew.")
+    return agenda
+
+
+@contextmanager
+def exclusively(folder: RunFolder) -> Iterator[None]:
+    """A run that is resumed while it still goes on would lose the cells that are in flight."""
+    try:
+        handle = os.open(folder.path, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError as error:
+        raise UsageError(f"cannot open {folder.path}: {error.strerror}. Give the folder of a run.") from None
+    try:
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(f"another run is writing to {folder.path}. Wait for it, or stop it.") from None
+        except OSError:
+            pass  # NFS cannot lock a folder
+        yield
+    finally:
+        os.close(handle)
+
+
+def mark_unfinished(folder: CellFolder) -> None:
+    """Before its result is written: that result is worth reporting, but not worth keeping."""
+    store.write_whole(folder.path / UNFINISHED, b"`testbed run --resume` runs this cell again.\n")
+
+
+def is_finished(folder: CellFolder) -> bool:
+    return (folder.path / store.RESULT).exists() and not (folder.path / UNFINISHED).exists()
+
+
+def kept_result(folder: CellFolder) -> CellResult | None:
+    return folder.result() if is_finished(folder) else None
+
+
+def clear(folder: CellFolder) -> None:
+    """The result goes first: without its marker, a half-cleared cell would look finished."""
+    if folder.path.exists():
+        (folder.path / store.RESULT).unlink(missing_ok=True)
+        shutil.rmtree(folder.path)
