@@ -1,0 +1,149 @@
+"""Traces to and from other tools: a log of writes, and a raw image of the disk before them."""
+
+import errno
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from testbed import limits
+from testbed.disk import logwrites
+from testbed.disk.layer import Layer, extents, valid_geometry
+from testbed.disk.logwrites import Entry, Log
+from testbed.disk.trace import Trace, TraceWriter
+from testbed.errors import Inconclusive, UsageError, suggest
+
+TRACE, LOG, IMAGE = "run.trace", "writes.log", "base.img"
+
+_NOT_RAW = b"QFI\xfb", b"KDMV", b"vhdxfile", b"\x1f\x8b\x08"
+
+
+def find(path: Path) -> Path:
+    """A trace file, from itself or from a folder that holds one: a cell's, or a run's with one cell."""
+    if not os.path.isdir(path):
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise UsageError(f"{path} is not a file. Give a trace file, or a cell's folder.")
+        return path
+    found = [*path.glob(TRACE), *sorted(path.glob(f"cells/*/{TRACE}"))]
+    if len(found) != 1:
+        choice = (
+            f"Name one, such as {found[0].parent}." if found else "Give a trace file, or a cell's folder."
+        )
+        raise UsageError(f"{path} holds {len(found) or 'no'} traces. {choice}")
+    return found[0]
+
+
+def base_of(trace: Path) -> Path:
+    return trace.with_suffix(".disk")
+
+
+def export(trace_path: Path, out: Path) -> tuple[int, int]:
+    """Returns the counts of entries and of shortened marks."""
+    trace, base = Trace(trace_path), Layer.load(base_of(trace_path))
+    if trace.size != base.size:
+        raise UsageError(f"{trace_path} was not captured on the base disk beside it: their sizes differ.")
+    with _filling(out):
+        with (out / IMAGE).open("wb") as image:
+            image.truncate(base.size)
+            for offset, data in extents(base, base.used(range(base.size // base.sector))):
+                image.seek(offset)
+                image.write(data)
+        return logwrites.write_log(trace, out / LOG)
+
+
+def import_log(log_path: Path, image_path: Path, out: Path, sector: int, start: str | None = None) -> int:
+    """What comes up to the mark `start` goes into the base. Returns the count of the trace's events."""
+    with _opened(log_path) as file, _opened(image_path) as image:
+        log = Log(file, _size_of(image, sector))
+        entries = log.entries()
+        before = _up_to(start, log) if start is not None else 0
+        with _filling(out):
+            base = _read_image(image, sector)
+            for _ in range(before):
+                log.apply(next(entries), base)
+            base.save(base_of(out / TRACE))
+            return _write_trace(log, entries, TraceWriter(out / TRACE, base.size, sector))
+
+
+def _write_trace(log: Log, entries: Iterator[Entry], trace: TraceWriter) -> int:
+    try:
+        for entry in entries:
+            if entry.flags == logwrites.MARK:
+                trace.mark(logwrites.mark_of(entry.text))
+            log.apply(entry, trace)
+    finally:
+        trace.close()
+    return trace.events
+
+
+def _up_to(start: str, log: Log) -> int:
+    others: set[str] = set()
+    for number, entry in enumerate(log.entries(), 1):
+        if entry.flags == logwrites.MARK:
+            if entry.text == start:
+                return number
+            others |= {entry.text[:60]} if len(others) < 20 else set()
+    raise UsageError(f"the log has no mark {start!r}. {suggest(start, others) or 'It has no marks at all.'}")
+
+
+def _opened(path: Path) -> BinaryIO:
+    try:
+        mode = path.stat().st_mode
+        if not (stat.S_ISREG(mode) or stat.S_ISBLK(mode)):  # a pipe might never end
+            raise UsageError(f"{path} is neither a file nor a block device. Save it as a file.")
+        return path.open("rb", buffering=0)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def _size_of(image: BinaryIO, sector: int) -> int:
+    start, size = image.read(8), image.seek(0, os.SEEK_END)
+    if start.startswith(_NOT_RAW):
+        raise UsageError(f"{image.name} is not a raw image. Unpack it, or use `qemu-img convert -O raw`.")
+    if not valid_geometry(size, sector):
+        raise UsageError(
+            f"{image.name} has {size:,} bytes. Give a raw image of whole {sector}-byte sectors, up to 1 TiB."
+        )
+    return size
+
+
+def _read_image(image: BinaryIO, sector: int) -> Layer:
+    layer, offset = Layer(image.seek(0, os.SEEK_END), sector), 0
+    while (offset := _next_data(image, offset, layer.size) // sector * sector) < layer.size:
+        data = os.pread(image.fileno(), limits.MiB, offset)
+        if data.count(0) != len(data):
+            layer.write(offset, data)
+        offset += limits.MiB
+    return layer
+
+
+def _next_data(image: BinaryIO, offset: int, size: int) -> int:
+    try:
+        return os.lseek(image.fileno(), offset, os.SEEK_DATA)
+    except OSError as error:
+        return size if error.errno == errno.ENXIO else offset  # a block device knows no holes
+
+
+@contextmanager
+def _filling(out: Path) -> Iterator[None]:
+    """A folder that is new or empty, and is so again if the work fails."""
+    existed = os.path.lexists(out)
+    try:
+        if existed and (not out.is_dir() or any(out.iterdir())):
+            raise UsageError(f"--out {out} is not an empty folder. Name a new one.")
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"cannot create {out}: {error.strerror}. Name another folder with --out.") from None
+    try:
+        yield
+    except BaseException as error:
+        for path in out.iterdir():
+            path.unlink()
+        if not existed:
+            shutil.rmtree(out)
+        if isinstance(error, Inconclusive):  # a limit on the size of traces and disks
+            raise UsageError(f"the log or its base disk is too large: {error}") from None
+        raise
