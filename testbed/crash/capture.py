@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from testbed.crash import remote
+from testbed.crash import provoke, remote
 from testbed.crash.checker import Checker
 from testbed.crash.printed import PrintedAcks
 from testbed.disk.layer import Layer
 from testbed.disk.model import Timeline
-from testbed.disk.recorder import Recorder
+from testbed.disk.recorder import Faults, Recorder
 from testbed.disk.trace import Trace
 from testbed.errors import Inconclusive
 from testbed.guest.command import Running, Stop
@@ -35,6 +35,14 @@ def base_path(folder: Path, name: str) -> Path:
 
 def load_timeline(folder: Path, name: str) -> Timeline:
     return Timeline(Trace(trace_path(folder, name)), Layer.load(base_path(folder, name)))
+
+
+def faults_of(cell: Cell, errors: bool) -> Faults:
+    """Without `errors`, as for the control and for recoveries, no request fails."""
+    faults = Faults(ignore_flushes=cell.disk.ignore_flushes)
+    if not errors:
+        return faults
+    return replace(faults, fail_write=cell.crash.fail_write, fail_flush=cell.crash.fail_flush)
 
 
 def set_up(checker: Checker) -> Layer:
@@ -73,14 +81,14 @@ def _wait(checker: Checker, running: Running, name: str) -> None:
         )
 
 
-def _require_success(checker: Checker, running: Running, name: str) -> None:
+def _require_success(checker: Checker, running: Running, name: str, may_fail: bool = False) -> None:
     checker.log(name, running.output)
     checker.guest.check_health()
     if running.out_of_memory:
         raise Inconclusive(
             f"the guest ran out of memory during {name}. Raise [guest] memory.\n{running.output}"
         )
-    if running.status:
+    if running.status and not may_fail:
         raise Inconclusive(f"{name} exited with status {running.status}.\n{running.output}")
     if running.refused_mark:
         raise Inconclusive(f"{name} made a bad mark, {running.refused_mark}.\n{running.output}")
@@ -93,7 +101,7 @@ class Capture:
         self, checker: Checker, recorder: Recorder, peer: remote.Peer | None, stop_at: StopAt
     ) -> None:
         self._checker, self.recorder, self._stop_at = checker, recorder, stop_at
-        workload = checker.cell.workload
+        workload, self._crash, self._held = checker.cell.workload, checker.cell.crash, False
         command = replace(checker.command(str(workload.run), peer), on_mark=self._on_mark)
         self._printed = PrintedAcks(workload.ack_pattern) if workload.ack_pattern else None
         if self._printed:
@@ -103,15 +111,29 @@ class Capture:
     def proceed(self) -> None:
         """Until `run` exits and settles, or makes the mark to stop at."""
         _wait(self._checker, self.running, "run")
-        if self.running.status == 0 and not self._on_stdout(b"\n"):
-            self.running.linger(self._checker.cell.crash.settle)
+        if self.running.status is not None and not self._on_stdout(b"\n"):
+            self._settle()
+        elif self._held:
+            provoke.and_wait(self.running, self._crash.provoke)
 
     def verify(self) -> None:
-        _require_success(self._checker, self.running, "run")
+        """To stop with an error is one of the right answers to an injected EIO."""
+        _require_success(self._checker, self.running, "run", may_fail=self.recorder.injected)
+
+    def _settle(self) -> None:
+        provoke.at_the_end(self.running, self._crash.provoke)
+        settles = self._crash.settle and (self.running.status == 0 or self.recorder.injected)
+        if settles and not self.running.linger(self._crash.settle):
+            provoke.at_the_end(self.running, self._crash.provoke)
 
     def _on_mark(self, mark: Mark) -> Stop | None:
+        # The mark comes first: a commit just before an ack would do the workload's syncing for it.
         self.recorder.mark(mark)
-        return self._stop_at(mark)
+        stop = self._stop_at(mark)
+        self._held |= stop == Stop.HOLD
+        if not self._held:
+            self.running.provoke(self._crash.provoke)
+        return stop
 
     def _on_stdout(self, data: bytes) -> Stop | None:
         stops = [self._on_mark(mark) for mark in self._printed.feed(data)] if self._printed else []
@@ -120,10 +142,15 @@ class Capture:
 
 @contextmanager
 def capturing(
-    checker: Checker, base: Layer, folder: Path, name: str, stop_at: StopAt = lambda mark: None
+    checker: Checker,
+    base: Layer,
+    folder: Path,
+    name: str,
+    stop_at: StopAt = lambda mark: None,
+    errors: bool = True,
 ) -> Iterator[Capture]:
     """Mount the base and start `run`. The trace closes with this block at the latest."""
-    guest, recorder = checker.guest, Recorder(base)
+    guest, recorder = checker.guest, Recorder(base, faults_of(checker.cell, errors))
     guest.insert(recorder)
     _mount(guest, checker.cell)
     guest.sync()  # mounting writes too, and that is not the workload's doing
@@ -143,10 +170,21 @@ def capturing(
 
 def run_to_the_end(checker: Checker, base: Layer, folder: Path, name: str) -> tuple[Layer, str]:
     """Capture a whole execution. Returns the disk after a clean unmount, and the end of what `run` printed."""
-    with capturing(checker, base, folder, name) as capture:
+    with capturing(checker, base, folder, name, errors=False) as capture:
         capture.proceed()
         capture.recorder.stop()
         capture.running.end()
     capture.verify()
     checker.guest.release()
     return capture.recorder.live, capture.running.output
+
+
+def run_into_the_error(checker: Checker, base: Layer, folder: Path, name: str) -> Capture:
+    """Capture a whole execution in which the plan's write or flush fails."""
+    with capturing(checker, base, folder, name) as capture:
+        capture.proceed()
+        capture.recorder.stop()
+        capture.running.end(kill=True)
+    capture.verify()
+    checker.discard_guest()  # a filesystem that has failed may not unmount
+    return capture

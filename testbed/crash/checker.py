@@ -1,17 +1,18 @@
 """A check: mount one disk in a guest, run `recover` on it, and say what was seen."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self, TypeVar
 
 from testbed import limits, text
-from testbed.crash import trees
+from testbed.crash import provoke, trees
 from testbed.crash.remote import Peer, Scenario
 from testbed.disk.layer import Layer, Source
+from testbed.disk.recorder import Recorder
 from testbed.errors import GuestLost, Inconclusive
-from testbed.guest.command import Command, Hung
+from testbed.guest.command import Command, Hung, Running
 from testbed.guest.guest import STEP_SECONDS, Guest, Oops
 from testbed.guest.launcher import Launcher
 from testbed.judge.evidence import OUTCOME_PREFIX, Observation, parse_records
@@ -94,6 +95,12 @@ class Checker:
 
         return self.retrying(attempt)
 
+    def check_recorded(self, recorder: Recorder, scenario: Scenario) -> Checked:
+        """A check whose writes go into a trace. A commit or write-back is provoked in it, as in `run`."""
+        guest, steps = self.guest, self.cell.crash.provoke
+        guest.insert(recorder)
+        return self._blaming_the_disk(lambda: self._check(guest, scenario, None, 1, steps))
+
     def check_mounted(self, scenario: Scenario) -> Checked:
         """Recover on the disk that is mounted now, with its page cache."""
         guest = self.guest
@@ -107,7 +114,14 @@ class Checker:
             seen = Observation("unmountable", timed_out=isinstance(crash, Hung), detail=str(crash))
             return Checked(seen, alone=True)
 
-    def _check(self, guest: Guest, scenario: Scenario, known: trees.Trees | None, patience: float) -> Checked:
+    def _check(
+        self,
+        guest: Guest,
+        scenario: Scenario,
+        known: trees.Trees | None,
+        patience: float,
+        provoked: Sequence[str] = (),
+    ) -> Checked:
         filesystem, seconds = self.cell.filesystem, self._step_seconds(patience)
         if filesystem.repair:
             # Its exit status says whether it changed anything; the mount says whether that was enough.
@@ -121,12 +135,14 @@ class Checker:
             digest = guest.digest(trees.MOST_ENTRIES, trees.MOST_BYTES, seconds)
             if seen := known.recall(scenario.name, digest):
                 return self._finish(guest, Checked(seen, recalled=True), patience)
-        checked = self._recover(guest, scenario, patience)
+        checked = self._recover(guest, scenario, patience, provoked)
         if known and digest and not checked.alone:
             known.remember(scenario.name, digest, checked.observation)
         return self._finish(guest, checked, patience)
 
-    def _recover(self, guest: Guest, scenario: Scenario, patience: float) -> Checked:
+    def _recover(
+        self, guest: Guest, scenario: Scenario, patience: float, provoked: Sequence[str] = ()
+    ) -> Checked:
         printed = bytearray()
 
         def collect(data: bytes) -> None:
@@ -138,11 +154,11 @@ class Checker:
 
         with scenario.open() as peer:
             started = time.monotonic()
-            running = guest.start(
-                replace(self.command(str(self.cell.workload.recover), peer), on_stdout=collect)
-            )
+            command = replace(self.command(str(self.cell.workload.recover), peer), on_stdout=collect)
+            running: Running = guest.start(replace(command, on_mark=lambda _: running.provoke(provoked)))
             in_time = running.wait(self.timeout * patience)
             seconds = time.monotonic() - started
+            provoke.at_the_end(running, provoked)
             running.end(kill=not in_time)
             guest.check_health()
             if running.out_of_memory:

@@ -6,12 +6,12 @@ Each trial is one execution and one crash state, so a record that survives them 
 from functools import partial
 from random import Random
 
-from testbed import text
-from testbed.crash import capture, moments, remote
+from testbed.crash import capture, errors, moments, remote
 from testbed.crash.checker import Checked
 from testbed.crash.study import CONTROL_TRACE, Study
 from testbed.disk.layer import Layer
 from testbed.disk.model import State, StateDisk, Timeline
+from testbed.disk.recorder import Recorder
 from testbed.disk.trace import Trace
 from testbed.guest.command import Stop
 from testbed.judge.classes import Damage
@@ -47,8 +47,7 @@ class _Trigger:
         mark, delay = self._mark, self._moment.delay
         if not self.reached:
             return "after run had exited"
-        joint = " " if mark and mark.verb == "point" else " of "
-        where = f"the {mark.verb}{joint}{text.quoted(mark.key)}" if mark else "the start"
+        where = errors.named(mark)
         return f"at {where}" if delay is None else f"{delay * 1000:.0f} ms after {where}"
 
 
@@ -56,10 +55,12 @@ class Live:
     def __init__(self, study: Study, base: Layer) -> None:
         self._study, self._base, self._crash = study, base, study.cell.crash
         self._witnesses: dict[tuple[int, int], Witness] = {}  # by execution and observation
+        self._erring: list[Recorder] = []
 
     def run(self) -> None:
         study = self._study
         chosen = moments.choose(self._crash, Trace(capture.trace_path(study.folder, CONTROL_TRACE)))
+        moments.require_begins(self._crash, study.histories[CONTROL_TRACE])
         if not study.histories[CONTROL_TRACE].has_begins:
             study.notes.append("The workload marks no begins, so unknown keys and values were not checked.")
         for number, moment in enumerate(chosen, 1):
@@ -72,6 +73,7 @@ class Live:
             study.coverage.violating = str(sum(promised))
         study.evidence.basic = True
         study.confirm(self._locate)
+        errors.require_struck(self._crash, self._erring)
 
     def _trial(self, name: str, moment: moments.Moment) -> None:
         study, trigger = self._study, _Trigger(moment)
@@ -100,9 +102,8 @@ class Live:
             f"{key.removeprefix(OUTCOME_PREFIX)} {value}" for one in seen for key, value in one.outcomes
         )
         outcomes = list(dict.fromkeys(claims))
-        study.trials.append(
-            Trial(trace=name, cut=cut, struck=trigger.place(), kinds=kinds, outcomes=outcomes)
-        )
+        struck = "; EIO struck ".join(filter(None, (trigger.place(), errors.place(timeline.trace))))
+        study.trials.append(Trial(trace=name, cut=cut, struck=struck, kinds=kinds, outcomes=outcomes))
 
     @property
     def _loses_cache(self) -> bool:
@@ -124,6 +125,8 @@ class Live:
             if self._crash.method == "reset":
                 checker.guest.reset()
         running.verify()
+        if self._crash.injects_error:
+            self._erring.append(running.recorder)
         if self._crash.method == "reset":
             checker.guest.await_boot()
             checker.launcher.furnish(checker.guest)

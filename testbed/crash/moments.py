@@ -4,8 +4,10 @@ from bisect import bisect_right
 from dataclasses import dataclass
 from random import Random
 
+from testbed import text
 from testbed.disk.trace import Trace
 from testbed.errors import Inconclusive
+from testbed.judge.history import History
 from testbed.marks import Mark
 from testbed.plan.crash import CrashTable
 
@@ -42,6 +44,22 @@ def choose(crash: CrashTable, control: Trace) -> list[Moment]:
         points[trial % len(points)]
         for trial in range(crash.trials or min(len(points), max(names, _MOST_TRIALS)))
     ]
+
+
+def require_begins(crash: CrashTable, control: History) -> None:
+    """Between two acks, a record with no begin may be on the disk before any mark names it.
+
+    Unknown keys and values can be let pass, if no record has a begin. A deletion, or a value that comes
+    back, cannot be told from a loss.
+    """
+    if crash.at == "acks":
+        return
+    for record in control.records:
+        if record.begin is None and (control.has_begins or record.repeats or record.value is None):
+            raise Inconclusive(
+                f"a crash just before the ack of {text.quoted(record.key)} would look like a violation, since "
+                'that record has no begin. Call `mark begin` before each write, or set at = "acks".'
+            )
 
 
 def _points(names: list[str]) -> list[Moment]:

@@ -91,8 +91,13 @@ class Study:
         judgement = self.judgement()
         repeated: set[tuple[str, str | None]] = set()
         surprises = []
+        # Replay confirms each of its traces as it finishes it, and `locate` knows that trace alone.
+        newest = len(self.evidence.executions) - 1 if self.evidence.method == "replay" else 0
         for violation, showings in zip(judgement.violations, judgement.showings, strict=True):
-            for showing in showings[:_CONFIRMATION_TRIES]:
+            open_ = [
+                showing for showing in showings if showing.execution >= newest and not violation.confirmed
+            ]
+            for showing in open_[:_CONFIRMATION_TRIES]:
                 if (violation.kind, violation.key) in repeated:
                     break
                 self.say(f"confirming {violation.kind}")

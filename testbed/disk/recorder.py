@@ -1,21 +1,50 @@
-"""The disk that a workload runs on: it behaves as any other, and puts what it is sent into a trace."""
+"""The disk that a workload runs on: it puts what it is sent into a trace, and has the plan's faults.
+
+A request that fails does nothing: a write changes no sector, and a flush leaves the cache as it was.
+A note in the trace stands in its place, as it does for a flush that is ignored.
+"""
 
 import threading
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from testbed.disk.layer import Layer
+from testbed.disk.nbd import InjectedError
 from testbed.disk.trace import Note, TraceWriter
 from testbed.marks import Mark
 
+SOURCE = "disk"
+
+
+@dataclass(frozen=True)
+class Faults:
+    ignore_flushes: bool = False
+    fail_write: int = 0  # counted from 1, from the start of the trace; 0 is none
+    fail_flush: int = 0
+
 
 class Recorder:
-    def __init__(self, below: Layer) -> None:
+    def __init__(self, below: Layer, faults: Faults | None = None) -> None:
         self.size, self.sector = below.size, below.sector
         self.live = Layer.over(below)
+        self.faults = faults or Faults()
+        self.requests: Counter[str] = Counter()  # writes and flushes, while the trace was open
+        self.failed: list[str] = []  # which of the two got EIO
         self._lock = threading.RLock()
         self._trace: TraceWriter | None = None
         self._at_the_end = below
+
+    @property
+    def injected(self) -> bool:
+        return bool(self.failed)
+
+    @property
+    def cut(self) -> int:
+        """The open trace's length."""
+        with self._lock:
+            return self._trace.events if self._trace else 0
 
     def start(self, path: Path) -> Layer:
         """Open the trace. Returns its base: all that came before, flushed or not."""
@@ -39,22 +68,39 @@ class Recorder:
 
     def write(self, offset: int, data: bytes, fua: bool = False) -> None:
         with self._lock:
-            self._record(lambda trace: trace.write(offset, data, fua))
+            self._count("write", self.faults.fail_write, offset=offset, length=len(data))
+            self._record(lambda trace: trace.write(offset, data, fua and not self.faults.ignore_flushes))
             self.live.write(offset, data)
 
     def zero(self, offset: int, length: int, fua: bool = False, trim: bool = False) -> None:
         with self._lock:
-            self._record(lambda trace: trace.zero(offset, length, fua, trim))
+            self._record(
+                lambda trace: trace.zero(offset, length, fua and not self.faults.ignore_flushes, trim)
+            )
             self.live.zero(offset, length)
 
     def flush(self) -> None:
-        self._record(TraceWriter.flush)
+        with self._lock:
+            self._count("flush", self.faults.fail_flush)
+            if self.faults.ignore_flushes:
+                self.note(Note(SOURCE, {"event": "ignored flush"}))
+            else:
+                self._record(TraceWriter.flush)
 
     def mark(self, mark: Mark) -> None:
         self._record(lambda trace: trace.mark(mark))
 
     def note(self, note: Note) -> None:
         self._record(lambda trace: trace.note(note))
+
+    def _count(self, request: str, failing: int, **facts: int) -> None:
+        if not self._trace:
+            return
+        self.requests[request] += 1
+        if self.requests[request] == failing:
+            self.failed.append(request)
+            self.note(Note(SOURCE, {"event": f"failed {request}", **facts}))
+            raise InjectedError
 
     def _record(self, add: Callable[[TraceWriter], None]) -> None:
         with self._lock:
