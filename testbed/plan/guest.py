@@ -8,7 +8,7 @@ from pydantic import AfterValidator, field_validator, model_validator
 from testbed.limits import MiB
 from testbed.plan.values import Many, Size, Table, Whole, one_of
 
-DEFAULT_KERNEL = "6.1"
+DEFAULT_IMAGE, HOST_IMAGE, DEFAULT_KERNEL = "debian-12", "host", "6.1"
 
 
 def _package(name: str) -> str:
@@ -26,8 +26,17 @@ def _requirement(line: str) -> str:
 Package = Annotated[str, AfterValidator(_package)]
 
 
+class SshTable(Table):
+    """How to log in to a disk image. In a cell, `key` is an absolute path and `host_key` is the key itself."""
+
+    user: str = "root"
+    key: str
+    host_key: str
+
+
 class GuestTable(Table):
-    image: str = "debian-12"
+    image: str = DEFAULT_IMAGE
+    ssh: SshTable | None = None  # given exactly when the image is a disk image
     packages: Many[Package] = ()
     pip: Many[Annotated[str, AfterValidator(_requirement)]] = ()
     files: Many[str] = ()
@@ -49,6 +58,18 @@ class GuestTable(Table):
         if not 1 <= cpus <= 64:
             raise ValueError("give from 1 to 64.")
         return cpus
+
+    @field_validator("uri")
+    @classmethod
+    def _on_this_host(cls, uri: str | None) -> str | None:
+        if uri is not None and not re.fullmatch(
+            r"qemu(\+unix)?:///(system|session)(\?socket=[^&\s\0]+)?", uri
+        ):
+            raise ValueError(
+                f"{uri!r} is not a QEMU daemon on this host, where the test disk is served. "
+                "Give 'qemu:///session' or 'qemu:///system', or remove uri to need no daemon."
+            )
+        return uri
 
     @model_validator(mode="after")
     def _uri_needs_libvirt(self) -> Self:

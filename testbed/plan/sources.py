@@ -1,0 +1,119 @@
+"""Where a cell's guest comes from: a recipe, the host or a disk image, and a kernel.
+
+Paths come out absolute, since a stored cell no longer knows its plan's folder.
+"""
+
+import base64
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from testbed import bundled
+from testbed.errors import suggest
+from testbed.plan.guest import (
+    DEFAULT_IMAGE,
+    DEFAULT_KERNEL,
+    HOST_IMAGE,
+    GuestTable,
+    KernelTable,
+    Recipe,
+    SshTable,
+)
+from testbed.plan.matrix import Params
+from testbed.plan.reader import BadKey, in_file, read_toml, validated
+
+_PUBLIC_KEY = re.compile(r"(?<!\S)(ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp(?:256|384|521))\s+([A-Za-z0-9+/]+=*)")
+
+
+class Sources:
+    def __init__(self, folder: Path, kernels: Mapping[str, KernelTable]) -> None:
+        self._folder, self._kernels = folder, kernels
+        self._recipe = cache(self._read_recipe)
+
+    def settle(self, guest: GuestTable, params: Params) -> tuple[GuestTable, Recipe, KernelTable]:
+        if guest.ssh or guest.image == HOST_IMAGE:
+            _refuse_installing(guest)
+        if guest.ssh:
+            if "kernel" in params or self._kernels:
+                key = "matrix.kernel" if "kernel" in params else "kernels"
+                raise BadKey(key, "a disk image boots its own kernel. Remove this.")
+            image = self._disk(guest.image)
+            guest = guest.model_copy(update={"image": image, "ssh": self._login(guest.ssh)})
+        recipe = self._recipe(DEFAULT_IMAGE if guest.ssh or guest.image == HOST_IMAGE else guest.image)
+        return guest, recipe, self._kernel(params, recipe)
+
+    def _read_recipe(self, image: str) -> Recipe:
+        recipes = bundled.named(bundled.IMAGES)
+        path = recipes.get(image, self._path(image))
+        if not os.path.isfile(path):
+            advice = suggest(image, [*recipes, HOST_IMAGE])
+            raise BadKey("guest.image", f"{image!r} is neither a recipe nor a file. {advice}")
+        if path.suffix != ".toml":
+            raise BadKey(
+                "guest.image",
+                f"{image!r} is not a recipe's .toml file. For a disk image, add [guest.ssh] with key and host_key.",
+            )
+        with in_file(path):
+            return validated(Recipe, read_toml(path)[1], "")
+
+    def _kernel(self, params: Params, recipe: Recipe) -> KernelTable:
+        if "kernel" not in params:
+            for unused in sorted(self._kernels.keys() - {DEFAULT_KERNEL}):
+                raise BadKey(f"kernels.{unused}", f'no cell boots it. Add kernel = ["{unused}"] to [matrix].')
+        name = str(params.get("kernel", DEFAULT_KERNEL))
+        known = {name: KernelTable(package=package) for name, package in recipe.kernels.items()}
+        known |= self._kernels
+        if name not in known:
+            raise BadKey("matrix.kernel", f"{name!r} has no [kernels] entry. {suggest(name, known)}")
+        kernel, key = known[name], f"kernels.{name}"
+        if not kernel.image:
+            return kernel
+        modules = self._path(kernel.modules) if kernel.modules else None
+        if modules and not os.path.isdir(modules):
+            raise BadKey(f"{key}.modules", f"there is no folder {modules}. Check the path.")
+        return KernelTable(image=self._file(kernel.image, f"{key}.image"), modules=modules and str(modules))
+
+    def _disk(self, image: str) -> str:
+        if image in (HOST_IMAGE, *bundled.named(bundled.IMAGES)) or image.endswith(".toml"):
+            raise BadKey("guest.ssh", f"it is for a disk image, and {image!r} is not one. Set guest.image.")
+        return self._file(image, "guest.image")
+
+    def _login(self, ssh: SshTable) -> SshTable:
+        key = self._file(ssh.key, "guest.ssh.key")
+        return SshTable(user=ssh.user, key=key, host_key=self._host_key(ssh.host_key))
+
+    def _host_key(self, given: str) -> str:
+        """From the key itself, a .pub file or a line of known_hosts."""
+        if os.path.isfile(self._path(given)):
+            with open(self._file(given, "guest.ssh.host_key"), errors="replace") as file:
+                given = file.read(65536)
+        if found := _PUBLIC_KEY.search(given):
+            with suppress(ValueError):
+                if base64.b64decode(found[2])[4:].startswith(found[1].encode()):
+                    return f"{found[1]} {found[2]}"
+        raise BadKey(
+            "guest.ssh.host_key",
+            "this is neither a public key nor a file that holds one. "
+            "Give the image's /etc/ssh/ssh_host_ed25519_key.pub, or the line in it.",
+        )
+
+    def _path(self, given: str) -> Path:
+        return self._folder / (os.path.expanduser(given) if "\0" not in given else given)
+
+    def _file(self, given: str, key: str) -> str:
+        path = self._path(given)
+        if not os.path.isfile(path):
+            raise BadKey(key, f"there is no file {str(path)!r}. Check the path.")
+        if not os.access(path, os.R_OK):
+            raise BadKey(key, f"this user may not read {path}. Check its permissions.")
+        return str(path)
+
+
+def _refuse_installing(guest: GuestTable) -> None:
+    for key in ("packages", "pip"):
+        if getattr(guest, key):
+            place = "in the disk image" if guest.ssh else "on the host"
+            raise BadKey(f"guest.{key}", f"only a recipe's image takes these. Install them {place}.")
