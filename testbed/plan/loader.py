@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +16,10 @@ from testbed.plan.crash import CrashTable, DiskTable
 from testbed.plan.destination import DestinationTable
 from testbed.plan.filesystems import Filesystem
 from testbed.plan.gate import Exclude, Expect, GateTable
-from testbed.plan.guest import DEFAULT_KERNEL, GuestTable, KernelTable, Recipe
+from testbed.plan.guest import GuestTable, KernelTable
 from testbed.plan.matrix import Matrix, Params
 from testbed.plan.reader import BadKey, at_key, in_file, read_toml, validated
+from testbed.plan.sources import Sources
 from testbed.plan.values import Many, Table
 from testbed.plan.workload import Journal, WorkloadTable
 from testbed.results import label, spelled
@@ -154,12 +154,13 @@ def _only(axes: Matrix, only: Sequence[str]) -> Callable[[Params], bool]:
 class _CellMaker:
     def __init__(self, document: _Document, folder: Path) -> None:
         self._document, self._folder = document, folder
-        self._recipe = cache(self._read_recipe)
+        self._sources = Sources(folder, document.kernels)
 
     def cell(self, number: int, params: Params, expects: list[Expect]) -> Cell:
         document, journal = self._document, _journal(self._document, params)
         guest = validated(GuestTable, self._table("guest", params), "guest")
         self._check_files(guest.files)
+        guest, recipe, kernel = self._sources.settle(guest, params)
         commands = document.workload
         if journal:
             guest = guest.model_copy(update={"packages": (*guest.packages, *journal.packages)})
@@ -178,8 +179,8 @@ class _CellMaker:
             params=params,
             folder=self._folder,
             guest=guest,
-            recipe=self._recipe(guest.image),
-            kernel=self._kernel(str(params.get("kernel", DEFAULT_KERNEL)), self._recipe(guest.image)),
+            recipe=recipe,
+            kernel=kernel,
             filesystem=filesystem,
             disk=disk,
             crash=validated(CrashTable, self._table("crash", params), "crash"),
@@ -221,23 +222,6 @@ class _CellMaker:
                 raise BadKey("guest.files", f"there is no {file!r} beside the plan. {beside}")
             if names.count(name) > 1:
                 raise BadKey("guest.files", f"two entries would both be /files/{name}. List their folders.")
-
-    def _read_recipe(self, image: str) -> Recipe:
-        recipes = bundled.named(bundled.IMAGES)
-        path = recipes.get(image, self._folder / image)
-        if not os.path.isfile(path):
-            raise BadKey(
-                "guest.image", f"{image!r} is neither a recipe nor a file. {suggest(image, recipes)}"
-            )
-        with in_file(path):
-            return validated(Recipe, read_toml(path)[1], "")
-
-    def _kernel(self, name: str, recipe: Recipe) -> KernelTable:
-        known = {name: KernelTable(package=package) for name, package in recipe.kernels.items()}
-        known |= self._document.kernels
-        if name not in known:
-            raise BadKey("matrix.kernel", f"{name!r} has no [kernels] entry. {suggest(name, known)}")
-        return known[name]
 
 
 def _agreed(expects: list[Expect], key: str, params: Params) -> Any:
