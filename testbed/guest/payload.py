@@ -102,7 +102,7 @@ def _pip_install(recipe: Recipe, requirements: Sequence[str], scratch: Path, pro
         try:
             run_tool([*install, *requirements], progress)
         except ToolFailed:
-            run_tool([*pip, "wheel", "-q", f"--wheel-dir={wheels}", *requirements], progress)
+            run_tool([*pip, "wheel", "-q", "--use-pep517", f"--wheel-dir={wheels}", *requirements], progress)
             run_tool([*install, f"--find-links={wheels}", *requirements], progress)
     except ToolFailed as failure:
         offline = re.search("NewConnectionError|timed out|SSLError", str(failure))
