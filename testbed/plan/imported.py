@@ -1,0 +1,54 @@
+"""`[workload] trace`: a cell that explores an imported trace, in place of running `setup` and `run`."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from testbed.disk import exchange
+from testbed.disk.trace import Trace
+from testbed.errors import UsageError
+from testbed.plan.reader import BadKey
+
+# These act while `run` does.
+_CAPTURING = {
+    "crash": ("settle", "provoke", "fail_write", "fail_flush"),
+    "disk": ("ignore_flushes",),
+}
+
+
+def path_of(folder: Path, trace: str) -> Path:
+    return exchange.find(folder / trace)
+
+
+def disk_of(folder: Path, trace: str, tables: Mapping[str, Any]) -> dict[str, int]:
+    """The `[disk]` table that the trace fixes. `tables` are the cell's own, which must agree with having one."""
+    for table, keys in _CAPTURING.items():
+        for key in sorted(tables[table].keys() & keys):
+            raise BadKey(f"{table}.{key}", "it cannot change a trace that exists already. Remove it.")
+    for key in sorted(tables["disk"].keys() & {"size", "sector"}):
+        raise BadKey(f"disk.{key}", "workload.trace fixes it, as `testbed trace import` set it. Remove it.")
+    if str(tables["crash"].get("method", "replay")).strip().lower() != "replay":
+        raise BadKey("crash.method", "only replay can explore workload.trace. Remove this.")
+    if tables["destination"] is not None:
+        raise BadKey("destination", "an imported trace has no remote side. Remove this table.")
+    try:
+        path = path_of(folder, trace)
+        size, sector = _geometry(path, path.stat().st_mtime_ns if path.exists() else 0)
+    except (UsageError, OSError, ValueError) as error:
+        raise BadKey("workload.trace", f"{error} `testbed trace import` makes a trace from a log.") from None
+    if not exchange.base_of(path).is_file():
+        raise BadKey(
+            "workload.trace", f"its base disk, {exchange.base_of(path)}, is missing. Import it again."
+        )
+    return {"size": size, "sector": sector}
+
+
+@lru_cache(8)
+def _geometry(path: Path, _modified: int) -> tuple[int, int]:
+    trace = Trace(path)
+    if not any(event.writes for event in trace.events):
+        raise ValueError(f"{path} writes nothing, so it has no crash state to test.")
+    if trace.size % 4096:
+        raise ValueError(f"its disk has {trace.size:,} bytes. Extend the base to a multiple of 4096.")
+    return trace.size, trace.sector
