@@ -21,7 +21,7 @@ def path_of(folder: Path, trace: str) -> Path:
     return exchange.find(folder / trace)
 
 
-def disk_of(folder: Path, trace: str, tables: Mapping[str, Any]) -> dict[str, int]:
+def disk_of(folder: Path, trace: str, tables: Mapping[str, Any], has_destination: bool) -> dict[str, int]:
     """The `[disk]` table that the trace fixes. `tables` are the cell's own, which must agree with having one."""
     for table, keys in _CAPTURING.items():
         for key in sorted(tables[table].keys() & keys):
@@ -30,7 +30,7 @@ def disk_of(folder: Path, trace: str, tables: Mapping[str, Any]) -> dict[str, in
         raise BadKey(f"disk.{key}", "workload.trace fixes it, as `testbed trace import` set it. Remove it.")
     if str(tables["crash"].get("method", "replay")).strip().lower() != "replay":
         raise BadKey("crash.method", "only replay can explore workload.trace. Remove this.")
-    if tables["destination"] is not None:
+    if has_destination:
         raise BadKey("destination", "an imported trace has no remote side. Remove this table.")
     try:
         path = path_of(folder, trace)
