@@ -59,9 +59,12 @@ class Study:
         remote.require_a_request(self.cell, trace)
         self.add_history(CONTROL_TRACE, trace)
         control = checker.check(final, remote.at_the_end(self.cell, trace)[0])
-        evidence.control, evidence.control_trace = control.observation, CONTROL_TRACE
-        checker.timeout = self.cell.workload.timeout or max(_SHORTEST_TIMEOUT, 10 * control.seconds)
-        return None if verdict.plan_problem(evidence, self.histories) else base
+        return base if self.passes_control(control) else None
+
+    def passes_control(self, control: Checked) -> bool:
+        self.evidence.control, self.evidence.control_trace = control.observation, CONTROL_TRACE
+        self.checker.timeout = self.cell.workload.timeout or max(_SHORTEST_TIMEOUT, 10 * control.seconds)
+        return not verdict.plan_problem(self.evidence, self.histories)
 
     def add_history(self, name: str, trace: Trace) -> History:
         assert self.evidence.base

@@ -72,6 +72,7 @@ class Evidence:
     control: Observation | None = None
     control_trace: str | None = None
     run_output: str = ""
+    imported: bool = False  # the trace is another tool's, which may have no marks
     executions: list[Execution] = field(default_factory=list)
     basic: bool = False  # every basic state, or every trial, was decided
     problem: str | None = None  # what stopped the cell early

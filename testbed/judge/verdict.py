@@ -63,7 +63,7 @@ def plan_problem(evidence: Evidence, histories: Mapping[str, History]) -> str | 
     if evidence.control is None or evidence.control_trace is None:
         return evidence.problem or "the control did not run."
     history = histories[evidence.control_trace]
-    if problem := control.marks_problem(history):
+    if not evidence.imported and (problem := control.marks_problem(history)):
         return f"{problem}\n{evidence.run_output}".strip()
     return control.control_problem(history, evidence.control)
 

@@ -10,7 +10,7 @@ from typing import Any
 from testbed import bundled
 from testbed.errors import UsageError, suggest
 from testbed.judge.rule import PROMISE_OF
-from testbed.plan import filesystems, matrix, workload
+from testbed.plan import filesystems, imported, matrix, workload
 from testbed.plan.cell import Cell
 from testbed.plan.crash import CrashTable, DiskTable
 from testbed.plan.destination import DestinationTable
@@ -171,7 +171,12 @@ class _CellMaker:
             destination = validated(DestinationTable, self._table("destination", params), "destination")
         filesystem = filesystems.resolve(str(params["filesystem"]), document.filesystems)[1]
         disk = validated(DiskTable, self._table("disk", params), "disk")
-        if disk.size < (least := filesystem.tools.least_size):
+        if commands.trace:
+            trace = matrix.filled(commands.trace, params, "workload.trace")
+            commands = commands.model_copy(update={"trace": trace})
+            tables = {name: self._table(name, params) for name in ("disk", "crash")}
+            disk = disk.model_copy(update=imported.disk_of(self._folder, trace, tables, bool(destination)))
+        elif disk.size < (least := filesystem.tools.least_size):
             raise BadKey("disk.size", f"{filesystem.type} needs at least '{least >> 20}MiB'. Raise it.")
         promises, kinds = self._promises(params, expects), _agreed(expects, "kinds", params)
         return Cell(

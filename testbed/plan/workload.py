@@ -64,6 +64,7 @@ class WorkloadTable(Table):
     run: ShellCommand | None = None
     recover: ShellCommand | None = None
     journal: str | None = None
+    trace: str | None = None
     timeout: Duration | None = None
     run_timeout: Duration | None = None
     ack_pattern: str | None = None
@@ -87,6 +88,12 @@ class WorkloadTable(Table):
 
     @model_validator(mode="after")
     def _journal_or_commands(self) -> Self:
+        if self.trace is not None:
+            if self.setup or self.run or self.journal or self.ack_pattern or self.run_timeout:
+                raise ValueError("trace takes the place of setup and run. Keep only recover and timeout.")
+            if not (self.trace and self.recover):
+                raise ValueError("trace needs a path, and recover must be given with it.")
+            return self
         if self.journal and (self.setup or self.run or self.recover):
             raise ValueError("journal takes the place of setup, run and recover. Keep one or the other.")
         if not self.journal and not (self.run and self.recover):
