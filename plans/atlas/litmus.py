@@ -1,0 +1,314 @@
+"""One litmus workload for each persistence property. $LITMUS chooses.
+
+Each has the files that it starts with, its calls, the files that it ends with, and the other outcomes that its
+property allows. `recover` prints `new` for the last files, and `old` for the first or any that are allowed.
+Otherwise it prints the files that it found: a value that nobody began, which the testbed calls `corrupt`.
+
+Commits and write-back are provoked at marks. So a litmus makes no mark between its calls unless that is the
+worst moment for one: what is on the disk before the next call starts cannot be overtaken by it.
+"""
+
+import os
+import sys
+
+Files = dict[str, bytes]
+
+KEY = "files"
+FOLDERS = "one", "two"
+A, B, C, D = (letter * 4096 for letter in (b"a", b"b", b"c", b"d"))
+
+_SYNC_FILE_RANGE_WRITE_AND_WAIT = 7
+
+
+def write(path: str, data: bytes, flags: int = 0, offset: int = 0) -> None:
+    file = os.open(path, os.O_WRONLY | flags)
+    os.lseek(file, offset, os.SEEK_SET)
+    assert os.write(file, data) == len(data)
+    os.close(file)
+
+
+def create(path: str, data: bytes = b"") -> None:
+    write(path, data, os.O_CREAT | os.O_EXCL)
+
+
+def append(path: str, data: bytes) -> None:
+    write(path, data, os.O_APPEND)
+
+
+def fsync(path: str) -> None:
+    file = os.open(path, os.O_RDONLY)
+    os.fsync(file)
+    os.close(file)
+
+
+def write_back(path: str) -> None:
+    """The kernel picks files for write-back in an order of its own. This has it pick one first."""
+    import ctypes
+
+    file, whole = os.open(path, os.O_RDONLY), ctypes.c_int64(0)
+    assert ctypes.CDLL(None).sync_file_range(file, whole, whole, _SYNC_FILE_RANGE_WRITE_AND_WAIT) == 0
+    os.close(file)
+
+
+class Litmus:
+    old: Files = {"one/f": A}
+    new: Files
+
+    def act(self) -> None:
+        raise NotImplementedError
+
+    def allows(self, found: Files) -> bool:
+        return False
+
+    def is_new(self, found: Files) -> bool:
+        return found == self.new
+
+    def run(self) -> None:
+        import marks  # not at the top: `recover` runs often, and needs none
+
+        self.act()
+        marks.point("done")
+        # Whatever was provoked, the new files must reach the disk. On ext2 and vfat, sync sends no last flush.
+        os.sync()
+        fsync(".")
+        marks.ack(KEY, "new")
+
+
+class OverwriteSector(Litmus):
+    old, new = {"one/f": A * 3}, {"one/f": A + B + A}
+
+    def act(self) -> None:
+        write("one/f", B, offset=len(A))
+
+
+class OverwriteBlocks(Litmus):
+    old, new = {"one/f": A * 3}, {"one/f": B * 3}
+
+    def act(self) -> None:
+        write("one/f", B * 3)
+
+
+class AppendBlock(Litmus):
+    new = {"one/f": A + B}
+
+    def act(self) -> None:
+        append("one/f", B)
+
+
+class AppendBlocks(Litmus):
+    new = {"one/f": A + B * 3}
+
+    def act(self) -> None:
+        append("one/f", B * 3)
+
+
+class _Growing(Litmus):
+    def allows(self, found: Files) -> bool:
+        data = found.get("one/f", b"")
+        return len(found) == 1 and data.startswith(self.old["one/f"]) and self.new["one/f"].startswith(data)
+
+
+class AppendContent(_Growing):
+    """It starts and ends inside a block."""
+
+    old, new = {"one/f": b"a" * 5000}, {"one/f": b"a" * 5000 + b"b" * 6000}
+
+    def act(self) -> None:
+        append("one/f", b"b" * 6000)
+
+
+class AppendPrefix(_Growing):
+    new = {"one/f": A + B + C + D}
+
+    def act(self) -> None:
+        for block in B, C, D:
+            append("one/f", block)
+
+
+class Rename(Litmus):
+    new = {"two/g": A}
+
+    def act(self) -> None:
+        os.rename("one/f", "two/g")
+
+
+class ReplaceByRename(Litmus):
+    new = {"one/f": B}
+
+    def act(self) -> None:
+        create("one/tmp", B)
+        os.rename("one/tmp", "one/f")
+
+    def allows(self, found: Files) -> bool:
+        return found.get("one/f") in (A, B)
+
+
+class ReplaceByTruncate(Litmus):
+    new = {"one/f": B}
+
+    def act(self) -> None:
+        import marks
+
+        file = os.open("one/f", os.O_WRONLY | os.O_TRUNC)
+        marks.point("truncated")
+        os.write(file, B)
+        os.close(file)
+
+
+class CreateByRename(Litmus):
+    old, new = {}, {"one/f": B}
+
+    def act(self) -> None:
+        create("one/tmp", B)
+        os.rename("one/tmp", "one/f")
+
+    def allows(self, found: Files) -> bool:
+        return found.get("one/f") in (None, B)
+
+
+class _Ordered(Litmus):
+    """Only the second call without the first is forbidden. Whether each is atomic is another litmus."""
+
+    def kept(self, found: Files) -> tuple[bool, bool]:
+        raise NotImplementedError
+
+    def allows(self, found: Files) -> bool:
+        first, second = self.kept(found)
+        return first or not second
+
+
+class AppendsToOneFile(_Ordered):
+    new = {"one/f": A + B + C}
+
+    def act(self) -> None:
+        append("one/f", B)
+        append("one/f", C)
+
+    def kept(self, found: Files) -> tuple[bool, bool]:
+        return B in found.get("one/f", b""), C in found.get("one/f", b"")
+
+
+class AppendsToTwoFiles(_Ordered):
+    old, new = {"one/f": A, "two/g": A}, {"one/f": A + B, "two/g": A + C}
+
+    def act(self) -> None:
+        append("one/f", B)
+        append("two/g", C)
+        write_back("two/g")
+
+    def kept(self, found: Files) -> tuple[bool, bool]:
+        return found.get("one/f") == A + B, found.get("two/g") == A + C
+
+
+class AppendThenRename(_Ordered):
+    new = {"one/g": A + B}
+
+    def act(self) -> None:
+        append("one/f", B)
+        os.rename("one/f", "one/g")
+
+    def kept(self, found: Files) -> tuple[bool, bool]:
+        return found.get("one/g") == A + B, "one/g" in found
+
+
+class OverwriteThenCreate(_Ordered):
+    new = {"one/f": B, "two/g": b""}
+
+    def act(self) -> None:
+        write("one/f", B)
+        create("two/g")
+
+    def kept(self, found: Files) -> tuple[bool, bool]:
+        return found.get("one/f") == B, "two/g" in found
+
+
+class CreateThenUnlink(_Ordered):
+    old, new = {"two/g": b""}, {"one/f": b""}
+
+    def act(self) -> None:
+        create("one/f")
+        os.unlink("two/g")
+
+    def kept(self, found: Files) -> tuple[bool, bool]:
+        return "one/f" in found, "two/g" not in found
+
+
+class FsyncNewFile(Litmus):
+    """The one property that is about a moment: the file is acknowledged, and breaking it is a loss."""
+
+    old, new = {}, {"one/f": B}
+
+    def act(self) -> None:
+        create("one/f", B)
+        fsync("one/f")
+
+    def allows(self, found: Files) -> bool:
+        return True
+
+    def is_new(self, found: Files) -> bool:
+        return "one/f" in found
+
+    def run(self) -> None:
+        import marks
+
+        self.act()
+        marks.ack(KEY, "new")
+
+
+LITMUS = {
+    "overwrite-sector": OverwriteSector,
+    "overwrite-blocks": OverwriteBlocks,
+    "append-block": AppendBlock,
+    "append-blocks": AppendBlocks,
+    "append-content": AppendContent,
+    "append-prefix": AppendPrefix,
+    "rename": Rename,
+    "replace-by-rename": ReplaceByRename,
+    "replace-by-truncate": ReplaceByTruncate,
+    "create-by-rename": CreateByRename,
+    "appends-to-one-file": AppendsToOneFile,
+    "appends-to-two-files": AppendsToTwoFiles,
+    "append-then-rename": AppendThenRename,
+    "overwrite-then-create": OverwriteThenCreate,
+    "create-then-unlink": CreateThenUnlink,
+    "fsync-new-file": FsyncNewFile,
+}
+
+
+def setup(litmus: Litmus) -> None:
+    for folder in FOLDERS:
+        os.mkdir(folder)
+    for path, data in litmus.old.items():
+        create(path, data)
+
+
+def recover(litmus: Litmus) -> None:
+    found = {}
+    for path in sorted(f"{folder}/{name}" for folder in FOLDERS for name in os.listdir(folder)):
+        with open(path, "rb") as file:
+            found[path] = file.read()
+    print(KEY, outcome(litmus, found))
+
+
+def outcome(litmus: Litmus, found: Files) -> str:
+    if litmus.is_new(found):
+        return "new"
+    if found == litmus.old or litmus.allows(found):
+        return "old"
+    return " ".join(f"{path}=[{runs(data)}]" for path, data in found.items()) or "none"
+
+
+def runs(data: bytes) -> str:
+    """Such as `4096 a, 4096 zero`."""
+    parts: list[str] = []
+    while data and len(parts) < 4:
+        rest = data.lstrip(data[:1])
+        name = chr(data[0]) if data[:1].isalpha() else f"0x{data[0]:02x}" if data[0] else "zero"
+        parts.append(f"{len(data) - len(rest)} {name}")
+        data = rest
+    return ", ".join([*parts, f"{len(data)} more"] if data else parts)
+
+
+if __name__ == "__main__":
+    chosen = LITMUS[os.environ["LITMUS"]]
+    {"setup": setup, "run": chosen.run, "recover": recover}[sys.argv[1]](chosen())
