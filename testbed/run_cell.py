@@ -7,8 +7,8 @@ from pathlib import Path
 
 from testbed import jobs, resume, store
 from testbed.crash.checker import Checker
-from testbed.crash.live import Live
-from testbed.crash.replay import _CLOSING_SECONDS, Replay
+from testbed.crash.methods import crash
+from testbed.crash.replay import _CLOSING_SECONDS
 from testbed.crash.study import Study
 from testbed.errors import Cancelled, HostError, reason_for
 from testbed.explain import explain
@@ -38,7 +38,7 @@ def run_cell(
             evidence = study.evidence
             checker.retrying(lambda: _describe_guest(checker, context))
             if base := study.prepare():
-                (Replay(study) if cell.crash.method == "replay" else Live(study, base)).run()
+                crash(study, base)
                 hurried = _hurried(study)
     except Exception as error:
         errors.append(error)

@@ -42,20 +42,29 @@ def first_cut(after: str | None, trace: Trace) -> int:
 
 
 class Replay:
-    def __init__(self, study: Study, infer: bool = True) -> None:
-        self._study, self._infer = study, infer
-        self.timeline = capture.load_timeline(study.folder, CONTROL_TRACE)
-        start = first_cut(study.cell.crash.after, self.timeline.trace)
+    """Explores the cuts of a trace from `since` on, with a `share` of the cell's budget."""
+
+    def __init__(
+        self, study: Study, infer: bool = True, trace: str = CONTROL_TRACE, since: int = 0, share: float = 1
+    ) -> None:
+        self._study, self._infer, self._share = study, infer, share
+        self.timeline = capture.load_timeline(study.folder, trace)
+        start = max(since, first_cut(study.cell.crash.after, self.timeline.trace))
         scenarios = remote.scenarios(study.cell, self.timeline.trace)
         self._scenarios = [replace(s, first=max(s.first, start)) for s in scenarios if s.last >= start]
         self.explorer = self._new_explorer()
         self._trees = Trees()
         self._real: list[tuple[Probe, int]] = []  # the checks in which `recover` really ran
-        self._execution = Execution(CONTROL_TRACE)
+        self._execution = Execution(trace)
         self._spent_checks, self._spent_seconds = 0, 0.0
         study.evidence.executions.append(self._execution)
         study.coverage.inference = "used" if infer else "unused"
         study.recall = self._recall
+
+    @property
+    def recovered(self) -> list[tuple[Probe, int]]:
+        """The states on which `recover` really ran, each with its observation."""
+        return list(self._real)
 
     def run(self) -> None:
         try:
@@ -85,12 +94,13 @@ class Replay:
 
     def _explore(self, crew: Crew) -> None:
         crash, started = self._study.cell.crash, time.monotonic()
-        ends = [] if crash.budget_seconds is None else [started + crash.budget_seconds - self._spent_seconds]
+        budget = crash.budget_seconds
+        ends = [] if budget is None else [started + budget * self._share - self._spent_seconds]
         if self._study.progress.deadline is not None:
             ends.append(self._study.progress.deadline - _CLOSING_SECONDS)
 
         def go_on() -> bool:
-            counted_out = crash.checks is not None and self._spent_checks >= crash.checks
+            counted_out = crash.checks is not None and self._spent_checks >= crash.checks * self._share
             return not counted_out and all(time.monotonic() < end for end in ends)
 
         def spend() -> bool:

@@ -139,6 +139,13 @@ def _check_methods(document: _Document, cells: list[Cell]) -> None:
     }.items():
         if key in document.crash and not methods & readers:
             raise BadKey(f"crash.{key}", f"only method {' or '.join(sorted(readers))} reads it. Set method.")
+    if any(
+        cell.crash.second_crashes and (cell.destination or cell.coverage == "exhaustive") for cell in cells
+    ):
+        raise BadKey(
+            "crash.second_crashes",
+            'it works with neither a [destination] nor coverage = "exhaustive". Remove one.',
+        )
 
 
 def _only(axes: Matrix, only: Sequence[str]) -> Callable[[Params], bool]:
