@@ -4,20 +4,25 @@ import getpass
 import importlib.util
 import os
 import platform
+import pwd
 import shlex
 import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from testbed.errors import HostError
-from testbed.guest import accelerator, apt, cache, qemu, rootfs
-from testbed.guest.processes import find_tool
+from testbed.guest import accelerator, apt, cache, diskimage, qemu, rootfs, systems
+from testbed.guest.processes import find_tool, run_tool
+from testbed.progress import Progress
 
 _BUILD_TOOLS = {"mmdebstrap": "mmdebstrap", "mkfs.erofs": "erofs-utils", "depmod": "kmod"}
-_LIBVIRT_PACKAGES = ("libvirt-daemon", "libvirt-daemon-driver-qemu", "libvirt-daemon-system")
+_LIBVIRT_PACKAGES = ("libvirt-daemon", "libvirt-daemon-driver-qemu")
+_LIBVIRT_DRIVER = "libvirt/connection-driver/libvirt_driver_qemu.so"
+_LIBRARY_FOLDERS = (("/usr/lib", "*/"), ("/usr/lib", ""), ("/usr/lib64", ""), ("/usr/local/lib", "**/"))
 _LEAST_FREE_GIB = 2
 
 
@@ -107,10 +112,27 @@ def _for_building() -> Iterator[Finding]:
 def _optional() -> Iterator[Finding]:
     obstacle = accelerator.obstacle()
     yield Finding("optional", not obstacle, "KVM, for speed", advice=f"{obstacle}; emulation works")
-    yield Finding(
-        "optional", bool(find_tool("libvirtd") or find_tool("virtqemud")), "libvirt", _LIBVIRT_PACKAGES
-    )
+    yield from _for_libvirt()
+    yield Finding("optional", bool(find_tool(diskimage.TOOL)), "qemu-img, for disk images", ("qemu-utils",))
+    if not find_tool(qemu.PROGRAM):
+        return
+    devices = run_tool([qemu.PROGRAM, "-device", "help"], Progress(), timeout=60)
+    obstacle = systems.host_obstacle() or (None if "virtio-9p-pci" in devices else "this QEMU has no 9p")
+    yield Finding("optional", not obstacle, 'the host\'s root, for image = "host"', advice=obstacle or "")
+    networks = run_tool([qemu.PROGRAM, "-machine", "none", "-netdev", "help"], Progress(), timeout=60)
+    advice = "install a QEMU that was built with libslirp"
+    yield Finding("optional", "user" in networks.split(), "user networking, for disk images", advice=advice)
+
+
+def _for_libvirt() -> Iterator[Finding]:
+    """No daemon need run: the driver is loaded into the testbed."""
+    has_driver = any(next(Path(top).glob(f"{up}{_LIBVIRT_DRIVER}"), None) for top, up in _LIBRARY_FOLDERS)
+    yield Finding("optional", has_driver, "libvirt's QEMU driver", _LIBVIRT_PACKAGES)
+    if os.geteuid() == 0:
+        has_user = bool({"libvirt-qemu", "qemu"} & {user.pw_name for user in pwd.getpwall()})
+        yield Finding(
+            "optional", has_user, "libvirt's own user, for libvirt as root", ("libvirt-daemon-system",)
+        )
     has_binding = importlib.util.find_spec("libvirt") is not None
-    yield Finding(
-        "optional", has_binding, "libvirt-python", advice="pip install 'powerloss-testbed[libvirt]'"
-    )
+    advice = "with libvirt-dev, gcc and pkg-config installed, pip install 'powerloss-testbed[libvirt]'"
+    yield Finding("optional", has_binding, "libvirt-python", advice=advice)

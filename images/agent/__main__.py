@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _RNDRESEEDCRNG = 0x5207
 _UPLOAD = paths.HOME + "/upload.tar"
+_STOP_UDEV = "udevadm settle </dev/null; udevadm control --stop-exec-queue </dev/null"
 
 
 class Agent:
@@ -116,6 +117,21 @@ def _open_port() -> Channel:
     sys.exit("the kernel sees no port to the host; it needs CONFIG_VIRTIO_CONSOLE")
 
 
+def _take_over_session() -> Channel:
+    """In a user's own system, over SSH. Its services must neither see our mounts nor read the test disk."""
+    channel = Channel(os.dup(0), os.dup(1))
+    os.dup2(2, 1)
+    linux.unshare(linux.CLONE_NEWNS)
+    linux.mount("", "/", flags=linux.MS_REC | linux.MS_PRIVATE)
+    if not os.path.exists(paths.HOME):
+        # udev probes a disk after each write to it, which would carry cached sectors over a swap.
+        if os.path.exists("/run/udev/control") and os.system(_STOP_UDEV):
+            sys.exit("udev would not pause")
+        os.makedirs(paths.HOME)
+    linux.mount("tmpfs", paths.HOME, "tmpfs", options="mode=755")
+    return channel
+
+
 def serve(channel: Channel) -> None:
     _prepare()
     agent = Agent(channel)
@@ -132,4 +148,4 @@ def serve(channel: Channel) -> None:
 
 
 if __name__ == "__main__":
-    serve(_open_port())
+    serve(_take_over_session() if sys.argv[1:] == ["ssh"] else _open_port())

@@ -16,6 +16,7 @@ from agent import linux, paths
 
 _SIOCSIFFLAGS = 0x8914
 _GRACE_SECONDS = 5
+_OWN = ("", "data", "dev", "files", "proc", "run", "sys", "tmp")  # the sandbox mounts these itself
 
 
 class Sandbox:
@@ -88,6 +89,8 @@ def _enter(lower: str) -> None:
     linux.mount(
         "overlay", "root", "overlay", options=f"lowerdir={paths.PAYLOAD}:{lower},upperdir=upper,workdir=work"
     )
+    for number, place in enumerate(_other_partitions() if lower == "/" else []):
+        _overlay_partition(place, str(number))
     os.chdir("root")
     linux.mount("proc", "proc", "proc")
     for source, target in (("/sys", "sys"), ("/dev", "dev"), (paths.DATA, "data")):
@@ -105,6 +108,34 @@ def _enter(lower: str) -> None:
     linux.mount(".", "/", flags=linux.MS_MOVE)
     os.chroot(".")
     os.chdir("/data")
+
+
+def _other_partitions() -> list[str]:
+    """Where a user's system has mounted its /usr, /var, /opt and the like. An overlay of / lacks them."""
+    places = set()
+    for line in linux.read("/proc/mounts").split("\n"):
+        device, place, kind, *_ = line.split(" ")
+        place = place.replace("\\040", " ")
+        if (
+            (device.startswith("/dev/") or kind == "zfs")
+            and kind != "erofs"
+            and place.split("/")[1] not in _OWN
+        ):
+            places.add(place)
+    return sorted(places)
+
+
+def _overlay_partition(place: str, name: str) -> None:
+    for folder in ("upper", "work"):
+        os.mkdir(folder + name)
+    os.chmod("upper" + name, os.stat(place).st_mode)
+    layers = [layer for layer in (paths.PAYLOAD + place, place) if os.path.isdir(layer)]
+    options = f"lowerdir={':'.join(layers)},upperdir=upper{name},workdir=work{name}"
+    try:
+        linux.mount("overlay", "root" + place, "overlay", options=options)
+    except OSError:  # FAT cannot lie under an overlay, and neither can a single file
+        linux.mount(place, "root" + place, flags=linux.MS_BIND)
+        linux.mount("", "root" + place, flags=linux.MS_REMOUNT | linux.MS_BIND | linux.MS_RDONLY)
 
 
 def _reap_until_told(child: int, report: int) -> None:

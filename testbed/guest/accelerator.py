@@ -27,12 +27,14 @@ def obstacle() -> str | None:
     return None
 
 
-def choose(kernel: Path, progress: Progress) -> tuple[Accelerator, str]:
+def choose(kernel: Path | None, progress: Progress) -> tuple[Accelerator, str]:
     """The accelerator, and a phrase that says so. A trial boot is remembered until the host restarts."""
     if reason := obstacle():
         return "tcg", f"emulation, since {reason}"
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    memory = cache.root() / f"kvm-{cache.name_of({'boot': boot, 'qemu': qemu.version()})}"
+    memory = (
+        cache.root() / f"kvm-{cache.name_of({'boot': boot, 'qemu': qemu.version(), 'kernel': bool(kernel)})}"
+    )
     if memory.exists():
         works = memory.read_text() == "works"
     else:
@@ -42,30 +44,16 @@ def choose(kernel: Path, progress: Progress) -> tuple[Accelerator, str]:
     return ("kvm", "KVM") if works else ("tcg", "emulation, since a trial guest did not boot under KVM")
 
 
-def boots(kernel: Path, accelerator: Accelerator, seconds: float, progress: Progress) -> bool:
-    """With no root to mount, a kernel that runs to its end panics, and that makes QEMU exit."""
-    words = [
-        qemu.PROGRAM,
-        "-nodefaults",
-        "-display",
-        "none",
-        "-no-reboot",
-        "-accel",
-        accelerator,
-        "-cpu",
-        "max",
-    ]
-    words += [
-        "-m",
-        "256M",
-        "-serial",
-        "stdio",
-        "-kernel",
-        str(kernel),
-        "-append",
-        "console=ttyS0 quiet panic=-1",
-    ]
+def boots(kernel: Path | None, accelerator: Accelerator, seconds: float, progress: Progress) -> bool:
+    """With no root to mount, a kernel that runs to its end panics, and that makes QEMU exit.
+
+    With no kernel that is known to be good, the firmware is tried alone: it finds no disk, and exits too.
+    """
+    words = [qemu.PROGRAM, "-nodefaults", "-display", "none", "-no-reboot", "-accel", accelerator]
+    words += ["-cpu", "max", "-m", "256M", "-serial", "stdio", "-boot", "reboot-timeout=0"]
+    words += ["-kernel", str(kernel), "-append", "console=ttyS0 quiet panic=-1"] if kernel else []
     try:
-        return "Unable to mount root" in run_tool(words, progress, timeout=seconds)
+        printed = run_tool(words, progress, timeout=seconds)
     except ToolFailed:
         return False
+    return not kernel or "Unable to mount root" in printed

@@ -1,28 +1,45 @@
 """A running guest, whichever hypervisor runs it. Every wait on it has a deadline."""
 
 import os
-import select
+import shutil
 import socket
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from testbed import limits, text
 from testbed.disk.layer import Layer
 from testbed.disk.nbd import Device, NbdServer
 from testbed.errors import GuestLost, HostError, Inconclusive
+from testbed.guest import diskimage, migration
 from testbed.guest.channel import Channel
 from testbed.guest.command import Command, Hung, Running
 from testbed.guest.console import Console
-from testbed.guest.machine import AGENT_SOCKET, CONSOLE_SOCKET, DISK_SOCKET, Hypervisor, Machine
+from testbed.guest.machine import (
+    AGENT_SOCKET,
+    CONSOLE_SOCKET,
+    DISK_SOCKET,
+    HOST_TAG,
+    OVERLAY,
+    DiskBoot,
+    Hypervisor,
+    Machine,
+)
 from testbed.guest.processes import Leash
+from testbed.guest.sockets import accept, listening
 from testbed.plan.filesystems import Filesystem
 from testbed.progress import Progress
 
+if TYPE_CHECKING:
+    from testbed.guest.ssh import Session
+
 BOOT_SECONDS = 300
 STEP_SECONDS = 120
+
+_HOST_ROOT = "/run/testbed/host"
+_HOST_OPTIONS = "ro,trans=virtio,version=9p2000.L,cache=loose,msize=262144,X-mount.mkdir"
 
 
 class Oops(GuestLost):
@@ -41,21 +58,27 @@ class Guest:
         self._machine, self._progress = machine, progress
         self._blank = Layer(size, machine.sector)
         self._root = "/"  # what commands see as their root
+        self._session: Session | None = None
         with ExitStack() as cleanup:
             leash = Leash()
+            self._folder = leash.folder
             cleanup.callback(leash.close)
             self._server = NbdServer(leash.folder / DISK_SOCKET, self._blank)
             cleanup.callback(self._server.close)
             self.console = Console(leash.folder / CONSOLE_SOCKET)
             cleanup.callback(self.console.close)
-            listener = cleanup.enter_context(socket.socket(socket.AF_UNIX))
-            listener.bind(str(leash.folder / AGENT_SOCKET))
-            listener.listen()
-            self._vm = hypervisor.start(machine, leash, saved)
+            listener = cleanup.enter_context(listening(leash.folder / AGENT_SOCKET))
+            if isinstance(machine.boot, DiskBoot):
+                diskimage.overlay(machine.boot, leash.folder / OVERLAY, progress)
+            incoming = leash.folder / migration.SOCKET
+            self._vm = hypervisor.start(machine, leash, incoming if saved else None)
             cleanup.callback(self._vm.destroy)
-            self._channel = Channel(self._accept(listener), self._watch)
-            cleanup.callback(self._channel.close)
-            self._greet(booting=saved is None)
+            cleanup.callback(self.insert, Layer.over(self._blank))  # libvirt's way to end a guest flushes
+            if saved:
+                migration.restore(saved, incoming, self._watch)
+            self._channel = Channel(self._log_in() or accept(listener, self._watch), self._watch)
+            cleanup.callback(self._hang_up)
+            self._greet(starting=not saved or self._session is not None)
             self._cleanup = cleanup.pop_all()
 
     def __enter__(self) -> Self:
@@ -68,17 +91,34 @@ class Guest:
         self._cleanup.close()
 
     def save(self, path: Path) -> None:
-        """The guest does not run afterwards."""
-        self._vm.save(path)
+        """The guest does not run afterwards. A disk image's overlay goes beside `path`."""
+        migration.save(self._vm, self._folder / migration.SOCKET, path, self._watch_machine)
+        if isinstance(self._machine.boot, DiskBoot):
+            shutil.copyfile(self._folder / OVERLAY, path.with_name(OVERLAY))
 
     def reset(self) -> None:
         """Hard-reset the machine; `await_boot` comes next. Close the trace first: that fixes the cut."""
         self.insert(Layer.over(self._blank))
         self._vm.reset()
+        if self._session:
+            self._session.close()
 
     def await_boot(self) -> None:
         """Afterwards the guest has lost what was uploaded to it."""
-        self._greet(booting=True)
+        if line := self._log_in():
+            self._channel.close()
+            self._channel = Channel(line, self._watch)
+        self._greet(starting=True)
+
+    def enter_host(self) -> None:
+        """Give commands the host's root for theirs. A guest cannot be saved after this."""
+        status, output = self.tool(["mount", "-t", "9p", "-o", _HOST_OPTIONS, HOST_TAG, _HOST_ROOT])
+        if status != 0:
+            raise Inconclusive(
+                f"the guest cannot mount the host's root. Kernel {self.kernel} needs CONFIG_9P_FS "
+                f"and CONFIG_NET_9P_VIRTIO.\n{output}"
+            )
+        self._root = _HOST_ROOT
 
     def insert(self, device: Device) -> None:
         """Swap the test disk. The guest must have released the old one."""
@@ -146,18 +186,24 @@ class Guest:
             raise GuestLost(f"the agent failed: {text.tail(str(reply.get('error', 'a malformed message')))}")
         return reply
 
-    def _accept(self, listener: socket.socket) -> socket.socket:
-        deadline = time.monotonic() + BOOT_SECONDS
-        poll = select.poll()
-        poll.register(listener, select.POLLIN)
-        while not poll.poll(100):
-            self._watch()
-            if time.monotonic() > deadline:
-                raise GuestLost("the hypervisor did not start the guest.")
-        return listener.accept()[0]
+    def _log_in(self) -> socket.socket | None:
+        """The line to the agent, if this machine's is over SSH."""
+        if not isinstance(self._machine.boot, DiskBoot):
+            return None
+        from testbed.guest import ssh  # paramiko is slow to import, and most runs do without
 
-    def _greet(self, booting: bool) -> None:
-        if booting and not self._channel.await_greeting(time.monotonic() + BOOT_SECONDS):
+        self._session = ssh.Session(self._machine.boot.login, ssh.forwarded_port(self._vm))
+        return self._session.line
+
+    def _hang_up(self) -> None:
+        self._channel.close()
+        if self._session:
+            self._session.close()
+
+    def _greet(self, starting: bool) -> None:
+        if starting and not self._channel.await_greeting(time.monotonic() + BOOT_SECONDS):
+            if self._session:  # another try would take as long, and end the same
+                raise Inconclusive(self._with_console(self._session.why_silent(BOOT_SECONDS)))
             raise GuestLost(self._with_console(f"the guest did not boot in {BOOT_SECONDS} s."))
         facts = self._ask("hello", blob=os.urandom(64), time=time.time())
         self.kernel, self.device, self.clock = (
@@ -170,6 +216,11 @@ class Guest:
             )
 
     def _watch(self) -> None:
+        self._watch_machine()
+        if self._session and self._session.failure:
+            raise self._session.failure
+
+    def _watch_machine(self) -> None:
         self._progress.check()
         self.check_health()
         if self.console.panicked:

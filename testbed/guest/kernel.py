@@ -1,13 +1,18 @@
 """A guest's kernel: the image to boot, its modules as a disk, and the drivers that reach that disk."""
 
+import gzip
 import lzma
+import os
+import re
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from functools import cache as remembered
 from pathlib import Path
 from typing import Any
 
 from testbed.errors import UsageError
-from testbed.guest import cache, initramfs
+from testbed.guest import cache, initramfs, kconfig
 from testbed.guest.apt import Apt
 from testbed.guest.processes import Leash, run_tool
 from testbed.plan.guest import KernelTable, Recipe
@@ -18,39 +23,130 @@ IMAGE, MODULES, DRIVERS = "kernel", "modules.erofs", "drivers.cpio"
 _BOOT_MODULES = ("virtio_pci", "virtio_blk", "virtio_console", "crc32c_generic", "erofs", "overlay")
 _KEPT_DRIVERS = {"block", "char", "dax", "md", "virtio"}
 _XZ_MAGIC = b"\xfd7zXZ\0"
+_MODULE = re.compile(r"(.+\.ko)(\.xz|\.gz|\.zst)?")
+_BUSYBOX = "busybox"
 
 
 def obtain(recipe: Recipe, kernel: KernelTable, progress: Progress) -> cache.Entry:
+    if kernel.image:
+        return _from_tree(recipe, _read_tree(kernel.image, kernel.modules), progress)
+
     def build(folder: Path) -> dict[str, Any]:
         progress.say(f"fetching the kernel {kernel.package} (once)")
-        leash = Leash()
-        try:
+        with closing(Leash()) as leash:
             apt, tree = Apt(recipe, leash.folder / "apt", progress), leash.folder / "tree"
             apt.unpack(apt.kernel_package(str(kernel.package)), tree)
-            apt.unpack("busybox-static", tree)
-            return _assemble(tree, folder, progress)
-        finally:
-            leash.close()
+            image = next(tree.glob("boot/vmlinuz-*"), None)
+            if image is None:
+                raise UsageError("kernels: that package has no /boot/vmlinuz-*. Name a linux-image package.")
+            return _Build(image, tree).assemble(_fetch_busybox(apt, tree), folder, progress)
 
     key = {"sources": recipe.sources, "package": kernel.package, "boot": _BOOT_MODULES, "layout": 1}
     return cache.obtain("kernel", key, f"kernel {kernel.package}", build, progress)
 
 
-def _assemble(tree: Path, folder: Path, progress: Progress) -> dict[str, Any]:
-    image = next(tree.glob("boot/vmlinuz-*"), None)
-    if image is None:
-        raise UsageError("kernels: that package has no /boot/vmlinuz-*. Name a linux-image package.")
-    release = image.name.removeprefix("vmlinuz-")
-    (folder / IMAGE).write_bytes(_uncompressed(image.read_bytes()))
-    base = tree / "usr" if (tree / "usr/lib/modules").is_dir() else tree
-    modules = base / "lib/modules" / release
-    _trim(modules)
-    run_tool(["depmod", "-b", base, release], progress)
-    run_tool(["mkfs.erofs", "--quiet", "-x-1", "--all-root", folder / MODULES, modules.parent], progress)
-    files = {"busybox": next(tree.glob("**/bin/busybox")).read_bytes()}
-    files |= {f"modules/{n:02}-{path.name}": path.read_bytes() for n, path in enumerate(_load_order(modules))}
-    (folder / DRIVERS).write_bytes(initramfs.archive(files))
-    return {"release": release}
+@remembered
+def _read_tree(image: str, modules: str | None) -> "_Build":
+    """Once, so that a `make` in mid-run gives no cell another kernel."""
+    try:
+        return _Build(Path(image), Path(modules) if modules else None)
+    except OSError as error:
+        raise UsageError(
+            f"kernels: cannot read {error.filename}: {error.strerror}. Build it again."
+        ) from None
+
+
+def _from_tree(recipe: Recipe, built: "_Build", progress: Progress) -> cache.Entry:
+    def fetch(folder: Path) -> dict[str, Any]:
+        with closing(Leash()) as leash:
+            apt = Apt(recipe, leash.folder / "apt", progress)
+            (folder / _BUSYBOX).write_bytes(_fetch_busybox(apt, leash.folder / "tree"))
+        return {}
+
+    def build(folder: Path) -> dict[str, Any]:
+        progress.say(f"packing the kernel {built.release} (once for each build)")
+        # An entry of its own, so that the next build of the kernel needs no network.
+        shell = cache.obtain("kernel", {_BUSYBOX: recipe.sources}, "busybox for kernels", fetch, progress)
+        return built.assemble((shell.folder / _BUSYBOX).read_bytes(), folder, progress)
+
+    key = {"built": built.stamp, "boot": _BOOT_MODULES, "layout": 1}
+    return cache.obtain("kernel", key, f"kernel {built.release}, from a build tree", build, progress)
+
+
+def _fetch_busybox(apt: Apt, tree: Path) -> bytes:
+    apt.unpack("busybox-static", tree)
+    return next(tree.glob("**/bin/busybox")).read_bytes()
+
+
+class _Build:
+    """A kernel and its modules, as `make`, `make modules_install` or a package leaves them."""
+
+    def __init__(self, image: Path, modules: Path | None) -> None:
+        self._image = _uncompressed(packed := image.read_bytes())
+        self.release = kconfig.release_of(packed, image)
+        places = (f"usr/lib/modules/{self.release}", f"lib/modules/{self.release}", self.release, ".")
+        self._top = modules and next((modules / p for p in places if (modules / p).is_dir()), modules)
+        self._modules = dict(_modules_in(self._top)) if self._top else {}
+        self._config = kconfig.find(self._image, image, self.release)
+        if self._config:
+            kconfig.check(self._config, self.release, {_name(path) for path in self._modules})
+        times = {str(path): path.stat().st_mtime_ns for path in self._modules.values()}
+        self.stamp = [cache.sha256(image), cache.name_of(times)]
+
+    def assemble(self, busybox: bytes, folder: Path, progress: Progress) -> dict[str, Any]:
+        if not self._config:
+            progress.say(f"found no .config for {self.release}; if it does not boot, see docs/guests.md")
+        (folder / IMAGE).write_bytes(self._image)
+        with closing(Leash()) as leash:
+            modules = leash.folder / "lib/modules" / self.release
+            self._install(modules, progress)
+            run_tool(["depmod", "-b", leash.folder, self.release], progress)
+            run_tool(
+                ["mkfs.erofs", "--quiet", "-x-1", "--all-root", folder / MODULES, modules.parent], progress
+            )
+            drivers = {f"modules/{n:02}-{p.name}": p.read_bytes() for n, p in enumerate(_load_order(modules))}
+        (folder / DRIVERS).write_bytes(initramfs.archive({_BUSYBOX: busybox, **drivers}))
+        return {"release": self.release}
+
+    def _install(self, target: Path, progress: Progress) -> None:
+        target.mkdir(parents=True)
+        for index in self._top.glob("modules.builtin*") if self._top else ():
+            shutil.copyfile(index, target / index.name)
+        for place, source in self._modules.items():
+            progress.check()
+            (target / place).parent.mkdir(parents=True, exist_ok=True)
+            _unpack(source, target / place, progress)
+            made_for = re.search(rb"vermagic=([^\s\0]+)", (target / place).read_bytes())
+            if made_for and (other := made_for[1].decode(errors="replace")) != self.release:
+                raise UsageError(
+                    f"kernels: {source} was built for {other}, and the image is {self.release}. "
+                    "Give the modules of the same build, and remove stale ones."
+                )
+
+
+def _modules_in(top: Path) -> Iterator[tuple[Path, Path]]:
+    """Where each belongs, and where it is; but not the drivers of hardware that no guest has."""
+    for folder, _, names in os.walk(top):
+        inside = Path(folder).relative_to(top)
+        area = inside.parts[1:] if inside.parts[:1] == ("kernel",) else inside.parts
+        if area[:1] == ("sound",) or (area[:1] == ("drivers",) and not _KEPT_DRIVERS & set(area[1:2])):
+            continue
+        for module in filter(None, map(_MODULE.fullmatch, names)):
+            yield inside / module[1], Path(folder, module[0])
+
+
+def _unpack(source: Path, target: Path, progress: Progress) -> None:
+    """Under emulation, unpacking in the guest is slow."""
+    if source.suffix == ".zst":
+        run_tool(["zstd", "-qdf", source, "-o", target], progress)
+    elif source.suffix == ".ko":
+        shutil.copyfile(source, target)
+    else:
+        target.write_bytes((lzma if source.suffix == ".xz" else gzip).decompress(source.read_bytes()))
+
+
+def _name(module: Path) -> str:
+    return module.stem.replace("-", "_")
 
 
 def _uncompressed(image: bytes) -> bytes:
@@ -63,21 +159,11 @@ def _uncompressed(image: bytes) -> bytes:
     return image
 
 
-def _trim(modules: Path) -> None:
-    """Drop the drivers of hardware that no guest has, and unpack the rest, for the same reason as above."""
-    unused = [path for path in modules.glob("kernel/drivers/*") if path.name not in _KEPT_DRIVERS]
-    for path in (*unused, modules / "kernel/sound"):
-        shutil.rmtree(path, ignore_errors=True)
-    for packed in list(modules.rglob("*.ko.xz")):
-        packed.with_suffix("").write_bytes(lzma.decompress(packed.read_bytes()))
-        packed.unlink()
-
-
 def _load_order(modules: Path) -> list[Path]:
     needs = {}
     for line in (modules / "modules.dep").read_text("utf-8").splitlines():
         module, _, dependencies = line.partition(":")
-        needs[Path(module).stem.replace("-", "_")] = [*reversed(dependencies.split()), module]
+        needs[_name(Path(module))] = [*reversed(dependencies.split()), module]
     return [
         modules / path for path in dict.fromkeys(p for name in _BOOT_MODULES for p in needs.get(name, []))
     ]

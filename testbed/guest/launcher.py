@@ -1,39 +1,42 @@
-"""From a cell to ready guests: its images, a saved guest to restore, and a formatted disk."""
+"""From a cell to ready guests: its hypervisor, a saved guest to restore, and a formatted disk."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from testbed.disk.layer import Layer
 from testbed.errors import HostError, Inconclusive
-from testbed.guest import accelerator, cache, initramfs, kernel, payload, qemu, rootfs
+from testbed.guest import accelerator, cache, initramfs, qemu
 from testbed.guest.command import Command
 from testbed.guest.guest import Guest
-from testbed.guest.machine import KERNEL_ARGUMENTS, Hypervisor, Machine
+from testbed.guest.machine import Hypervisor, Machine
+from testbed.guest.systems import images as images
+from testbed.guest.systems import system_of
 from testbed.plan.cell import Cell
+from testbed.plan.guest import HOST_IMAGE
 from testbed.progress import Progress
 
-_SAVED, _INITRAMFS, _DISK = "guest", "initramfs", "disk"
+_SAVED, _DISK = "guest", "disk"
 _FORMAT_SECONDS = 1800
 # Run before saving, so that no restored guest pays for loading these.
-_FILESYSTEMS = ["modprobe", "-qa", "ext4", "xfs", "btrfs", "f2fs"]
+_FILESYSTEMS, _HOST_MODULES = ["ext4", "xfs", "btrfs", "f2fs"], ["9p", "9pnet_virtio"]
 _WARM_UP = "python3 -c 'import subprocess, zlib, mmap'; mark point warm; tar --version"
-
-
-def images(cell: Cell, progress: Progress) -> list[cache.Entry]:
-    """Build what the cell needs from the network: its root, its kernel, and its pip packages if it has any."""
-    found = [
-        rootfs.obtain(cell.recipe, cell.guest.packages, progress),
-        kernel.obtain(cell.recipe, cell.kernel, progress),
-    ]
-    return [*found, payload.obtain_pip(cell.recipe, cell.guest.pip, progress)] if cell.guest.pip else found
+# A saved guest fits only the very machine that these describe.
+_DESCRIBERS = ("machine.py", "qemu.py", "domain.py")
 
 
 def hypervisor_for(cell: Cell) -> Hypervisor:
-    if cell.guest.hypervisor != "qemu":
-        raise HostError("libvirt is not supported yet.")
-    return qemu.Qemu()
+    if cell.guest.hypervisor == "qemu":
+        return qemu.Qemu()
+    try:
+        from testbed.guest import virt
+    except ImportError as error:
+        raise HostError(
+            f'hypervisor = "libvirt" needs libvirt-python ({error}). '
+            "Run `pip install 'powerloss-testbed[libvirt]'`; `testbed doctor` lists the rest."
+        ) from None
+    return virt.connect(cell.guest.uri)
 
 
 class Launcher:
@@ -41,21 +44,19 @@ class Launcher:
 
     def __init__(self, cell: Cell, archives: Sequence[Path], progress: Progress) -> None:
         self._cell, self._archives, self._progress = cell, archives, progress
-        self._root, self._kernel, *pip = images(cell, progress)
         self.hypervisor = hypervisor_for(cell)
-        self.image_digest = self._root.files[rootfs.IMAGE]
-        self.packages: dict[str, str] = dict(self._root.facts["packages"])
-        for entry in pip:
-            self.packages |= {f"pip:{name}": version for name, version in entry.facts["packages"].items()}
-        self.accelerator, self.speed = accelerator.choose(self._kernel.folder / kernel.IMAGE, progress)
+        self._system = system_of(cell, progress)
+        self._on_host = cell.guest.image == HOST_IMAGE
+        self.packages = self._system.packages
+        self.accelerator, self.speed = accelerator.choose(self._system.trusted_kernel, progress)
+
+    @property
+    def image_digest(self) -> str:
+        return str(self._saved.facts["image"])
 
     def start(self, cold: bool = False) -> Guest:
-        """A fresh guest: restored where the hypervisor can, unless `cold` asks for a boot."""
-        entry = self._saved()
-        saved = entry.folder / _SAVED if _SAVED in entry.files and not cold else None
-        guest = Guest(
-            self.hypervisor, self._machine(entry.folder), self._cell.disk.size, self._progress, saved
-        )
+        """A fresh guest: restored, unless `cold` asks for a boot."""
+        guest = self._guest(self._saved.folder, restoring=not cold)
         try:
             self.furnish(guest)
         except BaseException:
@@ -64,6 +65,8 @@ class Launcher:
         return guest
 
     def furnish(self, guest: Guest) -> None:
+        if self._on_host:
+            guest.enter_host()
         for archive in self._archives:
             guest.upload(archive)
 
@@ -82,56 +85,39 @@ class Launcher:
             return {}
 
         # mkfs tools choose features by what the running kernel has.
-        key = {
-            "root": self._root.files,
-            "kernel": self._kernel.files,
-            "mkfs": command,
-            "disk": [disk.size, disk.sector],
-        }
+        key = {**self._system.identity, "mkfs": command, "disk": [disk.size, disk.sector]}
         label = f"empty {self._cell.filesystem.type} disk of {disk.size >> 20} MiB"
         return Layer.load(cache.obtain("disk", key, label, build, self._progress).folder / _DISK)
 
-    def _machine(self, folder: Path) -> Machine:
-        return Machine(
-            kernel=self._kernel.folder / kernel.IMAGE,
-            initramfs=folder / _INITRAMFS,
-            drives=(self._root.folder / rootfs.IMAGE, self._kernel.folder / kernel.MODULES),
-            memory=self._cell.guest.memory,
-            cpus=self._cell.guest.cpus,
-            sector=self._cell.disk.sector,
-            accelerator=self.accelerator,
-        )
+    def _guest(self, folder: Path, restoring: bool) -> Guest:
+        guest, disk = self._cell.guest, self._cell.disk
+        boot = self._system.boot(folder, restoring)
+        machine = Machine(boot, guest.memory, guest.cpus, disk.sector, self.accelerator)
+        saved = folder / _SAVED if restoring else None
+        return Guest(self.hypervisor, machine, disk.size, self._progress, saved)
 
+    @cached_property
     def _saved(self) -> cache.Entry:
-        agent = initramfs.agent()
+        modules = [*_FILESYSTEMS, *(_HOST_MODULES if self._on_host else [])]
 
         def build(folder: Path) -> dict[str, Any]:
-            (folder / _INITRAMFS).write_bytes((self._kernel.folder / kernel.DRIVERS).read_bytes() + agent)
-            if self.hypervisor.saves:
-                self._progress.say("booting a guest to save (once)")
-                with Guest(
-                    self.hypervisor, self._machine(folder), self._cell.disk.size, self._progress
-                ) as guest:
-                    guest.tool(_FILESYSTEMS)
-                    warming = guest.start(Command(_WARM_UP))
-                    warming.wait(120)
-                    warming.end()
-                    guest.save(folder / _SAVED)
-            return {}
+            self._progress.say("booting a guest to save (once)")
+            digest = self._system.prepare(folder)
+            with self._guest(folder, restoring=False) as guest:
+                guest.tool(["modprobe", "-qa", *modules])
+                warming = guest.start(Command(_WARM_UP))
+                warming.wait(120)
+                warming.end()
+                guest.save(folder / _SAVED)
+            return {"image": digest}
 
-        machine = self._machine(Path())
+        guest, disk = self._cell.guest, self._cell.disk
         key = {
-            "images": [self._root.files, self._kernel.files],
-            "agent": cache.name_of({"agent": agent.hex()}),
-            "machine": repr(replace(machine, kernel=Path(), drives=())),
-            "size": self._cell.disk.size,
-            "boot": [KERNEL_ARGUMENTS, machine.cpu, _FILESYSTEMS, _WARM_UP],
-            "hypervisor": [
-                self._cell.guest.hypervisor,
-                self.hypervisor.version(),
-                cache.sha256(Path(qemu.__file__)),
-            ],
+            **self._system.identity,
+            "agent": cache.name_of({"agent": initramfs.agent().hex()}),
+            "machine": [guest.memory, guest.cpus, disk.size, disk.sector, self.accelerator, self._on_host],
+            "boot": [modules, _WARM_UP, *(cache.sha256(Path(__file__).with_name(n)) for n in _DESCRIBERS)],
+            "hypervisor": self.hypervisor.version(),
             "host": accelerator.host_cpu() if self.accelerator == "kvm" else None,
         }
-        label = f"saved guest ({self._root.label}, {self._kernel.facts['release']})"
-        return cache.obtain("saved", key, label, build, self._progress)
+        return cache.obtain("saved", key, f"saved guest ({self._system.label})", build, self._progress)

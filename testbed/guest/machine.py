@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from testbed.guest.processes import Leash
+from testbed.plan.guest import SshTable
 
 Accelerator = Literal["kvm", "tcg"]
 
@@ -12,6 +13,13 @@ Accelerator = Literal["kvm", "tcg"]
 DISK_SOCKET, AGENT_SOCKET, CONSOLE_SOCKET = "disk", "agent", "console"
 # The test disk's serial number, and the name of the agent's port.
 NAME = "testbed"
+# In the leash's folder too: what a disk image's guest writes to its own disk, as qcow2.
+OVERLAY = "system.qcow2"
+HOST_TAG = "host"  # under which the host's root is offered over 9p
+
+# `restrict` lets nothing out. QEMU picks the port, so that no other program can take it first.
+NETWORK = "user,id=ssh,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:0-:22"
+NETWORK_CARD = "virtio-net-pci,netdev=ssh,romfile=,addr=0x10"
 
 KERNEL_ARGUMENTS = (
     "console=ttyS0 loglevel=3 oops=panic hostname=testbed "
@@ -23,18 +31,42 @@ KERNEL_ARGUMENTS = (
 
 
 @dataclass(frozen=True)
-class Machine:
+class KernelBoot:
+    """The hypervisor loads the kernel, and the agent answers on a virtio port."""
+
     kernel: Path
     initramfs: Path
     drives: tuple[Path, ...]  # raw and read-only; the test disk comes after them
+    shares_host: bool = False
+
+
+@dataclass(frozen=True)
+class DiskBoot:
+    """The firmware boots an overlay of this image, and the agent is started over SSH."""
+
+    image: Path
+    format: str
+    login: SshTable
+
+
+@dataclass(frozen=True)
+class Machine:
+    boot: KernelBoot | DiskBoot
     memory: int
     cpus: int
     sector: int
     accelerator: Accelerator
 
     @property
+    def shares_host(self) -> bool:
+        return isinstance(self.boot, KernelBoot) and self.boot.shares_host
+
+    @property
     def cpu(self) -> str:
-        return "host" if self.accelerator == "kvm" else "Westmere,+rdrand"
+        """In QEMU's words. An old model is the fastest to emulate, but users' own programs may need AVX2."""
+        if self.accelerator == "kvm":
+            return "host"
+        return "max,-la57" if self.shares_host or isinstance(self.boot, DiskBoot) else "Westmere,+rdrand"
 
 
 class Vm(Protocol):
@@ -44,14 +76,14 @@ class Vm(Protocol):
     def reset(self) -> None:
         """A hard reset, which sends the disk no flush."""
 
-    def save(self, path: Path) -> None: ...
+    def ask(self, command: str, arguments: dict[str, Any] | None = None) -> Any:
+        """What QEMU's monitor returns for a QMP command."""
 
     def destroy(self) -> None: ...
 
 
 class Hypervisor(Protocol):
-    saves: bool
-
     def version(self) -> str: ...
 
-    def start(self, machine: Machine, leash: Leash, saved: Path | None) -> Vm: ...
+    def start(self, machine: Machine, leash: Leash, incoming: Path | None) -> Vm:
+        """With `incoming`, it does not boot: it listens on that socket for a saved guest."""

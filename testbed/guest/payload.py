@@ -41,12 +41,18 @@ def python_files(folder: Path, prefix: str) -> dict[str, bytes]:
     return files
 
 
-def pack_journals(target: Path) -> None:
-    with tarfile.open(target, "w") as archive:
-        for name, data in python_files(bundled.JOURNALS, "journals").items():
+def packed_python(folder: Path, prefix: str) -> bytes:
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        for name, data in python_files(folder, prefix).items():
             member = tarfile.TarInfo(name)
             member.size = len(data)
             archive.addfile(member, io.BytesIO(data))
+    return packed.getvalue()
+
+
+def pack_journals(target: Path) -> None:
+    target.write_bytes(packed_python(bundled.JOURNALS, "journals"))
 
 
 def pack_files(folder: Path, files: Sequence[str], target: Path, leave_out: Path) -> None:

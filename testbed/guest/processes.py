@@ -14,7 +14,16 @@ from testbed.errors import HostError
 from testbed.progress import Progress
 
 # The watcher's input ends when we do, however we do. It then ends its own process group, our children's.
-_WATCHER = 'trap "" TERM INT HUP; read -r _; rm -rf -- "$1"; kill -s "$2" 0'
+# libvirt's QEMUs leave that group, but each has a pid file in the folder and names the folder in its
+# arguments. The folder is moved first, so that one that is only now starting cannot get any further.
+_WATCHER = r"""
+trap "" TERM INT HUP; read -r _
+mv -T -- "$1" "$1.ended"
+for file in "$1".ended/run/qemu/testbed-*.pid "$1".ended/lib/qemu/qmp-*/qmp.pid; do
+    pid=$(cat "$file") && grep -qF "$1/" "/proc/$pid/cmdline" && kill -s KILL "$pid"
+done
+rm -rf -- "$1" "$1.ended"; kill -s "$2" 0
+"""
 _LONGEST_FOLDER = 60  # a Unix socket's path holds 108 bytes
 
 

@@ -1,18 +1,26 @@
 """QEMU, started directly and steered over QMP."""
 
 import json
-import os
-import shlex
 import socket
-import time
-from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from testbed import text
 from testbed.errors import GuestLost
-from testbed.guest.machine import AGENT_SOCKET, CONSOLE_SOCKET, DISK_SOCKET, KERNEL_ARGUMENTS, NAME, Machine
+from testbed.guest.machine import (
+    AGENT_SOCKET,
+    CONSOLE_SOCKET,
+    DISK_SOCKET,
+    HOST_TAG,
+    KERNEL_ARGUMENTS,
+    NAME,
+    NETWORK,
+    NETWORK_CARD,
+    OVERLAY,
+    KernelBoot,
+    Machine,
+)
 from testbed.guest.processes import Leash, require_tool, run_tool
 from testbed.progress import Progress
 
@@ -27,13 +35,11 @@ def version() -> str:
 
 
 class Qemu:
-    saves = True
-
     def version(self) -> str:
         return version()
 
-    def start(self, machine: Machine, leash: Leash, saved: Path | None) -> "QemuVm":
-        return QemuVm(machine, leash, saved)
+    def start(self, machine: Machine, leash: Leash, incoming: Path | None) -> "QemuVm":
+        return QemuVm(machine, leash, incoming)
 
 
 def _board(machine: Machine) -> list[str]:
@@ -51,15 +57,34 @@ def _board(machine: Machine) -> list[str]:
             "-m",
             f"{machine.memory >> 20}M",
         ),
-        *("-kernel", str(machine.kernel), "-initrd", str(machine.initramfs), "-append", KERNEL_ARGUMENTS),
     ]
 
 
-def _disks(machine: Machine, folder: Path) -> list[str]:
-    words = []
-    for number, path in enumerate(machine.drives):
+def _kernel_boot(boot: KernelBoot, folder: Path) -> list[str]:
+    words = ["-kernel", str(boot.kernel), "-initrd", str(boot.initramfs), "-append", KERNEL_ARGUMENTS]
+    for number, path in enumerate(boot.drives):
         node = {"driver": "file", "node-name": f"drive{number}", "filename": str(path), "read-only": True}
         words += ["-blockdev", json.dumps(node), "-device", f"virtio-blk-pci,drive=drive{number}"]
+    if boot.shares_host:
+        words += ["-fsdev", "local,id=host,path=/,security_model=none,readonly=on,multidevs=remap"]
+        words += ["-device", f"virtio-9p-pci,fsdev=host,mount_tag={HOST_TAG}"]
+    return [
+        *words,
+        *("-chardev", f"socket,id=agent,path={folder / AGENT_SOCKET}"),
+        *("-device", "virtio-serial-pci,max_ports=2", "-device", f"virtserialport,chardev=agent,name={NAME}"),
+    ]
+
+
+def _disk_boot(folder: Path) -> list[str]:
+    return [
+        *("-drive", f"if=none,id=system,format=qcow2,cache=unsafe,file={folder / OVERLAY}"),
+        *("-device", "virtio-blk-pci,drive=system,bootindex=0"),
+        *("-netdev", NETWORK, "-device", NETWORK_CARD),
+        *("-device", "VGA"),  # without a screen, some images' GRUB restarts for ever
+    ]
+
+
+def _test_disk(machine: Machine, folder: Path) -> list[str]:
     test = {
         "driver": "nbd",
         "node-name": "test",
@@ -71,43 +96,28 @@ def _disks(machine: Machine, folder: Path) -> list[str]:
         f"virtio-blk-pci,drive=test,serial={NAME},write-cache=on,werror=report,rerror=report,"
         f"request-merging=off,physical_block_size={machine.sector}"
     )
-    return [*words, "-blockdev", json.dumps(test), "-device", device]
-
-
-def _ports(folder: Path) -> list[str]:
-    return [
-        *("-chardev", f"socket,id=console,path={folder / CONSOLE_SOCKET}", "-serial", "chardev:console"),
-        *(
-            "-chardev",
-            f"socket,id=agent,path={folder / AGENT_SOCKET}",
-            "-device",
-            "virtio-serial-pci,max_ports=2",
-        ),
-        *("-device", f"virtserialport,chardev=agent,name={NAME}"),
-    ]
+    return ["-blockdev", json.dumps(test), "-device", device]
 
 
 class QemuVm:
-    def __init__(self, machine: Machine, leash: Leash, saved: Path | None) -> None:
+    def __init__(self, machine: Machine, leash: Leash, incoming: Path | None) -> None:
         self._log = leash.folder / "qemu.log"
         self._monitor, theirs = socket.socketpair()
         self._monitor.settimeout(_QMP_SECONDS)
         self._replies = self._monitor.makefile("rb")
         self._greeted = False
+        boot, folder = machine.boot, leash.folder
         words = [
             require_tool(PROGRAM),
             *_board(machine),
-            *_disks(machine, leash.folder),
-            *_ports(leash.folder),
+            *(_kernel_boot(boot, folder) if isinstance(boot, KernelBoot) else _disk_boot(folder)),
+            *_test_disk(machine, folder),
+            *("-chardev", f"socket,id=console,path={folder / CONSOLE_SOCKET}", "-serial", "chardev:console"),
+            *("-chardev", f"socket,id=qmp,fd={theirs.fileno()}", "-mon", "chardev=qmp,mode=control"),
+            *(("-incoming", f"unix:{incoming}") if incoming else ()),
         ]
-        words += ["-chardev", f"socket,id=qmp,fd={theirs.fileno()}", "-mon", "chardev=qmp,mode=control"]
-        with ExitStack() as files:
-            passed = [files.enter_context(theirs).fileno()]
-            if saved:
-                passed.append(files.enter_context(saved.open("rb")).fileno())
-                words += ["-incoming", f"fd:{passed[-1]}"]
-            log = files.enter_context(self._log.open("wb"))
-            self._process = leash.spawn(words, stdout=log, stderr=log, pass_fds=passed)
+        with theirs, self._log.open("wb") as log:
+            self._process = leash.spawn(words, stdout=log, stderr=log, pass_fds=[theirs.fileno()])
 
     def failure(self) -> str | None:
         status = self._process.poll()
@@ -117,20 +127,7 @@ class QemuVm:
         return f"QEMU {f'was killed by signal {-status}' if status < 0 else f'exited with {status}'}. {said}".strip()
 
     def reset(self) -> None:
-        self._ask("system_reset")
-
-    def save(self, path: Path) -> None:
-        self._ask("migrate-set-parameters", {"max-bandwidth": 1 << 40, "downtime-limit": 60_000})
-        whole = path.with_suffix(".whole")
-        # QEMU reports success without waiting for the command, which a full disk can fail.
-        self._ask("migrate", {"uri": f"exec:cat > {shlex.quote(str(path))} && : > {shlex.quote(str(whole))}"})
-        deadline = time.monotonic() + _QMP_SECONDS
-        while time.monotonic() < deadline and self._ask("query-migrate").get("status") != "failed":
-            if whole.exists() and self._ask("query-migrate").get("status") == "completed":
-                os.unlink(whole)
-                return
-            time.sleep(0.02)
-        raise GuestLost(f"QEMU could not save the guest. Check the free space in {path.parent}.")
+        self.ask("system_reset")
 
     def destroy(self) -> None:
         self._process.kill()  # SIGTERM would send the disk a flush
@@ -138,10 +135,10 @@ class QemuVm:
         self._replies.close()
         self._monitor.close()
 
-    def _ask(self, command: str, arguments: dict[str, Any] | None = None) -> Any:
+    def ask(self, command: str, arguments: dict[str, Any] | None = None) -> Any:
         if not self._greeted:
             self._greeted = True
-            self._ask("qmp_capabilities")
+            self.ask("qmp_capabilities")
         try:
             self._monitor.sendall(
                 json.dumps({"execute": command, "arguments": arguments or {}}).encode() + b"\n"
