@@ -5,8 +5,9 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from testbed import store
 from testbed.errors import UsageError
@@ -17,12 +18,22 @@ from testbed.store import CellFolder, RunFolder, StoredCell
 AGENDA, UNFINISHED = "agenda.json", "unfinished"
 
 
+class Job(StoredCell):
+    """A cell, and what it needs from the run folder's files/."""
+
+    trace: Annotated[str, Field(pattern=r"^[0-9a-f]{64}\.tar$")] | None = None  # imported, with its base
+
+    @property
+    def files(self) -> list[str]:
+        return [*self.archives, self.trace] if self.trace else self.archives
+
+
 class Agenda(BaseModel):
     """Every cell of the run, settled before the first starts, so that the plan is never read again."""
 
     format: int = FORMAT
     context: RunContext
-    cells: list[StoredCell]
+    cells: list[Job]
 
     def save(self, folder: RunFolder) -> None:
         folder.write(AGENDA, self.model_dump_json())
@@ -32,7 +43,7 @@ def read_agenda(folder: RunFolder) -> Agenda:
     if not os.path.isfile(folder.path / AGENDA):
         raise UsageError(f"{folder.path} has no {AGENDA}. Give --resume the folder of a run.")
     agenda = store._read(folder.path / AGENDA, Agenda)
-    for name in {name for stored in agenda.cells for name in stored.archives}:
+    for name in {name for job in agenda.cells for name in job.files}:
         path = folder.archive(name)
         if not path.is_file() or sha256(path) != path.stem:
             raise UsageError(f"{path} is missing or was changed. Copy it again, or run the plan anew.")

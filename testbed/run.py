@@ -13,62 +13,73 @@ from itertools import count
 from pathlib import Path
 
 from testbed import jobs, resume, store
+from testbed.crash import imported
 from testbed.errors import Cancelled, UsageError
-from testbed.guest import launcher, payload, qemu
-from testbed.guest.launcher import Launcher
+from testbed.guest import launcher, payload
 from testbed.judge import verdict
+from testbed.place import Here, Place
 from testbed.plan.cell import Cell
+from testbed.plan.imported import path_of
 from testbed.plan.loader import Plan
 from testbed.progress import Progress
 from testbed.report.publish import publish
 from testbed.results import CellResult, RunContext, RunResult
-from testbed.resume import Agenda
-from testbed.run_cell import run_cell
-from testbed.store import RunFolder, StoredCell
+from testbed.resume import Agenda, Job
+from testbed.store import RunFolder
+
+_UNKNOWN = "none"  # no guest has started
 
 
 def run_plan(
-    plan: Plan, progress: Progress, out: Path | None = None, job_count: int | None = None
+    plan: Plan,
+    progress: Progress,
+    out: Path | None = None,
+    job_count: int | None = None,
+    place: Place | None = None,
 ) -> tuple[RunResult, RunFolder]:
-    started, clock = datetime.now(UTC), time.monotonic()
+    started, clock, place = datetime.now(UTC), time.monotonic(), place or Here(progress)
     if out:
         store.require_empty(out)
     context = RunContext(
         testbed=version("powerloss-testbed"),
-        qemu=qemu.version(),
-        accelerator=_build_images(plan.cells, progress),
+        qemu=_UNKNOWN,
+        accelerator=_UNKNOWN,
         command=shlex.join(["testbed", *(word.encode(errors="replace").decode() for word in sys.argv[1:])]),
         plan=plan.name,
         started=started.isoformat(timespec="seconds"),
     )
+    _get_ready(place, plan.cells, context)
     folder = RunFolder.create(plan.name, out, started)
     with resume.exclusively(folder):
         folder.write(store.PLAN, plan.text)
         agenda = Agenda(context=context, cells=_store_files(plan.cells, folder))
         agenda.save(folder)
-        results = _run_cells(agenda.cells, folder, job_count, progress)
+        results = _run_cells(agenda.cells, folder, job_count, place, progress)
+        _note_hosts(place, context)
         context.seconds = round(time.monotonic() - clock, 1)
         return finish(folder, context, results), folder
 
 
-def resume_run(path: Path, progress: Progress, job_count: int | None = None) -> tuple[RunResult, RunFolder]:
+def resume_run(
+    path: Path, progress: Progress, job_count: int | None = None, place: Place | None = None
+) -> tuple[RunResult, RunFolder]:
     """Run the cells that are not finished, from what the run folder holds."""
-    folder, clock = RunFolder(path.resolve()), time.monotonic()  # `latest` may move meanwhile
+    folder = RunFolder(path.resolve())  # `latest` may move meanwhile
+    clock, place = time.monotonic(), place or Here(progress)
     with resume.exclusively(folder):
         agenda = resume.read_agenda(folder)
         context = _context_so_far(agenda, folder)
-        kept = {s.cell.name: resume.kept_result(folder.cell(s.cell.name)) for s in agenda.cells}
-        left = [stored for stored in agenda.cells if not kept[stored.cell.name]]
+        kept = {job.cell.name: resume.kept_result(folder.cell(job.cell.name)) for job in agenda.cells}
+        left = [job for job in agenda.cells if not kept[job.cell.name]]
         progress.say(f"{len(kept) - len(left)} of {len(kept)} cells are finished")
         if left:
-            accelerator = _build_images([stored.cell for stored in left], progress)
-            context.accelerator = _both(context.accelerator, accelerator)
-            context.qemu = _both(context.qemu, qemu.version())
+            _get_ready(place, [job.cell for job in left], context)
             agenda.save(folder)
             (folder.path / store.RESULT).unlink(missing_ok=True)  # it names files that are about to go
-            for stored in left:
-                resume.clear(folder.cell(stored.cell.name))
-            kept |= {result.name: result for result in _run_cells(left, folder, job_count, progress)}
+            for job in left:
+                resume.clear(folder.cell(job.cell.name))
+            kept |= {result.name: result for result in _run_cells(left, folder, job_count, place, progress)}
+            _note_hosts(place, context)
             context.seconds = round(context.seconds + time.monotonic() - clock, 1)
         return finish(folder, context, [result for result in kept.values() if result]), folder
 
@@ -83,17 +94,14 @@ def finish(folder: RunFolder, context: RunContext, cells: list[CellResult]) -> R
     return result
 
 
-def _build_images(cells: Sequence[Cell], progress: Progress) -> str:
-    """Before any cell starts, so that a misspelt package stops the run at once. Returns the accelerator."""
-    try:
-        first, *_ = [Launcher(cell, [], progress) for cell in cells]
-    except Cancelled:
-        return "none"  # each cell will say why it did not run
-    progress.say(f"guests run under {first.speed}")
-    return first.accelerator
+def _get_ready(place: Place, cells: Sequence[Cell], context: RunContext) -> None:
+    """Before any cell starts, so that a misspelt package stops the run at once."""
+    with suppress(Cancelled):  # each cell will say why it did not run
+        place.get_ready(cells)
+    _note_hosts(place, context)
 
 
-def _store_files(cells: Sequence[Cell], folder: RunFolder) -> list[StoredCell]:
+def _store_files(cells: Sequence[Cell], folder: RunFolder) -> list[Job]:
     """Each cell with its archives. They are packed once, so editing a file in mid-run changes no cell."""
     journals = cache(lambda: folder.add_archive(payload.pack_journals))
     files = cache(
@@ -101,34 +109,40 @@ def _store_files(cells: Sequence[Cell], folder: RunFolder) -> list[StoredCell]:
             partial(payload.pack_files, root, names, leave_out=folder.path)
         )
     )
-    stored = [StoredCell(cell=cell, archives=[journals()] if cell.journal else []) for cell in cells]
-    for one in stored:
-        one.archives += [files(one.cell.folder, one.cell.guest.files)] if one.cell.guest.files else []
-    return stored
+    traces = cache(lambda path: folder.add_archive(partial(imported.pack, path)))
+
+    def job(cell: Cell) -> Job:
+        archives = [journals()] if cell.journal else []
+        archives += [files(cell.folder, cell.guest.files)] if cell.guest.files else []
+        trace = cell.workload.trace and traces(path_of(cell.folder, cell.workload.trace))
+        return Job(cell=cell, archives=archives, trace=trace)
+
+    return list(map(job, cells))
 
 
-def _archives(cells: Sequence[StoredCell], folder: RunFolder, progress: Progress) -> dict[str, list[Path]]:
-    """The pip packages are added here, since a run may be stopped before it has fetched them."""
+def _with_pip(given: Sequence[Job], folder: RunFolder, progress: Progress) -> dict[str, Job]:
+    """These archives are not in the agenda, since a run may be stopped before it has fetched them."""
     pip = cache(lambda entry: folder.add_archive(partial(shutil.copyfile, entry / payload.PIP_ARCHIVE)))
-    names = {stored.cell.name: list(stored.archives) for stored in cells}
+    whole = {job.cell.name: job for job in given}
     with suppress(Cancelled):
-        for cell in (stored.cell for stored in cells):
-            names[cell.name] += [pip(e.folder) for e in launcher.images(cell, progress) if e.kind == "pip"]
-    return {cell: list(map(folder.archive, found)) for cell, found in names.items()}
+        for job in (job for job in given if job.cell.guest.pip):
+            added = [pip(e.folder) for e in launcher.images(job.cell, progress) if e.kind == "pip"]
+            whole[job.cell.name] = job.model_copy(update={"archives": [*job.archives, *added]})
+    return whole
 
 
 def _run_cells(
-    stored: Sequence[StoredCell], folder: RunFolder, job_count: int | None, progress: Progress
+    given: Sequence[Job], folder: RunFolder, job_count: int | None, place: Place, progress: Progress
 ) -> list[CellResult]:
-    cells, archives = [one.cell for one in stored], _archives(stored, folder, progress)
+    cells, by_name = [job.cell for job in given], _with_pip(given, folder, progress)
     progress.planned(len(cells))
 
     def work(cell: Cell, slots: jobs.Slots) -> CellResult:
-        result = run_cell(cell, archives[cell.name], folder.cell(cell.name), slots, progress)
+        result = place.run_cell(by_name[cell.name], folder, slots)
         progress.finished(result)
         return result
 
-    return jobs.each(cells, job_count or jobs.default_jobs(cells), work)
+    return jobs.each(cells, job_count or place.default_jobs(cells), work)
 
 
 def _context_so_far(agenda: Agenda, folder: RunFolder) -> RunContext:
@@ -138,10 +152,15 @@ def _context_so_far(agenda: Agenda, folder: RunFolder) -> RunContext:
             "Resume it with that release, or run the plan anew."
         )
     if (folder.path / store.RESULT).exists():
-        agenda.context.seconds = store.read_result(folder.path).context.seconds
+        agenda.context = store.read_result(folder.path).context
     return agenda.context
 
 
-def _both(before: str, now: str) -> str:
-    """One run may span hosts that differ."""
-    return ", ".join(name for name in dict.fromkeys([*before.split(", "), now]) if name != "none") or "none"
+def _note_hosts(place: Place, context: RunContext) -> None:
+    """A run that is resumed, or spread over workers, may span hosts that differ."""
+
+    def both(before: str, now: str) -> str:
+        return "; ".join(name for name in dict.fromkeys([*before.split("; "), now]) if name != _UNKNOWN)
+
+    for qemu, accelerator in sorted(place.hosts):
+        context.qemu, context.accelerator = both(context.qemu, qemu), both(context.accelerator, accelerator)

@@ -2,10 +2,9 @@
 
 import shlex
 import time
-from collections.abc import Sequence
-from pathlib import Path
 
 from testbed import jobs, resume, store
+from testbed.crash import imported
 from testbed.crash.checker import Checker
 from testbed.crash.methods import crash
 from testbed.crash.replay import _CLOSING_SECONDS
@@ -18,40 +17,63 @@ from testbed.judge.evidence import Evidence
 from testbed.plan.cell import Cell
 from testbed.progress import Progress
 from testbed.results import CellContext, CellResult
-from testbed.store import CellFolder, StoredCell
+from testbed.resume import Job
+from testbed.store import CellFolder, RunFolder, StoredCell
+
+# These say nothing about the cell, so `--resume` runs it again.
+_CUTTING_SHORT = Cancelled, HostError, OSError
 
 
 def run_cell(
-    cell: Cell, archives: Sequence[Path], folder: CellFolder, slots: jobs.Slots, progress: Progress
+    job: Job, run: RunFolder, folder: CellFolder, slots: jobs.Slots, progress: Progress
 ) -> CellResult:
-    """Whatever goes wrong, this gives a result; at worst an inconclusive one."""
-    clock = time.monotonic()
-    study, evidence = None, Evidence(cell.crash.method)
-    context = _context(cell)
-    errors: list[Exception] = []
-    hurried = False
+    """Whatever goes wrong, this gives a result; at worst an inconclusive one. `run` has the job's files."""
+    cell, clock = job.cell, time.monotonic()
+    study, evidence, context, cut_short = None, Evidence(cell.crash.method), _context(cell), False
     try:
-        folder.begin(StoredCell(cell=cell, archives=[archive.name for archive in archives]))
+        folder.begin(StoredCell(cell=cell, archives=job.archives))
         progress.check()
-        with Checker(cell, Launcher(cell, archives, progress), folder.path / store.LOG) as checker:
+        launcher = Launcher(cell, [run.archive(name) for name in job.archives], progress)
+        with Checker(cell, launcher, folder.path / store.LOG) as checker:
             study = Study(checker, folder.path, slots, progress)
             evidence = study.evidence
             checker.retrying(lambda: _describe_guest(checker, context))
-            if base := study.prepare():
+            if base := imported.prepare(study, run.archive(job.trace)) if job.trace else study.prepare():
                 crash(study, base)
-                hurried = _hurried(study)
+                cut_short = _hurried(study)
     except Exception as error:
-        errors.append(error)
-        evidence.problem = reason_for(error)
+        evidence.problem, cut_short = reason_for(error), isinstance(error, _CUTTING_SHORT)
     judgement = study.judgement() if study else verdict.judge(evidence, {}, cell.promises)
     if study and judgement.violations:
         try:
             with study.checker:
                 explain(study, judgement)
         except Exception as error:
-            errors.append(error)
             study.notes.append(f"Not every violation was explained: {reason_for(error)}")
-    result = CellResult(
+            cut_short |= isinstance(error, _CUTTING_SHORT)
+    result = _result(cell, judgement, context)
+    result.seconds = round(time.monotonic() - clock, 1)
+    if study:
+        result.coverage, result.trials, result.notes = study.coverage, study.trials, study.notes
+    if cut_short:
+        resume.mark_unfinished(folder)
+    folder.finish(evidence, result)
+    return result
+
+
+def give_up(job: Job, folder: CellFolder, error: Exception) -> CellResult:
+    """The result of a cell that could not be run at all."""
+    evidence = Evidence(job.cell.crash.method, problem=reason_for(error))
+    result = _result(job.cell, verdict.judge(evidence, {}, job.cell.promises), _context(job.cell))
+    resume.clear(folder)
+    folder.begin(StoredCell(cell=job.cell, archives=job.archives))
+    resume.mark_unfinished(folder)
+    folder.finish(evidence, result)
+    return result
+
+
+def _result(cell: Cell, judgement: verdict.Judgement, context: CellContext) -> CellResult:
+    return CellResult(
         name=cell.name,
         params=cell.params,
         verdict=judgement.verdict,
@@ -63,14 +85,7 @@ def run_cell(
         violations=judgement.violations,
         records=judgement.records,
         context=context,
-        seconds=round(time.monotonic() - clock, 1),
     )
-    if study:
-        result.coverage, result.trials, result.notes = study.coverage, study.trials, study.notes
-    if hurried or any(isinstance(error, Cancelled | HostError | OSError) for error in errors):
-        resume.mark_unfinished(folder)
-    folder.finish(evidence, result)
-    return result
 
 
 def _hurried(study: Study) -> bool:
