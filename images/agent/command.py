@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import select
 import socket
+import struct
+import time
 from collections import deque
 from contextlib import suppress
 from functools import partial
@@ -20,12 +23,26 @@ if TYPE_CHECKING:
     from typing import Any
 
 _MARKS = paths.SHARED + "/marks"
+_CALLS = paths.SHARED + "/calls"
+_CALLS_BYTES = 1 << 20
 _CHUNK = 32000
+_TICK_MILLISECONDS = 100
+_TIOCSWINSZ = 0x5414
 _LONGEST_LINE = 1 << 17  # past the host's limit for a mark, so that the host is the one to refuse it
 
 
 def _oom_kills() -> str:
     return linux.read("/proc/vmstat").partition("oom_kill ")[2].split("\n")[0]
+
+
+def _open_calls() -> int:
+    """A pipe for a tracer. It is large and unwatched, so that a line costs no switch to the agent."""
+    with suppress(FileNotFoundError):
+        os.unlink(_CALLS)
+    os.mkfifo(_CALLS)
+    fd = os.open(_CALLS, os.O_RDWR | os.O_NONBLOCK)
+    fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, _CALLS_BYTES)
+    return fd
 
 
 class Command:
@@ -40,6 +57,8 @@ class Command:
         self._running = True
         self._oom_kills = _oom_kills()
         self._marks = self._listen_for_marks()
+        self._calls = _open_calls() if request.get("calls") else None
+        self._typed = bytearray()  # what the command's terminal has not yet taken
         pairs = [os.openpty()] if request["terminal"] else [os.pipe(), os.pipe()]
         self._outputs = {reading: name for (reading, _), name in zip(pairs, ("stdout", "stderr"))}  # noqa: B905
         environment = {"PATH": paths.SEARCH, "HOME": "/root", "LANG": "C.UTF-8", **request["environment"]}
@@ -58,12 +77,19 @@ class Command:
     def supervise(self) -> dict[str, object]:
         try:
             while self._running:
-                for handler in [self._handlers[fd] for fd, _ in self._poll.poll()]:
+                ticks = self._calls is not None or self._typed
+                ready = self._poll.poll(_TICK_MILLISECONDS if ticks else None)
+                for handler in [self._handlers[fd] for fd, _ in ready]:
                     handler()
+                self._relay_calls()
+                self._type()
         finally:
             self._sandbox.close()
             for fd in self._outputs:
                 os.close(fd)
+            if self._calls is not None:
+                os.close(self._calls)
+                os.unlink(_CALLS)
             for end in (self._marks, *self._sockets):
                 end.close()
         return {"oom": _oom_kills() != self._oom_kills}
@@ -89,6 +115,10 @@ class Command:
         with suppress(OSError, KeyError):  # the asker may be gone
             if message["op"] == "reply":
                 self._askers.popleft().sendall(blob)
+            elif message["op"] == "data" and "window" in message:
+                size = struct.pack("4H", *map(int, str(message["window"]).split()), 0, 0)
+                fcntl.ioctl(next(iter(self._outputs)), _TIOCSWINSZ, size)
+                self._typed += blob
             elif message["op"] == "data":
                 connection = self._connections[int(str(message["connection"]))]
                 connection.sendall(blob) if blob else connection.shutdown(socket.SHUT_WR)
@@ -96,6 +126,23 @@ class Command:
                 self._drop(self._connections.pop(int(str(message["connection"]))))
             elif message["op"] == "end":
                 self._sandbox.signal(bool(message["kill"]))
+
+    def _type(self) -> None:
+        if self._typed:
+            with suppress(OSError):
+                del self._typed[: os.write(next(iter(self._outputs)), self._typed)]
+
+    def _relay_calls(self, always: bool = False) -> None:
+        """What a tracer has written. It goes ahead of each mark, so the host knows which calls came first."""
+        for _ in range(_CALLS_BYTES // _CHUNK + 1 if self._calls is not None else 0):
+            try:
+                data = os.read(self._calls or 0, _CHUNK)
+            except BlockingIOError:
+                data = b""
+            if data or always:
+                self._channel.send({"event": "calls", "time": time.time()}, data)
+            if len(data) < _CHUNK:
+                return
 
     def _relay_output(self, fd: int) -> None:
         # Bounded, or a daemon that never stops printing would hide the command's exit.
@@ -109,10 +156,12 @@ class Command:
             if not data:
                 self._unwatch(fd)
                 return
+            self._relay_calls(always=True)
             self._channel.send({"event": self._outputs[fd]}, data)
 
     def _exited(self) -> None:
         line = os.read(self._sandbox.status, 4096).decode().strip()
+        self._relay_calls()
         for fd in self._outputs:
             self._relay_output(fd)
         if not line:
@@ -147,6 +196,7 @@ class Command:
             self._unwatch(marker.fileno())
         for line in lines:
             self._askers.append(marker)
+            self._relay_calls(always=True)
             self._channel.send({"event": "mark"}, bytes(line))
         if not data:
             # A half-closed client still gets its replies. A line with no newline may be cut short.

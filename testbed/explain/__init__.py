@@ -9,3 +9,6 @@ if TYPE_CHECKING:
 
 def explain(study: "Study", judgement: "Judgement") -> None:
     """Add to each violation, in place. No verdict depends on it."""
+    from testbed.explain.inquiry import Inquiry
+
+    Inquiry(study, judgement).run()

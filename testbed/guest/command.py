@@ -1,7 +1,9 @@
 """A shell command running in a guest, as the host follows it."""
 
+import selectors
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum
 
@@ -13,6 +15,8 @@ from testbed.marks import Mark
 
 _KEPT_BYTES = 64 * limits.KiB
 _END_SECONDS = 60
+
+CALLS_PIPE = "/run/testbed/calls"
 
 
 class Hung(GuestLost):
@@ -34,6 +38,8 @@ class Command:
     terminal: bool = False
     on_mark: Callable[[Mark], Stop | None] | None = None  # runs before the mark is answered
     on_stdout: Callable[[bytes], Stop | None] | None = None
+    # What the command wrote to CALLS_PIPE, and the guest's time. It runs before each mark, if only for the time.
+    on_calls: Callable[[bytes, float], Stop | None] | None = None
 
 
 class Running:
@@ -49,6 +55,7 @@ class Running:
         self._done = self._ending = self._killed = False
         self._provoking = 0
         request = {"command": command.line, "environment": dict(command.environment), "root": root}
+        request["calls"] = "yes" if command.on_calls else ""
         channel.send({"op": "execute", "ports": list(command.ports), "terminal": command.terminal, **request})
 
     @property
@@ -107,6 +114,19 @@ class Running:
         if not self._done:
             raise Hung("a process in the guest did not die, even of SIGKILL.")
 
+    def type(self, keys: bytes, rows: int, columns: int) -> None:
+        """Input for a command that has a terminal, and that terminal's size."""
+        self._channel.send({"op": "data", "window": f"{rows} {columns}"}, keys)
+
+    @contextmanager
+    def also_watching(self, fd: int, readable: Callable[[], None]) -> Iterator[None]:
+        """Within this block, every wait calls `readable` when the file has something to read."""
+        self._channel.selector.register(fd, selectors.EVENT_READ, readable)
+        try:
+            yield
+        finally:
+            self._channel.selector.unregister(fd)
+
     def abandon(self) -> None:
         """Let go of the host's side alone, as after a reset."""
         self._tunnel.close()
@@ -119,6 +139,8 @@ class Running:
                 return self._on_mark(blob)
             case "provoked":
                 self._provoking -= 1
+            case "calls" if self._command.on_calls and isinstance(now := message.get("time"), float):
+                return None if self._ending else self._command.on_calls(blob, now)
             case "connect":
                 self._tunnel.connect(message.get("connection"), message.get("port"))
             case "data":

@@ -1,0 +1,116 @@
+"""All the evidence about one violation, and the questions that more than one cause asks of it."""
+
+import posixpath
+from dataclasses import dataclass
+from functools import cached_property
+from urllib.parse import unquote_to_bytes
+
+from testbed.disk.layer import Layer
+from testbed.disk.model import State, Timeline
+from testbed.explain import strace
+from testbed.explain.alignment import Alignment
+from testbed.explain.changes import Change, Changes
+from testbed.explain.looks import Held, Looks, Unknown
+from testbed.explain.tracing import Entry
+from testbed.judge.history import History, Record
+from testbed.plan.cell import Cell
+from testbed.results import Violation
+
+
+@dataclass(frozen=True)
+class Traced:
+    changes: Changes
+    alignment: Alignment
+    final: Layer | None
+
+
+@dataclass
+class Case:
+    cell: Cell
+    violation: Violation
+    timeline: Timeline
+    history: History
+    looks: Looks
+    held: dict[int, Held]  # what the dropped sectors held
+    traced: Traced | str  # or why there are no calls
+
+    @property
+    def cut(self) -> int:
+        return self.violation.cut
+
+    @property
+    def state(self) -> State:
+        assert self.violation.state
+        return State(self.violation.state.upto, self.violation.state.changes)
+
+    @property
+    def changes(self) -> Changes:
+        return self._traced.changes
+
+    @property
+    def alignment(self) -> Alignment:
+        return self._traced.alignment
+
+    @property
+    def crashed(self) -> dict[str, Entry]:
+        """The files that the crash left."""
+        return self.looks.listing(self.state)
+
+    @cached_property
+    def record(self) -> Record | None:
+        """The last record of the violation's key that was acknowledged by the cut."""
+        records = self.history.by_key.get(self.violation.key or "", [])
+        return max((r for r in records if r.alive[0] <= self.cut), key=lambda r: r.alive[0], default=None)
+
+    def before(self, cut: int) -> int:
+        return _known(self.alignment.before(cut))
+
+    def through(self, cut: int) -> int:
+        return _known(self.alignment.through(cut))
+
+    def near(self, cut: int) -> int:
+        return _known(self.alignment.near(cut))
+
+    def named_by_the_key(self, changes: list[Change], calls: int) -> list[Change]:
+        """Where the key is a path that the program changed: the changes to it, and to the way that leads to it."""
+        key = self.violation.key or ""
+        paths = {key, strace.name(unquote_to_bytes(key))}
+        own = [c for c in changes if paths & {c.path, c.old_path, c.file.name(calls)}]
+        folders = {folder for path in paths for folder in _folders(path)}
+        above = [c for c in changes if c.is_name and folders & {c.path, c.old_path}]
+        return own + above
+
+    def read_by_recover(self, changes: list[Change], calls: int) -> list[Change]:
+        """Those that `recover` can notice. It is watched on the crash state, and then with no crash."""
+        assert self.violation.state
+        for where in (self.state, self._traced.final):
+            if where and not all(self._is_asked_for(change, calls) for change in changes):
+                self.looks.watch_recover(where, self.violation.state.scenario)
+        return [c for c in changes if self._is_asked_for(c, calls) or self._is_only_listed(c)]
+
+    def _is_asked_for(self, change: Change, calls: int) -> bool:
+        names = {change.path, change.old_path, change.file.name(calls)}
+        asked = self.looks.lookups.paths
+        return bool(names & asked) or (change.file.is_folder and any(names & set(_folders(p)) for p in asked))
+
+    def _is_only_listed(self, change: Change) -> bool:
+        """A name can count by itself. And `recover` had no chance to open a file that neither disk has."""
+        listed = (posixpath.dirname(change.path) or ".") in self.looks.lookups.listed
+        return listed and (change.is_name or change.file.names[-1][1] is None or not self._traced.final)
+
+    @property
+    def _traced(self) -> Traced:
+        if isinstance(self.traced, str):
+            raise Unknown(self.traced)
+        return self.traced
+
+
+def _folders(path: str) -> list[str]:
+    parts = path.split("/")
+    return ["/".join(parts[:end]) for end in range(1, len(parts))]
+
+
+def _known(calls: int | None) -> int:
+    if calls is None:
+        raise Unknown("a second execution, under the tracer, did not get to the same mark")
+    return calls

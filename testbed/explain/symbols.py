@@ -1,0 +1,88 @@
+"""Source lines of compiled programs. Stacks are slow to take, so only a plan's own programs get them."""
+
+import shutil
+import struct
+import subprocess
+import tarfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from testbed import text
+from testbed.explain.strace import Frame, Syscall
+from testbed.store import CellFolder, RunFolder
+
+_MOST_ADDRESSES = 2000
+_SECONDS = 60
+_LOADED = 1  # PT_LOAD
+
+
+def programs(cell_folder: Path) -> dict[str, Path]:
+    """Each ELF file among the plan's files, by its path in the guest, with the archive that holds it."""
+    found = {}
+    for name in CellFolder(cell_folder).stored().archives:
+        archive = RunFolder(cell_folder.parent.parent).archive(name)
+        with tarfile.open(archive) as tar:
+            for member in tar:
+                file = (
+                    tar.extractfile(member) if member.isfile() and member.name.startswith("files/") else None
+                )
+                if file and file.read(4) == b"\x7fELF":
+                    found["/" + member.name] = archive
+    return found
+
+
+def with_sources(calls: list[Syscall], known: Mapping[str, Path], scratch: Path) -> list[Syscall]:
+    """A call's source is its innermost frame in one of these programs: a line, or else a function."""
+    callers = [(call, frame) for call in calls if (frame := _caller(call, known))]
+    for program in {frame.program for _, frame in callers}:
+        offsets = list(dict.fromkeys(frame.offset for _, frame in callers if frame.program == program))
+        lines = _lines(program, known[program], offsets[:_MOST_ADDRESSES], scratch)
+        for call, frame in callers:
+            if frame.program == program and not call.source:
+                call.source = (
+                    lines.get(frame.offset) or (frame.function and f"{frame.function} in {program}") or None
+                )
+    return calls
+
+
+def _caller(call: Syscall, known: Mapping[str, Path]) -> Frame | None:
+    return next((frame for frame in call.stack if frame.program in known), None)
+
+
+def _lines(program: str, archive: Path, offsets: list[int], scratch: Path) -> dict[int, str]:
+    if not (tool := shutil.which("addr2line")):
+        return {}
+    copy = scratch / "program"
+    with tarfile.open(archive) as tar, copy.open("wb") as file:
+        member = tar.extractfile(program[1:])
+        assert member
+        shutil.copyfileobj(member, file)
+    # A frame holds the address to return to, which may belong to the next line.
+    addresses = "".join(f"{_address(copy, offset) - 1:#x}\n" for offset in offsets)
+    try:
+        done = subprocess.run(
+            [tool, "-e", copy], input=addresses.encode(), capture_output=True, timeout=_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        return {}
+    places = (line.partition(" (discriminator")[0] for line in text.decode(done.stdout).splitlines())
+    return {
+        offset: place
+        for offset, place in zip(offsets, places, strict=False)
+        if place[-1:].isdigit() and "??" not in place
+    }
+
+
+def _address(program: Path, offset: int) -> int:
+    """strace gives offsets in the file. The program's headers say where each part of it is loaded."""
+    with program.open("rb") as file:
+        header = file.read(64)
+        if header[4:6] != b"\2\1" or len(header) < 64:  # not 64 bits and little-endian
+            return offset
+        table, size, count = struct.unpack("<32xQ14xHH6x", header)
+        for index in range(count):
+            file.seek(table + index * size)
+            kind, start, address, length = struct.unpack("<I4xQQ8xQ", file.read(40))
+            if kind == _LOADED and start <= offset < start + length:
+                return int(address + offset - start)
+    return offset
