@@ -14,7 +14,6 @@ from testbed.disk.layer import Layer
 from testbed.disk.model import StateDisk
 from testbed.limits import MiB
 from testbed.report import wording
-from testbed.results import Coverage
 
 _APPEND_LOG = 'workload.journal = "append-log"\n'
 _FIVE_APPENDS = _APPEND_LOG + 'matrix.records = 5\nmatrix.record_size = "64KiB"\n'
@@ -111,22 +110,29 @@ def sqlite() -> Iterator[Row]:
 
 
 def records() -> Iterator[Row]:
-    """The basic states of 100 fsynced records, and of 1,000."""
-    (few, few_all, few_own), (many, many_all, many_own) = map(_host_cost, (100, 1000))
-    growth = many.checks / few.checks
-    measured = f"{growth:.1f} times ({few.checks:,}, {many.checks:,})"
-    yield Row("10 times the records: checks", measured, "at most 12", growth <= 12)
-    for name, before, after in (
-        ("host time", few_all, many_all),
-        ("the same, less serving I/O", few_own, many_own),
-    ):
-        measured = f"{after / before:.1f} times ({before * 1000:.1f} ms, {after * 1000:.1f} ms a check)"
-        yield Row(f"10 times the records: {name}", measured, "at most 2", after / before <= 2)
+    """The basic states of ten times as many fsynced records.
+
+    On btrfs, recovery reads about as much for many as for few, so any growth is the host's own. On ext4 it reads
+    the whole journal, a block at a time, and the host has to serve that.
+    """
+    for filesystem, count in (("btrfs", 100), ("ext4", 10)):
+        few, many = _host_cost(filesystem, count), _host_cost(filesystem, 10 * count)
+        name, gated = f"{count} to {10 * count:,} records on {filesystem}", count == 100
+        for what, unit, most in (
+            ("checks", "", 12),
+            ("host time", " ms a check", 2),
+            ("serving I/O", " ms a check", 0),
+        ):
+            growth = many[what] / few[what]
+            measured = f"{growth:.1f} times ({few[what]:,.4g} to {many[what]:,.4g}{unit})"
+            target = (f"at most {most}", growth <= most) if most and gated else ("", None)
+            yield Row(f"{name}: {what}", measured, *target)
 
 
-def _host_cost(count: int) -> tuple[Coverage, float, float]:
-    """Coverage, and this process's CPU seconds a check: with and without the thread that serves the disk."""
-    with captured(_APPEND_LOG + f"matrix.records = {count}\ncrash.checks = 0\n") as study:
+def _host_cost(filesystem: str, count: int) -> dict[str, float]:
+    """Host time is this process's CPU time; serving I/O is the part of it that the disk's thread took."""
+    axes = f'matrix = {{ filesystem = "{filesystem}", records = {count}, record_size = 64 }}\n'
+    with captured(_APPEND_LOG + axes + "crash.checks = 0\n") as study:
         (server,) = [thread for thread in threading.enumerate() if thread.name == "nbd"]
         clock = time.pthread_getcpuclockid(server.ident or 0)
         everything, serving = time.process_time(), time.clock_gettime(clock)
@@ -134,7 +140,7 @@ def _host_cost(count: int) -> tuple[Coverage, float, float]:
         assert study.judgement().verdict == "pass"
         everything, serving = time.process_time() - everything, time.clock_gettime(clock) - serving
     checks = study.coverage.checks
-    return study.coverage, everything / checks, (everything - serving) / checks
+    return {"checks": checks, "host time": 1000 * everything / checks, "serving I/O": 1000 * serving / checks}
 
 
 def memory() -> Iterator[Row]:

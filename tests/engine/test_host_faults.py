@@ -1,0 +1,112 @@
+"""When the testbed itself is hit, it retries or says `inconclusive`, and leaves nothing running."""
+
+import json
+import os
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from driving import classes
+
+from testbed.errors import GuestLost
+from testbed.guest import accelerator, launcher
+from testbed.guest.guest import Guest
+from testbed.guest.machine import Machine
+from testbed.guest.qemu import Qemu
+from testbed.plan import loader
+from testbed.progress import Progress
+
+pytestmark = pytest.mark.guest
+
+# The first cell is quick; the second never ends.
+TWO_CELLS = """
+    matrix = { filesystem = "xfs", pause = [0, 1000] }
+    workload = { run = ": > k; sync .; mark ack k v; sleep $PAUSE", recover = "[ ! -e k ] || echo k v" }
+    """
+
+
+def until(condition):
+    deadline = time.monotonic() + 600
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return found
+
+
+def children(parent):
+    found = {}
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            name, _, rest = stat.read_text().rpartition(") ")
+            if int(rest.split()[1]) == parent:
+                found[int(stat.parent.name)] = name
+    return found
+
+
+def qemus(parent):
+    return [pid for pid, name in children(parent).items() if "qemu" in name]
+
+
+def is_running(pid):
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    return False
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_no_qemu_outlives_the_command(testbed, number):
+    plan, out = testbed.write("plan.toml", TWO_CELLS), testbed.folder / "out"
+    with testbed.start("run", plan, "--json", "--out", out, "--jobs", 1) as process:
+        until(lambda: list(out.glob("cells/002*/run.trace")))
+        started, (qemu,) = children(process.pid), qemus(process.pid)
+        scratch = Path(os.readlink(f"/proc/{qemu}/fd/1")).parent
+        process.send_signal(number)
+        stdout, _ = process.communicate(timeout=120)
+    until(lambda: not any(map(is_running, started)) and not scratch.exists())
+    assert json.loads(next(out.glob("cells/001*/result.json")).read_text())["verdict"] == "pass"
+    if number == signal.SIGINT:
+        assert process.returncode == 130
+        assert [cell["verdict"] for cell in json.loads(stdout)["cells"]] == ["pass", "inconclusive"]
+
+
+def test_a_deadline_still_writes_the_results(testbed):
+    run = testbed.run(TWO_CELLS, "--only", "pause=1000", "--deadline", "3s")
+    assert run.status == 3
+    assert "deadline" in run.cells[0]["reason"]
+    assert json.loads((run.folder / "result.json").read_text()) == run.json
+
+
+def test_a_qemu_killed_in_mid_capture_and_mid_check_is_replaced(testbed):
+    plan = testbed.write(
+        "plan.toml", 'workload.journal = "append-log"\nmatrix.records = 2\ncrash.checks = 999'
+    )
+    out = testbed.folder / "out"
+    with testbed.start("run", plan, "--json", "--out", out, "--jobs", 1) as process:
+        for sign in ("run.trace", "run.disk"):
+            until(lambda: list(out.glob(f"cells/*/{sign}")))  # noqa: B023
+            time.sleep(0.5 if sign == "run.disk" else 0)
+            os.kill(until(lambda: qemus(process.pid))[0], signal.SIGKILL)
+        stdout, stderr = process.communicate(timeout=600)
+    assert process.returncode == 0, stderr
+    assert classes(json.loads(stdout)["cells"][0]) == {"durable"}
+    assert next(out.glob("cells/*/guest.log")).read_text().count("killed by signal 9") == 2
+
+
+@pytest.fixture
+def kernel():
+    cell = loader.load(loader.find("quickstart")).cells[0]
+    return launcher.images(cell, Progress())[1].folder / "kernel"
+
+
+def test_a_failed_boot_shows_the_end_of_the_console(kernel, tmp_path):
+    (tmp_path / "initramfs").write_bytes(bytes(512))
+    machine = Machine(kernel, tmp_path / "initramfs", (), 256 << 20, 1, 4096, "tcg")
+    with pytest.raises(GuestLost, match=r"(?s)console ends:.*Unable to mount root"):
+        Guest(Qemu(), machine, 1 << 20, Progress())
+
+
+def test_an_accelerator_counts_as_working_only_if_a_kernel_runs_under_it(kernel):
+    assert accelerator.boots(kernel, "tcg", 300, Progress())
+    assert not accelerator.boots(kernel, "tcg", 0.2, Progress())
