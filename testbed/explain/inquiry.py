@@ -13,6 +13,7 @@ from testbed.explain.alignment import Alignment
 from testbed.explain.case import Case, Traced
 from testbed.explain.changes import Changes
 from testbed.explain.looks import Looks
+from testbed.explain.sentences import Cause
 from testbed.explain.shrink import Candidate, Oracle, Shrinker
 from testbed.judge import verdict
 from testbed.judge.evidence import Observation
@@ -31,6 +32,9 @@ class Inquiry:
         self._study = study
         pairs = zip(judgement.violations, judgement.showings, strict=True)
         self._found = [(v, showings[0]) for v, showings in pairs if v.confirmed and v.state]
+        self._in_one_crash = {
+            (s.breach.kind, s.breach.key) for all_ in judgement.showings for s in all_ if s.execution == 0
+        }
         self._classes = {(r.key, r.value): r.durability for r in judgement.records}
         self._checks = min(_MOST_CHECKS, _CHECKS + study.coverage.checks // _EXPLORED_PER_CHECK)
         self._timeline = cache(partial(capture.load_timeline, study.folder))
@@ -50,8 +54,6 @@ class Inquiry:
         """Only the first violation of each kind is searched with real checks; the rest take what is known."""
         study, witness, timeline = self._study, violation.state, self._timeline(violation.trace)
         assert witness
-        if not _is_one_crash(witness):
-            return
         state = shrink.at_the_cut(timeline, State(witness.upto, witness.changes), violation.cut)
         best = Candidate(violation.cut, dict(state.changes), study.evidence.observations[showing.observation])
         if study.cell.crash.method != "kill" and study.coverage.inference != "discarded":
@@ -105,15 +107,8 @@ class Inquiry:
             assert violation.state
             case = Case(study.cell, violation, timeline, study.histories[trace], looks, held, traced)
             parts = [violation.explanation]
-            if not _is_one_crash(violation.state):
-                violation.cause = "undecided"
-                parts.append(
-                    sentences.undecided("it takes a second crash, and recovery is not traced").sentence
-                )
-            elif (
-                PROMISE_OF[violation.kind] != "accountable"
-            ):  # there, the judge's sentence is the whole story
-                cause = causes.diagnose(case, self._was_never_safe(case))
+            if PROMISE_OF[violation.kind] != "accountable":  # there, the judge's sentence is the whole story
+                cause = self._cause(case)
                 violation.cause, violation.source = (
                     cause.name,
                     _source(cause.call.source if cause.call else None),
@@ -122,6 +117,13 @@ class Inquiry:
             if violation.dropped:
                 parts.append(sentences.crash(len(violation.state.changes), violation.dropped))
             violation.explanation = ". ".join(parts)
+
+    def _cause(self, case: Case) -> Cause:
+        if "power" not in _faults(case.timeline):
+            return causes.diagnose(case, self._was_never_safe(case))
+        if (case.violation.kind, case.violation.key) in self._in_one_crash:
+            return sentences.undecided("one crash showed it too, but only a second crash did so twice")
+        return sentences.SECOND_CRASH
 
     def _was_never_safe(self, case: Case) -> bool:
         record = case.record
@@ -134,7 +136,9 @@ class Inquiry:
         )
 
     def _traced(self, trace: str, timeline: Timeline) -> Traced | str:
-        errors = any(note["event"].startswith("failed") for _, note in timeline.trace.notes(recorder.SOURCE))
+        if self._study.evidence.imported or "power" in _faults(timeline):
+            return "the trace was not made by a run of the workload, so there are no calls to read"
+        errors = "failed" in _faults(timeline)
         if errors not in self._retraces:
             self._retraces[errors] = self._retrace(timeline, errors)
         if isinstance(second := self._retraces[errors], str):
@@ -163,8 +167,8 @@ def _witness(like: Witness, state: State) -> Witness:
     return like.model_copy(update={"upto": state.upto, "changes": dict(state.changes)})
 
 
-def _is_one_crash(witness: Witness) -> bool:
-    return witness == Witness(upto=witness.upto, changes=witness.changes, scenario=witness.scenario)
+def _faults(timeline: Timeline) -> set[str]:
+    return {note["event"].split()[0] for _, note in timeline.trace.notes(recorder.SOURCE)}
 
 
 def _source(source: str | None) -> str | None:

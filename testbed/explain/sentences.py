@@ -19,6 +19,7 @@ Name = Literal[
     "overwrite-in-place",
     "no-flush",
     "error-ignored",
+    "second-crash",
     "filesystem",
     "undecided",
 ]
@@ -31,6 +32,13 @@ class Cause:
     name: Name
     sentence: str
     call: Syscall | None = None  # the one to look at
+
+
+SECOND_CRASH = Cause(
+    "second-crash",
+    "No single crash was seen to do this: the power goes a second time, while the filesystem or recover is "
+    "repairing what the first left",
+)
 
 
 def undecided(why: str) -> Cause:
@@ -65,10 +73,11 @@ def some(items: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
 
 
-def crash(sectors: int, dropped: Sequence[Dropped]) -> str:
+def holding(part: Dropped) -> str:
     words = {"data": "file data", "metadata": "filesystem metadata", "unknown": "something unidentified"}
-    held = [f"data of {file(part.path)}" if part.path else words[part.held] for part in dropped]
-    return (
-        f"The crash drops {text.plural(sectors, 'sector')} from the disk's cache, "
-        f"holding {some(list(dict.fromkeys(held)))}"
-    )
+    return f"data of {file(part.path)}" if part.path else words[part.held]
+
+
+def crash(sectors: int, dropped: Sequence[Dropped]) -> str:
+    held = some(list(dict.fromkeys(map(holding, dropped))))
+    return f"The crash drops {text.plural(sectors, 'sector')} from the disk's cache, holding {held}"

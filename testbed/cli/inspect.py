@@ -1,0 +1,91 @@
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from testbed.cli import _common
+from testbed.text import plural, printable, tail
+
+if TYPE_CHECKING:
+    from testbed.explain.scene import Scene
+    from testbed.judge.evidence import Observation
+
+_SHOWN = 12  # of calls, of dropped writes, and of records
+
+
+@click.command("inspect")
+@click.argument("run", type=click.Path(path_type=Path))
+@click.argument("violation")
+@click.option("--shell", is_flag=True, help="Then open a shell in a guest, with the crashed disk on /data.")
+@click.option(
+    "--save-disk",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Write the crashed disk as a raw image.",
+)
+def command(run: Path, violation: str, shell: bool, save_disk: Path | None) -> int:
+    """Check one violation's crash state again, in a fresh guest.
+
+    RUN is a run folder, and VIOLATION an id such as v1. Exit status: 1 if it still violates, 0 if not.
+    """
+    from testbed.explain.scene import Scene
+    from testbed.explain.shell import enter
+
+    scene = Scene(run, violation)
+    if save_disk:
+        scene.save_disk(save_disk)
+    _say(*_recorded(scene), *([f"saved the disk as {save_disk}"] if save_disk else []))
+    with _common.watched() as progress, scene.study(progress) as study:
+        seen, sentence = scene.check(study)
+        _say(*_observed(seen), f"still violates: {sentence}" if sentence else "it does not violate this time")
+        if shell:
+            enter(scene, study.checker, progress)
+    return 1 if sentence else 0
+
+
+def _say(*lines: str) -> None:
+    click.echo(printable("\n".join(lines)))
+
+
+def _recorded(scene: "Scene") -> Iterator[str]:
+    from testbed.explain import calls
+    from testbed.explain.sentences import holding
+
+    violation, timeline = scene.violation, scene.timeline
+    yield f"{violation.id} {violation.kind}, in {scene.result.label}"
+    yield f"  {violation.explanation}"
+    yield f"the power fails at cut {violation.cut} of {timeline.last_cut}, in the trace {violation.trace}"
+    if scene.witness.scenario:
+        yield f"  the destination: {scene.witness.scenario}"
+    steps = [
+        (cut, 0, f"mark {m.verb} {m.key} {m.value or ''}"[:100].strip()) for cut, m in timeline.trace.marks()
+    ]
+    for call in calls.load(scene.calls_folder, violation.trace):
+        steps.append((call.cut, 1, call.text + (f"  {call.source}" if call.source else "")))
+    before = sorted((step for step in steps if step[0] <= violation.cut), key=lambda step: step[:2])
+    # A call that shares a mark's cut came after that mark.
+    if before and any(step[:2] == (violation.cut, 0) for step in before):
+        before = [step for step in before if step[:2] != (violation.cut, 1)]
+    if before:
+        yield "the last steps before it:"
+        yield from (f"  {cut:>6}  {text}" for cut, _, text in before[-_SHOWN:])
+    yield (
+        "the disk's cache loses:" if scene.witness.changes else "the disk keeps every write that it was sent"
+    )
+    for part in violation.dropped[:_SHOWN]:
+        yield f"  {part.cut:>6}  {part.length:,} bytes at {part.offset:,}: {holding(part)}"
+    listed = sum(part.length for part in violation.dropped[:_SHOWN]) // timeline.sector
+    if (more := len(scene.witness.changes) - listed) > 0:
+        yield f"  {plural(more, 'more sector' if listed else 'sector')}"
+
+
+def _observed(seen: "Observation") -> Iterator[str]:
+    if not seen.failure:
+        yield "recover prints:" if seen.records else "recover prints nothing"
+        yield from (f"  {key} {value}"[:200] for key, value in seen.records[:_SHOWN])
+        if len(seen.records) > _SHOWN:
+            yield f"  and {plural(len(seen.records) - _SHOWN, 'more record')}"
+    if seen.detail:
+        yield "the check reports:"
+        yield from (f"  {line}" for line in tail(seen.detail, 30).split("\n"))

@@ -1,0 +1,80 @@
+import sys
+from pathlib import Path
+
+import click
+
+from testbed.cli import INTERRUPTED, _common
+from testbed.errors import UsageError
+
+
+@click.command("try", context_settings={"allow_interspersed_args": False})
+@click.argument("words", nargs=-1, metavar="-- COMMAND...")
+@click.option(
+    "--setup", metavar="COMMAND", help="A shell command that runs first. All that it writes is safe."
+)
+@click.option(
+    "--filesystem",
+    "filesystems",
+    multiple=True,
+    metavar="TYPE[:OPTIONS]",
+    help="Default: ext4. May be repeated.",
+)
+@click.option(
+    "--package", "packages", multiple=True, metavar="NAME", help="A Debian package. May be repeated."
+)
+@click.option(
+    "--file",
+    "files",
+    multiple=True,
+    type=click.Path(),
+    help="A file or folder to put in /files. May be repeated.",
+)
+@click.option("--plan", "only_plan", is_flag=True, help="Print the equivalent plan, and run nothing.")
+@click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help="The run folder: new or empty.")
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, and the answer on stderr.")
+def command(
+    words: tuple[str, ...],
+    setup: str | None,
+    filesystems: tuple[str, ...],
+    packages: tuple[str, ...],
+    files: tuple[str, ...],
+    only_plan: bool,
+    out: Path | None,
+    as_json: bool,
+) -> int:
+    """Say which files a command leaves unsafe when it exits, and why.
+
+    The command runs in a guest, in an empty /data. It changes nothing on this machine.
+
+    \b
+      testbed try -- cp /etc/passwd copy
+      testbed try -- sh -c 'cp /etc/passwd copy; sync'
+    """
+    if not words:
+        raise click.UsageError("Missing COMMAND. Give one, as in: testbed try -- cp /etc/passwd copy")
+    if only_plan and as_json:
+        raise click.UsageError("--plan prints TOML, and runs nothing. Leave out --json.")
+    from rich.text import Text
+
+    from testbed.explain import try_answer, try_plan
+    from testbed.report import terminal
+    from testbed.results import EXIT_STATUS
+    from testbed.run import run_plan
+    from testbed.text import printable
+
+    plan = try_plan.make(words, setup, filesystems, packages, files)
+    if only_plan:
+        click.echo(plan.text, nl=False)
+        return 0
+    with _common.watched() as progress:
+        try:
+            result, folder = run_plan(plan, progress, out)
+        except UsageError as error:
+            raise UsageError(try_plan.in_flags(str(error))) from None
+    result = try_answer.without_luck(result, folder)
+    console = terminal.console_for(sys.stderr if as_json else sys.stdout)
+    for line, style in try_answer.lines(result, folder):
+        console.print(Text(printable(line), style), soft_wrap=True)
+    if as_json:
+        click.echo(result.as_json(), nl=False)
+    return INTERRUPTED if progress.interrupted.is_set() else EXIT_STATUS[result.verdict]

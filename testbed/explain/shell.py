@@ -1,0 +1,105 @@
+"""A shell in a guest that has a crash state mounted. What is done there is thrown away."""
+
+import os
+import shlex
+import shutil
+import sys
+import termios
+import tty
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from testbed import limits
+from testbed.crash import remote
+from testbed.crash.checker import Checker
+from testbed.disk.layer import Layer
+from testbed.errors import UsageError
+from testbed.explain.scene import Scene
+from testbed.guest.command import Running
+from testbed.progress import Progress
+
+# The command leads its session, so opening the terminal again makes it the controlling one, for Ctrl-C.
+_INTERACTIVE = (
+    "exec 0<>/proc/self/fd/1; export PS1='crashed:\\w# '; "
+    "command -v bash >/dev/null && exec bash --norc -i; PS1='crashed# ' exec sh -i"
+)
+_LONGEST_SCRIPT = 100 * limits.KiB
+_TICK_SECONDS = 0.25
+
+
+def enter(scene: Scene, checker: Checker, progress: Progress) -> None:
+    """With no terminal, all of standard input is the script to run."""
+    interactive, guest = os.isatty(0), checker.guest
+    line = _INTERACTIVE if interactive else _script()
+    guest.insert(Layer.over(scene.disk))
+    if failure := guest.mount(scene.cell.filesystem):
+        progress.say(f"The disk does not mount, so /data is empty. It is {guest.device}.\n{failure}")
+    elif interactive:
+        progress.say(
+            '/data is as the crash left it, once mounted. `sh -c "$RECOVER"` recovers, and `exit` leaves.'
+        )
+    scenarios = remote.scenarios(scene.cell, scene.timeline.trace)
+    with next(one for one in scenarios if one.name == scene.witness.scenario).open() as peer:
+        command = checker.command(line, peer)
+        variables = {"RECOVER": str(scene.cell.workload.recover), "TERM": os.environ.get("TERM", "dumb")}
+        environment = {**command.environment, **variables}
+        running = guest.start(
+            replace(command, environment=environment, terminal=interactive, on_stdout=_show)
+        )
+        if interactive:
+            _converse(running)
+        else:
+            while not running.wait(60):
+                pass
+        running.end(kill=True)
+
+
+def _script() -> str:
+    script = sys.stdin.buffer.read(_LONGEST_SCRIPT + 1)
+    if len(script) > _LONGEST_SCRIPT or b"\0" in script:
+        raise UsageError(
+            f"--shell takes a script of at most {_LONGEST_SCRIPT >> 10} KiB, with no NUL. Shorten it."
+        )
+    return f"exec 2>&1; eval {shlex.quote(os.fsdecode(script))}"
+
+
+def _show(data: bytes) -> None:
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
+
+
+def _converse(running: Running) -> None:
+    hung_up = False
+
+    def send(keys: bytes = b"") -> None:
+        size = shutil.get_terminal_size()
+        running.type(keys, size.lines, size.columns)
+
+    def forward() -> None:
+        nonlocal hung_up
+        try:
+            keys = os.read(0, 4096)
+        except OSError:
+            keys = b""
+        hung_up = not keys
+        send(keys)
+
+    with _raw_terminal(), running.also_watching(0, forward):
+        size = None
+        while not hung_up:
+            if size != (size := shutil.get_terminal_size()):
+                send()
+            if running.wait(_TICK_SECONDS):
+                return
+
+
+@contextmanager
+def _raw_terminal() -> Iterator[None]:
+    before = termios.tcgetattr(0)
+    tty.setraw(0, termios.TCSANOW)
+    try:
+        yield
+    finally:
+        with suppress(termios.error):  # the terminal may be gone
+            termios.tcsetattr(0, termios.TCSADRAIN, before)
