@@ -18,6 +18,7 @@ FOLDERS = "one", "two"
 A, B, C, D = (letter * 4096 for letter in (b"a", b"b", b"c", b"d"))
 
 _SYNC_FILE_RANGE_WRITE_AND_WAIT = 7
+_REMOUNT_READ_ONLY = 33
 
 
 def write(path: str, data: bytes, flags: int = 0, offset: int = 0) -> None:
@@ -50,6 +51,18 @@ def write_back(path: str) -> None:
     os.close(file)
 
 
+def finish() -> None:
+    """Whatever was provoked, the new files must reach the disk. Nothing is provoked once it is read-only.
+
+    Later commits would carry nothing of the litmus, and their crash states would use up half of its checks.
+    """
+    import ctypes
+
+    os.sync()
+    fsync(".")  # on ext2 and vfat, sync sends no last flush
+    assert ctypes.CDLL(None).mount(None, b".", None, ctypes.c_ulong(_REMOUNT_READ_ONLY), None) == 0
+
+
 class Litmus:
     old: Files = {"one/f": A}
     new: Files
@@ -68,9 +81,7 @@ class Litmus:
 
         self.act()
         marks.point("done")
-        # Whatever was provoked, the new files must reach the disk. On ext2 and vfat, sync sends no last flush.
-        os.sync()
-        fsync(".")
+        finish()
         marks.ack(KEY, "new")
 
 
@@ -253,6 +264,7 @@ class FsyncNewFile(Litmus):
 
         self.act()
         marks.ack(KEY, "new")
+        finish()
 
 
 LITMUS = {
