@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from testbed import limits, text
-from testbed.crash import provoke, trees
+from testbed.crash import fsck, provoke, trees
 from testbed.crash.remote import Peer, Scenario
 from testbed.disk.layer import Layer, Source
 from testbed.disk.recorder import Recorder
@@ -124,9 +124,7 @@ class Checker:
     ) -> Checked:
         filesystem, seconds = self.cell.filesystem, self._step_seconds(patience)
         if filesystem.repair:
-            # Its exit status says whether it changed anything; the mount says whether that was enough.
-            guest.tool([*filesystem.tools.repair.split(), guest.device], seconds)
-            guest.release(seconds)
+            fsck.repair(guest, filesystem, seconds)
         if failure := guest.mount(filesystem, seconds):
             guest.release(seconds)
             return Checked(Observation("unmountable", detail=failure))
@@ -174,11 +172,7 @@ class Checker:
     def _finish(self, guest: Guest, checked: Checked, patience: float) -> Checked:
         seconds = self._step_seconds(patience)
         guest.release(seconds)
-        if not self.cell.runs_fsck:
-            return checked
-        status, output = guest.tool([*self.cell.filesystem.tools.check.split(), guest.device], seconds)
-        guest.release(seconds)
-        if status == 0:
+        if not self.cell.runs_fsck or (output := fsck.damage(guest, self.cell.filesystem, seconds)) is None:
             return checked
         seen = checked.observation
         return replace(

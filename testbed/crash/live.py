@@ -29,6 +29,7 @@ class _Trigger:
     def __init__(self, moment: moments.Moment) -> None:
         self._moment, self._counted = moment, 0
         self._mark: Mark | None = None
+        self.too_late = False  # run exited during the delay
 
     @property
     def reached(self) -> bool:
@@ -45,7 +46,7 @@ class _Trigger:
 
     def place(self) -> str:
         mark, delay = self._mark, self._moment.delay
-        if not self.reached:
+        if not self.reached or self.too_late:
             return "after run had exited"
         where = errors.named(mark)
         return f"at {where}" if delay is None else f"{delay * 1000:.0f} ms after {where}"
@@ -117,6 +118,7 @@ class Live:
                 running.proceed()
             if moment.delay:
                 running.running.linger(moment.delay)
+                trigger.too_late = running.running.status is not None
             if self._crash.method == "kill":
                 running.running.end(kill=True)
                 # Changes nothing that recover sees, and puts the page cache in the trace for a second check.

@@ -8,6 +8,7 @@ and a witness in such a trace is like any other.
 
 import os
 import shutil
+from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 from itertools import chain, zip_longest
@@ -54,11 +55,17 @@ def crash_recoveries(study: Study, first: Replay) -> None:
 def _choose(study: Study, first: Replay) -> list[Probe]:
     """States that recovered: one of each observation, then a second of each; the latest cuts first."""
     timeline, groups = first.timeline, dict[int, dict[int, Probe]]()
-    for probe, seen in sorted(first.recovered, key=lambda pair: -pair[0].cut):
+    latest = [(_at_its_last_cut(timeline, probe), seen) for probe, seen in first.recovered]
+    for probe, seen in sorted(latest, key=lambda pair: -pair[0].cut):
         if not study.evidence.observations[seen].failure:
             groups.setdefault(seen, {}).setdefault(timeline.fingerprint(probe.state), probe)
     rounds = zip_longest(*(group.values() for group in groups.values()))
     return [probe for probe in chain.from_iterable(rounds) if probe]
+
+
+def _at_its_last_cut(timeline: Timeline, probe: Probe) -> Probe:
+    """Of the cuts that can leave a state, the last has promised the most."""
+    return replace(probe, cut=timeline.cuts_allowing(timeline.contents(probe.state))[-1][1])
 
 
 def _record(study: Study, timeline: Timeline, probe: Probe, name: str) -> int:

@@ -1,5 +1,6 @@
 """The filesystems that the testbed knows how to make, check and repair."""
 
+import re
 import shlex
 from dataclasses import dataclass
 from typing import Annotated
@@ -13,21 +14,42 @@ from testbed.plan.values import Table, choice, one_of
 @dataclass(frozen=True)
 class Tools:
     mkfs: str
-    check: str  # changes nothing, and exits 0 only on a sound filesystem
+    check: str  # changes nothing
     repair: str
     least_size: int
+    mount_first: bool = False  # `repair` refuses a log that no mount has replayed, or throws it away
+    harmless: str | None = None  # matches the whole output of a `check` that fails a sound filesystem
+    harmful: str | None = None  # matches part of the output of a `check` that passes a damaged one
+
+    def finds_damage(self, status: int, output: str) -> bool:
+        if status == 0:
+            return bool(self.harmful and re.search(self.harmful, output))
+        return not (self.harmless and re.fullmatch(self.harmless, output))
 
 
 # Without the -E options the kernel would initialise tables in the background, into the trace.
 _EXT = Tools("-q -F -E lazy_itable_init=0,lazy_journal_init=0", "e2fsck -fn", "e2fsck -fy", 16 * MiB)
+# fsck.fat 4.2 exits 1 for the dirty bit, which every crash leaves, and for a stale count that is only a hint.
+_FAT_MERELY_DIRTY = (
+    r"fsck\.fat .*\n"
+    r"(There are differences between boot sector and its backup\.\n.*\n +65:01/00\n +Not automatically.*\n)?"
+    r"(Dirty bit is set\..*\n +Automatically removing dirty bit\.\n)?"
+    r"(Free cluster summary wrong .*\n +Auto-correcting\.\n)?"
+    r"\nLeaving filesystem unchanged\.\n.* clusters"
+)
 TOOLS = {
     "ext2": _EXT,
     "ext3": _EXT,
     "ext4": _EXT,
-    "xfs": Tools("-q -f", "xfs_repair -n", "xfs_repair", 300 * MiB),
-    "btrfs": Tools("-q -f", "btrfs check --readonly", "btrfs check --repair --force", 128 * MiB),
-    "f2fs": Tools("-q -f", "fsck.f2fs -f --dry-run", "fsck.f2fs -f -y", 64 * MiB),
-    "vfat": Tools("-I", "fsck.vfat -n", "fsck.vfat -a", 16 * MiB),
+    "xfs": Tools("-q -f", "xfs_repair -n", "xfs_repair", 300 * MiB, mount_first=True),
+    "btrfs": Tools(
+        "-q -f", "btrfs check --readonly", "btrfs check --repair --force", 128 * MiB, mount_first=True
+    ),
+    # fsck.f2fs 1.15 exits 0 for a name that no lookup can find.
+    "f2fs": Tools(
+        "-q -f", "fsck.f2fs -f --dry-run", "fsck.f2fs -f -y", 64 * MiB, harmful="Mismatch hash_code"
+    ),
+    "vfat": Tools("-I", "fsck.vfat -n", "fsck.vfat -a", 16 * MiB, harmless=_FAT_MERELY_DIRTY),
     "exfat": Tools("", "fsck.exfat -n", "fsck.exfat -y", 16 * MiB),
 }
 

@@ -1,0 +1,34 @@
+"""A filesystem's own checker, run in the guest on the unmounted test disk."""
+
+from testbed.errors import Inconclusive
+from testbed.guest.guest import Guest
+from testbed.plan.filesystems import Filesystem
+
+_NOT_FOUND = 127
+
+
+def damage(guest: Guest, filesystem: Filesystem, seconds: float) -> str | None:
+    """What the checker said, if it found any."""
+    status, output = _run(guest, filesystem.tools.check, seconds)
+    if status < 0:
+        raise Inconclusive(
+            f"`{filesystem.tools.check}` died of signal {-status}. Raise [guest] memory, or do not promise "
+            f"clean.\n{output}"
+        )
+    return output if filesystem.tools.finds_damage(status, output) else None
+
+
+def repair(guest: Guest, filesystem: Filesystem, seconds: float) -> None:
+    """Its exit status says whether it changed anything; the next mount says whether that was enough."""
+    if filesystem.tools.mount_first:
+        guest.mount(filesystem, seconds)
+        guest.release(seconds)
+    _run(guest, filesystem.tools.repair, seconds)
+
+
+def _run(guest: Guest, command: str, seconds: float) -> tuple[int, str]:
+    status, output = guest.tool([*command.split(), guest.device], seconds)
+    if status == _NOT_FOUND:
+        raise Inconclusive(f"the guest cannot run `{command}`. Install it in the guest's image.\n{output}")
+    guest.release(seconds)
+    return status, output
