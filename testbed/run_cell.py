@@ -2,6 +2,7 @@
 
 import shlex
 import time
+from contextlib import ExitStack
 
 from testbed import jobs, resume, store
 from testbed.crash import imported
@@ -34,17 +35,19 @@ def run_cell(
         folder.begin(StoredCell(cell=cell, archives=job.archives))
         progress.check()
         launcher = Launcher(cell, [run.archive(name) for name in job.archives], progress)
-        with Checker(cell, launcher, folder.path / store.LOG) as checker:
+        with ExitStack() as on_error:
+            checker = on_error.enter_context(Checker(cell, launcher, folder.path / store.LOG))
             study = Study(checker, folder.path, slots, progress)
             evidence = study.evidence
             checker.retrying(lambda: _describe_guest(checker, context))
             if base := imported.prepare(study, run.archive(job.trace)) if job.trace else study.prepare():
                 crash(study, base)
                 cut_short = _hurried(study)
+            on_error.pop_all()  # the guest is warm, so it goes on to explain
     except Exception as error:
         evidence.problem, cut_short = reason_for(error), isinstance(error, _CUTTING_SHORT)
     judgement = study.judgement() if study else verdict.judge(evidence, {}, cell.promises)
-    if study and judgement.violations:
+    if study:
         try:
             with study.checker:
                 explain(study, judgement)
