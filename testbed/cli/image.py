@@ -1,4 +1,5 @@
 import time
+from pathlib import Path
 
 import click
 
@@ -22,6 +23,39 @@ def build(plan: str) -> None:
         built = {entry.name: entry for cell in cells for entry in launcher.images(cell, progress)}
     for entry in built.values():
         click.echo(f"{entry.name}  {entry.label}")
+
+
+@command.command()
+@click.argument("plans", nargs=-1, metavar="[PLAN]...", shell_complete=_common.complete_plan)
+@click.argument("file", type=click.Path(path_type=Path))
+def export(plans: tuple[str, ...], file: Path) -> None:
+    """Write the plans' images to FILE, a new .tar or .tar.gz. By default, the quickstart's."""
+    from testbed.guest import archive, launcher
+    from testbed.plan import loader
+    from testbed.text import plural, printable
+
+    archive.require_new(file)
+    cells = [cell for plan in plans or ["quickstart"] for cell in loader.load(loader.find(plan)).cells]
+    with _common.watched() as progress:
+        entries = {entry.folder: entry for cell in cells for entry in launcher.images(cell, progress)}
+        archive.export(list(entries.values()), file, progress)
+    for entry in entries.values():
+        click.echo(f"{entry.name}  {printable(entry.label)}")
+    size = file.stat().st_size / 2**20
+    click.echo(printable(f"{plural(len(entries), 'image')} in {file}, {size:,.0f} MiB"), err=True)
+
+
+@command.command("import")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+def import_(file: Path) -> None:
+    """Put an exported archive's images in the cache: all of them, or none."""
+    from testbed.guest import archive
+    from testbed.text import printable
+
+    with _common.watched() as progress:
+        fates = archive.import_(file, progress)
+    for entry, fate in fates:
+        click.echo(f"{entry.name}  {fate:8}  {printable(entry.label)}")
 
 
 @command.command("list")

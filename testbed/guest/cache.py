@@ -9,7 +9,7 @@ import json
 import os
 import shutil
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -93,6 +93,38 @@ def obtain(
 
 
 @contextmanager
+def staging(folder: Path, progress: Progress) -> Iterator[Path]:
+    """Under the entry's lock, an empty folder for `adopt`. What is left of it goes with this block."""
+    staged = folder.with_suffix(".building")
+    with locked(folder, progress):
+        shutil.rmtree(staged, ignore_errors=True)
+        staged.mkdir()
+        try:
+            yield staged
+        finally:
+            shutil.rmtree(staged, ignore_errors=True)
+
+
+def adopt(entries: Sequence[Entry], staged: Mapping[Path, Path]) -> list[str]:
+    """Move entries that were made elsewhere into place, and say what became of each.
+
+    Two builds of one recipe differ, so one that is here under the same name gives way; unless a run uses it.
+    """
+    fates = []
+    for entry in entries:
+        (staged[entry.folder] / DESCRIPTION).write_text(entry.model_dump_json(indent=1), "utf-8")
+        present = _read(entry.folder)
+        fates.append("imported" if present is None else "present" if present == entry else "replaced")
+        if fates[-1] == "replaced" and _in_use(entry.folder):
+            raise HostError(f"a run is using another {entry.label}; nothing was imported. Wait for its end.")
+    for entry, fate in zip(entries, fates, strict=True):
+        if fate != "present":
+            shutil.rmtree(entry.folder, ignore_errors=True)
+            staged[entry.folder].rename(entry.folder)
+    return fates
+
+
+@contextmanager
 def locked(folder: Path, progress: Progress) -> Iterator[None]:
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -110,16 +142,20 @@ def locked(folder: Path, progress: Progress) -> Iterator[None]:
         lock.release()
 
 
+def _read(folder: Path, verify: bool = True) -> Entry | None:
+    """None if the entry is missing or damaged."""
+    try:
+        entry = Entry.model_validate_json((folder / DESCRIPTION).read_bytes())
+        damaged = verify and any(sha256(folder / name) != digest for name, digest in entry.files.items())
+    except (OSError, ValueError):
+        return None
+    return None if damaged or entry.folder != folder else entry
+
+
 def _hold(folder: Path, verify: bool = True) -> Entry | None:
     if held := _held.get(folder):
         return held[0]
-    try:
-        entry = Entry.model_validate_json((folder / DESCRIPTION).read_bytes())
-        if entry.folder != folder or (
-            verify and any(sha256(folder / n) != d for n, d in entry.files.items())
-        ):
-            return None
-    except (OSError, ValueError):
+    if (entry := _read(folder, verify)) is None:
         return None
     description = (folder / DESCRIPTION).open("rb")
     fcntl.flock(description, fcntl.LOCK_SH)
@@ -131,23 +167,27 @@ def _hold(folder: Path, verify: bool = True) -> Entry | None:
 
 
 def entries() -> list[Entry]:
-    found = []
-    for kind in KINDS:
-        for path in sorted((root() / kind).glob(f"*/{DESCRIPTION}")):
-            with suppress(OSError, ValueError):
-                entry = Entry.model_validate_json(path.read_bytes())
-                found += [entry] if entry.folder == path.parent else []
-    return found
+    paths = (path for kind in KINDS for path in sorted((root() / kind).glob(f"*/{DESCRIPTION}")))
+    return [entry for path in paths if (entry := _read(path.parent, verify=False))]
+
+
+def _in_use(folder: Path) -> bool:
+    try:
+        with suppress(FileNotFoundError), (folder / DESCRIPTION).open("rb") as description:
+            fcntl.flock(description, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    return False
 
 
 def remove(folder: Path) -> bool:
     """Delete an entry, whole or not, unless a run is building or using it."""
     try:
         with FileLock(folder.with_suffix(".lock"), timeout=0):
-            with suppress(FileNotFoundError), (folder / DESCRIPTION).open("rb") as description:
-                fcntl.flock(description, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if _in_use(folder):
+                return False
             shutil.rmtree(folder)
-    except (Timeout, BlockingIOError):
+    except Timeout:
         return False
     return True
 
