@@ -21,6 +21,8 @@ from testbed.results import FORMAT, CellResult, RunResult
 T = TypeVar("T")
 
 RESULT, PLAN, CELL, EVIDENCE, LOG = "result.json", "plan.toml", "cell.json", "evidence.json", "guest.log"
+REPORT, JUNIT, MANIFEST, AGENDA = "report.html", "junit.xml", "manifest.sha256", "agenda.json"
+TOP_FILES = (RESULT, PLAN, REPORT, JUNIT, AGENDA)  # with cells/ and files/, what the manifest covers
 
 
 class StoredCell(BaseModel):
@@ -51,11 +53,14 @@ def write_whole(path: Path, data: bytes) -> None:
 def _read(path: Path, shape: type[T]) -> T:
     try:
         data = path.read_bytes()
-        version = json.loads(data).get("format", FORMAT)
+        fields = json.loads(data)
+        version = fields.get("format", FORMAT)
         if isinstance(version, int) and version > FORMAT:
             raise UsageError(
                 f"{path} has format {version}, and this release reads {FORMAT}. Upgrade the testbed."
             )
+        if "error" in fields and not fields.get("cells"):  # what --json prints when a run cannot start
+            raise UsageError(f"{path} is from a run that gave no results: {fields['error']}")
         return TypeAdapter(shape).validate_json(data)
     except OSError as error:
         raise UsageError(
@@ -68,9 +73,18 @@ def _read(path: Path, shape: type[T]) -> T:
         raise UsageError(f"{path} is not as the testbed wrote it ({cause}). Copy it again.") from None
 
 
-def read_result(path: Path) -> RunResult:
+def read_result(path: str | os.PathLike[str]) -> RunResult:
     """From a run folder, or a result file."""
+    path = Path(path)
     return _read(path / RESULT if path.is_dir() else path, RunResult)
+
+
+def folder_of(path: Path) -> Path | None:
+    """The run folder that `read_result` read from. A result file that was copied away has none."""
+    if not path.is_dir():
+        return path.parent if path.name == RESULT and (path.parent / "cells").is_dir() else None
+    # A command that names `latest` would mean another run tomorrow.
+    return path.parent / path.readlink() if path.is_symlink() else path
 
 
 def require_empty(out: Path) -> None:

@@ -1,28 +1,33 @@
 """The terminal: a progress bar (or plain lines) while a run goes, and a table when it ends."""
 
+import os
 import textwrap
 import threading
-from collections.abc import Iterator
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Self, TextIO
 
 from rich import box
 from rich import progress as bars
-from rich.console import Console
+from rich.cells import cell_len
+from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
+from testbed import store
 from testbed.progress import Progress
-from testbed.report import actions, wording
-from testbed.results import CellResult, RunResult, spelled
-from testbed.text import plural, printable
+from testbed.report import actions, findings, matrix, wording
+from testbed.results import CellResult, RunResult
+from testbed.text import printable
+
+_COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
+_PROSE_WIDTH = 100
 
 
 def console_for(stream: TextIO) -> Console:
-    """Users' text is never read as markup, and a log's lines are never folded."""
-    return Console(
-        file=stream, markup=False, emoji=False, highlight=False, width=None if stream.isatty() else 240
-    )
+    """Users' text is never read as markup, and a log's lines are not folded unless COLUMNS asks for it."""
+    width = None if stream.isatty() or "COLUMNS" in os.environ else 240
+    return Console(file=stream, markup=False, emoji=False, highlight=False, width=width)
 
 
 class TerminalProgress(Progress):
@@ -77,58 +82,88 @@ class TerminalProgress(Progress):
         self._bar.update(self._task, completed=self._done, description=printable(doing))
 
 
-def print_run(run: RunResult, folder: Path, stream: TextIO) -> None:
+def print_run(run: RunResult, folder: Path | None, stream: TextIO) -> None:
     console = console_for(stream)
-    console.print(_table(run))
+    _print_matrix(console, run)
     for grid in actions.grids(run):
-        console.print(_grid(grid))
-    for cell in run.cells:
-        if lines := list(_details(cell)):
+        console.print()
+        console.print(Text(grid.title, "bold"))
+        _print_grid(console, grid)
+    # What needs attention comes last, where the eye is.
+    for cell in sorted(run.cells, key=lambda cell: not cell.as_expected):
+        if lines := list(findings.account(cell, folder, brief=True)):
+            console.print()
             console.print(Text(printable(cell.label), "bold"), soft_wrap=True)
-            console.print(textwrap.indent(printable("\n".join(lines)), "  "), soft_wrap=True)
+            _print_prose(console, textwrap.indent(printable("\n".join(lines)), "  "))
     console.print()
-    colour = {"pass": "green", "fail": "red", "inconclusive": "yellow"}[run.verdict]
-    console.print(Text(wording.summary(run), f"bold {colour}"), soft_wrap=True)
-    console.print(printable(f"results: {folder}"), soft_wrap=True)
+    console.print(Text(wording.summary(run), f"bold {_COLOURS[run.verdict]}"), soft_wrap=True)
+    if folder:
+        console.print(printable(f"results: {folder}"), soft_wrap=True)
+    if folder and (folder / store.REPORT).exists():
+        console.print(printable(f"report:  {folder / store.REPORT}"), soft_wrap=True)
 
 
-def _table(run: RunResult) -> Table:
-    axes = list(run.cells[0].params) if run.cells else []
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=False)
-    for heading in (*axes, "verdict", "records", "states decided", "checks"):
-        table.add_column(Text(heading), overflow="fold", justify="right" if heading == "checks" else "left")
-    for cell in run.cells:
-        style = "yellow" if cell.verdict == "inconclusive" else "green" if cell.as_expected else "red"
-        table.add_row(
-            *(Text(printable(spelled(cell.params[axis]))) for axis in axes),
-            Text(wording.outcome(cell), style),
-            wording.classes(cell),
-            wording.coverage(cell),
-            f"{cell.coverage.checks:,}",
-        )
-    return table
+def failure_message(run: RunResult, folder: Path) -> str:
+    """Why a run did not pass, in plain text. A test runner's summary shows the first line alone."""
+    surprises = [cell for cell in run.cells if not cell.as_expected]
+    lines = [f"{cell.label}: {findings.why_not_as_expected(cell)}" for cell in surprises[:1]]
+    for cell in surprises:
+        lines += [
+            "",
+            cell.label,
+            textwrap.indent("\n".join(findings.account(cell, folder, brief=True)), "  "),
+        ]
+    return printable("\n".join([*lines, "", wording.summary(run), f"report: {folder / store.REPORT}"]))
 
 
-def _grid(grid: actions.Grid) -> Table:
-    table = Table(title=grid.title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
+def _folds(console: Console) -> bool:
+    return console.file.isatty() or "COLUMNS" in os.environ
+
+
+def _print_matrix(console: Console, run: RunResult) -> None:
+    """Where it is too wide, it gives up the axes that never vary, and then the count of checks."""
+    room = console.width if _folds(console) else _PROSE_WIDTH
+    axes, constant = matrix.axes(run), matrix.constant(run)
+    grid = matrix.grid(run, axes)
+    console.print()
+    if constant and _width(grid) > room:
+        axes = [axis for axis in axes if axis not in constant]
+        grid = matrix.grid(run, axes)
+        _print_prose(console, printable(f"in every cell: {matrix.shared(run, constant)}"))
+    if _width(grid) > room:
+        grid = actions.Grid("", grid.headings[:-1], [row[:-1] for row in grid.rows])
+    outcomes = (
+        c.verdict if c.verdict == "inconclusive" else "pass" if c.as_expected else "fail" for c in run.cells
+    )
+    _print_grid(console, grid, {(row, len(axes)): _COLOURS[name] for row, name in enumerate(outcomes)})
+
+
+def _width(grid: actions.Grid) -> int:
+    return sum(max(map(cell_len, column)) + 2 for column in zip(grid.headings, *grid.rows, strict=True)) - 2
+
+
+def _print_grid(
+    console: Console, grid: actions.Grid, styles: Mapping[tuple[int, int], str] | None = None
+) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for heading in grid.headings:
-        table.add_column(Text(printable(heading)), overflow="fold")
-    for row in grid.rows:
-        table.add_row(*(Text(printable(text)) for text in row))
-    return table
+        justify: JustifyMethod = "right" if heading == "checks" else "left"
+        table.add_column(Text(printable(heading)), overflow="fold", justify=justify)
+    for y, row in enumerate(grid.rows):
+        table.add_row(*(Text(printable(text), (styles or {}).get((y, x), "")) for x, text in enumerate(row)))
+    for segments in console.render_lines(table, pad=False):
+        line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+        line.rstrip()
+        console.print(line, soft_wrap=True)
 
 
-def _details(cell: CellResult) -> Iterator[str]:
-    if cell.reason:
-        yield f"inconclusive: {cell.reason}"
-    for kind in dict.fromkeys(violation.kind for violation in cell.violations):
-        first, *rest = (violation for violation in cell.violations if violation.kind == kind)
-        remarks = [f"and {plural(len(rest) + first.other_keys, 'more key')}"] if rest else []
-        remarks += [] if first.promised else ["not promised"]
-        remarks += [] if first.confirmed else ["not confirmed"]
-        yield f"{first.id} {kind}: {first.explanation}" + (f" ({'; '.join(remarks)})" if remarks else "")
-        if first.state and first.state.scenario:
-            yield f"  the destination: {first.state.scenario}"
-        if first.detail and not cell.as_expected:
-            yield textwrap.indent(first.detail, "  ")
-    yield from cell.notes
+def _print_prose(console: Console, text: str) -> None:
+    """A command stays on one line, to be pasted."""
+    width = min(console.width, _PROSE_WIDTH)
+    for line in map(str.rstrip, text.split("\n")):
+        if _folds(console) and not line.lstrip().startswith(("testbed ", "| ")):
+            indent = " " * (len(line) - len(line.lstrip()) + 2)
+            line = textwrap.fill(
+                line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+            )
+        console.print(line, soft_wrap=True)

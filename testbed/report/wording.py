@@ -1,9 +1,24 @@
 """Phrases that every kind of report shares."""
 
+import os
+import shlex
 from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
 
-from testbed.results import CLASSES, CellResult, Exposure, RunResult
-from testbed.text import plural
+from testbed.judge.rule import PROMISES
+from testbed.results import CLASSES, CellResult, Durability, Exposure, RunResult, Trial
+from testbed.text import plural, printable
+
+MEANINGS: dict[Durability, str] = {
+    "unacknowledged": "begun, never acknowledged: either outcome is right",
+    "unwritten": "killing the process loses it",
+    "unsynced": "not intact at its ack, even if the disk keeps every write that it received",
+    "unflushed": "intact at its ack only if the disk's cache survives",
+    "fragile": "safe at its ack, but a crash during later work damages it",
+    "durable": "intact in every crash state, from its ack until it is superseded",
+    "unproven": "never seen lost, but not shown durable",
+}
 
 
 def count(digits: str) -> str:
@@ -50,3 +65,52 @@ def summary(run: RunResult) -> str:
     parts += [f"{surprises[False]} not"] if surprises[False] else []
     parts += [f"{surprises[True]} inconclusive"] if surprises[True] else []
     return f"{run.verdict}: {', '.join(parts)}"
+
+
+def trial(struck: Trial) -> str:
+    return f"{struck.struck}: {', '.join(struck.kinds) or 'no violation'}"
+
+
+def shortened(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def shell_word(word: str) -> str:
+    """Quoted for a shell. What a report cannot show as it is gets spelt as bytes, on one line."""
+    if printable(word) == word and word.isprintable():
+        return shlex.quote(word)
+    plain = set(range(32, 127)) - set(b"'\\")
+    return "$'" + "".join(chr(byte) if byte in plain else f"\\{byte:03o}" for byte in os.fsencode(word)) + "'"
+
+
+def inspect_command(folder: Path | None, violation: str) -> str:
+    path = "RUN" if folder is None else f"./{folder}" if str(folder).startswith("-") else str(folder)
+    return f"testbed inspect {shell_word(path)} {shell_word(violation)}"
+
+
+def not_covered(run: RunResult) -> Iterator[str]:
+    """What a pass leaves open: first what is particular to this run."""
+    passed = [cell for cell in run.cells if cell.verdict == "pass"]
+    methods = Counter(cell.context.method for cell in passed)
+    if partial := sum(not c.coverage.exhaustive for c in passed if c.context.method == "replay"):
+        yield f"Undecided crash states, in {plural(partial, 'passing cell')}: the budget ended first."
+    if methods["kill"]:
+        cells = plural(methods["kill"], "passing cell")
+        yield f"Power loss, in {cells}: kill ends the process, and the page cache survives."
+    if methods["reset"]:
+        cells = plural(methods["reset"], "passing cell")
+        yield f"Other moments and other crash states, in {cells}: reset tries one state in each trial."
+    own = [name for name in PROMISES if name != "accountable"]  # that one needs a destination
+    if unasked := [name for name in own if any(name not in cell.promises for cell in passed)]:
+        yield f"Promises that the gate does not ask of every cell: {', '.join(unasked)}."
+    if any(cell.coverage.inference == "used" for cell in passed):
+        yield "Nondeterminism in recovery that the audit's sample did not meet: most states are inferred."
+    yield "Other executions: another timing, or another order of the program's threads."
+    yield "Records that the workload does not mark, and whatever recover does not print."
+    yield "Other kernels, filesystems, mount options and disk sizes."
+    yield "Faults of the medium: bit rot, misdirected writes, a sector torn within itself."
+    yield "A second crash during recovery, I/O errors and ignored flushes, unless the plan asks for them."
+
+
+def size(length: int) -> str:
+    return f"{length >> 10:,} KiB" if length and length % 1024 == 0 else plural(length, "byte")

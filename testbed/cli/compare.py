@@ -1,0 +1,37 @@
+from pathlib import Path
+
+import click
+
+_RUN = click.Path(exists=True, path_type=Path)
+
+
+@click.command("compare")
+@click.argument("old", type=_RUN)
+@click.argument("new", type=_RUN)
+@click.option("--json", "as_json", is_flag=True, help="Print the changes as JSON.")
+def command(old: Path, new: Path, as_json: bool) -> int:
+    """Say what changed between two runs: folders, or result files.
+
+    Exit status 1 for a new kind of failure in a cell, 3 for a cell that is gone or newly inconclusive.
+    """
+    from collections import Counter
+
+    from testbed import store
+    from testbed.report import wording
+    from testbed.report.compare import compare
+    from testbed.results import EXIT_STATUS, label
+    from testbed.text import printable
+
+    found = compare(store.read_result(old), store.read_result(new))
+    if as_json:
+        click.echo(found.model_dump_json(indent=1))
+        return EXIT_STATUS[found.verdict]
+    for change in found.changes:
+        lines = [f"{' '.join(filter(None, [change.change, change.kind]))}: {label(change.params)}"]
+        lines += change.detail.splitlines()[:1]
+        if change.violation and (folder := store.folder_of(new)):
+            lines.append(wording.inspect_command(folder, change.violation))
+        click.echo(printable("\n  ".join(lines)))
+    counts = Counter(change.change for change in found.changes)
+    click.echo(f"{found.verdict}: " + (", ".join(f"{n} {what}" for what, n in counts.items()) or "no change"))
+    return EXIT_STATUS[found.verdict]

@@ -1,0 +1,29 @@
+from pathlib import Path
+
+import click
+
+_MODULES = {"html": "html", "md": "markdown", "csv": "spreadsheet", "junit": "junit"}
+
+
+@click.command("report")
+@click.argument("run", type=click.Path(exists=True, path_type=Path))
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(list(_MODULES)),
+    help="Print it in this format. Default: the summary that the run ended with.",
+)
+def command(run: Path, form: str | None) -> None:
+    """Render a run, on standard output. RUN is a run folder, or a result file."""
+    import importlib
+    import sys
+
+    from testbed import store
+    from testbed.report import terminal
+
+    result, folder = store.read_result(run), store.folder_of(run)
+    if form is None:
+        terminal.print_run(result, folder, sys.stdout)
+    else:
+        rendered = importlib.import_module(f"testbed.report.{_MODULES[form]}").render(result, folder)
+        click.echo(rendered.encode(), nl=False)  # as bytes: each format is UTF-8, whatever the locale

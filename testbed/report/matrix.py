@@ -1,0 +1,36 @@
+"""The matrix of cells, as every report lays it out."""
+
+from testbed.report import wording
+from testbed.report.actions import Grid
+from testbed.results import CellResult, RunResult, label, spelled
+
+
+def axes(run: RunResult) -> list[str]:
+    return list(dict.fromkeys(axis for cell in run.cells for axis in cell.params))
+
+
+def constant(run: RunResult) -> list[str]:
+    """The axes that tell no cell from another."""
+    return [axis for axis in axes(run) if len({cell.params.get(axis) for cell in run.cells}) == 1]
+
+
+def shared(run: RunResult, names: list[str]) -> str:
+    return label({axis: run.cells[0].params[axis] for axis in names})
+
+
+def values(cell: CellResult, names: list[str]) -> list[str]:
+    return [spelled(cell.params.get(axis, "")) for axis in names]
+
+
+def grid(run: RunResult, names: list[str]) -> Grid:
+    rows = [
+        [
+            *values(c, names),
+            wording.outcome(c),
+            wording.classes(c),
+            wording.coverage(c),
+            f"{c.coverage.checks:,}",
+        ]
+        for c in run.cells
+    ]
+    return Grid("", [*names, "verdict", "records", "states decided", "checks"], rows)
