@@ -13,9 +13,9 @@ from testbed import store
 from testbed.errors import UsageError
 from testbed.guest.cache import sha256
 from testbed.results import FORMAT, CellResult, RunContext
-from testbed.store import CellFolder, RunFolder, StoredCell
+from testbed.store import AGENDA, CellFolder, RunFolder, StoredCell
 
-AGENDA, UNFINISHED = "agenda.json", "unfinished"
+UNFINISHED = "unfinished"
 
 
 class Job(StoredCell):

@@ -75,7 +75,8 @@ def resume_run(
         if left:
             _get_ready(place, [job.cell for job in left], context)
             agenda.save(folder)
-            (folder.path / store.RESULT).unlink(missing_ok=True)  # it names files that are about to go
+            for name in (store.MANIFEST, store.RESULT, store.REPORT, store.JUNIT):
+                (folder.path / name).unlink(missing_ok=True)  # they tell of files that are about to go
             for job in left:
                 resume.clear(folder.cell(job.cell.name))
             kept |= {result.name: result for result in _run_cells(left, folder, job_count, place, progress)}
