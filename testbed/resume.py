@@ -42,7 +42,7 @@ class Agenda(BaseModel):
 def read_agenda(folder: RunFolder) -> Agenda:
     if not os.path.isfile(folder.path / AGENDA):
         raise UsageError(f"{folder.path} has no {AGENDA}. Give --resume the folder of a run.")
-    agenda = store._read(folder.path / AGENDA, Agenda)
+    agenda = store.read_as(folder.path / AGENDA, Agenda)
     for name in {name for job in agenda.cells for name in job.files}:
         path = folder.archive(name)
         if not path.is_file() or sha256(path) != path.stem:

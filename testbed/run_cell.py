@@ -8,7 +8,7 @@ from testbed import jobs, resume, store
 from testbed.crash import imported
 from testbed.crash.checker import Checker
 from testbed.crash.methods import crash
-from testbed.crash.replay import _CLOSING_SECONDS
+from testbed.crash.replay import CLOSING_SECONDS
 from testbed.crash.study import Study
 from testbed.errors import Cancelled, HostError, reason_for
 from testbed.explain import explain
@@ -94,7 +94,7 @@ def _result(cell: Cell, judgement: verdict.Judgement, context: CellContext) -> C
 def _hurried(study: Study) -> bool:
     """Exploration gives way shortly before the deadline, with no error."""
     deadline = study.progress.deadline
-    late = deadline is not None and time.monotonic() > deadline - _CLOSING_SECONDS
+    late = deadline is not None and time.monotonic() > deadline - CLOSING_SECONDS
     return late and study.cell.crash.method == "replay" and not study.coverage.exhaustive
 
 

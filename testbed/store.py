@@ -50,7 +50,7 @@ def write_whole(path: Path, data: bytes) -> None:
         os.close(folder)
 
 
-def _read(path: Path, shape: type[T]) -> T:
+def read_as(path: Path, shape: type[T]) -> T:
     try:
         data = path.read_bytes()
         fields = json.loads(data)
@@ -76,7 +76,7 @@ def _read(path: Path, shape: type[T]) -> T:
 def read_result(path: str | os.PathLike[str]) -> RunResult:
     """From a run folder, or a result file."""
     path = Path(path)
-    return _read(path / RESULT if path.is_dir() else path, RunResult)
+    return read_as(path / RESULT if path.is_dir() else path, RunResult)
 
 
 def folder_of(path: Path) -> Path | None:
@@ -107,13 +107,13 @@ class CellFolder:
         write_whole(self.path / RESULT, result.as_json().encode())
 
     def stored(self) -> StoredCell:
-        return _read(self.path / CELL, StoredCell)
+        return read_as(self.path / CELL, StoredCell)
 
     def evidence(self) -> Evidence:
-        return _read(self.path / EVIDENCE, Evidence)
+        return read_as(self.path / EVIDENCE, Evidence)
 
     def result(self) -> CellResult:
-        return _read(self.path / RESULT, CellResult)
+        return read_as(self.path / RESULT, CellResult)
 
 
 class RunFolder:

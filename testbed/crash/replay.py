@@ -24,7 +24,7 @@ from testbed.results import Witness, decimal
 
 _AUDITS, _MOST_AUDITS = 10, 30
 _CHECKS_PER_EXTRA_AUDIT = 100
-_CLOSING_SECONDS = 15  # kept back from a deadline, for the audit and the confirmations
+CLOSING_SECONDS = 15  # kept back from a deadline, for the audit and the confirmations
 
 
 class _Mismatch(Exception):
@@ -97,7 +97,7 @@ class Replay:
         budget = crash.budget_seconds
         ends = [] if budget is None else [started + budget * self._share - self._spent_seconds]
         if self._study.progress.deadline is not None:
-            ends.append(self._study.progress.deadline - _CLOSING_SECONDS)
+            ends.append(self._study.progress.deadline - CLOSING_SECONDS)
 
         def go_on() -> bool:
             counted_out = crash.checks is not None and self._spent_checks >= crash.checks * self._share

@@ -166,6 +166,21 @@ def _hold(folder: Path, verify: bool = True) -> Entry | None:
     return entry
 
 
+def holds(entry: Entry) -> bool:
+    """Whether this very build is here, and whole. If so, this process now uses it."""
+    if entry.folder not in _held and _read(entry.folder, verify=False) != entry:
+        return False
+    held = _hold(entry.folder)
+    return held is not None and held == entry
+
+
+def let_go() -> None:
+    """For a process that outlives a run, at a moment when it has no guest."""
+    with _held_lock:
+        while _held:
+            _held.popitem()[1][1].close()
+
+
 def entries() -> list[Entry]:
     paths = (path for kind in KINDS for path in sorted((root() / kind).glob(f"*/{DESCRIPTION}")))
     return [entry for path in paths if (entry := _read(path.parent, verify=False))]
