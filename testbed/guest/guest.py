@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from testbed.guest.ssh import Session
 
 BOOT_SECONDS = 300
+DISK_BOOT_SECONDS = 600  # a whole distribution, perhaps under emulation
 STEP_SECONDS = 120
 
 _HOST_ROOT = "/run/testbed/host"
@@ -201,10 +202,11 @@ class Guest:
             self._session.close()
 
     def _greet(self, starting: bool) -> None:
-        if starting and not self._channel.await_greeting(time.monotonic() + BOOT_SECONDS):
+        seconds = DISK_BOOT_SECONDS if self._session else BOOT_SECONDS
+        if starting and not self._channel.await_greeting(time.monotonic() + seconds):
             if self._session:  # another try would take as long, and end the same
-                raise Inconclusive(self._with_console(self._session.why_silent(BOOT_SECONDS)))
-            raise GuestLost(self._with_console(f"the guest did not boot in {BOOT_SECONDS} s."))
+                raise Inconclusive(self._with_console(self._session.why_silent(seconds)))
+            raise GuestLost(self._with_console(f"the guest did not boot in {seconds} s."))
         facts = self._ask("hello", blob=os.urandom(64), time=time.time())
         self.kernel, self.device, self.clock = (
             text.tail(str(facts.get(name)), 1) for name in ("kernel", "device", "clock")

@@ -114,7 +114,8 @@ class Launcher:
         guest, disk = self._cell.guest, self._cell.disk
         key = {
             **self._system.identity,
-            "agent": cache.name_of({"agent": initramfs.agent().hex()}),
+            # A disk image gets its agent anew at each login.
+            "agent": None if guest.ssh else cache.name_of({"agent": initramfs.agent().hex()}),
             "machine": [guest.memory, guest.cpus, disk.size, disk.sector, self.accelerator, self._on_host],
             "boot": [modules, _WARM_UP, *(cache.sha256(Path(__file__).with_name(n)) for n in _DESCRIBERS)],
             "hypervisor": self.hypervisor.version(),

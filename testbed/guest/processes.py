@@ -20,7 +20,7 @@ _WATCHER = r"""
 trap "" TERM INT HUP; read -r _
 mv -T -- "$1" "$1.ended"
 for file in "$1".ended/run/qemu/testbed-*.pid "$1".ended/lib/qemu/qmp-*/qmp.pid; do
-    pid=$(cat "$file") && grep -qF "$1/" "/proc/$pid/cmdline" && kill -s KILL "$pid"
+    [ -f "$file" ] && pid=$(cat "$file") && grep -qF "$1/" "/proc/$pid/cmdline" && kill -s KILL "$pid"
 done
 rm -rf -- "$1" "$1.ended"; kill -s "$2" 0
 """

@@ -16,7 +16,7 @@ from functools import cache
 import paramiko
 
 from testbed import bundled, text
-from testbed.errors import GuestLost, TestbedError, UsageError
+from testbed.errors import GuestLost, UsageError
 from testbed.guest.machine import Vm
 from testbed.guest.payload import packed_python
 from testbed.plan.guest import SshTable
@@ -50,7 +50,7 @@ class Session:
     """Logs in once the guest is up, starts the agent, and carries `line` to and from it."""
 
     def __init__(self, login: SshTable, port: int) -> None:
-        self.failure: TestbedError | None = None
+        self.failure: Exception | None = None
         self.line, self._end = socket.socketpair()
         self._login, self._port, self._key = login, port, private_key(login)
         self._closed = threading.Event()
@@ -75,8 +75,8 @@ class Session:
                 if channel := self._attempt():
                     self._relay(channel)
                     return
-        except TestbedError as failure:
-            self.failure = None if self._closed.is_set() else failure
+        except Exception as error:  # the guest's owner raises it, in its own thread
+            self.failure = None if self._closed.is_set() else error
         finally:
             self.close()
             self._end.close()
