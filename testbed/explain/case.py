@@ -10,7 +10,7 @@ from testbed.disk.model import State, Timeline
 from testbed.explain import strace
 from testbed.explain.alignment import Alignment
 from testbed.explain.changes import Change, Changes
-from testbed.explain.looks import Held, Looks, Unknown
+from testbed.explain.looks import Held, Looks, Unknown, folders_above
 from testbed.explain.tracing import Entry
 from testbed.judge.history import History, Record
 from testbed.plan.cell import Cell
@@ -76,22 +76,24 @@ class Case:
         key = self.violation.key or ""
         paths = {key, strace.name(unquote_to_bytes(key))}
         own = [c for c in changes if paths & {c.path, c.old_path, c.file.name(calls)}]
-        folders = {folder for path in paths for folder in _folders(path)}
+        folders = {folder for path in paths for folder in folders_above(path)}
         above = [c for c in changes if c.is_name and folders & {c.path, c.old_path}]
         return own + above
 
-    def read_by_recover(self, changes: list[Change], calls: int) -> list[Change]:
+    def read_by_recover(self, changes: list[Change], calls: int, any_will_do: bool = False) -> list[Change]:
         """Those that `recover` can notice. It is watched on the crash state, and then with no crash."""
         assert self.violation.state
         for where in (self.state, self._traced.final):
-            if where and not all(self._is_asked_for(change, calls) for change in changes):
+            if where and not (any if any_will_do else all)(
+                self._is_asked_for(change, calls) for change in changes
+            ):
                 self.looks.watch_recover(where, self.violation.state.scenario)
         return [c for c in changes if self._is_asked_for(c, calls) or self._is_only_listed(c)]
 
     def _is_asked_for(self, change: Change, calls: int) -> bool:
         names = {change.path, change.old_path, change.file.name(calls)}
-        asked = self.looks.lookups.paths
-        return bool(names & asked) or (change.file.is_folder and any(names & set(_folders(p)) for p in asked))
+        lookups = self.looks.lookups
+        return any(name in lookups.paths or name in lookups.above for name in names)
 
     def _is_only_listed(self, change: Change) -> bool:
         """A name can count by itself. And `recover` had no chance to open a file that neither disk has."""
@@ -103,11 +105,6 @@ class Case:
         if isinstance(self.traced, str):
             raise Unknown(self.traced)
         return self.traced
-
-
-def _folders(path: str) -> list[str]:
-    parts = path.split("/")
-    return ["/".join(parts[:end]) for end in range(1, len(parts))]
 
 
 def _known(calls: int | None) -> int:

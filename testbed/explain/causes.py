@@ -1,5 +1,6 @@
 """From a violation's evidence to its cause. Each rule either shows one, or passes."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
@@ -141,12 +142,15 @@ def _is_a_promise(case: Case, cut: int) -> bool:
 
 def _no_flush(case: Case) -> Cause | None:
     """A sync had work to do, and in all the time from the mark before it to the mark after, no flush came."""
-    if not case.violation.dropped or (isinstance(case.traced, str) and _all_syncs_flush(case)):
+    if not case.violation.dropped or isinstance(case.traced, str):
         return None
     paths, calls = set(_data_of(case).values()), case.changes.calls
     stretches = case.alignment.flushless(case.violation.dropped[0].cut, case.cut)
+    made = case.changes.syncs
     syncs = [
-        calls[index] for first, last in stretches for index in case.changes.syncs if first <= index < last
+        calls[i]
+        for first, last in stretches
+        for i in made[bisect_left(made, first) : bisect_left(made, last)]
     ]
     if not syncs:
         return None
@@ -213,7 +217,7 @@ def _renamed_early(case: Case) -> Cause | None:
         c.file: c for c in case.changes.all if c.what == "write" and c.index < calls and c.synced >= sure
     }
     for write in list(writes.values())[::-1][:_MOST_COMPARED]:
-        rename = unsynced.renamed_after(case, write, calls)
+        rename = unsynced.renamed_after(write, calls)
         if rename and rename.index < write.synced:
             entry = case.crashed.get(rename.path)
             if (

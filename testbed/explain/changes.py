@@ -28,6 +28,7 @@ class File:
     mapped: int = NEVER  # from this call on it can be changed with no call
     syncs: list[int] = field(default_factory=list)
     hints: list[int] = field(default_factory=list)  # calls that write it back, and promise nothing
+    renames: list["Change"] = field(default_factory=list)
     waiting: list["Change"] = field(default_factory=list)  # for the next sync of this file
 
     def name(self, calls: int) -> str | None:
@@ -124,7 +125,7 @@ class Changes:
             self._create(path, File([], is_folder=name.startswith("mkdir")))
         elif name.startswith(("unlink", "rmdir")):
             self._unlink(path)
-        elif "chmod" in name or "chown" in name:
+        elif any(word in name for word in ("chmod", "chown", "xattr", "utime")):
             self._add("attributes", self._file(path), path)
 
     def _file(self, path: str) -> File:
@@ -233,7 +234,8 @@ class Changes:
         for file, source, target in moved:
             if not exchange and posixpath.dirname(source) != posixpath.dirname(target):
                 self._add("unlink", file, source).old_path = source
-            self._add("rename", file, target, target in self._used).old_path = source
+            file.renames.append(self._add("rename", file, target, target in self._used))
+            file.renames[-1].old_path = source
         for path in [new, *(source for _, source, _ in moved + inside)]:
             self._forget(path)
         for file, _, target in moved + inside:

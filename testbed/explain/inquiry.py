@@ -7,6 +7,7 @@ from testbed.crash.replay import first_cut
 from testbed.crash.study import CONTROL_TRACE, Study
 from testbed.disk import recorder
 from testbed.disk.model import State, Timeline
+from testbed.disk.trace import Trace
 from testbed.errors import GuestLost, Inconclusive
 from testbed.explain import calls, causes, dropped, sentences, shrink, tracing
 from testbed.explain.alignment import Alignment
@@ -62,7 +63,7 @@ class Inquiry:
             best = shrinker.run(self._earliest(violation))
             self._checks = max(0, self._checks - (budget - shrinker.checks))
         breach = self._breach(violation, best.seen, best.cut)
-        if breach and timeline.is_legal(best.state, best.cut):
+        if breach and (best.state == state or timeline.is_legal(best.state, best.cut)):
             violation.cut, violation.state = best.cut, _witness(witness, best.state)
             violation.explanation = describe(study.histories[violation.trace], best.seen, breach, best.cut)
             violation.detail = best.seen.detail if violation.key is None else ""
@@ -155,8 +156,9 @@ class Inquiry:
         """One traced execution serves every trial, as each is the start of the same workload."""
         study = self._study
         needed = max(sum(cut <= v.cut for cut, _ in study.histories[v.trace].marks) for v, _ in self._found)
+        control = Trace(capture.trace_path(study.folder, CONTROL_TRACE))
         try:
-            return tracing.retrace(study, self._timeline(CONTROL_TRACE).trace, timeline.base, needed, errors)
+            return tracing.retrace(study, control, timeline.base, needed, errors)
         except (Inconclusive, GuestLost) as error:
             study.checker.discard_guest()
             study.notes.append(f"The workload's calls could not be traced: {error}")

@@ -21,6 +21,7 @@ from testbed.marks import Mark
 MOST_SECTORS = 256
 
 _BUDGET = {"listing": 16, "lookups": 4, "owners": 8, "checksums": 6}  # for each trace
+_WATCHED_STATES = 3
 _SECONDS = 120
 # btrfs gives extents in an address space of its own, and these others give none.
 _WITHOUT_EXTENTS = ("btrfs", "vfat", "exfat")
@@ -43,6 +44,7 @@ class Lookups:
     """What `recover` was seen to ask for, found or not."""
 
     paths: set[str] = field(default_factory=set)
+    above: set[str] = field(default_factory=set)  # the directories on the way to those
     listed: set[str] = field(default_factory=set)  # directories
 
 
@@ -64,9 +66,11 @@ class Looks:
         return self._listings[identity]
 
     def watch_recover(self, where: State | Layer, scenario: str | None) -> None:
-        """Add to `lookups`."""
+        """Add to `lookups`. It asks for much the same on any crash state, so only a few are watched."""
         identity = self._timeline.fingerprint(where) if isinstance(where, State) else id(where)
-        if identity in self._recovered:
+        if identity in self._recovered or (
+            isinstance(where, State) and len(self._recovered) >= _WATCHED_STATES
+        ):
             return
         output, checker = Output(), self._study.checker
         scenarios = remote.scenarios(self._study.cell, self._timeline.trace)
@@ -82,6 +86,7 @@ class Looks:
             (self.lookups.listed if call.name == "getdents64" else self.lookups.paths).update(
                 filter(None, call.paths)
             )
+        self.lookups.above.update(folder for path in self.lookups.paths for folder in folders_above(path))
 
     def held(self, state: State, sectors: Collection[int]) -> dict[int, Held]:
         """Data is found through the files. Metadata is what mounting and walking the tree made the guest read."""
@@ -161,6 +166,11 @@ class Looks:
             checker.discard_guest()
             raise Unknown("the guest failed while looking into a crash state") from None
         return bytes(printed)
+
+
+def folders_above(path: str) -> list[str]:
+    parts = path.split("/")
+    return ["/".join(parts[:end]) for end in range(1, len(parts))]
 
 
 def _listed(output: Output) -> dict[str, Entry]:

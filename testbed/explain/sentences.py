@@ -61,7 +61,7 @@ def done(change: Change) -> str:
     verb = {
         "write": "was written with O_DIRECT" if change.direct else "was written",
         "truncate": "was truncated" if change.replaces else "was extended",
-        "attributes": "had its mode or owner set",
+        "attributes": "had its attributes set",
         "create": "was created",
         "unlink": "was moved away" if change.old_path else "was unlinked",
     }

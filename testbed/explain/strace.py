@@ -11,6 +11,7 @@ CHANGES = (
     "open,openat,openat2,creat,write,writev,pwrite64,pwritev,pwritev2,sendfile,copy_file_range,splice,lseek,"
     "truncate,ftruncate,fallocate,ioctl,mmap,msync,rename,renameat,renameat2,link,linkat,symlink,symlinkat,"
     "unlink,unlinkat,mkdir,mkdirat,rmdir,mknod,mknodat,chmod,fchmod,fchmodat,chown,lchown,fchown,fchownat,"
+    "setxattr,lsetxattr,fsetxattr,removexattr,lremovexattr,fremovexattr,utimensat,"
     "fsync,fdatasync,sync,syncfs,sync_file_range,io_setup,io_uring_setup,chdir,fchdir,access"
 )
 LOOKUPS = "%file,getdents64,fchdir"
@@ -109,6 +110,7 @@ class _Reader:
     def __init__(self) -> None:
         self._folders: dict[int, str] = {}  # each process's working directory
         self._folder = ROOT  # the last one seen: a process that has not shown its own has just inherited it
+        self._links: dict[str, str] = {}
         self._sources: dict[int, str] = {}
 
     def read(self, line: re.Match[bytes], position: int) -> Syscall | None:
@@ -123,10 +125,17 @@ class _Reader:
         if call in ("chdir", "fchdir") and result == 0 and paths:
             self._folder = self._folders[process] = paths[0]
         if opened := _DESCRIPTOR.fullmatch(line[5]):
-            paths = [_path_of(opened)]  # with its symbolic links followed
+            asked, paths = paths[:1], [_path_of(opened)]  # with its symbolic links followed
+            self._learn_link(asked[0] if asked else "", paths[0])
         returned, source = float(line[2]) + float(line[6]), self._sources.get(process) or None
         error = text.decode(line[5].split()[1]) if line[5].startswith(b"-1 E") else None
         return Syscall(position, returned, call, arguments, result, list(map(_inside, paths)), source, error)
+
+    def _learn_link(self, asked: str, real: str) -> None:
+        """An open shows where a linked directory leads, which a rename or an unlink does not."""
+        (folder, last), (real_folder, real_last) = posixpath.split(asked), posixpath.split(real)
+        if last == real_last and folder != real_folder and _inside(real):
+            self._links[folder] = real_folder
 
     def _paths(self, process: int, call: str, arguments: list[bytes]) -> list[str]:
         found: list[str] = []
@@ -138,7 +147,10 @@ class _Reader:
                     self._folder = self._folders[process] = found[-1]
             elif argument.startswith(b'"') and call not in _TAKES_NO_PATH:
                 folder = found.pop() if after_descriptor else self._folders.get(process, self._folder)
-                found.append(posixpath.normpath(posixpath.join(folder, _unescape(argument[1:-1]))))
+                folder, last = posixpath.split(
+                    posixpath.normpath(posixpath.join(folder, _unescape(argument[1:-1])))
+                )
+                found.append(posixpath.join(self._links.get(folder, folder), last))
             after_descriptor = bool(descriptor)
         return found
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from testbed import text
 from testbed.explain.case import Case
 from testbed.explain.changes import Change, File
+from testbed.explain.looks import folders_above
 from testbed.explain.sentences import Cause, done, file, folder_of, some, undecided
 
 
@@ -41,7 +42,9 @@ def not_written(case: Case) -> Cause | None:
         return None
     made = [change for change in changes.all if first <= change.index < last]
     if made and (
-        _one_file(case, last) or case.named_by_the_key(made, last) or case.read_by_recover(made, last)
+        _one_file(case, last)
+        or case.named_by_the_key(made, last)
+        or case.read_by_recover(made, last, any_will_do=True)
     ):
         return None
     span = "Between the begin and the ack" if record.begin else "Before the ack"
@@ -83,6 +86,8 @@ def suspects(case: Case, pending: list[Change], calls: int) -> list[Change]:
 
 
 def blame(case: Case, changes: list[Change], calls: int, when: str) -> Cause | None:
+    # Programs set attributes in passing, and `fdatasync` leaves them. They count only where nothing else does.
+    changes = [change for change in changes if change.what != "attributes"] or changes
     by_file: dict[File, list[Change]] = {}
     for change in changes:
         by_file.setdefault(change.file, []).append(change)
@@ -94,7 +99,8 @@ def blame(case: Case, changes: list[Change], calls: int, when: str) -> Cause | N
         return cause_of(case, next(iter(by_file.values())), calls, when)
     groups = sorted(by_file.values(), key=lambda group: -group[-1].index)
     # A new directory is only the way to the files in it.
-    groups = [g for g in groups if not _leads_to(g[-1], changes)] or groups
+    above = {folder for change in changes for folder in folders_above(change.path)}
+    groups = [g for g in groups if not (g[-1].what == "create" and g[-1].path in above)] or groups
     first, *others = (cause_of(case, group, calls, when) for group in groups)
     if any(other.name != first.name for other in others):
         facts = some([done(group[-1]) for group in groups])
@@ -112,7 +118,7 @@ def cause_of(case: Case, changes: list[Change], calls: int, when: str) -> Cause:
         assert name
         sentence = f"{done(name)} {when}, and {folder_of(name.path)} was not synced"
         return Cause("directory-not-synced", sentence, all_calls[name.index])
-    if rename := renamed_after(case, data, calls):
+    if rename := renamed_after(data, calls):
         sentence = f"{done(rename)} {when}, though its data had not been synced"
         nor = f"; nor was {folder_of(rename.path)} synced afterwards" if rename.synced >= calls else ""
         return Cause("rename-before-sync", sentence + nor, all_calls[rename.index])
@@ -130,17 +136,12 @@ def cause_of(case: Case, changes: list[Change], calls: int, when: str) -> Cause:
     return Cause("file-not-synced", sentence, all_calls[data.index])
 
 
-def renamed_after(case: Case, data: Change, calls: int) -> Change | None:
-    later = (c for c in case.changes.all if data.index < c.index < calls and c.file is data.file)
-    return _last(change for change in later if change.what == "rename" and data.what == "write")
+def renamed_after(data: Change, calls: int) -> Change | None:
+    return _last(c for c in data.file.renames if data.what == "write" and data.index < c.index < calls)
 
 
 def _last(changes: Iterable[Change]) -> Change | None:
     return max(changes, key=lambda change: change.index, default=None)
-
-
-def _leads_to(folder: Change, changes: list[Change]) -> bool:
-    return folder.file.is_folder and any(change.path.startswith(folder.path + "/") for change in changes)
 
 
 def _one_file(case: Case, calls: int) -> bool:
