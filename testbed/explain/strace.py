@@ -59,7 +59,9 @@ class Syscall:
         return _integer(match[0]) if match else -1
 
     def has(self, *flags: str) -> bool:
-        words = (re.split(rb"\W+", argument) for argument in self.arguments if b"/" not in argument)
+        words = (
+            re.split(rb"\W+", argument) for argument in self.arguments if not re.search(rb'["/]', argument)
+        )
         found = {word.decode() for some in words for word in some}
         return not found.isdisjoint(flags)
 
