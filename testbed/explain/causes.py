@@ -189,9 +189,9 @@ def _damaged_filesystem(case: Case) -> Cause | None:
             else "the disk ignores them"
         )
         return Cause("no-flush", f"The filesystem relies on flushes to order its own writes, and {why}")
-    return _filesystem(
-        case, "a crash at this cut leaves its structures inconsistent, whatever the program does"
-    )
+    if case.held and not case.cell.workload.run and len(case.timeline.intervals) == 1:
+        return undecided("the trace has no flush, and it does not say how the filesystem was mounted")
+    return _filesystem(case, "a crash at this cut leaves its structures inconsistent")
 
 
 def _stale_bytes(case: Case) -> Cause | None:

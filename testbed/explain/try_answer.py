@@ -1,7 +1,6 @@
 """What `testbed try` says: path by path, and with none of a plan's words."""
 
 import re
-import shlex
 import textwrap
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -76,7 +75,7 @@ def _paths(cell: CellResult, folder: RunFolder) -> Iterator[Line]:
         yield f"  NOT SAFE  {_path(risk.key)} {risk.outcome}", "red"
         if why := risk.violation.explanation.partition(". ")[2]:
             yield f"            {why}.", ""
-        yield f"            testbed inspect {shlex.quote(str(folder.path))} {risk.violation.id}", "dim"
+        yield f"            {wording.inspect_command(folder.path, risk.violation.id)}", "dim"
     if others := [risk.key for risk in risks if not risk.violation]:
         yield f"  NOT SAFE  {_names(others)}", "red"
     rest = [record for record in _changed(cell) if record.key not in {risk.key for risk in risks}]

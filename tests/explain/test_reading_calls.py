@@ -1,0 +1,100 @@
+"""From strace's lines to what was changed and what was synced."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from testbed.explain import calls, strace
+from testbed.explain.changes import Changes
+from testbed.explain.tracing import Entry
+
+BEFORE = {".": Entry("d", 0, 0), "old": Entry("f", 12, 10), "sub": Entry("d", 13, 0)}
+CREATE = 'openat(AT_FDCWD</data>, "new", O_WRONLY|O_CREAT, 0644) = 3</data/new>'
+WRITE = 'write(3</data/new>, ""..., 5) = 5'
+
+
+def parsed(*lines):
+    return strace.parse("".join(f"7 1700000000.000001 {line} <0.000010>\n" for line in lines).encode())
+
+
+def unsynced(*lines):
+    made = parsed(*lines)
+    return [f"{change.what} {change.path}" for change in Changes(BEFORE, made).pending(len(made))]
+
+
+@pytest.mark.parametrize(
+    ("lines", "left"),
+    [
+        ([CREATE, WRITE], ["create new", "write new"]),
+        ([CREATE, WRITE, "fsync(3</data/new>) = 0"], ["create new"]),
+        ([CREATE, WRITE, "fsync(4</data>) = 0"], ["write new"]),
+        ([CREATE, WRITE, "fsync(3</data/new>) = -1 EIO (Input/output error)"], ["create new", "write new"]),
+        ([CREATE, WRITE, "sync_file_range(3</data/new>, 0, 0, 7) = 0"], ["create new", "write new"]),
+        ([CREATE, WRITE, "sync() = 0"], []),
+        ([CREATE, WRITE, "syncfs(4</tmp>) = 0"], ["create new", "write new"]),
+        ([CREATE.replace("O_CREAT", "O_CREAT|O_DSYNC"), WRITE], ["create new"]),
+        (['openat(AT_FDCWD</data>, "old", O_WRONLY|O_CREAT, 0644) = 3</data/old>'], []),
+        (['openat(AT_FDCWD</data>, "old", O_WRONLY|O_TRUNC) = 3</data/old>'], ["truncate old"]),
+        (["fchmod(3</data/old>, 0600) = 0", "fdatasync(3</data/old>) = 0"], ["attributes old"]),
+        (['rename("old", "sub/x") = 0', "fsync(4</data/sub>) = 0"], ["unlink old"]),
+        (['chdir("sub") = 0', 'symlink("/etc/passwd", "l") = 0'], ["create sub/l"]),
+        (['unlinkat(5</data/sub>, "../old", 0) = 0'], ["unlink old"]),
+        (['unlink("/database/old") = 0', 'write(1</dev/null>, ""..., 5) = 5'], []),
+        (
+            ['openat(AT_FDCWD</>, "/srv/old", O_RDONLY) = 3</data/old>', 'unlink("/srv/old") = 0'],
+            ["unlink old"],
+        ),
+        (["copy_file_range(3</data/old>, NULL, 4</data/new>, NULL, 99, 0) = 10"], ["write new"]),
+        (
+            [CREATE, 'rename("new", "b") = 0', 'write(3</data/b>, ""..., 5) = 5', "fsync(3</data/b>) = 0"],
+            ["create new", "rename b"],
+        ),
+    ],
+)
+def test_what_is_left_unsynced(lines, left):
+    assert unsynced(*lines) == left
+
+
+def test_odd_names_are_read_back():
+    (call,) = parsed(
+        r'openat(AT_FDCWD</data>, "a> \"b\351, c\n", O_RDWR|O_CREAT, 0777) = 3</data/a\76 \"b\351, c\n>'
+    )
+    assert call.path == 'a> "b\\xe9, c\n'
+    (call,) = parsed(r'rename("x, y", "O_SYNC) = 1 <z>") = 0')
+    assert call.paths == ["x, y", "O_SYNC) = 1 <z>"]
+    assert not call.has("O_SYNC")
+
+
+def test_a_source_line_holds_only_during_its_call():
+    marker = 'access("/dev/null/@{}", F_OK) = -1 ENOTDIR (Not a directory)'
+    inside, after = parsed(marker.format("/files/app.py:7"), WRITE, marker.format(""), WRITE)
+    assert (inside.source, after.source) == ("/files/app.py:7", None)
+
+
+@settings(max_examples=100)
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from(strace.CHANGES.split(",")),
+            st.lists(
+                st.sampled_from(
+                    ["3</data/old>", '"old"', '"sub"', '"."', '"\\', "-1", "[", "é", "O_CREAT", "/data"]
+                ),
+                max_size=4,
+            ),
+            st.sampled_from(["0", "5", "3</data/sub>", "?", "-1", "-1 E"]),
+        ),
+        max_size=6,
+    )
+)
+def test_no_line_from_a_guest_breaks_the_reader(steps):
+    made = parsed(*(f"{name}({', '.join(arguments)}) = {result}" for name, arguments, result in steps))
+    assert len(made) == len(steps)
+    assert all(call.text.isprintable() for call in made)
+    assert all(change.index < len(made) for change in Changes(BEFORE, made).all)
+
+
+def test_saved_calls_load_and_a_cell_without_any_has_none(tmp_path):
+    saved = [calls.Call(3, "fsync", "fsync(log)", "app.py:1"), calls.Call(4, "sync", "sync()")]
+    calls.save(tmp_path, "run", saved)
+    assert (calls.load(tmp_path, "run"), calls.load(tmp_path, "trial-1")) == (saved, [])
