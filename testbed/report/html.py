@@ -131,12 +131,13 @@ def _draw(section: _Section, folder: CellFolder) -> None:
         before = f"{cuts[violation.cut]}," if violation.cut in cuts else f"cut {violation.cut}:"
         cuts[violation.cut] = f"{before} {violation.id} {violation.kind}"
     if trial and not cuts:
-        cuts[trial.cut] = f"cut {trial.cut}: struck"
+        cuts[trial.cut] = f"cut {trial.cut}: recovered from here"
     dropped = {write.cut for violation in violations[:1] for write in violation.dropped}
     merged = steps.merge(rejudge.open_trace(folder, name), calls.load(folder.path, name), dropped)
     records = rejudge.records_in(folder, evidence, name) if len(evidence.executions) > 1 else cell.records
     whole = "The whole run" if name == CONTROL_TRACE else f"The trace {name}"
     whole += f", struck {trial.struck}" if trial else ""
+    whole += ", then synced" if trial and evidence.method == "kill" else ""
     section.pictures.append(timeline.draw(merged, range(len(merged.steps)), records, cuts, whole))
     if violations:
         edge = merged.edge(violations[0].cut)

@@ -45,6 +45,7 @@ class Picture:
     lanes: list[Box] = field(default_factory=list)
     glyphs: list[Glyph] = field(default_factory=list)
     labels: list[Box] = field(default_factory=list)
+    stems: list[Box] = field(default_factory=list)  # from a glyph to its label
     shades: list[Box] = field(default_factory=list)
     exposures: list[Box] = field(default_factory=list)
     cuts: list[float] = field(default_factory=list)
@@ -87,9 +88,9 @@ class _Layout:
         ]
         crowded = len(shown) > (RIGHT - LEFT) / 8  # a label would not say which glyph it names
         rows = [] if crowded else _label_rows(shown, _LABEL_ROWS.get(lane, 0))
-        top = self._add_lane(lane, _ROW + 6 + len(rows) * _LABEL_ROW)
+        top = self._add_lane(lane, _ROW + 6 + len(rows) * _LABEL_ROW + 3 * bool(rows))
         if not shown:
-            self.picture.labels.append(Box(LEFT + 2 * _LETTER, top + 18, "none"))
+            self.picture.labels.append(Box(LEFT + 3 * _LETTER, top + 18, "none"))
         glyphs: dict[tuple[str, int], Glyph] = {}
         for x, step in shown:
             if glyph := glyphs.get(spot := (step.shape, int(x / _GRAIN))):
@@ -98,7 +99,9 @@ class _Layout:
                 glyphs[spot] = Glyph(step.shape, x, top + 14, f"cut {step.cut}: {step.text}")
         self.picture.glyphs += glyphs.values()
         for number, row in enumerate(rows):
-            self.picture.labels += [Box(b.x, top + _ROW + 12 + number * _LABEL_ROW, b.text) for b in row]
+            y = top + _ROW + 15 + number * _LABEL_ROW
+            self.picture.labels += [Box(box.x, y, box.text) for _, box in row]
+            self.picture.stems += [Box(x, top + 14, height=y - top - 23) for x, _ in row]
 
     def exposures(self, records: Sequence[RecordResult]) -> None:
         shown = [(record, span) for record in records if (span := self._exposed(record))]
@@ -167,11 +170,13 @@ def _fits(box: Box, row: Sequence[Box]) -> bool:
     return all(abs(box.x - other.x) >= (box.width + other.width) / 2 for other in row)
 
 
-def _label_rows(shown: Sequence[tuple[float, Step]], most: int) -> list[list[Box]]:
+def _label_rows(shown: Sequence[tuple[float, Step]], most: int) -> list[list[tuple[float, Box]]]:
     """Where not all fit, the steps that make a promise or keep one come first."""
-    rows: list[list[Box]] = [[] for _ in range(most)]
+    rows: list[list[tuple[float, Box]]] = [[] for _ in range(most)]
     for x, step in sorted(shown, key=lambda item: item[1].shape not in _FIRST_LABELLED):
         box = _centred(x, step.label)
-        if (row := next((row for row in rows if _fits(box, row)), None)) is not None:
-            row.append(box)
+        for row in rows:
+            if _fits(box, [other for _, other in row]):
+                row.append((x, box))
+                break
     return [row for row in rows if row]
