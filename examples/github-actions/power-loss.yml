@@ -32,7 +32,7 @@ jobs:
 
       - name: Restore the images
         id: images
-        uses: actions/cache/restore@v4
+        uses: actions/cache/restore@v5
         with:
           path: images.tar
           key: power-loss-${{ hashFiles('power-loss/*.toml', 'tools/powerloss-testbed/images/*.toml', 'tools/powerloss-testbed/testbed/guest/*.py') }}
@@ -44,7 +44,7 @@ jobs:
 
       - name: Save the images
         if: steps.images.outputs.cache-hit != 'true'
-        uses: actions/cache/save@v4
+        uses: actions/cache/save@v5
         with:
           path: images.tar
           key: ${{ steps.images.outputs.cache-primary-key }}
@@ -63,7 +63,7 @@ jobs:
 
       - name: Keep the run folder
         if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: power-loss-run
           path: power-loss-run

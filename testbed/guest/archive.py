@@ -18,6 +18,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
+from testbed import bundled
 from testbed.errors import HostError, UsageError
 from testbed.guest import cache
 from testbed.limits import GiB, MiB
@@ -51,11 +52,20 @@ def _index_name(index: bytes) -> str:
 
 
 def require_new(target: Path) -> None:
+    if str(target) in bundled.named(bundled.PLANS):
+        raise UsageError(f"{target} is a plan. Name a new file for the archive, after the plans.")
     if os.path.lexists(target):
         raise UsageError(f"{target} exists already. Name a new file for the archive, after the plans.")
 
 
 def export(entries: Sequence[cache.Entry], target: Path, progress: Progress) -> None:
+    if not 0 < len(entries) <= _ENTRIES:
+        advice = (
+            "Export fewer plans at a time." if entries else "A disk image of your own is copied as it is."
+        )
+        raise UsageError(
+            f"these plans use {len(entries)} images, and an archive holds 1 to {_ENTRIES}. {advice}"
+        )
     index = _Index(entries=list(entries)).model_dump_json(indent=1).encode()
     partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
     try:

@@ -161,9 +161,10 @@ def _print_prose(console: Console, text: str) -> None:
     """A command stays on one line, to be pasted."""
     width = min(console.width, _PROSE_WIDTH)
     for line in map(str.rstrip, text.split("\n")):
-        if _folds(console) and not line.lstrip().startswith(("testbed ", "| ")):
+        command = line.lstrip().startswith("testbed inspect ")
+        if _folds(console) and not command and not line.lstrip().startswith("| "):
             indent = " " * (len(line) - len(line.lstrip()) + 2)
             line = textwrap.fill(
                 line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
             )
-        console.print(line, soft_wrap=True)
+        console.print(Text(line, "cyan" if command else ""), soft_wrap=True)

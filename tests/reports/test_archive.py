@@ -138,3 +138,8 @@ def test_export_overwrites_nothing(cli, home, tmp_path):
     run = cli("image", "export", "plan.toml")
     assert (run.status, (tmp_path / "plan.toml").read_text()) == (2, "mine")
     assert "exists already" in run.stderr
+
+
+def test_export_takes_no_plan_for_its_file(cli, home):
+    run = cli("image", "export", "sqlite")
+    assert (run.status, "sqlite is a plan" in run.stderr) == (2, True)
