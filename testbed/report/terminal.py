@@ -18,10 +18,11 @@ from testbed import store
 from testbed.progress import Progress
 from testbed.report import actions, findings, matrix, wording
 from testbed.results import CellResult, RunResult
-from testbed.text import printable
+from testbed.text import plural, printable
 
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
 _PROSE_WIDTH = 100
+_NAMED = 3  # of the cells that have one story
 
 
 def console_for(stream: TextIO) -> Console:
@@ -89,12 +90,11 @@ def print_run(run: RunResult, folder: Path | None, stream: TextIO) -> None:
         console.print()
         console.print(Text(grid.title, "bold"))
         _print_grid(console, grid)
-    # What needs attention comes last, where the eye is.
-    for cell in sorted(run.cells, key=lambda cell: not cell.as_expected):
-        if lines := list(findings.account(cell, folder, brief=True)):
-            console.print()
-            console.print(Text(printable(cell.label), "bold"), soft_wrap=True)
-            _print_prose(console, textwrap.indent(printable("\n".join(lines)), "  "))
+    for account, labels in _accounts(run, folder).items():
+        more = [f"and {plural(len(labels) - _NAMED, 'more cell')}"] if len(labels) > _NAMED else []
+        console.print()
+        console.print(Text(printable("\n".join([*labels[:_NAMED], *more])), "bold"), soft_wrap=True)
+        _print_prose(console, textwrap.indent(printable(account), "  "))
     console.print()
     console.print(Text(wording.summary(run), f"bold {_COLOURS[run.verdict]}"), soft_wrap=True)
     if folder:
@@ -114,6 +114,15 @@ def failure_message(run: RunResult, folder: Path) -> str:
             textwrap.indent("\n".join(findings.account(cell, folder, brief=True)), "  "),
         ]
     return printable("\n".join([*lines, "", wording.summary(run), f"report: {folder / store.REPORT}"]))
+
+
+def _accounts(run: RunResult, folder: Path | None) -> dict[str, list[str]]:
+    """Each thing to say, once, with its cells. What needs attention comes last, where the eye is."""
+    accounts: dict[str, list[str]] = {}
+    for cell in sorted(run.cells, key=lambda cell: (not cell.as_expected, cell.verdict != "inconclusive")):
+        if account := "\n".join(findings.account(cell, folder, brief=True)):
+            accounts.setdefault(account, []).append(cell.label)
+    return accounts
 
 
 def _folds(console: Console) -> bool:

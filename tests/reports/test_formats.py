@@ -83,6 +83,13 @@ def test_the_terminal_fits_and_leaves_no_trailing_spaces(cli, mixed, monkeypatch
     assert "fail: 2 of 5 cells as expected, 2 not, 1 inconclusive" in lines
 
 
+def test_a_reason_that_many_cells_share_is_given_once(cli, tmp_path):
+    made.make(tmp_path / "run", [f"broken:{number}" for number in range(5)])
+    text = cli("report", "run").stdout
+    assert "mode=broken:2\nand 2 more cells\n  inconclusive: the guest did not boot.\n" in text
+    assert text.count("did not boot") == 1
+
+
 def test_trials_say_where_they_struck(cli, tmp_path):
     def struck(cell, _folder):
         cell.trials = [Trial(trace=t, cut=3, struck=f"at the point {t!r}") for t in ("early", "run")]
