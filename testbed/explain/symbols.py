@@ -4,23 +4,21 @@ import shutil
 import struct
 import subprocess
 import tarfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from testbed import text
 from testbed.explain.strace import Frame, Syscall
-from testbed.store import CellFolder, RunFolder
 
 _MOST_ADDRESSES = 2000
 _SECONDS = 60
 _LOADED = 1  # PT_LOAD
 
 
-def programs(cell_folder: Path) -> dict[str, Path]:
+def programs(archives: Sequence[Path]) -> dict[str, Path]:
     """Each ELF file among the plan's files, by its path in the guest, with the archive that holds it."""
     found = {}
-    for name in CellFolder(cell_folder).stored().archives:
-        archive = RunFolder(cell_folder.parent.parent).archive(name)
+    for archive in archives:
         with tarfile.open(archive) as tar:
             for member in tar:
                 file = (
