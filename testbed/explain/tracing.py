@@ -114,7 +114,7 @@ class _Tracer(Checker):
 
 def retrace(study: Study, first: Trace, base: Layer, marks_needed: int, errors: bool) -> Retrace:
     """Run `run` again, until a little past the marks that matter. A long run is cut short, and that is no error."""
-    programs = symbols.programs(study.checker.launcher._archives)
+    programs = symbols.programs(study.checker.launcher.archives)
     took = first.events[-1].microseconds / 1e6 if first.events else 0
     seconds = min(_LONGEST_SECONDS, _SHORTEST_SECONDS + _SLOWDOWN * took)
     positions: list[int] = []

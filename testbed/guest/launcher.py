@@ -43,7 +43,7 @@ class Launcher:
     """`archives` are the tar files that each of its guests gets."""
 
     def __init__(self, cell: Cell, archives: Sequence[Path], progress: Progress) -> None:
-        self._cell, self._archives, self._progress = cell, archives, progress
+        self._cell, self.archives, self._progress = cell, archives, progress
         self.hypervisor = hypervisor_for(cell)
         self._system = system_of(cell, progress)
         self._on_host = cell.guest.image == HOST_IMAGE
@@ -67,7 +67,7 @@ class Launcher:
     def furnish(self, guest: Guest) -> None:
         if self._on_host:
             guest.enter_host()
-        for archive in self._archives:
+        for archive in self.archives:
             guest.upload(archive)
 
     def formatted(self, guest: Guest) -> Layer:
