@@ -1,4 +1,5 @@
 import sys
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from testbed.cli import INTERRUPTED, _common
     metavar="RUN",
     help="Go on with this run, in place of a PLAN.",
 )
+@click.option("--cluster", metavar="ADDRESS", help="Run the cells on the workers of this Dask scheduler.")
 def command(
     plan: str | None,
     out: Path | None,
@@ -32,8 +34,10 @@ def command(
     only: tuple[str, ...],
     deadline: float | None,
     resume: Path | None,
+    cluster: str | None,
 ) -> int:
     """Run a plan: a TOML file, or a bundled plan's name."""
+    from testbed.cluster import connect
     from testbed.plan import loader
     from testbed.report import terminal
     from testbed.results import EXIT_STATUS
@@ -49,8 +53,11 @@ def command(
         start = partial(run_plan, loader.load(loader.find(plan), only), out=out)
     else:
         raise click.UsageError("Missing argument 'PLAN'. Give a plan, or --resume RUN.")
-    with _common.watched(deadline) as progress:
-        result, folder = start(progress, job_count=jobs)
+    with (
+        _common.watched(deadline) as progress,
+        nullcontext() if cluster is None else connect(cluster, progress) as place,
+    ):
+        result, folder = start(progress, job_count=jobs, place=place)
     terminal.print_run(result, folder.path, sys.stderr if as_json else sys.stdout)
     if as_json:
         click.echo(result.as_json(), nl=False)

@@ -1,0 +1,202 @@
+"""The run's side of a cluster. Dask places each cell, and places it again if its worker dies."""
+
+import logging
+import tempfile
+import threading
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from distributed import Client, KilledWorker
+
+from testbed import jobs, resume, store
+from testbed.cluster import worker
+from testbed.cluster.worker import Done, Lacking, Order
+from testbed.errors import Cancelled, HostError, TestbedError, UsageError
+from testbed.guest import archive, cache, launcher
+from testbed.limits import MiB
+from testbed.plan.cell import Cell
+from testbed.plan.guest import HOST_IMAGE
+from testbed.progress import Progress
+from testbed.results import CellResult
+from testbed.resume import Job
+from testbed.run_cell import give_up
+from testbed.store import CellFolder, RunFolder
+from testbed.text import plural
+
+_MOST_CELLS_AT_ONCE = 256  # each waits in a thread here; the workers' own threads decide how many run
+_CONNECT_SECONDS = 15
+_NO_WORKER_SECONDS = 120
+_CHUNK_BYTES = 8 * MiB
+_MOST_SENDINGS = 10  # for one cell: a worker may die, or be busy, just after it was supplied
+
+
+def _require_portable(cells: Sequence[Cell]) -> None:
+    for cell in cells:
+        if cell.guest.image == HOST_IMAGE or cell.guest.ssh or cell.kernel.image:
+            raise UsageError(
+                f"the cell {cell.label} boots files of this machine: its root, a disk image or a kernel tree. "
+                "Only recipes and kernel packages travel to workers. Run it without --cluster."
+            )
+
+
+class Cluster:
+    """A `Place`."""
+
+    def __init__(self, address: str, progress: Progress) -> None:
+        self._address, self._progress = address, progress
+        self.hosts: set[tuple[str, str]] = (
+            set()
+        )  # the QEMU version and the accelerator of those that ran a cell
+        self._cleanup = ExitStack()
+        self._client = self._cleanup.enter_context(_connected(address))
+        self._scratch = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()))
+        self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)  # by worker, and by image
+        self._sent: dict[tuple[str, str], float] = {}
+        self._watch_lock = threading.Lock()
+        self._looked = self._saw_a_worker = time.monotonic()
+        threads = self._client.nthreads()
+        progress.say(
+            f"{address} has {plural(len(threads), 'worker')}, for {plural(sum(threads.values()), 'guest')}"
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def get_ready(self, cells: Sequence[Cell]) -> None:
+        _require_portable(cells)
+        for cell in cells:
+            launcher.images(cell, self._progress)
+
+    def default_jobs(self, cells: Sequence[Cell]) -> int:
+        return _MOST_CELLS_AT_ONCE
+
+    def run_cell(self, job: Job, run: RunFolder, slots: jobs.Slots) -> CellResult:
+        folder = run.cell(job.cell.name)
+        try:
+            done = self._done(job, run)
+            _keep(done.files, folder)
+            self.hosts.add((done.qemu, done.accelerator))
+            return folder.result()
+        except Exception as error:
+            return give_up(job, folder, error)
+
+    def _done(self, job: Job, run: RunFolder) -> Done:
+        self._progress.check()
+        images, deadline = launcher.images(job.cell, self._progress), self._progress.deadline
+        wall_deadline = None if deadline is None else time.time() + deadline - time.monotonic()
+        order = Order(job, images, worker.code_digest(), wall_deadline)
+        sources: dict[str, Callable[[], Path]] = {name: partial(run.archive, name) for name in job.files}
+        sources |= {worker.image_name(entry): partial(self._packed, entry) for entry in images}
+        supplied = None
+        for _ in range(_MOST_SENDINGS):
+            asked = time.monotonic()
+            if isinstance(answer := self._ask(order, supplied), Done):
+                return answer
+            supplied = answer.worker
+            self._supply(supplied, {name: sources[name] for name in answer.names}, asked)
+        raise HostError(
+            f"the worker {supplied} did not take in the cell's files. Check its log and its disk."
+        )
+
+    def _ask(self, order: Order, preferred: str | None) -> Lacking | Done:
+        placing = {"workers": [preferred], "allow_other_workers": True} if preferred else {}
+        future = None
+        try:
+            key = f"testbed-{uuid.uuid4().hex}"
+            # Bound beforehand, since Dask would take a dataclass among the arguments apart.
+            future = self._client.submit(partial(worker.work, order), key=key, **placing)
+            while not future.done():
+                self._watch()
+                with suppress(TimeoutError):
+                    future.exception(timeout=0.25)
+            answer: Lacking | Done = future.result()
+            return answer
+        except (TestbedError, Cancelled):
+            raise
+        except KilledWorker:
+            raise HostError("each worker that took this cell died. Check their logs and memory.") from None
+        except (Exception, CancelledError) as error:
+            raise HostError(
+                f"the cluster failed: {error!r}. Check that its scheduler and workers run, and have the testbed."
+            ) from None
+        finally:
+            if future is not None:
+                future.release()  # if it still runs, this is what stops it
+
+    def _watch(self) -> None:
+        self._progress.check()
+        with self._watch_lock:
+            if time.monotonic() > self._looked + 2:
+                self._looked = time.monotonic()
+                if self._client.status == "running" and self._client.nthreads():
+                    self._saw_a_worker = self._looked
+            if self._looked > self._saw_a_worker + _NO_WORKER_SECONDS:
+                raise HostError(f"{self._address} had no worker for {_NO_WORKER_SECONDS} s. Start one.")
+
+    def _supply(self, address: str, sources: Mapping[str, Callable[[], Path]], asked: float) -> None:
+        with self._locks[address]:
+            for name, source in sources.items():
+                # Several cells may have heard that the worker lacks it, before the first of them sent it.
+                if self._sent.get((address, name), 0) < asked:
+                    with source().open("rb") as file:
+                        if not self._send(address, name, partial(file.read, _CHUNK_BYTES)):
+                            return
+                    self._sent[address, name] = time.monotonic()
+
+    def _send(self, address: str, name: str, read: Callable[[], bytes]) -> bool:
+        """False if the worker is gone. The next one to take the cell will say what it lacks."""
+        sender = uuid.uuid4().hex
+        while True:
+            self._progress.check()
+            chunk = read()
+            try:
+                self._client.run(worker.receive, name, sender, chunk, workers=[address])
+            except Exception:
+                return False
+            if not chunk:
+                return True
+
+    def _packed(self, entry: cache.Entry) -> Path:
+        path = self._scratch / worker.image_name(entry)
+        with self._locks[path.name]:
+            if not path.exists():
+                self._progress.say(f"sending the {entry.label} to workers that lack it")
+                archive.export([entry], path, self._progress)
+        return path
+
+
+def _connected(address: str) -> Any:
+    if not address.strip():
+        raise UsageError("--cluster needs a scheduler's address, such as tcp://127.0.0.1:8786.")
+    logging.getLogger("distributed").setLevel(
+        logging.CRITICAL
+    )  # it would log tracebacks of what is handled here
+    try:
+        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
+    except (ValueError, TypeError) as error:
+        raise UsageError(
+            f"cannot use --cluster {address}: {error}. Give tcp://HOST:PORT, or tls://HOST:PORT with Dask's "
+            "TLS settings."
+        ) from None
+    except (OSError, RuntimeError) as error:
+        raise HostError(f"cannot reach a Dask scheduler at {address}: {error}. Check that it runs.") from None
+
+
+def _keep(files: Mapping[str, bytes], folder: CellFolder) -> None:
+    """The result comes last, as on the worker: a cell that has one is finished."""
+    if any("/" in name for name in files):
+        raise HostError("a worker sent a file from outside the cell's folder. Check what runs on it.")
+    resume.clear(folder)
+    folder.path.mkdir(parents=True)
+    for name in sorted(files, key=lambda name: name == store.RESULT):
+        store.write_whole(folder.path / name, files[name])
