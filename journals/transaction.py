@@ -18,23 +18,27 @@ UNDO = "undo.log"
 OPENING = {"payer": 100, "payee": 0, "fees": 0}
 TRANSFER = {"payer": -11, "payee": 10, "fees": 1}
 KEY = "accounts"
+# An account keeps its balance in several rows, as a table does in its indexes: a step is more than one write.
+ROWS = 6
 
 
-def balance(account: str) -> int:
+def rows(account: str) -> list[int]:
     with open(account, "rb") as file:
-        return int(file.read())
+        return [int(row) for row in file]
 
 
 def store(account: str, amount: int) -> None:
-    """In place and of a fixed width, so that it lies within one sector and cannot tear."""
-    fd = os.open(account, os.O_WRONLY | os.O_CREAT, 0o644)
-    write_all(fd, b"%12d\n" % amount, 0)
-    os.fdatasync(fd)
+    """Row by row and in place. A row has a fixed width and lies within one sector, so it cannot tear."""
+    row = b"%12d\n" % amount
+    fd = os.open(account, os.O_WRONLY | os.O_CREAT | os.O_DSYNC, 0o644)
+    for number in range(ROWS):
+        write_all(fd, row, number * len(row))
     os.close(fd)
 
 
-def summary(balances: dict[str, int]) -> str:
-    return " ".join(f"{account}={amount}" for account, amount in balances.items())
+def summary(accounts: dict[str, list[int]]) -> str:
+    """Rows that disagree show as `payer=89/100`."""
+    return " ".join(f"{name}={'/'.join(map(str, dict.fromkeys(held)))}" for name, held in accounts.items())
 
 
 def note_undo(account: str, amount: int) -> None:
@@ -48,9 +52,10 @@ def note_undo(account: str, amount: int) -> None:
 def transfer(variant: str) -> None:
     import marks
 
-    before = {account: balance(account) for account in OPENING}
+    before = {account: rows(account)[0] for account in OPENING}
     after = {account: before[account] + change for account, change in TRANSFER.items()}
-    marks.begin(KEY, summary(after))
+    value = summary({account: [amount] for account, amount in after.items()})
+    marks.begin(KEY, value)
     os.close(os.open(UNDO, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644))
     sync_directory()
     marks.point("opened")
@@ -65,7 +70,7 @@ def transfer(variant: str) -> None:
     os.unlink(UNDO)
     if variant != "unsynced-commit":
         sync_directory()
-    marks.ack(KEY, summary(after))
+    marks.ack(KEY, value)
     marks.point("committed")
 
 
@@ -92,7 +97,7 @@ def recover() -> None:
             store(account, int(amount))
         os.unlink(UNDO)
         sync_directory()
-    print(KEY, summary({account: balance(account) for account in OPENING}))
+    print(KEY, summary({account: rows(account) for account in OPENING}))
 
 
 if __name__ == "__main__":

@@ -19,5 +19,5 @@ def test_every_variant_is_clean_at_its_named_points(tmp_path, variant):
         for name, content in files.items():
             (tmp_path / name).write_bytes(content + (b"fees 9" if name == "undo.log" else b""))
         recovered.append(pairs(journal("transaction", "recover", tmp_path))["accounts"])
-    assert int(copies["point changed-payee"]["payee"]) == 10
+    assert set(copies["point changed-payee"]["payee"].split()) == {b"10"}
     assert recovered == ["payer=100 payee=0 fees=0"] * 4 + ["payer=89 payee=10 fees=1"]

@@ -1,0 +1,39 @@
+"""The tables of audited actions."""
+
+from testbed.report import actions
+from testbed.results import CellResult
+
+
+def cell(params, verdict="pass", **fields):
+    context = {"method": params.get("method", "replay")}
+    fixed = {"name": "", "expected": "pass", "as_expected": True, "promises": [], "context": context}
+    return CellResult(params={"filesystem": "ext4", **params}, verdict=verdict, **fixed, **fields)
+
+
+def record(evidence, durability):
+    return {"key": "k", "value": "v", "class": durability, "evidence": evidence}
+
+
+def test_evidence_is_crossed_with_durability_for_the_cells_that_have_any():
+    mixed = [record("intent", "durable"), record("intent", "unsynced"), record("receipt", "durable")]
+    cells = [cell({"mode": "a"}, records=mixed), cell({"mode": "b"}, records=[record(None, "durable")])]
+    grid = actions.evidence(cells)
+    assert grid.headings == ["cell", "intent", "receipt"]
+    assert grid.rows == [["mode=a", "1 unsynced, 1 durable", "1 durable"]]
+
+
+def test_transactions_are_counted_by_way_of_crashing_and_inconclusive_is_no_count():
+    trials = [{"trace": "", "cut": 0, "struck": ""}] * 5
+    counts = {"decided": "5", "violating": "2"}
+    cells = [
+        cell({"variant": "x", "method": "kill", "at": "random"}, "fail", trials=trials, coverage=counts),
+        cell({"variant": "x", "method": "replay", "at": "points"}, coverage={"decided": "1200"}),
+        cell({"variant": "y", "method": "replay", "at": "points"}, "inconclusive"),
+    ]
+    grid = actions.transactions(cells)
+    assert grid.headings == ["cell", "kill at random", "replay"]
+    assert grid.rows == [
+        ["variant=x", "2 of 5 trials", "0 of 1,200 states"],
+        ["variant=y", "", "inconclusive"],
+    ]
+    assert not actions.transactions(cells[1:]).rows
