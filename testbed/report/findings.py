@@ -37,7 +37,8 @@ class Finding:
         yield from (f"  {name}: {fact}" for name, fact in self.facts)
         if detail:
             yield from (f"  | {line}".rstrip() for line in self.first.detail.splitlines())
-        yield f"  {self.command}"
+        if self.command:
+            yield f"  {self.command}"
 
 
 def of(cell: CellResult, folder: Path | None) -> list[Finding]:
@@ -45,10 +46,13 @@ def of(cell: CellResult, folder: Path | None) -> list[Finding]:
     found = []
     for kind in dict.fromkeys(violation.kind for violation in cell.violations):
         first, *rest = (violation for violation in cell.violations if violation.kind == kind)
-        found.append(
-            Finding(first, rest, list(_facts(cell, first)), wording.inspect_command(folder, first.id))
-        )
+        found.append(Finding(first, rest, list(_facts(cell, first)), command(first, folder)))
     return sorted(found, key=lambda finding: not finding.fails)
+
+
+def command(violation: Violation, folder: Path | None) -> str:
+    """Empty where the run stopped before a second check, and so kept no crash state to inspect."""
+    return wording.inspect_command(folder, violation.id) if violation.confirmed or violation.state else ""
 
 
 def _facts(cell: CellResult, violation: Violation) -> Iterator[tuple[str, str]]:

@@ -8,7 +8,8 @@ from testbed.report import actions, findings, matrix, wording
 from testbed.results import CellResult, RunResult
 from testbed.text import printable
 
-_MARKUP = re.compile(r"[\\`*_\[\]<>|&~#$!]|(?<=www)\.|:(?=//|\w+:)|^[-+=]|(?<=^\d)[.)]|(?<=^\d\d)[.)]")
+_MARKUP = re.compile(r"[\\`*_\[\]<>|&~#$!]|(?<=www)\.|:(?=//|[a-z_]+:)|^[-+=]")
+_LIST_NUMBER = re.compile(r"^\d+(?=[.)](\s|$))")
 
 
 def render(run: RunResult, folder: Path | None) -> str:
@@ -46,13 +47,14 @@ def _account(cell: CellResult, folder: Path | None) -> Iterator[str]:
             yield "\n".join(f"- {name}: {_text(fact)}" for name, fact in finding.facts)
         if first.detail:
             yield _block(first.detail)
-        yield _block(finding.command, "sh")
+        if finding.command:
+            yield _block(finding.command, "sh")
 
 
 def _text(text: str) -> str:
     """One line, in which nothing is markup. A forge would notify whoever an `@` names, escaped or not."""
     line = " ".join(printable(text).splitlines()).strip()
-    return _MARKUP.sub(r"\\\g<0>", line).replace("@", "@\u2060")
+    return _LIST_NUMBER.sub(r"\g<0>\\", _MARKUP.sub(r"\\\g<0>", line)).replace("@", "@\u2060")
 
 
 def _block(text: str, language: str = "text") -> str:

@@ -123,8 +123,9 @@ def test_csv_has_every_cell_violation_and_record(cli, mixed):
         ("k2", "unsynced", "end"),
     ]
     assert [r["inspect"] for r in lossy if r["row"] == "violation"] == [
-        f"testbed inspect 'my run' v{number}" for number in (1, 2)
-    ]
+        "testbed inspect 'my run' v1",
+        "",
+    ]  # the second was not confirmed
 
 
 def test_no_field_of_the_csv_is_a_formula(cli, tmp_path):
