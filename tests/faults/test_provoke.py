@@ -25,6 +25,10 @@ NEW_FILE = '''
     fi
     """
 
+    # On a slow host, the timer would commit too.
+    [filesystems]
+    ext4 = { type = "ext4", mount = "commit=600" }
+
     [crash]
     provoke = "{{ provoke }}"
     checks = 0
