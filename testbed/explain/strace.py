@@ -22,6 +22,7 @@ _LINE = re.compile(rb"(\d{1,9}) +(\d{1,12}\.\d{1,9}) (\w+)\((.*)\) += (\S.*?) <(
 _FRAME = re.compile(rb" > (/[^(]*)\((.*)\) \[0x([0-9a-f]{1,16})\]")
 _ARGUMENT = re.compile(rb'(?:"(?:[^"\\]|\\.)*+"|<[^>]*+>|\[[^\]]*+\]|\{[^}]*+\}|[^,])++')
 _DESCRIPTOR = re.compile(rb"(AT_FDCWD|\d{1,9})<([^>]*)>(\(deleted\))?")
+_WORD = re.compile(r"[A-Z_]+")
 _NUMBER = re.compile(rb"-?(?:0x[0-9a-f]{1,16}|\d{1,20})")
 _ESCAPE = re.compile(rb"\\([0-3]?[0-7]{1,2}|.)")
 _LETTERS = dict(zip(b"ntrvf", b"\n\t\r\v\f", strict=True))
@@ -59,11 +60,10 @@ class Syscall:
         return _integer(match[0]) if match else -1
 
     def has(self, *flags: str) -> bool:
-        words = (
-            re.split(rb"\W+", argument) for argument in self.arguments if not re.search(rb'["/]', argument)
+        bare = b" ".join(
+            argument for argument in self.arguments if b'"' not in argument and b"/" not in argument
         )
-        found = {word.decode() for some in words for word in some}
-        return not found.isdisjoint(flags)
+        return not set(_WORD.findall(bare.decode("latin-1"))).isdisjoint(flags)
 
     @property
     def path(self) -> str | None:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from testbed import text
-from testbed.explain.strace import Frame, Syscall
+from testbed.explain.strace import Syscall
 
 _MOST_ADDRESSES = 2000
 _SECONDS = 60
@@ -30,21 +30,21 @@ def programs(archives: Sequence[Path]) -> dict[str, Path]:
 
 
 def with_sources(calls: list[Syscall], known: Mapping[str, Path], scratch: Path) -> list[Syscall]:
-    """A call's source is its innermost frame in one of these programs: a line, or else a function."""
-    callers = [(call, frame) for call in calls if (frame := _caller(call, known))]
-    for program in {frame.program for _, frame in callers}:
-        offsets = list(dict.fromkeys(frame.offset for _, frame in callers if frame.program == program))
-        lines = _lines(program, known[program], offsets[:_MOST_ADDRESSES], scratch)
-        for call, frame in callers:
-            if frame.program == program and not call.source:
-                call.source = (
-                    lines.get(frame.offset) or (frame.function and f"{frame.function} in {program}") or None
-                )
+    """A call's source is its innermost frame in one of these programs that has a line, or else a name."""
+    frames = dict.fromkeys(frame for call in calls for frame in call.stack if frame.program in known)
+    lines: dict[tuple[str, int], str] = {}
+    for program in {frame.program for frame in frames}:
+        offsets = [frame.offset for frame in frames if frame.program == program][:_MOST_ADDRESSES]
+        lines |= {
+            (program, at): line for at, line in _lines(program, known[program], offsets, scratch).items()
+        }
+    for call in calls:
+        own = [frame for frame in call.stack if frame in frames]
+        places = [lines.get((frame.program, frame.offset)) for frame in own]
+        # A static program has the C library in it, whose names begin with an underscore.
+        names = [f"{f.function} in {f.program}" for f in own if f.function and not f.function.startswith("_")]
+        call.source = next(filter(None, [call.source, *places, *names]), None)
     return calls
-
-
-def _caller(call: Syscall, known: Mapping[str, Path]) -> Frame | None:
-    return next((frame for frame in call.stack if frame.program in known), None)
 
 
 def _lines(program: str, archive: Path, offsets: list[int], scratch: Path) -> dict[int, str]:

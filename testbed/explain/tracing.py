@@ -33,6 +33,10 @@ _HOOK = "testbed_source_lines"
 _END_OF_LISTING = b"\0\0"
 # Type, inode, size and path of everything in /data.
 LISTING = rf"{{ printf 'd 0 0 .\0'; find . -mindepth 1 -printf '%y %i %s %P\0'; printf '\0'; }} >{CALLS_PIPE}"
+# Listing sets access times. The writes that follow from that would shift the count of the one that is to fail.
+_UNSEEN_LISTING = (
+    f"unshare -m --propagation unchanged sh -c {shlex.quote('mount -o remount,bind,ro /data; ' + LISTING)}"
+)
 
 
 @dataclass(frozen=True)
@@ -82,11 +86,11 @@ class Retrace:
     final: Layer | None = None  # the disk after a clean unmount
 
 
-def under_strace(line: str, names: str, *options: str) -> str:
+def under_strace(line: str, names: str, *options: str, listing: str = LISTING) -> str:
     """With -D the command stays the shell's own process, so a daemon that it leaves does not hold up its exit."""
     words = ["strace", "-DD", "-f", "--seccomp-bpf", "-qq", "-y", "-ttt", "-T", "-s0", *options]
     words += ["-e", "signal=none", "-e", "status=successful,failed", "-e", f"trace={names}", "-o", CALLS_PIPE]
-    return f"{LISTING}; exec {shlex.join([*words, 'sh', '-c', line])}"
+    return f"{listing}; exec {shlex.join([*words, 'sh', '-c', line])}"
 
 
 class _Tracer(Checker):
@@ -108,7 +112,8 @@ class _Tracer(Checker):
             f'for d in /usr/lib/python3.*; do printf %s {hook} >"$d/{_HOOK}.py"; done 2>/dev/null; '
             f"export PYTHONWARNINGS=${{PYTHONWARNINGS:+$PYTHONWARNINGS,}}ignore::{_HOOK}.Loaded"
         )
-        traced = under_strace(line, strace.CHANGES, *(["-k"] if self._stacks else []))
+        listing = _UNSEEN_LISTING if self.cell.crash.injects_error else LISTING
+        traced = under_strace(line, strace.CHANGES, *(["-k"] if self._stacks else []), listing=listing)
         return replace(super().command(f"{install}; {traced}", peer), on_calls=self.output.add)
 
 
