@@ -93,7 +93,7 @@ def not_covered(run: RunResult) -> Iterator[str]:
     passed = [cell for cell in run.cells if cell.verdict == "pass"]
     methods = Counter(cell.context.method for cell in passed)
     if partial := sum(not c.coverage.exhaustive for c in passed if c.context.method == "replay"):
-        yield f"Undecided crash states, in {plural(partial, 'passing cell')}: the budget ended first."
+        yield f"Undecided crash states, in {plural(partial, 'passing cell')} whose coverage is not exhaustive."
     if methods["kill"]:
         cells = plural(methods["kill"], "passing cell")
         yield f"Power loss, in {cells}: kill ends the process, and the page cache survives."
