@@ -8,7 +8,6 @@ import select
 import shlex
 import socket
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -23,7 +22,7 @@ from testbed.plan.guest import SshTable
 
 _HOME = "/run/testbed-agent"
 _STEP_SECONDS = 60
-_KNOCK_SECONDS, _MOST_KNOCKS = 2, 8
+_KNOCK_SECONDS, _MOST_KNOCKS = 5, 4
 _CHUNK = 32768
 
 # A boot is met with several failed handshakes, and paramiko would print a traceback for each.
@@ -100,22 +99,24 @@ class Session:
         return channel
 
     def _knock(self) -> socket.socket | None:
-        """QEMU accepts at once, and tries a booting guest ever more rarely. So new calls join the old."""
+        """QEMU accepts at once, and tries a booting guest ever more rarely. So new calls join the old.
+
+        They are few, and none is given up: each starts an sshd, and many would starve a slow guest.
+        """
         waiting: list[socket.socket] = []
         try:
             while not self._closed.is_set():
-                with suppress(OSError):
-                    waiting.append(socket.create_connection(("127.0.0.1", self._port), _STEP_SECONDS))
-                    waiting[-1].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                if len(waiting) > _MOST_KNOCKS:
-                    waiting.pop(0).close()
-                for connection in _readable(waiting, _KNOCK_SECONDS):
+                if len(waiting) < _MOST_KNOCKS:
+                    with suppress(OSError):
+                        waiting.append(socket.create_connection(("127.0.0.1", self._port), _STEP_SECONDS))
+                        waiting[-1].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                for connection in _readable(waiting, _KNOCK_SECONDS * max(1, len(waiting))):
                     waiting.remove(connection)
                     with suppress(OSError):
                         if connection.recv(1, socket.MSG_PEEK):
                             return connection
                     connection.close()
-                    time.sleep(0.1)
+                    self._closed.wait(0.5)
             return None
         finally:
             for connection in waiting:
