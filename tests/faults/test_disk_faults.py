@@ -16,6 +16,10 @@ APPENDER = """
     setup = "head -c 8192 /dev/zero > log"
     run = "python3 -S /files/appender.py log"
     recover = "tr -d '\\\\000' < log"
+
+    # On a slow host, a timer's commit would shift the count of writes.
+    [filesystems]
+    ext4 = { type = "ext4", mount = "commit=600" }
 """
 
 
@@ -114,6 +118,7 @@ def test_a_second_crash_catches_a_careless_recovery(testbed):
     assert run.cell(seconds=0)["verdict"] == "pass"
     assert (kinds(careless), classes(careless)) == ({"lost"}, {"fragile"})
     assert careless["violations"][0]["trace"] == "recovery-1"
+    assert testbed("inspect", run.folder, careless["violations"][0]["id"]).status == 1
     assert careful["verdict"] == "pass"
     assert not careful["coverage"]["exhaustive"]
     assert any("recovery of 1 of the 3 crash states" in note for note in careful["notes"])

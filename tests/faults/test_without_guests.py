@@ -1,6 +1,5 @@
 """The parts of crashing that need no guest: moments, the faulty disk, printed acks, plans and fsck's words."""
 
-
 import pytest
 
 from testbed import marks
