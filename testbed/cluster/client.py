@@ -1,5 +1,6 @@
 """The run's side of a cluster. Dask places each cell, and places it again if its worker dies."""
 
+import asyncio
 import logging
 import tempfile
 import threading
@@ -13,7 +14,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from distributed import Client, KilledWorker
+from distributed import Client, KilledWorker, Security
+from distributed.comm.core import connect
 
 from testbed import jobs, resume, store
 from testbed.cluster import worker
@@ -125,7 +127,11 @@ class Cluster:
             raise
         except KilledWorker:
             raise HostError("each worker that took this cell died. Check their logs and memory.") from None
-        except (Exception, CancelledError) as error:
+        except CancelledError:
+            raise HostError(
+                f"the scheduler at {self._address} was lost. Start it again, and resume the run."
+            ) from None
+        except Exception as error:
             raise HostError(
                 f"the cluster failed: {error!r}. Check that its scheduler and workers run, and have the testbed."
             ) from None
@@ -178,10 +184,9 @@ class Cluster:
 def _connected(address: str) -> Any:
     if not address.strip():
         raise UsageError("--cluster needs a scheduler's address, such as tcp://127.0.0.1:8786.")
-    logging.getLogger("distributed").setLevel(
-        logging.CRITICAL
-    )  # it would log tracebacks of what is handled here
+    _quieten_dask()
     try:
+        asyncio.run(_knock(address))
         return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
     except (ValueError, TypeError) as error:
         raise UsageError(
@@ -189,7 +194,23 @@ def _connected(address: str) -> Any:
             "TLS settings."
         ) from None
     except (OSError, RuntimeError) as error:
-        raise HostError(f"cannot reach a Dask scheduler at {address}: {error}. Check that it runs.") from None
+        raise HostError(
+            f"cannot reach a Dask scheduler at {address}: {error}. Check that it runs, and whether it wants tls://."
+        ) from None
+
+
+async def _knock(address: str) -> None:
+    """A `Client` that fails on its address or its TLS settings hangs for 30 s as it is collected."""
+    security = Security()  # type: ignore[no-untyped-call]
+    arguments = security.get_connection_args("client")  # type: ignore[no-untyped-call]
+    link = await connect(address, _CONNECT_SECONDS, **arguments)  # type: ignore[no-untyped-call]
+    await link.close()
+
+
+def _quieten_dask() -> None:
+    """It logs tracebacks of the failures that are reported here in a sentence."""
+    logger = logging.getLogger("distributed")
+    logger.handlers, logger.propagate = [logging.NullHandler()], False
 
 
 def _keep(files: Mapping[str, bytes], folder: CellFolder) -> None:

@@ -11,7 +11,9 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from driving import ROOT, classes, kinds
 
+from testbed.cluster import connect
 from testbed.errors import UsageError
+from testbed.progress import Progress
 
 PLAN = """
     [guest]
@@ -114,9 +116,10 @@ def test_without_the_extra_it_says_how_to_get_it(testbed):
     assert not (testbed.folder / "results").exists()
 
 
-def test_an_empty_address_starts_no_cluster_of_its_own():
-    from testbed.cluster import connect
-    from testbed.progress import Progress
-
-    with pytest.raises(UsageError, match="needs a scheduler's address"):
-        connect("", Progress())
+@pytest.mark.parametrize(
+    ("address", "cause"),
+    [("", "needs a scheduler's address"), ("nonsense://127.0.0.1:0", "unknown address scheme")],
+)
+def test_an_address_that_names_no_scheduler_is_refused(address, cause):
+    with pytest.raises(UsageError, match=cause):
+        connect(address, Progress())
