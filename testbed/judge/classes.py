@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from testbed import spans
-from testbed.judge.evidence import Execution, Method
+from testbed.judge.evidence import Evidence, Execution, Method, Sighting
 from testbed.judge.history import History, Record
-from testbed.judge.rule import Breach
+from testbed.judge.rule import Breach, damages
 from testbed.results import Durability, Exposure, RecordResult
 from testbed.spans import Span
 
@@ -29,21 +29,30 @@ class Damage:
 
 
 def classify(
-    history: History, method: Method, execution: Execution, anywhere: Damage, if_kept: Damage
+    history: History, evidence: Evidence, execution: Execution, damage: Damage, strict: bool
 ) -> list[RecordResult]:
-    looked_at = {sighting.first for sighting in execution.kept}
+    acked = {record.ack: record.key for record in history.records if record.ack}
+
+    def harm_at_acks(sightings: Iterable[Sighting]) -> dict[int, bool]:
+        """Each sighting speaks only of the record acknowledged at its cut; all against all is quadratic."""
+        harmed: dict[int, bool] = {}
+        for sighting in (sighting for sighting in sightings if sighting.first in acked):
+            seen, cut = evidence.observations[sighting.observation], sighting.first
+            harmed[cut] = harmed.get(cut, False) or damages(history, seen, acked[cut], cut, strict)
+        return harmed
+
+    if_kept, if_dropped = harm_at_acks(execution.kept), harm_at_acks(execution.dropped)
     results = []
     for record in history.records:
-        damaged = anywhere.to(record, history.last_cut)
-        durability = _class_of(history, method, record, damaged, if_kept, execution.decided)
-        if durability in ("unflushed", "fragile") and record.ack and record.ack not in looked_at:
-            durability = (
-                "unsynced"  # it was seen damaged and never seen safe, so no later row is known to fit
-            )
-        exposure = None
-        if damaged:
-            to_the_end = damaged[-1][1] == history.last_cut
-            exposure = Exposure(first=damaged[0][0], last=None if to_the_end else damaged[-1][1])
+        damaged, ack = damage.to(record, history.last_cut), record.ack or 0
+        if if_kept.get(ack) or if_dropped.get(ack):
+            damaged = spans.union([(ack, ack), *damaged])
+        if record.ack is None:
+            durability: Durability = "unacknowledged"
+        elif damaged:
+            durability = _class_of_damaged(evidence.method, ack, damaged[0][0], if_kept.get(ack))
+        else:
+            durability = _class_of_intact(evidence.method, record, history.last_cut, execution.decided)
         results.append(
             RecordResult(
                 key=record.key,
@@ -52,34 +61,30 @@ def classify(
                 evidence=record.evidence,
                 begin=record.begin,
                 ack=record.ack,
-                exposure=exposure,
+                exposure=_exposure(damaged, history.last_cut),
             )
         )
     return results
 
 
-def _class_of(
-    history: History,
-    method: Method,
-    record: Record,
-    damaged: list[Span],
-    if_kept: Damage,
-    decided: Sequence[Span],
-) -> Durability:
-    if record.ack is None:
-        return "unacknowledged"
-    if damaged and method == "kill":
-        # Setup's records were on the disk, so it was later work that damaged them.
-        return "unwritten" if record.ack else "fragile"
-    if spans.contains(if_kept.to(record, history.last_cut), record.ack):
+def _class_of_damaged(method: Method, ack: int, first_damage: int, harmed_if_kept: bool | None) -> Durability:
+    if not ack:
+        return "fragile"  # setup's records were on the disk, so it was later work that damaged them
+    if method == "kill":
+        return "unwritten"
+    # If its ack was never looked at, it was never seen safe, so no later row is known to fit.
+    if harmed_if_kept in (True, None):
         return "unsynced"
-    if damaged:
-        return "unflushed" if damaged[0][0] == record.ack else "fragile"
+    return "unflushed" if first_damage == ack else "fragile"
+
+
+def _class_of_intact(method: Method, record: Record, last_cut: int, decided: Sequence[Span]) -> Durability:
     first, last = record.alive
-    if (
-        method != "replay"
-        or record.repeats
-        or spans.subtract([(first, min(last, history.last_cut))], decided)
-    ):
-        return "unproven"
-    return "durable"
+    undecided = spans.subtract([(first, min(last, last_cut))], decided)
+    return "unproven" if method != "replay" or record.repeats or undecided else "durable"
+
+
+def _exposure(damaged: Sequence[Span], last_cut: int) -> Exposure | None:
+    if not damaged:
+        return None
+    return Exposure(first=damaged[0][0], last=None if damaged[-1][1] == last_cut else damaged[-1][1])

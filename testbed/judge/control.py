@@ -15,7 +15,7 @@ def base_problem(base: Observation) -> str | None:
             f"{what.get(base.failure or '', 'the filesystem is damaged')} on the disk as setup left it. "
             f"A crash may come before run writes anything, so that disk must recover.\n{base.detail}"
         )
-    if len(base.held) < len(base.records):
+    if base.twice:
         return f"recover prints a key twice on the disk as setup left it. Print each once.\n{_shown(base)}"
     return None
 

@@ -1,5 +1,6 @@
 """What the judge is given: everything that the checks of one cell saw."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -28,6 +29,13 @@ class Observation:
     @cached_property
     def held(self) -> dict[str, str]:
         return dict(self.records)
+
+    @cached_property
+    def twice(self) -> set[str]:
+        """The keys that were printed more than once."""
+        if len(self.held) == len(self.records):
+            return set()
+        return {key for key, count in Counter(key for key, _ in self.records).items() if count > 1}
 
 
 def parse_records(output: bytes) -> tuple[tuple[str, str], ...]:

@@ -3,7 +3,6 @@
 It does not check when a value arrives, only that one was begun; nor anything that `recover` leaves unsaid.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -51,11 +50,17 @@ def breaches(history: History, seen: Observation, cuts: Sequence[Span], strict: 
     return [*wrong, *_holes(history, seen, [breach for breach in wrong if breach.kind == "lost"]), *found]
 
 
+def damages(history: History, seen: Observation, key: str, cut: int, strict: bool) -> bool:
+    """The rule for one key at one cut."""
+    if seen.failure or key in seen.twice:
+        return True
+    value = seen.held.get(key)
+    forbidden = spans.subtract([(cut, cut)], history.allowed(key, value))
+    return any(_wrong_value(history, key, value, forbidden, strict))
+
+
 def _wrong_keys(history: History, seen: Observation, cuts: Sequence[Span], strict: bool) -> Iterator[Breach]:
-    held = seen.held
-    twice = set()
-    if len(held) < len(seen.records):
-        twice = {key for key, count in Counter(key for key, _ in seen.records).items() if count > 1}
+    held, twice = seen.held, seen.twice
     first, last = cuts[0][0], cuts[-1][1]
     for key in history.by_key:
         if key in twice:

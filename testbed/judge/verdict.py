@@ -49,7 +49,8 @@ def judge(
         found = list(_breaches(evidence, history, execution.sightings))
         seen.add(number, found)
         repeated.add(number, _breaches(evidence, history, execution.repeats))
-        classes.append(_classify(evidence, execution, history, [breach for _, breach in found]))
+        damage = Damage(breach for _, breach in found)
+        classes.append(classify(history, evidence, execution, damage, is_strict(evidence, history)))
     result.records = _worst(classes)
     _list_violations(result, evidence, histories, promises, seen, repeated)
     result.verdict, result.reason = _decide(result.violations, evidence, histories, promises, coverage)
@@ -102,14 +103,6 @@ def _breaches(
     for number, where in cuts.items():
         for breach in breaches(history, evidence.observations[number], spans.union(where), strict):
             yield number, breach
-
-
-def _classify(
-    evidence: Evidence, execution: Execution, history: History, found: list[Breach]
-) -> list[RecordResult]:
-    kept = [breach for _, breach in _breaches(evidence, history, execution.kept)]
-    dropped = [breach for _, breach in _breaches(evidence, history, execution.dropped)]
-    return classify(history, evidence.method, execution, Damage(found + kept + dropped), Damage(kept))
 
 
 def _worst(trials: list[list[RecordResult]]) -> list[RecordResult]:

@@ -136,3 +136,13 @@ def test_expected_kinds_must_match_exactly():
 )
 def test_a_runs_verdict(cells, verdict):
     assert run_verdict([SimpleNamespace(verdict=v, as_expected=met) for v, met in cells]) == verdict
+
+
+def test_ten_thousand_lost_records_are_each_classified():
+    count = 10_000
+    past = history("; ".join(f"begin k{n} 1; ack k{n} 1" for n in range(count)))
+    control = saw("; ".join(f"k{n} 1" for n in range(count)))
+    nothing = saw("")
+    kept = [(nothing, cut, cut) for cut in range(2, 2 * count + 1, 2)]
+    result = judged([(nothing, 0, 2 * count)], kept=kept, past=past, control=control)
+    assert [record.durability for record in result.records] == ["unsynced"] * count
