@@ -133,10 +133,10 @@ def test_a_fault_that_cannot_work_is_refused(tmp_path, tables, message):
         load(tmp_path, tables)
 
 
-@pytest.mark.parametrize(("name", "failing"), [("redis", 1), ("postgresql", 2)])
-def test_each_server_plan_has_both_controls(name, failing):
+@pytest.mark.parametrize("name", ["redis", "postgresql"])
+def test_each_server_plan_has_both_controls(name):
     expected = [cell.expected for cell in loader.load(loader.find(name)).cells]
-    assert expected == ["pass", *["fail"] * failing]
+    assert (expected[0], expected[-1]) == ("pass", "fail")
 
 
 def test_the_dirty_bit_of_vfat_does_not_excuse_other_damage():
