@@ -39,7 +39,9 @@ NEW_FILE = '''
 
 
 def corruptions(cell):
-    return [v["explanation"] for v in cell["violations"] if v["kind"] == "corrupt" and v["confirmed"]]
+    """What was seen in each, less its cause."""
+    found = [v for v in cell["violations"] if v["kind"] == "corrupt" and v["confirmed"]]
+    return [v["explanation"].split(". ")[0] for v in found]
 
 
 def test_a_commit_leaves_an_empty_file_unless_the_program_syncs(testbed):
