@@ -56,8 +56,8 @@ def command(
         raise click.UsageError("--plan prints TOML, and runs nothing. Leave out --json.")
     from rich.text import Text
 
-    from testbed.explain import try_answer, try_plan
-    from testbed.report import terminal
+    from testbed.explain import try_plan
+    from testbed.report import terminal, try_answer
     from testbed.results import EXIT_STATUS
     from testbed.run import run_plan
     from testbed.text import printable
@@ -71,7 +71,6 @@ def command(
             result, folder = run_plan(plan, progress, out)
         except UsageError as error:
             raise UsageError(try_plan.in_flags(str(error))) from None
-    result = try_answer.without_luck(result, folder)
     console = terminal.console_for(sys.stderr if as_json else sys.stdout)
     for line, style in try_answer.lines(result, folder):
         console.print(Text(printable(line), style), soft_wrap=True)

@@ -1,6 +1,6 @@
 """Crashing a prepared cell in the way that its plan asks."""
 
-from testbed.crash import capture, errors
+from testbed.crash import capture, errors, luck
 from testbed.crash.live import Live
 from testbed.crash.replay import Replay
 from testbed.crash.second import crash_recoveries
@@ -18,6 +18,8 @@ def crash(study: Study, base: Layer) -> None:
     trace = _capture_the_error(study, base) if study.cell.crash.injects_error else CONTROL_TRACE
     replay = Replay(study, trace=trace)
     replay.run()
+    if study.cell.journal == luck.JOURNAL:
+        study.evidence.problem = luck.problem(replay.timeline.trace)
     if study.cell.crash.second_crashes:
         crash_recoveries(study, replay)
 

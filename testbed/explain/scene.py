@@ -58,9 +58,8 @@ class Scene:
         cell = self.cell.model_copy(update={"guest": self.cell.guest.model_copy(update={"pip": ()})})
         launcher = Launcher(cell, archives, progress)
         if launcher.image_digest != self.result.context.image:
-            progress.say(
-                "this machine's image is not the very one of the run; `testbed image import` brings that"
-            )
+            advice = "" if cell.guest.ssh else "; `testbed image import` brings that"
+            progress.say(f"this machine's image is not the very one of the run{advice}")
         with (
             tempfile.TemporaryDirectory() as scratch,
             Checker(cell, launcher, Path(scratch) / store.LOG) as checker,

@@ -6,13 +6,11 @@ import click
 import pytest
 
 from testbed.cli.try_ import command
-from testbed.disk.trace import TraceWriter
+from testbed.crash import luck
+from testbed.disk.trace import Trace, TraceWriter
 from testbed.errors import UsageError
 from testbed.explain import try_plan
-from testbed.explain.try_answer import without_luck
 from testbed.marks import Mark
-from testbed.results import CellResult, RunResult
-from testbed.store import RunFolder
 
 ODD = os.fsdecode(b"odd \xff\n'$(x)")
 
@@ -99,15 +97,10 @@ def test_a_command_that_promises_nothing_never_passes(testbed, line, said):
     assert run.status == 3 and said in run.stdout
 
 
-@pytest.mark.parametrize(
-    ("steps", "verdict"), [("flush exit ack", "pass"), ("exit flush ack", "inconclusive")]
-)
-def test_a_flush_that_comes_after_the_exit_is_not_the_commands(tmp_path, steps, verdict):
-    folder = RunFolder(tmp_path)
-    folder.cell("1").path.mkdir(parents=True)
-    trace = TraceWriter(folder.cell("1").path / "run.trace", 4096, 512)
+@pytest.mark.parametrize(("steps", "lucky"), [("flush exit ack", False), ("exit flush ack", True)])
+def test_a_flush_that_comes_after_the_exit_is_not_the_commands(tmp_path, steps, lucky):
+    trace = TraceWriter(tmp_path / "run.trace", 4096, 512)
     for step in steps.split():
         trace.flush() if step == "flush" else trace.mark(Mark("ack" if step == "ack" else "point", step))
     trace.close()
-    cell = CellResult(name="1", params={}, verdict="pass", expected="pass", as_expected=True, promises=[])
-    assert without_luck(RunResult.model_construct(verdict="pass", cells=[cell]), folder).verdict == verdict
+    assert bool(luck.problem(Trace(tmp_path / "run.trace"))) == lucky

@@ -7,11 +7,6 @@ from dataclasses import dataclass
 from urllib.parse import unquote_to_bytes
 
 from testbed import text
-from testbed.crash import capture
-from testbed.crash.replay import first_cut
-from testbed.crash.study import CONTROL_TRACE
-from testbed.disk.trace import Kind, Trace
-from testbed.judge import verdict
 from testbed.report import wording
 from testbed.results import CellResult, RecordResult, RunResult, Violation
 from testbed.store import RunFolder
@@ -25,10 +20,6 @@ _ADVICE = {
     "directory-not-synced": "fsync the directory after a create, rename or unlink",
     "rename-before-sync": "fsync the new file, then rename it, then fsync the directory",
 }
-_LUCKY = (
-    "the kernel flushed the disk of its own accord just after the command had exited, so what is safe may be so "
-    "by luck. Try again; with fewer or smaller files it is less likely."
-)
 
 
 @dataclass(frozen=True)
@@ -36,22 +27,6 @@ class _Risk:
     key: str
     outcome: str
     violation: Violation | None
-
-
-def without_luck(result: RunResult, folder: RunFolder) -> RunResult:
-    """The paths are read between the exit and their acks. A timer's commit in that moment would hide a loss."""
-    cells = [
-        cell.model_copy(update={"verdict": "inconclusive", "as_expected": False, "reason": _LUCKY})
-        if cell.verdict == "pass" and _flushed_after_exit(cell, folder)
-        else cell
-        for cell in result.cells
-    ]
-    return result.model_copy(update={"cells": cells, "verdict": verdict.run_verdict(cells)})
-
-
-def _flushed_after_exit(cell: CellResult, folder: RunFolder) -> bool:
-    trace = Trace(capture.trace_path(folder.cell(cell.name).path, CONTROL_TRACE))
-    return any(event.kind == Kind.FLUSH or event.fua for event in trace.events[first_cut("exit", trace) :])
 
 
 def lines(result: RunResult, folder: RunFolder) -> Iterator[Line]:
@@ -79,7 +54,7 @@ def _paths(cell: CellResult, folder: RunFolder) -> Iterator[Line]:
     if others := [risk.key for risk in risks if not risk.violation]:
         yield f"  NOT SAFE  {_names(others)}", "red"
     rest = [record for record in _changed(cell) if record.key not in {risk.key for risk in risks}]
-    sure = cell.verdict == "pass" or not _flushed_after_exit(cell, folder)
+    sure = not folder.cell(cell.name).evidence().problem
     if safe := [record for record in rest if record.durability == "durable" and sure]:
         yield (
             f"  safe      {_names([r.key for r in safe], {r.key for r in safe if r.value is None})}",
