@@ -127,7 +127,7 @@ def _cell_problems(run: RunFolder, listed: CellResult) -> tuple[CellResult, list
 
 
 def _judged(cell: Cell, evidence: Evidence, histories: Mapping[str, History]) -> CellResult:
-    judgement = verdict.judge(evidence, histories, cell.promises, cell.coverage)
+    judgement = verdict.judge(evidence, histories, cell.promises, cell.coverage, cell.expected_kinds)
     return CellResult(
         name=cell.name,
         params=cell.params,

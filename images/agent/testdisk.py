@@ -49,7 +49,7 @@ class Disk:
             linux.mount(self.device, paths.DATA, kind, flags, ",".join(w for w in words if w not in _FLAGS))
         except OSError as error:
             cause = f"the kernel has no {kind}" if error.errno == errno.ENODEV else error.strerror
-            return {"failure": f"mount: {cause}\n{self._news()}"}
+            return {"failure": f"mount: {cause}\n{self._news()}", "oom": error.errno == errno.ENOMEM}
         self._mounted = True
         return {}
 

@@ -15,6 +15,7 @@ from testbed.errors import GuestLost, Inconclusive
 from testbed.guest.command import Command, Hung, Running
 from testbed.guest.guest import STEP_SECONDS, Guest, Oops
 from testbed.guest.launcher import Launcher
+from testbed.judge.accountable import contradictions
 from testbed.judge.evidence import OUTCOME_PREFIX, Observation, parse_records
 from testbed.plan.cell import Cell
 
@@ -113,6 +114,9 @@ class Checker:
             self.discard_guest()
             seen = Observation("unmountable", timed_out=isinstance(crash, Hung), detail=str(crash))
             return Checked(seen, alone=True)
+        except Inconclusive:
+            self.discard_guest()  # its disk is still mounted
+            raise
 
     def _check(
         self,
@@ -192,9 +196,10 @@ def _observed(printed: bytes, errors: str, peer: Peer | None) -> Observation:
     lines = parse_records(printed)
     if peer is None:
         return Observation(records=lines, detail=errors)
+    outcomes = tuple(line for line in lines if line[0].startswith(OUTCOME_PREFIX))
     return Observation(
         records=tuple(line for line in lines if not line[0].startswith(OUTCOME_PREFIX)),
-        outcomes=tuple(line for line in lines if line[0].startswith(OUTCOME_PREFIX)),
-        findings=tuple(sorted(peer.findings(dict(lines)))),
+        outcomes=outcomes,
+        findings=tuple(sorted([*peer.findings(dict(lines)), *contradictions(outcomes)])),
         detail=errors,
     )

@@ -13,6 +13,7 @@ from testbed.disk.layer import Layer
 from testbed.disk.model import State, StateDisk, Timeline
 from testbed.disk.recorder import Recorder
 from testbed.disk.trace import Trace
+from testbed.errors import Inconclusive
 from testbed.guest.command import Stop
 from testbed.judge.classes import Damage
 from testbed.judge.evidence import OUTCOME_PREFIX, Execution, Sighting
@@ -23,6 +24,10 @@ from testbed.marks import Mark
 from testbed.results import Trial, Witness
 
 _MOST_CLASS_CHECKS = 24  # for each trial
+_UNCLASSED = (
+    "Some damaged records were not checked at their acks. They are listed as unsynced, and may be unflushed or "
+    "fragile. Method replay tells them apart."
+)
 
 
 class _Trigger:
@@ -57,11 +62,12 @@ class Live:
         self._study, self._base, self._crash = study, base, study.cell.crash
         self._witnesses: dict[tuple[int, int], Witness] = {}  # by execution and observation
         self._erring: list[Recorder] = []
+        self._missed: list[moments.Moment] = []
 
     def run(self) -> None:
         study = self._study
         chosen = moments.choose(self._crash, Trace(capture.trace_path(study.folder, CONTROL_TRACE)))
-        moments.require_begins(self._crash, study.histories[CONTROL_TRACE])
+        moments.require_begins(study.histories[CONTROL_TRACE])
         if not study.histories[CONTROL_TRACE].has_begins:
             study.notes.append("The workload marks no begins, so unknown keys and values were not checked.")
         for number, moment in enumerate(chosen, 1):
@@ -75,6 +81,16 @@ class Live:
         study.evidence.basic = True
         study.confirm(self._locate)
         errors.require_struck(self._crash, self._erring)
+        self._require_reached(len(chosen))
+
+    def _require_reached(self, trials: int) -> None:
+        """A workload may well make fewer acks in one execution than in another, but then some trial strikes."""
+        missed = self._missed if self._crash.at == "points" or len(self._missed) == trials else []
+        if missed and not self._crash.injects_error:
+            what = f"the point {missed[0].name!r}" if missed[0].name else "the mark to strike at"
+            raise Inconclusive(
+                f"run exited before {what}, which the control had reached. Make the same marks each time."
+            )
 
     def _trial(self, name: str, moment: moments.Moment) -> None:
         study, trigger = self._study, _Trigger(moment)
@@ -104,6 +120,7 @@ class Live:
         )
         outcomes = list(dict.fromkeys(claims))
         struck = "; EIO struck ".join(filter(None, (trigger.place(), errors.place(timeline.trace))))
+        self._missed += [] if trigger.reached else [moment]
         study.trials.append(Trial(trace=name, cut=cut, struck=struck, kinds=kinds, outcomes=outcomes))
 
     @property
@@ -167,6 +184,8 @@ class Live:
                     ).observation
                 if identity in seen:
                     sightings.append(Sighting(seen[identity], ack, ack))
+                elif _UNCLASSED not in self._study.notes:
+                    self._study.notes.append(_UNCLASSED)
 
     def _sighting(self, checked: Checked, cut: int) -> Sighting:
         return Sighting(self._study.evidence.number(checked.observation), cut, cut)

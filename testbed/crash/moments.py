@@ -46,19 +46,17 @@ def choose(crash: CrashTable, control: Trace) -> list[Moment]:
     ]
 
 
-def require_begins(crash: CrashTable, control: History) -> None:
-    """Between two acks, a record with no begin may be on the disk before any mark names it.
+def require_begins(control: History) -> None:
+    """A record with no begin may be on the disk before any mark names it; with threads, even at an ack.
 
     Unknown keys and values can be let pass, if no record has a begin. A deletion, or a value that comes
     back, cannot be told from a loss.
     """
-    if crash.at == "acks":
-        return
     for record in control.records:
         if record.begin is None and (control.has_begins or record.repeats or record.value is None):
             raise Inconclusive(
                 f"a crash just before the ack of {text.quoted(record.key)} would look like a violation, since "
-                'that record has no begin. Call `mark begin` before each write, or set at = "acks".'
+                "that record has no begin. Call `mark begin` before each write, or use method replay."
             )
 
 

@@ -7,7 +7,7 @@ sample of inferred states is really checked; one mismatch, and only real checks 
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import takewhile
+from itertools import chain, takewhile
 
 from testbed.crash import capture, remote
 from testbed.crash.checker import Checked, Checker
@@ -69,28 +69,29 @@ class Replay:
     def run(self) -> None:
         try:
             try:
-                self._pass()
+                self._pass([])
             except _Mismatch:
-                self._discard_inference()
-                self._pass()
+                self._pass(self._discard_inference())
         except BaseException:
             self._publish(trusted=False)
             raise
 
-    def _pass(self) -> None:
+    def _pass(self, suspects: list[Probe]) -> None:
         study = self._study
         with Crew(study) as crew:
-            self._decide(crew, self.explorer.basic(), "basic states")
+            self._decide(crew, chain(suspects, self.explorer.basic()), "basic states")
             study.evidence.basic = True
             self._explore(crew)
             if self._infer:
                 self._audit(crew)
         self._publish(trusted=study.coverage.inference != "discarded")
-        for witness, cut, observation in study.confirm(self._locate):
-            window = [scenario.name for scenario in self._scenarios].index(witness.scenario)
-            self._learn_real(Probe(window, cut, State(witness.upto, witness.changes)), observation)
-        if not self._infer:
-            self._publish(trusted=study.coverage.inference != "discarded")
+        if self._confirm():
+            self._publish(trusted=False)
+            self._confirm()  # what a second check was the first to see needs one of its own
+
+    def _confirm(self) -> bool:
+        made = self._study.confirm(self._locate)
+        return self._compare([(self._probe(witness, cut), seen) for witness, cut, seen in made])
 
     def _explore(self, crew: Crew) -> None:
         crash, started = self._study.cell.crash, time.monotonic()
@@ -143,14 +144,16 @@ class Replay:
         sample = self.explorer.inferred(count, {self.explorer.identity(probe) for probe, _ in self._real})
         for probe, checked in crew.results(self.explorer, iter(sample), lambda _: True, check):
             self._study.coverage.audited += 1
-            self._learn_real(probe, self._study.evidence.number(checked.observation))
+            self._compare([(probe, self._study.evidence.number(checked.observation))])
 
-    def _learn_real(self, probe: Probe, observation: int) -> None:
-        """A real check of a state that was decided already."""
-        self._real.append((probe, observation))
-        if self.explorer.lookup(probe) != observation:
+    def _compare(self, checks: list[tuple[Probe, int]]) -> bool:
+        """Real checks of states that were decided already. True if any saw something else."""
+        self._real += checks
+        surprises = [(probe, seen) for probe, seen in checks if self.explorer.lookup(probe) != seen]
+        for probe, seen in surprises:
             self._mismatch()
-            self.explorer.learn(probe, None, observation)
+            self.explorer.learn(probe, None, seen)
+        return bool(surprises)
 
     def _mismatch(self) -> None:
         if self._study.coverage.inference != "discarded":
@@ -162,12 +165,20 @@ class Replay:
         if self._infer:
             raise _Mismatch
 
-    def _discard_inference(self) -> None:
+    def _discard_inference(self) -> list[Probe]:
+        """Returns states that were inferred to violate. They are really checked, whatever the budget."""
+        self._publish(trusted=False)
+        ours = len(self._study.evidence.executions) - 1
+        showings = ([s for s in found if s.execution == ours] for found in self._study.judgement().showings)
+        suspects = [
+            self.explorer.witness(found[-1].observation, found[-1].cut) for found in showings if found
+        ]
         self._infer = self._study.evidence.basic = False
         self._execution.repeats.clear()
         self.explorer = self._new_explorer()
         for probe, observation in self._real:
             self.explorer.learn(probe, None, observation)
+        return suspects
 
     def _new_explorer(self) -> Explorer:
         windows = [(scenario.first, scenario.last) for scenario in self._scenarios]
@@ -185,8 +196,11 @@ class Replay:
         coverage.exhaustive = self._execution.decided == [(0, self.timeline.last_cut)]
 
     def _recall(self, witness: Witness, cut: int) -> int | None:
+        return self.explorer.lookup(self._probe(witness, cut))
+
+    def _probe(self, witness: Witness, cut: int) -> Probe:
         window = [scenario.name for scenario in self._scenarios].index(witness.scenario)
-        return self.explorer.lookup(Probe(window, cut, State(witness.upto, witness.changes)))
+        return Probe(window, cut, State(witness.upto, witness.changes))
 
     def _locate(self, showing: Showing) -> tuple[Timeline, Witness]:
         probe = self.explorer.witness(showing.observation, showing.cut)

@@ -79,7 +79,10 @@ class Study:
         return self.checker.check(disk, scenario, patience=patience)
 
     def judgement(self) -> verdict.Judgement:
-        result = verdict.judge(self.evidence, self.histories, self.cell.promises, self.cell.coverage)
+        cell = self.cell
+        result = verdict.judge(
+            self.evidence, self.histories, cell.promises, cell.coverage, cell.expected_kinds
+        )
         for violation, (first, *_) in zip(result.violations, result.showings, strict=True):
             violation.state = self._witnesses.get((first.execution, first.cut, first.observation))
         return result
@@ -89,11 +92,11 @@ class Study:
     ) -> list[tuple[Witness, int, int]]:
         """Check each violation a second time, each kind in a fresh guest.
 
-        Returns the second checks that saw something else than the first: state, cut, and what they saw.
+        Returns each second check's state, cut and observation.
         """
         judgement = self.judgement()
         repeated: set[tuple[str, str | None]] = set()
-        surprises = []
+        made = []
         # Replay confirms each of its traces as it finishes it, and `locate` knows that trace alone.
         newest = len(self.evidence.executions) - 1 if self.evidence.method == "replay" else 0
         for violation, showings in zip(judgement.violations, judgement.showings, strict=True):
@@ -108,16 +111,18 @@ class Study:
                     self.checker.discard_guest()
                 timeline, witness = locate(showing)
                 number = self._repeat(showing, timeline, witness)
-                repeated |= self._breaches_at(showing, number)
-                if number != showing.observation:
-                    surprises.append((witness, showing.cut, number))
-        return surprises
+                repeated |= self._breaches_at(showing, number) & self._breaches_at(
+                    showing, showing.observation
+                )
+                made.append((witness, showing.cut, number))
+        return made
 
     def _repeat(self, showing: verdict.Showing, timeline: Timeline, witness: Witness) -> int:
         timed_out = self.evidence.observations[showing.observation].timed_out
         checked = self.check_state(timeline, witness, _PATIENCE_AFTER_TIMEOUT if timed_out else 1)
         number = self.evidence.number(checked.observation)
-        self.evidence.executions[showing.execution].repeats.append(Sighting(number, showing.cut, showing.cut))
+        repeat = Sighting(number, showing.cut, showing.cut, expected=showing.observation)
+        self.evidence.executions[showing.execution].repeats.append(repeat)
         for observation in (showing.observation, number):
             self._witnesses[showing.execution, showing.cut, observation] = witness
         return number

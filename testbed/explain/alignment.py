@@ -15,6 +15,7 @@ class Alignment:
 
     def __init__(self, first: Trace, second: Retrace) -> None:
         self._first, self._second = first, second
+        self.whole = second.whole  # the traced execution ran to its end
         ours, theirs = first.marks(), second.trace.marks()
         self._mark_cuts, self._their_cuts = [cut for cut, _ in ours], [cut for cut, _ in theirs]
         self._twins = _twins([mark for _, mark in ours], [mark for _, mark in theirs])
@@ -41,7 +42,7 @@ class Alignment:
             return None
         if twin + 1 < len(self._calls_before):
             return self._calls_before[twin + 1]
-        return len(self._second.calls) if self._second.whole else None
+        return len(self._second.calls) if self.whole else None
 
     def near(self, cut: int) -> int | None:
         """The calls that had begun, going by the times at which they returned."""

@@ -32,10 +32,12 @@ def diagnose(case: Case, unsafe_at_ack: bool) -> Cause:
 def _rules(case: Case, unsafe_at_ack: bool) -> list[Rule]:
     if _failed_request(case):
         return [_error_ignored]
+    if case.violation.kind == "unmountable" and not case.violation.detail.startswith("mount:"):
+        raise Unknown("the guest hung or its kernel crashed, and nothing shows what brought that about")
     if case.violation.kind in ("unmountable", "unclean"):
         return [_no_flush, _damaged_filesystem]
     if case.cell.crash.method == "kill":
-        return [unsynced.not_written] if unsafe_at_ack else [_rewritten]
+        return [unsynced.not_written, _rewritten] if unsafe_at_ack else [_rewritten]
     of_the_cache: list[Rule] = [_torn, _dropped_unsynced_data, _no_flush, _stale_bytes] if case.held else []
     if unsafe_at_ack:
         return [*of_the_cache, unsynced.not_written, _unsynced_record, unsynced.mapped]
@@ -51,15 +53,22 @@ def _failed_request(case: Case) -> str | None:
 def _error_ignored(case: Case) -> Cause | None:
     record = case.record
     if record and record.ack:
-        for call in case.changes.calls[case.before(record.begin or 0) : case.before(record.ack)]:
-            if call.error == "EIO" and call.path:
+        acks = [cut for cut, mark in case.history.marks if mark.verb == "ack" and cut < record.ack]
+        calls = case.changes.calls[
+            case.before(record.begin or max(acks, default=0)) : case.before(record.ack)
+        ]
+        for number, call in enumerate(calls):
+            # A program that wrote the file again did heed the error; one that wrote others may not need it.
+            rewritten = any("write" in c.name and c.path == call.path for c in calls[number + 1 :])
+            alone = all(c.path == call.path for c in calls if "write" in c.name and c.path)
+            if call.error == "EIO" and call.path and alone and not rewritten:
                 sentence = f"{call.name} of {file(call.path)} failed with EIO"
                 return Cause(
                     "error-ignored",
                     f"{sentence}, and {text.quoted(record.key)} was acknowledged all the same",
                     call,
                 )
-    return undecided(f"the disk had a {_failed_request(case)}, and no call for this record reported it")
+    return undecided(f"the disk had a {_failed_request(case)}, and no call shows that the program ignored it")
 
 
 def _unsynced_record(case: Case) -> Cause | None:

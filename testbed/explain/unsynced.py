@@ -148,7 +148,7 @@ def _one_file(case: Case, calls: int) -> bool:
     """The program changed no other file, so there is nothing to tell apart."""
     changes = case.changes
     files = {change.file for change in changes.all} | set(changes.mapped)
-    return len(files) == 1 and changes.blind >= calls
+    return len(files) == 1 and changes.blind >= calls and case.alignment.whole
 
 
 def _still_counts(change: Change, calls: int) -> bool:

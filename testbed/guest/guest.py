@@ -147,6 +147,8 @@ class Guest:
     def mount(self, filesystem: Filesystem, seconds: float = STEP_SECONDS) -> str | None:
         """Why it did not mount, or None."""
         reply = self._ask("mount", seconds, type=filesystem.type, options=filesystem.mount)
+        if reply.get("oom"):
+            raise Inconclusive("the guest ran out of memory while mounting. Raise [guest] memory.")
         return text.tail(str(reply["failure"])) if "failure" in reply else None
 
     def sync(self, seconds: float = STEP_SECONDS) -> None:

@@ -4,7 +4,7 @@ They take the destination's history as the truth, and the gateway's outcome line
 check that an approval was wise, nor the lookups of an attempt that never reached the destination.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -100,6 +100,16 @@ def findings(history: History, recovered: Mapping[str, str]) -> list[Finding]:
         for check in (_once, _authorized, _reconciled, _truthful, _finished):
             found += [(kind, request.name, why) for kind, why in check(request, history)]
     return sorted(set(found))
+
+
+def contradictions(outcomes: Iterable[tuple[str, str]]) -> Iterator[Finding]:
+    """`findings` sees one claim for each operation, so a second one could hide a false first."""
+    claims: dict[str, set[str]] = {}
+    for key, value in outcomes:
+        claims.setdefault(key.removeprefix(OUTCOME_PREFIX), set()).update(value.split()[:1])
+    for operation, said in claims.items():
+        if len(said) > 1:
+            yield "misreported", operation, f"the gateway reports both {' and '.join(sorted(said))}"
 
 
 def _requests(history: History, recovered: Mapping[str, str]) -> list[_Request]:

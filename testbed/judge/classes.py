@@ -81,7 +81,7 @@ def _class_of_damaged(method: Method, ack: int, first_damage: int, harmed_if_kep
 def _class_of_intact(method: Method, record: Record, last_cut: int, decided: Sequence[Span]) -> Durability:
     first, last = record.alive
     undecided = spans.subtract([(first, min(last, last_cut))], decided)
-    return "unproven" if method != "replay" or record.repeats or undecided else "durable"
+    return "unproven" if method != "replay" or record.repeats or record.masked or undecided else "durable"
 
 
 def _exposure(damaged: Sequence[Span], last_cut: int) -> Exposure | None:

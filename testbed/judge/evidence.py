@@ -51,6 +51,7 @@ class Sighting:
     observation: int
     first: int
     last: int
+    expected: int | None = None  # for a second check, the observation that it was to repeat
 
 
 @dataclass

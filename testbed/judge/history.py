@@ -28,6 +28,7 @@ class Record:
     evidence: str | None = None
     any_value: bool = False
     repeats: bool = False  # an earlier record of its key has the same value
+    masked: bool = False  # a value that it supersedes is allowed anyway, so its loss could not show
 
     @property
     def order(self) -> int:
@@ -60,6 +61,8 @@ class History:
             for record in records:
                 self._file(record)
         self._allowed = {pair: spans.union(r.allowed for r in found) for pair, found in self.by_value.items()}
+        for records in self.by_key.values():
+            self._find_masked(records)
 
     @property
     def acknowledged(self) -> bool:
@@ -97,6 +100,13 @@ class History:
             else:
                 record.begin = cut
                 waiting.append(record)
+
+    def _find_masked(self, records: list[Record]) -> None:
+        by_ack = {record.ack: record for record in records}
+        for old in records:
+            new = by_ack.get(old.superseded)
+            if new and not old.any_value and spans.contains(self.allowed(old.key, old.value), old.superseded):
+                new.masked = True
 
     def _file(self, record: Record) -> None:
         if record.any_value:

@@ -95,7 +95,9 @@ def _holes(history: History, seen: Observation, losses: list[Breach]) -> Iterato
         return
     # The earliest record that explains a value is the only one known to have survived.
     givers = (history.giving(key, seen.held.get(key)) for key in history.by_key)
-    survivor = max((found[0] for found in givers if found), key=lambda record: record.order, default=None)
+    # With no begin, a record may have been written before any ack.
+    begun = (found[0] for found in givers if found and all(r.begin is not None for r in found))
+    survivor = max(begun, key=lambda record: record.order, default=None)
     if survivor is None:
         return
     for loss in losses:

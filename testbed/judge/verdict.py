@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from testbed import spans
 from testbed.judge import control
@@ -36,9 +36,13 @@ class Judgement:
 
 
 def judge(
-    evidence: Evidence, histories: Mapping[str, History], promises: Collection[str], coverage: str = "basic"
+    evidence: Evidence,
+    histories: Mapping[str, History],
+    promises: Collection[str],
+    coverage: str = "basic",
+    kinds: Collection[str] | None = None,
 ) -> Judgement:
-    """`histories` has one for each trace that the evidence names."""
+    """`histories` has one for each trace that the evidence names. `kinds` are the failures that the plan expects."""
     if problem := plan_problem(evidence, histories):
         return Judgement("inconclusive", problem)
     result = Judgement("pass")
@@ -48,13 +52,27 @@ def judge(
         history = histories[execution.trace]
         found = list(_breaches(evidence, history, execution.sightings))
         seen.add(number, found)
-        repeated.add(number, _breaches(evidence, history, execution.repeats))
+        repeated.add(number, _repeated(evidence, history, execution.repeats))
         damage = Damage(breach for _, breach in found)
         classes.append(classify(history, evidence, execution, damage, is_strict(evidence, history)))
     result.records = _worst(classes)
     _list_violations(result, evidence, histories, promises, seen, repeated)
     result.verdict, result.reason = _decide(result.violations, evidence, histories, promises, coverage)
+    if result.verdict == "fail" and kinds and (doubt := _doubt_about(kinds, result.violations, evidence)):
+        result.verdict, result.reason = "inconclusive", doubt
     return result
+
+
+def _doubt_about(kinds: Collection[str], violations: Sequence[Violation], evidence: Evidence) -> str | None:
+    """Why it is not known whether the cell fails in exactly these ways."""
+    seen = {violation.kind for violation in violations if violation.promised}
+    confirmed = {violation.kind for violation in violations if violation.promised and violation.confirmed}
+    if confirmed - set(kinds) or (seen == confirmed and not evidence.problem):
+        return None
+    return evidence.problem or (
+        f"{min(seen - confirmed)} was seen and did not repeat, so the ways in which it fails are not known. "
+        "Make recover depend on /data alone, or leave out kinds."
+    )
 
 
 def plan_problem(evidence: Evidence, histories: Mapping[str, History]) -> str | None:
@@ -103,6 +121,16 @@ def _breaches(
     for number, where in cuts.items():
         for breach in breaches(history, evidence.observations[number], spans.union(where), strict):
             yield number, breach
+
+
+def _repeated(
+    evidence: Evidence, history: History, repeats: Iterable[Sighting]
+) -> Iterator[tuple[int, Breach]]:
+    """A second check confirms only what the first had shown: what is new in it has been seen once."""
+    for repeat in repeats:
+        first = repeat if repeat.expected is None else replace(repeat, observation=repeat.expected)
+        shown = {(breach.kind, breach.key) for _, breach in _breaches(evidence, history, [first])}
+        yield from ((n, b) for n, b in _breaches(evidence, history, [repeat]) if (b.kind, b.key) in shown)
 
 
 def _worst(trials: list[list[RecordResult]]) -> list[RecordResult]:
@@ -188,6 +216,8 @@ def _decide(
         )
     if not evidence.basic or not evidence.executions:
         return "inconclusive", "not all of the basic states were decided."
+    if coverage == "exhaustive" and evidence.method != "replay":
+        return "inconclusive", "the gate asks for exhaustive coverage, which only method replay can give."
     if coverage == "exhaustive" and not is_exhaustive(evidence, histories):
         return "inconclusive", (
             "the gate asks for exhaustive coverage, and some crash states are undecided. "

@@ -139,6 +139,16 @@ def _check_methods(document: _Document, cells: list[Cell]) -> None:
     }.items():
         if key in document.crash and not methods & readers:
             raise BadKey(f"crash.{key}", f"only method {' or '.join(sorted(readers))} reads it. Set method.")
+    if any(cell.crash.after and cell.coverage == "exhaustive" for cell in cells):
+        raise BadKey(
+            "crash.after", 'it leaves cuts out, so coverage = "exhaustive" cannot be met. Remove one.'
+        )
+    lying = [cell.crash for cell in cells if cell.disk.ignore_flushes]
+    if lying and not any(c.method == "replay" or (c.method == "reset" and c.lose_cache) for c in lying):
+        raise BadKey(
+            "disk.ignore_flushes",
+            "it shows only where the cache is lost. Use replay, or reset with lose_cache.",
+        )
     if any(
         cell.crash.second_crashes and (cell.destination or cell.coverage == "exhaustive") for cell in cells
     ):

@@ -62,14 +62,13 @@ def test_the_seed_fixes_the_random_moments(tmp_path):
         (["begin a 1", "ack a 1", "ack b 1"], False),
     ],
 )
-def test_a_crash_between_acks_needs_begins_where_it_could_blame_a_correct_program(tmp_path, lines, sound):
+def test_a_live_crash_needs_begins_where_it_could_blame_a_correct_program(tmp_path, lines, sound):
     history = History([], trace_of(tmp_path, *lines).marks(), len(lines))
-    moments.require_begins(CrashTable(at="acks"), history)
     if sound:
-        moments.require_begins(CrashTable(at="random"), history)
+        moments.require_begins(history)
     else:
         with pytest.raises(Inconclusive, match="has no begin"):
-            moments.require_begins(CrashTable(at="random"), history)
+            moments.require_begins(history)
 
 
 def test_a_failed_write_changes_nothing_and_fails_once(tmp_path):

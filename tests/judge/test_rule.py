@@ -37,6 +37,7 @@ def wrong(past, seen, cut=None, strict=True):
         ("begin a 1; ack a 1", "a 1; b 1", {("phantom", "b")}),
         ("ack a 1; ack a 2", "a 1", {("lost", "a")}),
         ("begin a 1; ack a 1; begin b 1", "b 1", {("lost", "a"), ("hole", "a")}),
+        ("ack a 1; ack b 1", "b 1", {("lost", "a")}),
         ("begin a 1; begin b 1; ack a 1", "b 1", {("lost", "a")}),
         ("begin a 1; ack a 1; begin b 1; ack b 1", "a 1", {("lost", "b")}),
         # The oldest open begin is the one closed, so the second a=1 is still unacknowledged.

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 from histories import history, saw
 
+from testbed.judge.accountable import contradictions
 from testbed.judge.evidence import Evidence, Execution, Observation, Sighting
 from testbed.judge.history import History
 from testbed.judge.verdict import LISTED_KEYS, as_expected, judge, run_verdict
@@ -22,6 +23,7 @@ def judged(
     promises=("durable", "intact"),
     coverage="basic",
     past=None,
+    kinds=None,
     **fields,
 ):
     fields = {"method": "replay", "base": saw(""), "control": saw("a 1"), "basic": True, **fields}
@@ -34,7 +36,7 @@ def judged(
     evidence.executions = [
         Execution("run", seen(sightings), seen(kept), decided=list(decided), repeats=seen(repeats))
     ]
-    return judge(evidence, {"run": past or history(SCRIPT)}, promises, coverage)
+    return judge(evidence, {"run": past or history(SCRIPT)}, promises, coverage, kinds)
 
 
 @pytest.mark.parametrize(
@@ -76,6 +78,8 @@ def test_a_value_that_repeats_an_earlier_one_is_unproven():
         ({"sightings": [("", 3, 3)], "promises": ["intact"]}, "pass", None),
         ({"sightings": [("", 3, 3)], "repeats": [("a 1", 3, 3)]}, "inconclusive", "did not repeat"),
         ({"sightings": [("", 3, 3)], "repeats": [(BROKEN, 3, 3)]}, "inconclusive", "did not repeat"),
+        ({"sightings": [("", 3, 3)], "kinds": ["lost"], "problem": "deadline"}, "inconclusive", "deadline"),
+        ({"sightings": [("", 3, 3)], "kinds": ["corrupt"], "problem": "deadline"}, "fail", None),
         ({"problem": "QEMU died"}, "inconclusive", "QEMU died"),
         ({"basic": False}, "inconclusive", "basic states"),
         ({"coverage": "exhaustive"}, "pass", None),
@@ -146,3 +150,22 @@ def test_ten_thousand_lost_records_are_each_classified():
     kept = [(nothing, cut, cut) for cut in range(2, 2 * count + 1, 2)]
     result = judged([(nothing, 0, 2 * count)], kept=kept, past=past, control=control)
     assert [record.durability for record in result.records] == ["unsynced"] * count
+
+
+def test_a_record_whose_loss_could_not_show_is_unproven():
+    result = judged(past=history("-; -; ack a 1; -; -; ack a --deleted"), control=saw(""))
+    assert result.records[0].durability == "unproven"
+
+
+def test_a_second_check_does_not_confirm_what_it_was_the_first_to_see():
+    evidence = Evidence("replay", [saw(""), BROKEN], saw(""), saw("a 1"), "run", basic=True)
+    sightings = [Sighting(0, 3, 3), Sighting(1, 3, 3)]
+    for expected, verdict in ((0, "inconclusive"), (1, "fail")):
+        evidence.executions = [Execution("run", sightings, repeats=[Sighting(1, 3, 3, expected)])]
+        assert judge(evidence, {"run": history(SCRIPT)}, ["intact"]).verdict == verdict
+
+
+def test_two_outcomes_for_one_operation_are_misreported():
+    claims = [("outcome:a", "unknown why"), ("outcome:a", "unknown"), ("outcome:b", "unknown")]
+    assert not list(contradictions(claims))
+    assert [f[:2] for f in contradictions([*claims, ("outcome:b", "partial")])] == [("misreported", "b")]

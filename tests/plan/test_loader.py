@@ -132,6 +132,8 @@ def test_a_plan_as_people_save_it_reads_like_a_clean_one(load, saved):
         (OWN + "[crash]\nbudget = 1\nchecks = 1", "crash: budget and checks"),
         (OWN + "[crash]\nchecks = true", "crash.checks: True is not a whole number"),
         (OWN + "[crash]\nchecks = -1", "crash.checks: expected greater than or equal to 0"),
+        (OWN + '[disk]\nignore_flushes = true\n[crash]\nmethod = "kill"', "disk.ignore_flushes"),
+        (OWN + '[crash]\nafter = "x"\n[gate]\ncoverage = "exhaustive"', "crash.after"),
         (OWN + "[crash]\ntrials = 3", "crash.trials: only method kill or reset"),
         (OWN + "[crash]\nseed = 1\n[matrix]\nseed = [2]", "crash.seed: it is also given as matrix.seed"),
         (OWN + '[disk]\nsize = "1GB"', "disk.size: '1GB' may mean"),
