@@ -13,7 +13,7 @@ from driving import classes
 from testbed.errors import GuestLost
 from testbed.guest import accelerator, launcher
 from testbed.guest.guest import Guest
-from testbed.guest.machine import Machine
+from testbed.guest.machine import KernelBoot, Machine
 from testbed.guest.qemu import Qemu
 from testbed.plan import loader
 from testbed.progress import Progress
@@ -102,7 +102,7 @@ def kernel():
 
 def test_a_failed_boot_shows_the_end_of_the_console(kernel, tmp_path):
     (tmp_path / "initramfs").write_bytes(bytes(512))
-    machine = Machine(kernel, tmp_path / "initramfs", (), 256 << 20, 1, 4096, "tcg")
+    machine = Machine(KernelBoot(kernel, tmp_path / "initramfs", (), False), 256 << 20, 1, 4096, "tcg")
     with pytest.raises(GuestLost, match=r"(?s)console ends:.*Unable to mount root"):
         Guest(Qemu(), machine, 1 << 20, Progress())
 
