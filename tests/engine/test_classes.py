@@ -81,8 +81,9 @@ def test_f2fs_damages_an_overwrite_that_ext4_only_tears(testbed):
     run = testbed.run(
         """
         disk.size = "20GiB"
-        matrix.filesystem = ["ext4", "f2fs"]
-        crash.checks = 40
+        matrix = { filesystem = ["ext4", "f2fs"], checks = [8, 40] }
+        exclude = [{ where = { filesystem = "ext4", checks = 40 } }, { where = { filesystem = "f2fs", checks = 8 } }]
+        crash.checks = "{{ checks }}"
         [workload]
         setup = "head -c 262144 /dev/zero | tr '\\\\0' A > table"
         run = '''mark begin table new

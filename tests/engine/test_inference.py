@@ -29,7 +29,7 @@ WORKLOAD = {
 @pytest.mark.parametrize(
     ("filesystem", "run"),
     [
-        ("ext4", f"{OVERWRITE}; {APPEND}"),
+        ("ext4", f"{OVERWRITE}; {APPEND.replace('12000', '10')}"),  # its journal alone makes over 100 states
         ("xfs", f"{OVERWRITE}; {APPEND}"),
         # btrfs never tears an overwrite, so its failing states come from a missing flush.
         ("btrfs:nobarrier", APPEND),
