@@ -54,7 +54,7 @@ def run_cell(
         except Exception as error:
             study.notes.append(f"Not every violation was explained: {reason_for(error)}")
             cut_short |= isinstance(error, _CUTTING_SHORT)
-    result = _result(cell, judgement, context)
+    result = result_of(cell, judgement, context)
     result.seconds = round(time.monotonic() - clock, 1)
     if study:
         result.coverage, result.trials, result.notes = study.coverage, study.trials, study.notes
@@ -67,7 +67,7 @@ def run_cell(
 def give_up(job: Job, folder: CellFolder, error: Exception) -> CellResult:
     """The result of a cell that could not be run at all."""
     evidence = Evidence(job.cell.crash.method, problem=reason_for(error))
-    result = _result(job.cell, verdict.judge(evidence, {}, job.cell.promises), _context(job.cell))
+    result = result_of(job.cell, verdict.judge(evidence, {}, job.cell.promises), _context(job.cell))
     resume.clear(folder)
     folder.begin(StoredCell(cell=job.cell, archives=job.archives))
     resume.mark_unfinished(folder)
@@ -75,7 +75,7 @@ def give_up(job: Job, folder: CellFolder, error: Exception) -> CellResult:
     return result
 
 
-def _result(cell: Cell, judgement: verdict.Judgement, context: CellContext) -> CellResult:
+def result_of(cell: Cell, judgement: verdict.Judgement, context: CellContext) -> CellResult:
     return CellResult(
         name=cell.name,
         params=cell.params,

@@ -21,7 +21,8 @@ from testbed.judge.evidence import Evidence
 from testbed.judge.history import History
 from testbed.plan.cell import Cell
 from testbed.report import manifest, rejudge, wording
-from testbed.results import CellResult, RecordResult, RunResult, Violation
+from testbed.results import CellContext, CellResult, RecordResult, RunResult, Violation
+from testbed.run_cell import result_of
 from testbed.store import CellFolder, RunFolder
 from testbed.text import quoted
 
@@ -128,17 +129,7 @@ def _cell_problems(run: RunFolder, listed: CellResult) -> tuple[CellResult, list
 
 def _judged(cell: Cell, evidence: Evidence, histories: Mapping[str, History]) -> CellResult:
     judgement = verdict.judge(evidence, histories, cell.promises, cell.coverage, cell.expected_kinds)
-    return CellResult(
-        name=cell.name,
-        params=cell.params,
-        verdict=judgement.verdict,
-        expected=cell.expected,
-        expected_kinds=list(cell.expected_kinds) if cell.expected_kinds else None,
-        as_expected=verdict.as_expected(judgement, cell.expected, cell.expected_kinds),
-        promises=list(cell.promises),
-        violations=judgement.violations,
-        records=judgement.records,
-    )
+    return result_of(cell, judgement, CellContext())
 
 
 def _differs(what: str, claimed: object, true: object, source: str = "the evidence") -> Iterator[str]:
