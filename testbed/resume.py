@@ -9,7 +9,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from testbed import store
+from testbed import durable, store
 from testbed.errors import UsageError
 from testbed.guest.cache import sha256
 from testbed.results import FORMAT, CellResult, RunContext
@@ -71,7 +71,7 @@ def exclusively(folder: RunFolder) -> Iterator[None]:
 
 def mark_unfinished(folder: CellFolder) -> None:
     """Before its result is written: that result is worth reporting, but not worth keeping."""
-    store.write_whole(folder.path / UNFINISHED, b"`testbed run --resume` runs this cell again.\n")
+    (folder.path / UNFINISHED).write_bytes(b"`testbed run --resume` runs this cell again.\n")
 
 
 def is_finished(folder: CellFolder) -> bool:
@@ -85,5 +85,5 @@ def kept_result(folder: CellFolder) -> CellResult | None:
 def clear(folder: CellFolder) -> None:
     """The result goes first: without its marker, a half-cleared cell would look finished."""
     if folder.path.exists():
-        (folder.path / store.RESULT).unlink(missing_ok=True)
+        durable.remove(folder.path / store.RESULT)
         shutil.rmtree(folder.path)

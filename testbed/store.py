@@ -12,6 +12,7 @@ from typing import Annotated, TypeVar
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
+from testbed import durable
 from testbed.errors import UsageError
 from testbed.guest.cache import sha256
 from testbed.judge.evidence import Evidence
@@ -30,24 +31,6 @@ class StoredCell(BaseModel):
 
     cell: Cell
     archives: list[Annotated[str, Field(pattern=r"^[0-9a-f]{64}\.tar$")]]  # under files/
-
-
-def write_whole(path: Path, data: bytes) -> None:
-    """After a crash the file is absent, old or new, and never in between; on return it is durable."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.rename(path)
-    finally:
-        partial.unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
 
 
 def read_as(path: Path, shape: type[T]) -> T:
@@ -97,14 +80,14 @@ class CellFolder:
         self.path = path
 
     def begin(self, stored: StoredCell) -> None:
-        self.path.mkdir(parents=True, exist_ok=True)
+        durable.make_folder(self.path)
         portable = stored.model_copy(update={"cell": stored.cell.model_copy(update={"folder": Path()})})
-        write_whole(self.path / CELL, portable.model_dump_json(indent=1).encode())
+        durable.write_whole(self.path / CELL, portable.model_dump_json(indent=1).encode())
 
     def finish(self, evidence: Evidence, result: CellResult) -> None:
         """The result comes last: a cell that has one is finished."""
-        write_whole(self.path / EVIDENCE, TypeAdapter(Evidence).dump_json(evidence, exclude_defaults=True))
-        write_whole(self.path / RESULT, result.as_json().encode())
+        (self.path / EVIDENCE).write_bytes(TypeAdapter(Evidence).dump_json(evidence, exclude_defaults=True))
+        durable.write_last(self.path / RESULT, result.as_json().encode())
 
     def stored(self) -> StoredCell:
         return read_as(self.path / CELL, StoredCell)
@@ -126,8 +109,8 @@ class RunFolder:
             if out is None:
                 return cls(_new_in(Path("results") / plan, started))
             require_empty(out)
-            out.mkdir(parents=True, exist_ok=True)
-            (out / "cells").mkdir()  # of two runs with one --out, only one gets past this
+            durable.make_folder(out)
+            durable.make_folder(out / "cells", exist_ok=False)  # of two runs with one --out, one stops here
             return cls(out)
         except OSError as error:
             raise UsageError(
@@ -144,25 +127,27 @@ class RunFolder:
 
     def add_archive(self, pack: Callable[[Path], object]) -> str:
         """`pack` writes a tar file, which is stored under its digest."""
-        (self.path / "files").mkdir(exist_ok=True)
+        durable.make_folder(self.path / "files")
         with tempfile.TemporaryDirectory(dir=self.path / "files") as scratch:
             packed = Path(scratch) / "packed"
             pack(packed)
-            return packed.rename(self.archive(f"{sha256(packed)}.tar")).name
+            name = f"{sha256(packed)}.tar"
+            durable.move(packed, self.archive(name))
+            return name
 
     def write(self, name: str, content: str) -> None:
-        write_whole(self.path / name, content.encode())
+        durable.write_whole(self.path / name, content.encode())
 
 
 def _new_in(parent: Path, started: datetime) -> Path:
-    parent.mkdir(parents=True, exist_ok=True)
     for attempt in count(1):
         folder = parent / (started.strftime("%Y%m%dT%H%M%SZ") + (f"-{attempt}" if attempt > 1 else ""))
         try:
-            folder.mkdir()
+            durable.make_folder(folder, exist_ok=False)
             break
-        except FileExistsError:
-            continue
+        except FileExistsError as error:
+            if error.filename != str(folder):  # a parent is a dangling link
+                raise
     link = parent / f".latest-{folder.name}"
     with suppress(OSError):  # some filesystems have no links
         link.symlink_to(folder.name)

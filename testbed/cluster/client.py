@@ -17,7 +17,7 @@ from typing import Any, Self
 from distributed import Client, KilledWorker, Security
 from distributed.comm.core import connect
 
-from testbed import jobs, resume, store
+from testbed import durable, jobs, resume, store
 from testbed.cluster import worker
 from testbed.cluster.worker import Done, Lacking, Order
 from testbed.errors import Cancelled, HostError, TestbedError, UsageError
@@ -218,6 +218,7 @@ def _keep(files: Mapping[str, bytes], folder: CellFolder) -> None:
     if any("/" in name for name in files):
         raise HostError("a worker sent a file from outside the cell's folder. Check what runs on it.")
     resume.clear(folder)
-    folder.path.mkdir(parents=True)
-    for name in sorted(files, key=lambda name: name == store.RESULT):
-        store.write_whole(folder.path / name, files[name])
+    durable.make_folder(folder.path)
+    for name in files.keys() - {store.RESULT}:
+        (folder.path / name).write_bytes(files[name])
+    durable.write_last(folder.path / store.RESULT, files[store.RESULT])

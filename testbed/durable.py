@@ -1,0 +1,59 @@
+"""Files and folders that outlast a power loss of the host.
+
+Only the standard library is used, so that the tests can run this very file in a guest, under the testbed.
+"""
+
+import errno
+import os
+from pathlib import Path
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """After a crash the file is absent, old or new, and never in between; on return it is durable."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        partial.write_bytes(data)
+        move(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_last(path: Path, data: bytes) -> None:
+    """As `write_whole`; and if this file exists after a crash, then so does each one beside it, whole."""
+    for other in path.parent.iterdir():
+        sync(other)
+    sync(path.parent)
+    write_whole(path, data)
+
+
+def move(source: Path, target: Path) -> None:
+    sync(source)
+    source.rename(target)
+    sync(target.parent)
+
+
+def remove(path: Path) -> None:
+    path.unlink(missing_ok=True)
+    sync(path.parent)
+
+
+def make_folder(path: Path, exist_ok: bool = True) -> None:
+    """With its parents. A name is durable only once the folder that holds it is synced."""
+    if not path.parent.exists():
+        make_folder(path.parent)
+    path.mkdir(exist_ok=exist_ok)
+    sync(path.parent)
+
+
+def sync(path: Path) -> None:
+    try:
+        handle = os.open(path, os.O_RDONLY)
+    except PermissionError:  # a drop folder takes new names, and cannot be opened
+        return
+    try:
+        os.fsync(handle)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # some network filesystems cannot sync a folder
+            raise
+    finally:
+        os.close(handle)
