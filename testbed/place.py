@@ -23,7 +23,7 @@ class Place(Protocol):
     def default_jobs(self, cells: Sequence[Cell]) -> int: ...
 
     def run_cell(self, job: Job, run: RunFolder, slots: jobs.Slots) -> CellResult:
-        """Fill the cell's folder. Any thread may call this, and it always gives a result."""
+        """Fill the cell's folder. Any thread may call this. It raises only if it cannot store a result."""
 
 
 class Here:

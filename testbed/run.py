@@ -1,20 +1,21 @@
 """The pipeline: plan, cells, run folder. `run_cell` has each cell's part: capture, checks, judge."""
 
+import errno
 import shlex
 import shutil
 import sys
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cache, partial
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
 
-from testbed import jobs, resume, store
+from testbed import durable, jobs, resume, store
 from testbed.crash import imported
-from testbed.errors import Cancelled, UsageError
+from testbed.errors import Cancelled, HostError, UsageError
 from testbed.guest import launcher, payload
 from testbed.judge import verdict
 from testbed.place import Here, Place
@@ -50,7 +51,7 @@ def run_plan(
     )
     _get_ready(place, plan.cells, context)
     folder = RunFolder.create(plan.name, out, started)
-    with resume.exclusively(folder):
+    with resume.exclusively(folder), _storing(folder):
         folder.write(store.PLAN, plan.text)
         agenda = Agenda(context=context, cells=_store_files(plan.cells, folder))
         agenda.save(folder)
@@ -66,7 +67,7 @@ def resume_run(
     """Run the cells that are not finished, from what the run folder holds."""
     folder = RunFolder(path.resolve())  # `latest` may move meanwhile
     clock, place = time.monotonic(), place or Here(progress)
-    with resume.exclusively(folder):
+    with resume.exclusively(folder), _storing(folder):
         agenda = resume.read_agenda(folder)
         context = _context_so_far(agenda, folder)
         kept = {job.cell.name: resume.kept_result(folder.cell(job.cell.name)) for job in agenda.cells}
@@ -76,7 +77,7 @@ def resume_run(
             _get_ready(place, [job.cell for job in left], context)
             agenda.save(folder)
             for name in (store.MANIFEST, store.RESULT, store.REPORT, store.JUNIT):
-                (folder.path / name).unlink(missing_ok=True)  # they tell of files that are about to go
+                durable.remove(folder.path / name)  # they tell of files that are about to go
             for job in left:
                 resume.clear(folder.cell(job.cell.name))
             kept |= {result.name: result for result in _run_cells(left, folder, job_count, place, progress)}
@@ -93,6 +94,19 @@ def finish(folder: RunFolder, context: RunContext, cells: list[CellResult]) -> R
     result = RunResult(verdict=verdict.run_verdict(cells), context=context, cells=cells)
     publish(folder, result)
     return result
+
+
+@contextmanager
+def _storing(folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        step = "run the plan again"
+        if (folder.path / store.AGENDA).exists():
+            step = f"keep the finished cells with: testbed run --resume {shlex.quote(str(folder.path))}"
+        raise HostError(f"cannot write to {folder.path}: {error.strerror}. Make room, then {step}") from None
 
 
 def _get_ready(place: Place, cells: Sequence[Cell], context: RunContext) -> None:

@@ -28,7 +28,7 @@ _CUTTING_SHORT = Cancelled, HostError, OSError
 def run_cell(
     job: Job, run: RunFolder, folder: CellFolder, slots: jobs.Slots, progress: Progress
 ) -> CellResult:
-    """Whatever goes wrong, this gives a result; at worst an inconclusive one. `run` has the job's files."""
+    """Gives a result, at worst an inconclusive one, unless not even that can be stored. `run` has the files."""
     cell, clock = job.cell, time.monotonic()
     study, evidence, context, cut_short = None, Evidence(cell.crash.method), _context(cell), False
     try:
@@ -58,14 +58,17 @@ def run_cell(
     result.seconds = round(time.monotonic() - clock, 1)
     if study:
         result.coverage, result.trials, result.notes = study.coverage, study.trials, study.notes
-    if cut_short:
-        resume.mark_unfinished(folder)
-    folder.finish(evidence, result)
+    try:
+        if cut_short:
+            resume.mark_unfinished(folder)
+        folder.finish(evidence, result)
+    except OSError as error:
+        return give_up(job, folder, error)  # on a full disk, that makes room
     return result
 
 
 def give_up(job: Job, folder: CellFolder, error: Exception) -> CellResult:
-    """The result of a cell that could not be run at all."""
+    """Replace all that a cell has stored with an inconclusive result."""
     evidence = Evidence(job.cell.crash.method, problem=reason_for(error))
     result = result_of(job.cell, verdict.judge(evidence, {}, job.cell.promises), _context(job.cell))
     resume.clear(folder)

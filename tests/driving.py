@@ -37,6 +37,7 @@ class Testbed:
     def __init__(self, folder):
         self.folder = folder
         self.environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+        self.program = [sys.executable, "-m", "testbed"]
         self._runs = 0
 
     def write(self, name, text):
@@ -47,13 +48,11 @@ class Testbed:
 
     def start(self, *words, **options):
         return subprocess.Popen(
-            [sys.executable, "-m", "testbed", *map(str, words)],
+            [*self.program, *map(str, words)],
             cwd=self.folder,
             env=self.environment,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
             text=True,
-            **{"stdin": subprocess.DEVNULL, **options},
+            **{"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options},
         )
 
     def __call__(self, *words, timeout=900, **options):

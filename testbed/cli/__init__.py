@@ -9,6 +9,7 @@ import json
 import os
 import pkgutil
 import sys
+from contextlib import suppress
 
 import click
 
@@ -49,7 +50,8 @@ def main() -> None:
     try:
         status = cli.main(prog_name="testbed", standalone_mode=False)
     except click.ClickException as error:
-        error.show()
+        with suppress(OSError):
+            error.show()
         status = _as_json(error.format_message(), 2)
     except TestbedError as error:
         status = _fail(str(error), error.exit_status)
@@ -65,7 +67,8 @@ def main() -> None:
 
 
 def _fail(message: str, status: int) -> int:
-    click.echo(f"testbed: {printable(message)}", err=True)
+    with suppress(OSError):  # the log may be on the disk that is full
+        click.echo(f"testbed: {printable(message)}", err=True)
     return _as_json(message, status)
 
 
@@ -74,5 +77,8 @@ def _as_json(message: str, status: int) -> int:
     if "--json" in (words[: words.index("--")] if "--" in words else words):
         from testbed.results import FORMAT
 
-        click.echo(json.dumps({"format": FORMAT, "verdict": "inconclusive", "error": message, "cells": []}))
+        with suppress(OSError):
+            click.echo(
+                json.dumps({"format": FORMAT, "verdict": "inconclusive", "error": message, "cells": []})
+            )
     return status
