@@ -53,7 +53,7 @@ class Running:
         self._output = {"stdout": b"", "stderr": b""}
         self._tunnel = Tunnel(channel, command.ports)
         self._done = self._ending = self._killed = False
-        self._provoking = 0
+        self._provoking = self._printed = 0
         request = {"command": command.line, "environment": dict(command.environment), "root": root}
         request["calls"] = "yes" if command.on_calls else ""
         channel.send({"op": "execute", "ports": list(command.ports), "terminal": command.terminal, **request})
@@ -159,6 +159,11 @@ class Running:
 
     def _on_output(self, stream: str, data: bytes) -> Stop | None:
         self._output[stream] = (self._output[stream] + data)[-_KEPT_BYTES:]
+        self._printed += len(data)
+        if self._printed > limits.LOG_BYTES and not self._ending:
+            raise Inconclusive(
+                f"a command printed over {limits.LOG_BYTES >> 20} MiB. Have it print less.\n{self.output}"
+            )
         if stream != "stdout" or self._ending or not self._command.on_stdout:
             return None
         return self._command.on_stdout(data)
