@@ -53,9 +53,12 @@ def is_ready(findings: list[Finding]) -> bool:
     )
 
 
+def missing_packages(findings: list[Finding]) -> list[str]:
+    return sorted({name for f in findings if not f.ok and f.need != "optional" for name in f.packages})
+
+
 def install(findings: list[Finding]) -> None:
-    packages = sorted({name for f in findings if not f.ok and f.need != "optional" for name in f.packages})
-    if not packages:
+    if not (packages := missing_packages(findings)):
         return
     if not shutil.which("apt-get"):
         raise HostError(

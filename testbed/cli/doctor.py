@@ -16,7 +16,10 @@ def command(install: bool) -> int:
         status = "ok" if finding.ok else "optional" if finding.need == "optional" else "missing"
         click.echo(f"{status:9}{finding.text}" + ("" if finding.ok else f": {finding.remedy}"))
     ready = doctor.is_ready(findings)
-    click.echo(
-        "\nReady. Next: testbed run quickstart" if ready else "\nNot ready. Next: testbed doctor --install"
-    )
+    if ready:
+        click.echo("\nReady. Next: testbed run quickstart")
+    elif doctor.missing_packages(findings):
+        click.echo("\nNot ready. Next: testbed doctor --install")
+    else:
+        click.echo("\nNot ready. Next: do what the lines marked `missing` say")
     return 0 if ready else 3

@@ -33,6 +33,13 @@ def test_doctor_names_what_is_missing_and_how_to_get_it(testbed):
     assert "testbed doctor --install" in run.json["error"]
 
 
+def test_doctor_offers_to_install_only_where_that_would_help(testbed):
+    testbed.environment["TESTBED_CACHE"] = str(testbed.write("a-file", ""))
+    doctor = testbed("doctor")
+    assert doctor.status == 3
+    assert "set TESTBED_CACHE" in doctor.stdout and "--install" not in doctor.stdout
+
+
 def test_help_and_completion_import_nothing_slow(testbed):
     testbed.environment["PYTHONPROFILEIMPORTTIME"] = "1"
     helped = testbed("--help")
