@@ -4,11 +4,11 @@ import json
 import os
 import signal
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from driving import classes
+from watching import children, is_running, qemus, until
 
 from testbed.errors import GuestLost
 from testbed.guest import accelerator, launcher
@@ -25,34 +25,6 @@ TWO_CELLS = """
     matrix = { filesystem = "xfs", pause = [0, 1000] }
     workload = { run = ": > k; sync .; mark ack k v; sleep $PAUSE", recover = "[ ! -e k ] || echo k v" }
     """
-
-
-def until(condition):
-    deadline = time.monotonic() + 600
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return found
-
-
-def children(parent):
-    found = {}
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError):
-            name, _, rest = stat.read_text().rpartition(") ")
-            if int(rest.split()[1]) == parent:
-                found[int(stat.parent.name)] = name
-    return found
-
-
-def qemus(parent):
-    return [pid for pid, name in children(parent).items() if "qemu" in name]
-
-
-def is_running(pid):
-    with suppress(OSError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    return False
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])

@@ -6,11 +6,11 @@ import shutil
 import site
 import subprocess
 import sys
-import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from driving import ROOT, Testbed
+from watching import until
 
 from testbed.guest import cache, launcher
 from testbed.guest.processes import require_tool
@@ -35,11 +35,11 @@ class Account(Testbed):
         for name in ("testbed", "images", "journals", "plans"):
             _mirror(ROOT / name, self.folder / "code" / name)
         _mirror(site.getsitepackages()[0], self.folder / "site")
-        for entry in launcher.images(loader.load(loader.find("quickstart")).cells[0], Progress()):
-            _mirror(entry.folder, self.folder / "cache" / entry.folder.relative_to(cache.root()))
+        copy_images(self.folder / "cache")
         for folder, _, _ in os.walk(self.folder):
             os.chown(folder, user.pw_uid, user.pw_gid)
         self.uid = user.pw_uid
+        self.program[0] = os.path.realpath(sys.executable)
         self.identity = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
         self.environment = {
             "PATH": os.defpath,
@@ -50,9 +50,7 @@ class Account(Testbed):
         }
 
     def start(self, *words, **options):
-        if self.identity:
-            options |= {"executable": os.path.realpath(sys.executable), **self.identity}
-        return super().start(*words, **options)
+        return super().start(*words, **options, **self.identity)
 
     def qemus(self):
         """The user of each QEMU that this account's runs have started, by process id."""
@@ -79,7 +77,7 @@ class Account(Testbed):
         with subprocess.Popen([require_tool("libvirtd")], env=environment, **self.identity) as daemon:
             try:
                 socket = self.folder / "xdg/libvirt/libvirt-sock"
-                assert eventually(socket.exists)
+                until(socket.exists, daemon)
                 yield f"qemu+unix:///session?socket={socket}"
             finally:
                 daemon.terminate()
@@ -89,11 +87,10 @@ class Account(Testbed):
         return subprocess.check_output(words, env=self.environment, text=True, **self.identity).split()
 
 
-def eventually(condition, seconds=300):
-    deadline = time.monotonic() + seconds
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.1)
-    return condition()
+def copy_images(target):
+    """Fill another cache with the quickstart's."""
+    for entry in launcher.images(loader.load(loader.find("quickstart")).cells[0], Progress()):
+        _mirror(entry.folder, target / entry.folder.relative_to(cache.root()))
 
 
 def _mirror(source, target):

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 
 import pytest
 from driving import classes, kinds
-from machines.accounts import eventually
+from watching import until
 
 LOSES_A_WRITE = """
 [workload]
@@ -68,15 +68,15 @@ def test_a_signal_leaves_no_domain_and_no_qemu(request, who, has_daemon, number,
                 # The trace opens when the workload starts, so by then the guest is running.
                 traces = account.folder.glob
                 before = set(traces("results/endless/2*/cells/*/run.trace"))
-                assert eventually(lambda: set(traces("results/endless/2*/cells/*/run.trace")) - before)
+                until(lambda: set(traces("results/endless/2*/cells/*/run.trace")) - before, process)
                 assert list(account.qemus().values()) == [account.uid]
                 assert not uri or len(account.domains(uri)) == 1
                 process.send_signal(number)
                 assert process.wait(120) == status
             finally:
                 process.kill()
-        assert eventually(lambda: not account.leftovers(), 60), account.leftovers()
-        assert not uri or eventually(lambda: account.domains(uri) == [], 60)
+        until(lambda: not account.leftovers(), seconds=60)
+        until(lambda: not uri or account.domains(uri) == [], seconds=60)
 
 
 def test_without_the_binding_it_says_what_to_install(testbed):

@@ -5,11 +5,11 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from contextlib import ExitStack, contextmanager
 
 import pytest
 from driving import ROOT, classes, kinds
+from watching import until
 
 from testbed.cluster import connect
 from testbed.errors import UsageError
@@ -43,13 +43,6 @@ def dask(folder, *words):
     finally:
         process.kill()
         process.wait()
-
-
-def until(found, process):
-    while not (result := found()):
-        assert process.poll() is None, process.communicate()
-        time.sleep(0.05)
-    return result
 
 
 def address_in(path):

@@ -4,6 +4,7 @@ import signal
 import time
 
 import pytest
+from watching import until
 
 from testbed import resume
 from testbed.store import RunFolder
@@ -34,9 +35,7 @@ def test_a_stopped_run_goes_on_with_its_plan_gone_and_repeats_no_finished_cell(t
     plan, out = testbed.write("plan/plan.toml", PLAN), tmp_path / "out"
     with testbed.start("run", plan, "--out", out, "--jobs", 1) as process:
         try:
-            while not list(out.glob("cells/002-*/cell.json")):
-                assert process.poll() is None, process.communicate()
-                time.sleep(0.02)
+            until(lambda: list(out.glob("cells/002-*/cell.json")), process)
             process.send_signal(stop)
             process.communicate(timeout=300)
         finally:
