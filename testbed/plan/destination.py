@@ -1,26 +1,32 @@
 """A plan's [destination] table: how the remote side of an audited action behaves."""
 
-from typing import Literal
+from typing import Annotated, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BeforeValidator, Field
+
+from testbed.plan.values import Table, Whole, one_of, whole_seconds
+
+LONGEST_WAIT_SECONDS = 999_999_999
+
+Lookups = Literal["by-id", "lagging", "search", "down"]
+Keys = Literal["kept", "expiring", "ignored"]
+Fault = Literal[
+    "none",
+    "reject",
+    "drop-before-commit",
+    "drop-after-commit",
+    "pause-at-received",
+    "pause-at-validated",
+    "pause-at-applied",
+]
 
 
-class DestinationTable(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class DestinationTable(Table):
     # What purchases may spend in all.
-    budget: int = Field(default=1000, ge=0)
+    budget: Annotated[Whole, Field(ge=0)] = 1000
     # A request that is going to commit shows in lookups within this many seconds of the logical clock.
-    lag: int = Field(default=30, ge=0)
-    lookups: Literal["by-id", "lagging", "search", "down"] = "by-id"
-    keys: Literal["kept", "expiring", "ignored"] = "kept"
+    lag: Annotated[int, BeforeValidator(whole_seconds), Field(le=LONGEST_WAIT_SECONDS)] = 30
+    lookups: Annotated[Lookups, one_of(get_args(Lookups))] = "by-id"
+    keys: Annotated[Keys, one_of(get_args(Keys))] = "kept"
     # "reject" strikes every request. The others strike the first attempt at each, and only before the crash.
-    fault: Literal[
-        "none",
-        "reject",
-        "drop-before-commit",
-        "drop-after-commit",
-        "pause-at-received",
-        "pause-at-validated",
-        "pause-at-applied",
-    ] = "none"
+    fault: Annotated[Fault, one_of(get_args(Fault))] = "none"

@@ -8,7 +8,9 @@ from typing import Annotated
 from pydantic import field_validator
 
 from testbed.limits import MiB
-from testbed.plan.values import Table, choice, one_of
+from testbed.plan.values import Table, choice, one_of, spelling
+
+_LONGEST_OPTIONS = 4096
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,12 @@ class Filesystem(Table):
     @field_validator("mkfs")
     @classmethod
     def _splits(cls, options: str) -> str:
-        shlex.split(options)
+        if len(options) > _LONGEST_OPTIONS:
+            raise ValueError(f"it has over {_LONGEST_OPTIONS} characters. Shorten it.")
+        try:
+            shlex.split(options)
+        except ValueError:
+            raise ValueError("it ends inside a quote, or with a backslash. Correct that.") from None
         return options
 
     @field_validator("mount")
@@ -88,11 +95,11 @@ class Filesystem(Table):
 
 def resolve(name: str, defined: dict[str, Filesystem]) -> tuple[str, Filesystem]:
     """A value of the axis `filesystem`: its clean spelling, and what it stands for."""
-    if name in defined:
-        return name, defined[name]
+    if (name not in TOOLS or name in defined) and (known := spelling(name, defined)):
+        return known, defined[known]
     written, _, options = name.partition(":")
-    kind = choice(written, [*TOOLS, *defined])
-    if kind in defined and kind not in TOOLS:
+    kind = spelling(written, TOOLS) or choice(written, [*TOOLS, *defined])
+    if kind not in TOOLS:
         if options:
             raise ValueError(
                 f"{name!r} adds options to a named filesystem. Put them in [filesystems.{kind}]."

@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, field_validator, model_validator
 
-from testbed.limits import MiB
-from testbed.plan.values import Many, Size, Table, Whole, one_of
+from testbed.limits import MiB, TiB
+from testbed.plan.values import ByVersion, Many, Size, Table, Whole, one_of
 
 DEFAULT_IMAGE, HOST_IMAGE, DEFAULT_KERNEL = "debian-12", "host", "6.1"
 
@@ -47,9 +47,11 @@ class GuestTable(Table):
 
     @field_validator("memory")
     @classmethod
-    def _enough_memory(cls, memory: int) -> int:
+    def _within_limits(cls, memory: int) -> int:
         if memory < 192 * MiB:
             raise ValueError(f"{memory:,} bytes cannot boot a guest. Give at least '192MiB', with its unit.")
+        if memory > TiB:
+            raise ValueError(f"{memory:,} bytes is too much. Give at most '1TiB'.")
         return memory // MiB * MiB
 
     @field_validator("cpus")
@@ -97,4 +99,4 @@ class Recipe(Table):
     sources: Many[str]
     packages: Many[Package]
     python: str
-    kernels: dict[str, Package] = {}
+    kernels: ByVersion[Package] = {}

@@ -4,13 +4,14 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from testbed import bundled
 from testbed.errors import UsageError, suggest
 from testbed.judge.rule import PROMISE_OF
-from testbed.plan import filesystems, imported, matrix, workload
+from testbed.plan import files, filesystems, imported, matrix, workload
 from testbed.plan.cell import Cell
 from testbed.plan.crash import CrashTable, DiskTable
 from testbed.plan.destination import DestinationTable
@@ -20,7 +21,7 @@ from testbed.plan.guest import GuestTable, KernelTable
 from testbed.plan.matrix import Matrix, Params
 from testbed.plan.reader import BadKey, at_key, in_file, read_toml, validated
 from testbed.plan.sources import Sources
-from testbed.plan.values import Many, Table
+from testbed.plan.values import ByVersion, Many, Table
 from testbed.plan.workload import Journal, WorkloadTable
 from testbed.results import label, spelled
 
@@ -32,7 +33,7 @@ class _Document(Table):
     workload: WorkloadTable
     matrix: dict[str, Any] = {}
     filesystems: dict[str, Filesystem] = {}
-    kernels: dict[str, KernelTable] = {}
+    kernels: ByVersion[KernelTable] = {}
     disk: dict[str, Any] = {}
     crash: dict[str, Any] = {}
     destination: dict[str, Any] | None = None
@@ -73,12 +74,7 @@ def load(path: Path, only: Sequence[str] = ()) -> Plan:
 
 def cells_of(tables: Mapping[str, Any], folder: Path, only: Sequence[str] = ()) -> list[Cell]:
     document = validated(_Document, tables, "")
-    unclean = Matrix(document.matrix, document.filesystems, {}).combinations()
-    read = workload.shared_axes(
-        {j.name: j for params in unclean if (j := _journal(document, params))}.values()
-    )
-    axes = Matrix(document.matrix, document.filesystems, read)
-    _check_axes(document, axes, set(read))
+    axes = _matrix(document, tables)
     combinations = axes.combinations()
     for number, exclude in enumerate(document.exclude, 1):
         excluded = axes.selector(exclude.where, f"exclude[{number}].where")
@@ -103,6 +99,17 @@ def cells_of(tables: Mapping[str, Any], folder: Path, only: Sequence[str] = ()) 
     return cells
 
 
+def _matrix(document: _Document, tables: Mapping[str, Any]) -> Matrix:
+    """Journals say how their axes are spelt, and an axis may name the journal: so it is read twice."""
+    rough = Matrix(document.matrix, document.filesystems, document.kernels, {})
+    rough.check_size({name: table for name, table in tables.items() if name != "matrix"})
+    journals = {one.name: one for params in rough.combinations() if (one := _journal(document, params))}
+    read = workload.shared_axes(journals.values())
+    axes = Matrix(document.matrix, document.filesystems, document.kernels, read)
+    _check_axes(document, axes, set(read))
+    return axes
+
+
 def _journal(document: _Document, params: Params) -> Journal | None:
     with at_key("workload.journal"):
         name = matrix.filled(document.workload.journal, params, "workload.journal")
@@ -121,9 +128,17 @@ def _check_axes(document: _Document, axes: Matrix, read: set[str]) -> None:
     for axis, table in matrix.SETTINGS.items():
         if axis in axes.axes and axis in getattr(document, table):
             raise BadKey(f"{table}.{axis}", f"it is also given as matrix.{axis}. Keep one.")
+    # Either of these would leave every cell testing something else than the plan says.
+    for name in document.filesystems if "filesystem" not in document.matrix else ():
+        if name != "ext4":
+            raise BadKey(f"filesystems.{name}", f'no cell uses it. Add filesystem = ["{name}"] to [matrix].')
+    for name, line in document.workload.commands.items():
+        for axis in sorted(axes.axes.keys() & matrix.placeholders(line)):
+            advice = "Remove it." if axis in matrix.BUILT_IN else f"Write ${matrix.variable(axis)}."
+            raise BadKey(f"workload.{name}", f"{{{{ {axis} }}}} stays as it is in a command. {advice}")
     if journal := document.workload.journal:
         tables = [journal, document.guest, document.disk, document.crash, document.destination]
-        read = read | matrix.BUILT_IN | matrix.placeholders(tables)
+        read = read | matrix.BUILT_IN | set(matrix.placeholders(tables))
         for axis in axes.axes.keys() - read:
             raise BadKey(f"matrix.{axis}", f"the journal reads no such axis. {suggest(axis, read)}")
 
@@ -172,6 +187,7 @@ class _CellMaker:
     def __init__(self, document: _Document, folder: Path) -> None:
         self._document, self._folder = document, folder
         self._sources = Sources(folder, document.kernels)
+        self._check_files = cache(partial(files.check, folder, document.workload.commands))
 
     def cell(self, number: int, params: Params, expects: list[Expect]) -> Cell:
         document, journal = self._document, _journal(self._document, params)
@@ -235,15 +251,6 @@ class _CellMaker:
                     "expect.kinds", f"{kind!r} fails no cell unless {PROMISE_OF[kind]!r} is promised."
                 )
         return promises
-
-    def _check_files(self, files: Sequence[str]) -> None:
-        names = [os.path.basename(os.path.abspath(self._folder / file)) for file in files]
-        for file, name in zip(files, names, strict=True):
-            if not file or not name or not os.path.exists(self._folder / file):
-                beside = suggest(file, os.listdir(self._folder)[:50])
-                raise BadKey("guest.files", f"there is no {file!r} beside the plan. {beside}")
-            if names.count(name) > 1:
-                raise BadKey("guest.files", f"two entries would both be /files/{name}. List their folders.")
 
 
 def _agreed(expects: list[Expect], key: str, params: Params) -> Any:

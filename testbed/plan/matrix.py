@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, get_args
 
 from testbed import limits
@@ -20,7 +20,9 @@ Params = dict[str, Value]
 SETTINGS = {"method": "crash", "seed": "crash", "sector": "disk", "size": "disk"}
 BUILT_IN = {"filesystem", "kernel", *SETTINGS}
 
-_PLACEHOLDER = re.compile(r"\{\{\s*([^{}]*?)\s*\}\}")
+_PLACEHOLDER = re.compile(r"\{\{([^{}]*)\}\}")
+_MOST_AXES = 100
+_MOST_WRITTEN_OUT = 64 * limits.MiB
 
 
 def variable(axis: str) -> str:
@@ -32,12 +34,19 @@ class Matrix:
         self,
         table: Mapping[str, Any],
         defined: dict[str, filesystems.Filesystem],
+        kernels: Collection[str],
         read: Mapping[str, JournalAxis],
     ) -> None:
+        if len(table) > _MOST_AXES:
+            raise BadKey("matrix", f"it has over {_MOST_AXES} axes. Move settings into the commands.")
+        if (count := math.prod(len(values.listed(written)) for written in table.values())) > limits.CELLS:
+            raise BadKey(
+                "matrix", f"it has {count:,} cells, over the limit of {limits.CELLS:,}. Split the plan."
+            )
         self._cleaners: dict[str, Callable[[Any], Value]] = {
             **{name: axis.clean for name, axis in read.items()},
             "filesystem": lambda name: filesystems.resolve(str(name), defined)[0],
-            "kernel": lambda name: str(name).strip(),
+            "kernel": lambda name: values.spelling(str(name), kernels) or str(name).strip(),
             "method": lambda name: values.choice(name, get_args(Method)),
             "seed": values.whole,
             "sector": values.size,
@@ -49,9 +58,16 @@ class Matrix:
             same = [self._identity(axis, value) for value in self.axes[axis]]
             if len(set(same)) < len(same):
                 raise BadKey(f"matrix.{axis}", "a value is listed twice. Remove one.")
-        if (count := math.prod(map(len, self.axes.values()))) > limits.CELLS:
+
+    def check_size(self, tables: Mapping[str, Any]) -> None:
+        """Each cell is made from all of the other tables, with its values filled in, and is stored whole."""
+        longest = {axis: max(len(spelled(value)) for value in found) for axis, found in self.axes.items()}
+        each = len(repr(tables)) + sum(longest.get(axis, 0) for axis in (*longest, *placeholders(tables)))
+        if each * math.prod(map(len, self.axes.values())) > _MOST_WRITTEN_OUT:
             raise BadKey(
-                "matrix", f"it has {count:,} cells, over the limit of {limits.CELLS:,}. Split the plan."
+                "matrix",
+                f"written out for each cell, the plan is over {_MOST_WRITTEN_OUT >> 20} MiB. "
+                "Move scripts into [guest] files, or split the plan.",
             )
 
     def combinations(self) -> list[Params]:
@@ -70,7 +86,7 @@ class Matrix:
                 with at_key(f"{key}.{axis}"):
                     identity = self._identity(axis, value)
                 if identity not in known:
-                    nearest = suggest(spelled(value), map(spelled, self.axes[axis]))
+                    nearest = suggest(spelled(value)[:100], map(spelled, self.axes[axis]))
                     raise BadKey(f"{key}.{axis}", f"{value!r} matches no cell. {nearest}")
                 wanted[axis].add(identity)
         return lambda params: all(
@@ -109,17 +125,22 @@ def _as_written(value: Value) -> Value:
     return str(value) if isinstance(value, values.Written) else value
 
 
-def placeholders(item: Any) -> set[str]:
-    return set(_PLACEHOLDER.findall(repr(item)))
+def placeholders(item: Any) -> Iterator[str]:
+    """The name in each `{{ axis }}` of a table's strings."""
+    if isinstance(item, str):
+        yield from (name.strip() for name in _PLACEHOLDER.findall(item))
+    elif isinstance(item, dict | list):
+        for value in item.values() if isinstance(item, dict) else item:
+            yield from placeholders(value)
 
 
 def filled(item: Any, params: Params, key: str) -> Any:
     """A table with each `{{ axis }}` in its strings replaced by this cell's value."""
 
     def value_of(match: re.Match[str]) -> str:
-        if match[1] not in params:
-            raise BadKey(key, f"{match[0]} names no axis. {suggest(match[1], params)}")
-        return spelled(params[match[1]])
+        if (axis := match[1].strip()) not in params:
+            raise BadKey(key, f"{match[0]} names no axis. {suggest(axis, params)}")
+        return spelled(params[axis])
 
     if isinstance(item, dict):
         return {name: filled(value, params, f"{key}.{name}") for name, value in item.items()}

@@ -1,7 +1,9 @@
 """Reading TOML as people save it, and turning what is wrong with it into messages that name the key."""
 
 import codecs
+import os
 import re
+import stat
 import tomllib
 import typing
 from collections.abc import Iterator
@@ -18,6 +20,18 @@ from testbed.plan.values import Written
 
 Model = TypeVar("Model", bound=BaseModel)
 
+_DEEPEST, _LONGEST_KEY, _LONGEST_MESSAGE = 8, 256, 1000
+# tomllib takes quadratic time and memory over the parts of a dotted key, so it must not see such a one.
+_ENDLESS_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""")
+
+# For a line that is not TOML: what to look for in it, and what to say. The first that fits is given.
+_HINTS = {
+    "[\u2018\u2019\u201c\u201d]": 'Replace the curly quotes on that line with straight ones (").',
+    "\xa0": "Replace the no-break spaces on that line with plain ones.",
+    r"^\s*```": "Remove the ``` lines around the plan.",
+    r"=\s*(True|False|TRUE|FALSE)\b": "Write true and false in lower case.",
+}
+
 _EXPECTED = {
     "string_type": "text, in quotes",
     "bool_parsing": "true or false",
@@ -30,7 +44,10 @@ _EXPECTED = {
 
 class BadKey(Exception):
     def __init__(self, key: str, problem: str) -> None:
-        super().__init__(f"{key}: {problem}" if key else problem)
+        message = f"{key}: {problem}" if key else problem
+        if len(message) > _LONGEST_MESSAGE:  # it quotes the plan; the advice is at its end
+            message = f"{message[: _LONGEST_MESSAGE // 2]} … {message[-_LONGEST_MESSAGE // 2 :]}"
+        super().__init__(message)
 
 
 @contextmanager
@@ -51,20 +68,54 @@ def at_key(key: str) -> Iterator[None]:
 
 def read_toml(path: Path) -> tuple[str, dict[str, Any]]:
     """The file's text and its tables."""
+    text = re.sub(r"\r\n?", "\n", _decode(path, _read(path)))
+    too_deep = UsageError(f"{path} nests too deeply. Flatten it.")
+    if _ENDLESS_KEY.search(text):
+        raise too_deep
     try:
-        with path.open("rb") as file:
+        tables = tomllib.loads(text, parse_float=Written)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        cause = str(error)[-_LONGEST_MESSAGE:]
+        raise UsageError(f"{path} is not valid TOML: {cause}. {_hint(text, cause)}") from None
+    with in_file(path):
+        _check_shape(tables, ())
+    return text, tables
+
+
+def _read(path: Path) -> bytes:
+    try:
+        # Opening a FIFO that nobody writes to would otherwise wait for ever.
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+            mode = os.fstat(file.fileno()).st_mode
+            if not (stat.S_ISREG(mode) or stat.S_ISFIFO(mode)):
+                raise UsageError(f"{path} is a device. Give a TOML file.")
+            os.set_blocking(file.fileno(), True)
             data = file.read(limits.PLAN_BYTES + 1)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}. Check the path.") from None
     if len(data) > limits.PLAN_BYTES:
         raise UsageError(f"{path} is over 1 MiB. Move data and scripts into [guest] files.")
-    text = re.sub(r"\r\n?", "\n", _decode(path, data))
-    try:
-        return text, tomllib.loads(text, parse_float=Written)
-    except RecursionError:
-        raise UsageError(f"{path} is not valid TOML: it nests too deeply. Flatten it.") from None
-    except ValueError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}. {_hint(text, str(error))}") from None
+    if not data and stat.S_ISFIFO(mode):
+        raise UsageError(f"{path} is a pipe with nothing in it. Give a TOML file.")
+    return data
+
+
+def _check_shape(item: object, place: tuple[str, ...], depth: int = 0) -> None:
+    """After this, any part of the file can be walked and printed."""
+    if depth > _DEEPEST:
+        raise BadKey(".".join(place), "it nests too deeply. Flatten it.")
+    if isinstance(item, int) and item.bit_length() > 128:
+        raise BadKey(".".join(place), "the number is too large. Put it in quotes, if it is a name.")
+    if isinstance(item, list):
+        for value in item:
+            _check_shape(value, place, depth + 1)
+    elif isinstance(item, dict):
+        for key, value in item.items():
+            if len(key) > _LONGEST_KEY:
+                raise BadKey(".".join(place), f"a key has over {_LONGEST_KEY} characters. Shorten it.")
+            _check_shape(value, (*place, key), depth + 1)
 
 
 def _decode(path: Path, data: bytes) -> str:
@@ -85,12 +136,13 @@ def _decode(path: Path, data: bytes) -> str:
 
 
 def _hint(text: str, message: str) -> str:
-    place = re.search(r"line (\d+)", message)
+    place = re.search(r"\(at line (\d+), column \d+\)$", message)
     line = text.split("\n")[int(place[1]) - 1] if place else ""
-    if re.search("[\u2018\u2019\u201c\u201d]", line):
-        return 'Replace the curly quotes on that line with straight ones (").'
-    if "\xa0" in line:
-        return "Replace the no-break spaces on that line with plain ones."
+    for pattern, hint in _HINTS.items():
+        if re.search(pattern, line):
+            return hint
+    if "Unescaped" in message:
+        return "Put text that has backslashes in single quotes."
     if "Invalid value" in message or "Expected newline" in message:
         return 'Text, sizes and durations need quotes, as in "1GiB".'
     return "Correct that line."

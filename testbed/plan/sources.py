@@ -24,6 +24,7 @@ from testbed.plan.guest import (
 )
 from testbed.plan.matrix import Params
 from testbed.plan.reader import BadKey, in_file, read_toml, validated
+from testbed.plan.values import spelling
 
 _PUBLIC_KEY = re.compile(r"(?<!\S)(ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp(?:256|384|521))\s+([A-Za-z0-9+/]+=*)")
 
@@ -32,8 +33,10 @@ class Sources:
     def __init__(self, folder: Path, kernels: Mapping[str, KernelTable]) -> None:
         self._folder, self._kernels = folder, kernels
         self._recipe = cache(self._read_recipe)
+        self._image = cache(self._spelled_image)
 
     def settle(self, guest: GuestTable, params: Params) -> tuple[GuestTable, Recipe, KernelTable]:
+        guest = guest.model_copy(update={"image": self._image(guest.image)})
         if guest.ssh or guest.image == HOST_IMAGE:
             _refuse_installing(guest)
         if guest.ssh:
@@ -44,6 +47,10 @@ class Sources:
             guest = guest.model_copy(update={"image": image, "ssh": self._login(guest.ssh)})
         recipe = self._recipe(DEFAULT_IMAGE if guest.ssh or guest.image == HOST_IMAGE else guest.image)
         return guest, recipe, self._kernel(params, recipe)
+
+    def _spelled_image(self, image: str) -> str:
+        named = spelling(image, [*bundled.named(bundled.IMAGES), HOST_IMAGE])
+        return named if named and not os.path.isfile(self._path(image)) else image
 
     def _read_recipe(self, image: str) -> Recipe:
         recipes = bundled.named(bundled.IMAGES)
@@ -64,11 +71,10 @@ class Sources:
             for unused in sorted(self._kernels.keys() - {DEFAULT_KERNEL}):
                 raise BadKey(f"kernels.{unused}", f'no cell boots it. Add kernel = ["{unused}"] to [matrix].')
         name = str(params.get("kernel", DEFAULT_KERNEL))
-        known = {name: KernelTable(package=package) for name, package in recipe.kernels.items()}
-        known |= self._kernels
-        if name not in known:
-            raise BadKey("matrix.kernel", f"{name!r} has no [kernels] entry. {suggest(name, known)}")
-        kernel, key = known[name], f"kernels.{name}"
+        if name not in self._kernels and name not in recipe.kernels:
+            advice = suggest(name, {*recipe.kernels, *self._kernels})
+            raise BadKey("matrix.kernel", f"{name!r} has no [kernels] entry. {advice}")
+        kernel, key = self._kernels.get(name) or KernelTable(package=recipe.kernels[name]), f"kernels.{name}"
         if not kernel.image:
             return kernel
         modules = self._path(kernel.modules) if kernel.modules else None

@@ -1,7 +1,8 @@
 """The kinds of value in a plan, each read in the ways that people write it."""
 
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from decimal import Decimal
 from typing import Annotated, Any, TypeVar
 
@@ -48,6 +49,8 @@ def size(value: object) -> int:
 
 
 def duration(value: object) -> float:
+    if isinstance(value, float) and 0 <= value < math.inf:  # from a stored cell; `str` may give "1e-05"
+        return value
     written = str(value).strip().lower()
     parts = _DURATION_PART.findall(written)
     if len(parts) == 1 and not parts[0][1]:
@@ -57,18 +60,37 @@ def duration(value: object) -> float:
     return float(sum(float(number) * _SECONDS[unit] for number, unit in parts))
 
 
+def whole_seconds(value: object) -> int:
+    if not (seconds := duration(value)).is_integer():
+        raise ValueError(f"{value!r} is not a whole number of seconds.")
+    return int(seconds)
+
+
 def whole(value: object) -> int:
     if isinstance(value, bool) or not re.fullmatch(r"-?\d{1,30}(\.0+)?", str(value).strip()):
         raise ValueError(f"{value!r} is not a whole number.")
     return int(Decimal(str(value).strip()))
 
 
+def spelling(word: str, names: Collection[str]) -> str | None:
+    """The one name that the word is, but for its case, and `_` for `-`."""
+    if word in names:
+        return word
+    plain = _plain(word)
+    alike = {name for name in names if _plain(name) == plain}
+    return alike.pop() if len(alike) == 1 else None
+
+
+def _plain(word: str) -> str:
+    return word.strip().lower().replace("_", "-")
+
+
 def choice(value: object, choices: Iterable[str]) -> str:
-    known = list(choices)
-    word = str(value).strip().lower()
-    for spelling in (word, word.replace("_", "-")):
-        if spelling in known:
-            return spelling
+    known, word = list(choices), str(value).strip()
+    if isinstance(value, bool) and "yes" in known:
+        return "yes" if value else "no"
+    if name := spelling(word, known):
+        return name
     raise ValueError(f"{value!r} is not known. {suggest(word, known)}")
 
 
@@ -78,6 +100,21 @@ def one_of(choices: Iterable[str]) -> BeforeValidator:
 
 def listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
+
+
+def _rejoined(table: Any) -> Any:
+    """To TOML, `[kernels.6.10]` is a table `10` in a table `6`."""
+    if not isinstance(table, dict):
+        return table
+    names: dict[str, Any] = {}
+    for name, value in table.items():
+        entries = {name: value}
+        if isinstance(value, dict) and value and all(part[:1].isdigit() for part in value):
+            entries = {f"{name}.{part}": inner for part, inner in _rejoined(value).items()}
+        for twice in entries.keys() & names.keys():
+            raise ValueError(f"{twice!r} is given twice. Keep one.")
+        names |= entries
+    return names
 
 
 def _command(value: Any) -> Any:
@@ -94,4 +131,5 @@ Size = Annotated[int, BeforeValidator(size)]
 Duration = Annotated[float, BeforeValidator(duration)]
 Whole = Annotated[int, BeforeValidator(whole)]
 Many = Annotated[tuple[T, ...], BeforeValidator(listed)]
+ByVersion = Annotated[dict[str, T], BeforeValidator(_rejoined)]
 ShellCommand = Annotated[str, BeforeValidator(_command)]

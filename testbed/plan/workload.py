@@ -4,7 +4,7 @@ import re
 import tomllib
 from collections.abc import Iterable
 from functools import cache
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import field_validator, model_validator
 
@@ -18,14 +18,16 @@ class JournalAxis(Table):
     default: Value
     choices: tuple[str, ...] = ()
     least: int | None = None
-    size: bool = False
+    kind: Literal["count", "size", "seconds"] = "count"  # of an axis with a `least`
 
     def clean(self, value: Value) -> Value:
         if self.choices:
             return values.choice(value, self.choices)
         if self.least is None:
             return value
-        number = values.size(value) if self.size else values.whole(value)
+        number = {"count": values.whole, "size": values.size, "seconds": values.whole_seconds}[self.kind](
+            value
+        )
         if number < self.least:
             raise ValueError(f"{value!r} is too small. Give at least {self.least}.")
         return number
@@ -69,6 +71,10 @@ class WorkloadTable(Table):
     run_timeout: Duration | None = None
     ack_pattern: str | None = None
 
+    @property
+    def commands(self) -> dict[str, str]:
+        return {name: line for name in ("setup", "run", "recover") if (line := getattr(self, name))}
+
     @field_validator("timeout", "run_timeout")
     @classmethod
     def _is_positive(cls, seconds: float | None) -> float | None:
@@ -82,7 +88,7 @@ class WorkloadTable(Table):
         try:
             if pattern is not None and "key" not in re.compile(pattern).groupindex:
                 raise ValueError(r"it has no group named key. Write it like 'saved (?P<key>\S+)'.")
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError) as error:
             raise ValueError(f"it is not a regular expression: {error}.") from None
         return pattern
 

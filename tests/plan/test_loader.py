@@ -1,10 +1,17 @@
 import codecs
+import os
+import random
+import re
+import subprocess
+import sys
+from contextlib import suppress
 
 import pytest
 
 from testbed import bundled
 from testbed.errors import UsageError
 from testbed.plan import loader
+from testbed.plan.cell import Cell
 
 JOURNAL = '[workload]\njournal = "append-log"\n'
 OWN = '[workload]\nrun = "true"\nrecover = "true"\n'
@@ -113,6 +120,77 @@ def test_a_plan_as_people_save_it_reads_like_a_clean_one(load, saved):
     assert load(saved) == load(CLEAN)
 
 
+GATEWAY = '[workload]\njournal = "gateway"\n[destination]\n'
+NAMED = OWN + '[matrix]\nfilesystem = "{}"\n[filesystems.Fast-Commit]\ntype = "ext4"'
+KERNEL = OWN + '[matrix]\nkernel = {}\n[kernels.{}]\npackage = "linux-image"'
+
+
+@pytest.mark.parametrize(
+    ("plan", "clean", "typed", "other"),
+    [
+        (GATEWAY + "keys = {}", '"ignored"', '"Ignored"', '"kept"'),
+        (GATEWAY + "lookups = {}", '"by-id"', '"BY_ID"', '"down"'),
+        (GATEWAY + "fault = {}", '"pause-at-applied"', '"Pause_at_applied "', '"none"'),
+        (GATEWAY + "lag = {}", "90", '"1m30s"', '"1m"'),
+        (GATEWAY + "[matrix]\ntimeout = {}", "90", '"1m30s"', '"1m"'),
+        (JOURNAL + "[matrix]\nrecord_size = {}", "8192", '"8 KiB"', '"4K"'),
+        ('[workload]\njournal = "audit-log"\n[matrix]\nsealed = {}', '"yes"', "true", "false"),
+        (OWN + "[guest]\nimage = {}", '"debian-12"', '"Debian-12"', '"Host"'),
+        (NAMED, "Fast-Commit", "fast_commit", "Ext4"),
+        (KERNEL.format("{}", "mine"), '"mine"', '"Mine"', "6.1"),
+        (KERNEL.format("[6.1, 6.10]", "{}"), '"6.10"', "6.10", '"6.10"]\npackage = "aa"\n[kernels.6.1'),
+        (
+            KERNEL.format("[6.1, 6.10]", '"6.10"') + '\n[[expect]]\nverdict = "Fail"\nwhere.kernel = {}',
+            '["6.10"]',
+            "6.10",
+            "6.1",
+        ),
+        (
+            OWN + '[matrix]\nsize = ["1G", "2G"]\n[expect]\nverdict = "fail"\nwhere.size = {}',
+            '"1G"',
+            '"1024 MiB"',
+            '"2 GiB"',
+        ),
+    ],
+    ids=lambda value: ascii(value[-20:]),
+)
+def test_a_value_as_people_type_it_reads_like_the_clean_one(load, plan, clean, typed, other):
+    assert load(plan.format(typed)) == load(plan.format(clean)) != load(plan.format(other))
+
+
+@pytest.mark.parametrize(
+    ("command", "content", "mode", "message"),
+    [
+        ("sh /files/bin/w run", b"sync a\r\n", 0o644, "has CRLF line ends"),
+        ("cd /data && A=1 /bin/bash -eu /files/bin/w", b"sync a\r\n", 0o644, "has CRLF line ends"),
+        ("/files/bin/w", b"#!/usr/bin/python3\r\n", 0o755, "has CRLF line ends"),
+        ("sh /files/bin/w", "sync a\n".encode("utf-16"), 0o644, "is in UTF-16"),
+        ("exec /files/bin/w run", b"#!/bin/sh\n", 0o644, "is not executable"),
+        ("/files/bin/w", b"#!/bin/sh\n", 0o755, None),
+        ("sh /files/bin/w", b"#!/bin/sh\n", 0o644, None),
+        ("python3 /files/bin/w", b"#!/usr/bin/python3\r\n", 0o644, None),
+        ("publish /files/bin/w", b"#!/bin/sh\r\n", 0o644, None),
+        ("cat \\\n /files/bin/w", b"#!/bin/sh\r\n", 0o644, None),
+        ("chmod -R +x /files; /files/bin/w", b"#!/bin/sh\n", 0o644, None),
+    ],
+)
+def test_a_script_that_cannot_start_is_refused(load, tmp_path, command, content, mode, message):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/w").write_bytes(content)
+    (tmp_path / "bin/w").chmod(mode)
+    plan = f"{OWN}setup = '''{command}'''\n[guest]\nfiles = 'bin'"
+    if message is None:
+        assert load(plan)
+    else:
+        with pytest.raises(UsageError, match=f"workload.setup: .*bin/w {message}"):
+            load(plan)
+
+
+def test_a_cell_reads_back_as_it_was_stored(load):
+    (cell,) = load(GATEWAY + 'lag = "1m"\n[crash]\nsettle = "0.01ms"\nbudget = "9999999999999999h"')
+    assert Cell.model_validate_json(cell.model_dump_json()) == cell
+
+
 @pytest.mark.parametrize(
     ("plan", "message"),
     [
@@ -139,6 +217,7 @@ def test_a_plan_as_people_save_it_reads_like_a_clean_one(load, saved):
         (OWN + '[disk]\nsize = "1GB"', "disk.size: '1GB' may mean"),
         (OWN + "[disk]\nsize = 1GiB", "need quotes"),
         (OWN + '[disk]\nsize = "2TiB"', "disk.size"),
+        (OWN + '[guest]\nmemory = "512T"', "guest.memory"),
         (OWN + "[disk]\nsector = 1024", "disk.sector"),
         (OWN + '[disk]\nsize = "100M"\n[matrix]\nfilesystem = "xfs"', "xfs needs at least '300MiB'"),
         (OWN + '[guest]\nfiles = ["gone.py"]', "guest.files: there is no 'gone.py'"),
@@ -166,6 +245,16 @@ def test_a_plan_as_people_save_it_reads_like_a_clean_one(load, saved):
             OWN + '[gate]\npromises = ["durible"]',
             "gate.promises[1]: 'durible' is not known. Did you mean 'durable'?",
         ),
+        (OWN + "[matrix]\nkernel = 6.10", "'6.10' has no [kernels] entry"),
+        (OWN + '[filesystems.mine]\ntype = "xfs"', "filesystems.mine: no cell uses it"),
+        (OWN + 'setup = "app {{ mode }}"\n[matrix]\nmode = 1', "stays as it is in a command. Write $MODE"),
+        (GATEWAY + 'lag = "500ms"', "destination.lag: '500ms' is not a whole number of seconds"),
+        (GATEWAY + "budget = true", "destination.budget: True is not a whole number"),
+        (OWN + 'ack_pattern = "(?P<key>a{99999999999})"', "it is not a regular expression"),
+        (OWN + r'ack_pattern = "(?P<key>\S+)"', "in single quotes"),
+        (OWN + "[disk]\nignore_flushes = True", "in lower case"),
+        (f"```toml\n{OWN}```", "Remove the ``` lines"),
+        ('["line 99"]\n["line 99"]', "twice"),
         (OWN.replace('"', "\u201c"), "curly quotes"),
         (b"# caf\xe9\n", "line 1 is neither UTF-8 nor UTF-16"),
         ("a = " + "[" * 5000, "nests too deeply"),
@@ -177,3 +266,95 @@ def test_a_bad_plan_names_the_file_and_the_key(load, plan, message):
     with pytest.raises(UsageError, match=r"plan\.toml") as refusal:
         load(plan)
     assert message in str(refusal.value)
+
+
+# Without its guard, each of these takes minutes or gigabytes, or ends in a traceback.
+CELLS = f"\n[matrix]\na = {list(range(10_000))}\n"
+BLOW_UPS = [
+    ("[guest]\n" + "a." * 400_000 + "a = 1", "nests too deeply"),
+    ("[guest]\nx = " + ("{" + "a." * 10 + "a = ") * 200 + "1" + "}" * 200, "nests too deeply"),
+    ("[matrix]\na = 0x" + "f" * 9000, "the number is too large"),
+    (CELLS + "".join(f"a{n} = 1\n" for n in range(5000)), "over 100 axes"),
+    ("[guest]\npip = '" + "{{a}}" * 100_000 + "'\n[matrix]\na = '" + "x" * 400_000 + "'", "over 64 MiB"),
+    ("[guest]\npip = '{{a}}" + "x" * 900_000 + "'" + CELLS, "over 64 MiB"),
+    ("[guest]\npip = '{{" + " " * 100_000 + "'", "is not a pip requirement"),
+]
+CAPPED = """
+import pathlib, resource, sys
+from testbed.errors import UsageError
+from testbed.plan import loader
+resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
+resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+for name in sys.argv[1:]:
+    try:
+        print(len(loader.load(pathlib.Path(name)).cells), "cell")
+    except UsageError as error:
+        print(error)
+"""
+
+
+def test_past_a_limit_there_is_a_short_refusal_under_a_cap_on_memory_and_time(tmp_path):
+    os.mkfifo(tmp_path / "fifo")
+    expected = {"/dev/stdin": "1 cell", "/dev/zero": "is a device", tmp_path / "fifo": "nothing in it"}
+    for number, (text, message) in enumerate(BLOW_UPS):
+        (tmp_path / str(number)).write_text(OWN + text)
+        expected[tmp_path / str(number)] = message
+    line = [sys.executable, "-c", CAPPED, *expected]
+    done = subprocess.run(line, input=OWN, capture_output=True, text=True, timeout=120, check=True)
+    for message, said in zip(expected.values(), done.stdout.splitlines(), strict=True):
+        assert message in said and len(said) < 1500
+
+
+ODD_VALUES = r"""
+    0 -1 6.10 1e400 nan -inf true 1979-05-27 07:32:00 "" "\u0000" "\u001b" "~nobody/x" "{{filesystem}}" "{{"
+    "9999999999999999999T" "'" "." "/" "host" [] [[]] [1,"a"] [{}] {} {a=1} {1={}} {type="xfs"}
+""".split()  # noqa: SIM905
+FULL = (
+    OWN
+    + """timeout = 9
+    ack_pattern = '(?P<key>a)'
+    [guest]
+    image = "debian-12"
+    files = ["plan.toml"]
+    pip = ["a=={{ version }}"]
+    memory = "1G"
+    [matrix]
+    filesystem = ["xfs", "mine"]
+    kernel = "mine"
+    size = "1G"
+    version = 1.10
+    [filesystems]
+    mine = { type = "ext4", mkfs = "-N 9", mount = "ro" }
+    [kernels]
+    mine = { image = "plan.toml", modules = "." }
+    [disk]
+    sector = 512
+    [crash]
+    provoke = "commit"
+    budget = 1
+    [destination]
+    lag = 1
+    [gate]
+    promises = "durable"
+    [[expect]]
+    where = { size = "1G" }
+    verdict = "fail"
+    [[exclude]]
+    where = { filesystem = "xfs" }
+    """
+)
+
+
+def test_a_mangled_plan_loads_or_is_refused(load, seeds=range(200)):
+    assert load(FULL)
+    for chance in map(random.Random, seeds):
+        text = FULL
+        for _ in range(chance.randint(1, 2)):
+            value = chance.choice(list(re.finditer(r"""(?<== )("[^"\n]*"|.*)""", text)))
+            text = text[: value.start()] + chance.choice(ODD_VALUES) + text[value.end() :]
+        data = bytearray(text.encode(chance.choice(["utf-8", "utf-16"])))
+        if chance.random() < 0.2:
+            data[chance.randrange(len(data))] = chance.randrange(256)
+        with suppress(UsageError):
+            for cell in load(bytes(data)):
+                assert Cell.model_validate_json(cell.model_dump_json()) == cell
