@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from urllib.parse import unquote_to_bytes
 
+from testbed import text
 from testbed.disk.layer import Layer
 from testbed.disk.model import State, Timeline
-from testbed.explain import strace
 from testbed.explain.alignment import Alignment
 from testbed.explain.changes import Change, Changes
 from testbed.explain.looks import Held, Looks, Unknown, folders_above
@@ -62,6 +62,15 @@ class Case:
         records = self.history.by_key.get(self.violation.key or "", [])
         return max((r for r in records if r.alive[0] <= self.cut), key=lambda r: r.alive[0], default=None)
 
+    @cached_property
+    def dropped_data(self) -> dict[int, str]:
+        """The dropped sectors that held one file's data, and that file."""
+        return {sector: held.path for sector, held in self.held.items() if held.path}
+
+    def ack_before(self, cut: int) -> int:
+        """The cut of the last ack before this one; 0 if there was none."""
+        return max((at for at, mark in self.history.marks if mark.verb == "ack" and at < cut), default=0)
+
     def before(self, cut: int) -> int:
         return _known(self.alignment.before(cut))
 
@@ -74,7 +83,7 @@ class Case:
     def named_by_the_key(self, changes: list[Change], calls: int) -> list[Change]:
         """Where the key is a path that the program changed: the changes to it, and to the way that leads to it."""
         key = self.violation.key or ""
-        paths = {key, strace.name(unquote_to_bytes(key))}
+        paths = {key, text.decode(unquote_to_bytes(key))}
         own = [c for c in changes if paths & {c.path, c.old_path, c.file.name(calls)}]
         folders = {folder for path in paths for folder in folders_above(path)}
         above = [c for c in changes if c.is_name and folders & {c.path, c.old_path}]

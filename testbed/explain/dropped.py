@@ -59,13 +59,12 @@ def _sample(timeline: Timeline, violation: Violation) -> dict[int, int]:
 def _grouped(timeline: Timeline, cut: int, held: dict[int, Held]) -> list[Dropped]:
     groups: list[Dropped] = []
     for sector, written in sorted(last_writes(timeline, cut, held).items(), key=lambda item: item[::-1]):
-        paths = held[sector].paths
         part = Dropped(
             cut=written,
             offset=sector * timeline.sector,
             length=timeline.sector,
-            held="data" if paths else "metadata" if held[sector].metadata else "unknown",
-            path=min(paths) if len(paths) == 1 else None,
+            held="data" if held[sector].paths else "metadata" if held[sector].metadata else "unknown",
+            path=held[sector].path,
         )
         last = groups[-1] if groups else None
         if last and (last.cut, last.offset + last.length, last.held, last.path) == (

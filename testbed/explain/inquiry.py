@@ -5,16 +5,14 @@ from functools import cache, partial
 from testbed.crash import capture, remote
 from testbed.crash.replay import first_cut
 from testbed.crash.study import CONTROL_TRACE, Study
-from testbed.disk import recorder
 from testbed.disk.model import State, Timeline
 from testbed.disk.trace import Trace
 from testbed.errors import GuestLost, Inconclusive
-from testbed.explain import calls, causes, dropped, sentences, shrink, tracing
+from testbed.explain import calls, causes, dropped, faults, sentences, shrink, tracing
 from testbed.explain.alignment import Alignment
 from testbed.explain.case import Case, Traced
 from testbed.explain.changes import Changes
 from testbed.explain.looks import Looks
-from testbed.explain.sentences import Cause
 from testbed.explain.shrink import Candidate, Oracle, Shrinker
 from testbed.judge import verdict
 from testbed.judge.evidence import Observation
@@ -109,22 +107,14 @@ class Inquiry:
             case = Case(study.cell, violation, timeline, study.histories[trace], looks, held, traced)
             parts = [violation.explanation]
             if PROMISE_OF[violation.kind] != "accountable":  # there, the judge's sentence is the whole story
-                cause = self._cause(case)
-                violation.cause, violation.source = (
-                    cause.name,
-                    _source(cause.call.source if cause.call else None),
-                )
+                in_one_crash = (violation.kind, violation.key) in self._in_one_crash
+                cause = causes.diagnose(case, self._was_never_safe(case), in_one_crash)
+                violation.cause = cause.name
+                violation.source = _source(cause.call.source) if cause.call else None
                 parts.append(cause.sentence + (f" (at {violation.source})" if violation.source else ""))
             if violation.dropped:
                 parts.append(sentences.crash(len(violation.state.changes), violation.dropped))
             violation.explanation = ". ".join(parts)
-
-    def _cause(self, case: Case) -> Cause:
-        if "power" not in _faults(case.timeline):
-            return causes.diagnose(case, self._was_never_safe(case))
-        if (case.violation.kind, case.violation.key) in self._in_one_crash:
-            return sentences.undecided("one crash showed it too, but only a second crash did so twice")
-        return sentences.SECOND_CRASH
 
     def _was_never_safe(self, case: Case) -> bool:
         record = case.record
@@ -137,9 +127,9 @@ class Inquiry:
         )
 
     def _traced(self, trace: str, timeline: Timeline) -> Traced | str:
-        if self._study.evidence.imported or "power" in _faults(timeline):
+        if self._study.evidence.imported or faults.has_second_crash(timeline):
             return "the trace was not made by a run of the workload, so there are no calls to read"
-        errors = "failed" in _faults(timeline)
+        errors = faults.failed_request(timeline, timeline.last_cut) is not None
         if errors not in self._retraces:
             self._retraces[errors] = self._retrace(timeline, errors)
         if isinstance(second := self._retraces[errors], str):
@@ -167,10 +157,6 @@ class Inquiry:
 
 def _witness(like: Witness, state: State) -> Witness:
     return like.model_copy(update={"upto": state.upto, "changes": dict(state.changes)})
-
-
-def _faults(timeline: Timeline) -> set[str]:
-    return {note["event"].split()[0] for _, note in timeline.trace.notes(recorder.SOURCE)}
 
 
 def _source(source: str | None) -> str | None:

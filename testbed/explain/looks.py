@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
-from testbed import bundled, limits
+from testbed import bundled, limits, text
 from testbed.crash import remote
 from testbed.crash.study import Study
 from testbed.disk.layer import Layer, Source
@@ -37,6 +37,11 @@ class Held:
 
     paths: frozenset[str] = frozenset()  # the files that have it as their data
     metadata: bool = False
+
+    @property
+    def path(self) -> str | None:
+        """The file, where exactly one has it."""
+        return min(self.paths) if len(self.paths) == 1 else None
 
 
 @dataclass
@@ -102,7 +107,7 @@ class Looks:
             printed = self._run("owners", disk, Command(self._owners_line(digests), on_mark=on_mark))
             paths: dict[int, set[str]] = {}
             for number, path in re.findall(rb"(?m)^(\d{1,18}) ((?:[0-9a-f]{2})+)$", printed):
-                paths.setdefault(int(number), set()).add(strace.name(bytes.fromhex(path.decode())))
+                paths.setdefault(int(number), set()).add(text.decode(bytes.fromhex(path.decode())))
             # A filesystem may keep two copies of its metadata, and read one.
             copies = {self._digest(*read) for read in list(walked.items())[: 16 * MOST_SECTORS]}
             copies.discard(hashlib.blake2b(bytes(timeline.sector), digest_size=8).hexdigest())

@@ -34,13 +34,6 @@ class Cause:
     call: Syscall | None = None  # the one to look at
 
 
-SECOND_CRASH = Cause(
-    "second-crash",
-    "No single crash was seen to do this: the power goes a second time, while the filesystem or recover is "
-    "repairing what the first left",
-)
-
-
 def undecided(why: str) -> Cause:
     return Cause("undecided", f"The evidence does not decide the cause: {why}")
 

@@ -90,11 +90,6 @@ class Syscall:
         return text.printable(f"{self.name}({text.decode(b', '.join(shown))[:300]}){outcome}")
 
 
-def name(raw: bytes) -> str:
-    """A path's bytes as text. Bytes that are not UTF-8 stay distinct."""
-    return text.decode(raw)
-
-
 def parse(output: bytes, start: int = 0) -> list[Syscall]:
     reader, calls, position = _Reader(), list[Syscall](), start
     last = None
@@ -104,7 +99,8 @@ def parse(output: bytes, start: int = 0) -> list[Syscall]:
             if last := reader.read(match, position):
                 calls.append(last)
         elif last and (frame := _FRAME.fullmatch(line)):
-            last.stack.append(Frame(name(frame[1]), name(frame[2]).rpartition("+")[0], int(frame[3], 16)))
+            function = text.decode(frame[2]).rpartition("+")[0]
+            last.stack.append(Frame(text.decode(frame[1]), function, int(frame[3], 16)))
     return calls
 
 
@@ -177,4 +173,4 @@ def _unescape(written: bytes) -> str:
         octal = match[1][0] in b"01234567"
         return bytes([int(match[1], 8) if octal else _LETTERS.get(match[1][0], match[1][0])])
 
-    return name(_ESCAPE.sub(one, written))
+    return text.decode(_ESCAPE.sub(one, written))

@@ -5,13 +5,14 @@ violation runs a second time, and the marks of the two executions are matched.
 """
 
 import math
+import re
 import shlex
 import tempfile
 import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from testbed import bundled, limits
+from testbed import bundled, limits, text
 from testbed.crash import capture
 from testbed.crash.checker import Checker
 from testbed.crash.remote import Peer
@@ -25,12 +26,13 @@ from testbed.guest.command import CALLS_PIPE, Command, Stop
 from testbed.guest.guest import Guest
 from testbed.marks import Mark
 
-MOST_BYTES = 8 * limits.MiB
+_MOST_BYTES = 8 * limits.MiB
 
 _SHORTEST_SECONDS, _LONGEST_SECONDS, _SLOWDOWN = 60, 600, 10
 _MARKS_PAST_THE_LAST_NEEDED = 50
 _HOOK = "testbed_source_lines"
 _END_OF_LISTING = b"\0\0"
+_ENTRY = re.compile(rb"([!-~]) (\d{1,20}) (\d{1,20}) (.*)", re.DOTALL)
 # Type, inode, size and path of everything in /data.
 LISTING = rf"{{ printf 'd 0 0 .\0'; find . -mindepth 1 -printf '%y %i %s %P\0'; printf '\0'; }} >{CALLS_PIPE}"
 # Listing sets access times. The writes that follow from that would shift the count of the one that is to fail.
@@ -56,18 +58,14 @@ class Output:
     def add(self, data: bytes, now: float) -> Stop | None:
         self.data += data
         self.time = now if math.isfinite(now) else self.time
-        return Stop.ANSWER if len(self.data) > MOST_BYTES else None
+        return Stop.ANSWER if len(self.data) > _MOST_BYTES else None
 
     def listing(self) -> dict[str, Entry]:
         listed, found, _ = self.data.partition(_END_OF_LISTING)
         if not found:
             raise Inconclusive("the files on the disk could not be listed.")
-        fields = (item.split(b" ", 3) for item in bytes(listed).split(b"\0"))
-        return {
-            strace.name(f[3]): Entry(f[0].decode("latin-1"), int(f[1]), int(f[2]))
-            for f in fields
-            if len(f) == 4 and f[1].isdigit() and f[2].isdigit()
-        }
+        entries = filter(None, map(_ENTRY.fullmatch, bytes(listed).split(b"\0")))
+        return {text.decode(e[4]): Entry(e[1].decode(), int(e[2]), int(e[3])) for e in entries}
 
     def calls(self) -> list[Syscall]:
         return strace.parse(bytes(self.data), self.data.find(_END_OF_LISTING) + len(_END_OF_LISTING))

@@ -26,11 +26,15 @@ OVERWRITE_A = 'pwrite64(3</data/a>, ""..., 5, 0) = 5'
 SYNC_A, SYNC_B = (f"fsync(3</data/{name}>) = 0" for name in "ab")
 MAP_A = "mmap(NULL, 4096, PROT_READ|PROT_WRITE, MAP_SHARED, 3</data/a>, 0) = 0x7f0000"
 BEGIN, ACK = "begin k 1", "ack k 1"
+FAULTS = {"eio": "failed write", "power": "power cut"}
+FAILED_SYNC_A = "fsync(3</data/a>) = -1 EIO (Input/output error)"
 
 
 @pytest.fixture
 def cause(tmp_path):
-    def find(*steps, kind="lost", reads="ab", crashed=None, owner=None, method="replay"):
+    def find(
+        *steps, kind="lost", reads="ab", crashed=None, owner=None, method="replay", detail="", once=False
+    ):
         """A step is a call, a mark, or what the disk got. The power fails at `cut`, or else at the end."""
         writer, output, positions, cut = TraceWriter(tmp_path / "trace", 4096, 4096), b"", [], None
         for time, step in enumerate(steps):
@@ -42,15 +46,15 @@ def cause(tmp_path):
                 positions.append(len(output))
             elif step == "cut":
                 cut = writer.events
-            elif step == "eio":
-                writer.note(Note("disk", {"event": "failed write"}))
+            elif step in FAULTS:
+                writer.note(Note("disk", {"event": FAULTS[step]}))
             else:
                 writer.write(0, b"x" * 4096) if step == "write" else writer.flush()
         writer.close()
         trace, calls = Trace(tmp_path / "trace"), strace.parse(output)
         cut = cut or len(trace.events)
         found = {"kind": kind, "key": "k", "explanation": "", "promised": True, "confirmed": True, "count": 1}
-        violation = Violation(**found, trace="run", cut=cut, state=Witness(upto=cut))
+        violation = Violation(**found, trace="run", cut=cut, state=Witness(upto=cut), detail=detail)
         looks = SimpleNamespace(
             lookups=Lookups(set(reads)),
             watch_recover=lambda *_: None,
@@ -62,7 +66,9 @@ def cause(tmp_path):
         traced = Traced(Changes(BEFORE, calls), alignment, None)
         (cell,) = cells_of({"workload": {"run": "x", "recover": "x"}, "crash": {"method": method}}, Path())
         history, timeline = History([], trace.marks(), len(trace.events)), Timeline(trace, Layer(4096, 4096))
-        return diagnose(Case(cell, violation, timeline, history, looks, {}, traced), kind == "lost").name
+        return diagnose(
+            Case(cell, violation, timeline, history, looks, {}, traced), kind == "lost", once
+        ).name
 
     return find
 
@@ -107,8 +113,31 @@ def test_an_overwrite_is_blamed_only_where_the_sectors_are_the_files(cause):
 
 
 def test_an_error_is_the_programs_only_if_a_call_reported_it(cause):
-    assert (
-        cause(BEGIN, APPEND_A, "eio", "fsync(3</data/a>) = -1 EIO (Input/output error)", ACK)
-        == "error-ignored"
-    )
+    assert cause(BEGIN, APPEND_A, "eio", FAILED_SYNC_A, ACK) == "error-ignored"
     assert cause(BEGIN, APPEND_A, "eio", SYNC_A, ACK) == "undecided"
+
+
+@pytest.mark.parametrize(
+    ("remedy", "expected"),
+    [([SYNC_A], "error-ignored"), ([OVERWRITE_A, SYNC_A], "undecided"), ([APPEND_B, SYNC_B], "undecided")],
+)
+def test_writing_again_heeds_an_error_and_syncing_again_does_not(cause, remedy, expected):
+    assert cause(BEGIN, APPEND_A, "eio", FAILED_SYNC_A, *remedy, ACK) == expected
+
+
+def test_an_error_outside_the_records_own_work_is_not_called_ignored(cause):
+    assert cause(APPEND_A, "eio", FAILED_SYNC_A, BEGIN, APPEND_A, SYNC_A, ACK) == "undecided"
+    assert cause(BEGIN, APPEND_A, ACK, "cut", "eio", FAILED_SYNC_A) == "file-not-synced"
+
+
+def test_a_second_crash_is_blamed_only_if_one_crash_never_showed_it(cause):
+    steps = BEGIN, APPEND_A, ACK
+    assert cause(*steps, "power", "write") == "second-crash"
+    assert cause(*steps, "power", "write", once=True) == "undecided"
+    assert cause(*steps, "write") == "file-not-synced"
+
+
+def test_a_hang_is_not_put_down_to_the_filesystem_and_a_refused_mount_is(cause):
+    steps = BEGIN, APPEND_A, "write", ACK
+    assert cause(*steps, kind="unmountable", detail="the guest did not finish mount in 60 s.") == "undecided"
+    assert cause(*steps, kind="unmountable", detail="mount: Structure needs cleaning") == "filesystem"
