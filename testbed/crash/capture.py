@@ -161,8 +161,10 @@ def capturing(
             try:
                 yield capture
             finally:
-                recorder.stop()
-                capture.running.abandon()
+                try:
+                    recorder.stop()  # first, so that the destination's farewells stay out of the trace
+                finally:
+                    capture.running.abandon()
     finally:
         recorder.stop()
     mounted.save(base_path(folder, name))

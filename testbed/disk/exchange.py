@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from testbed import limits
 from testbed.disk import logwrites
-from testbed.disk.layer import Layer, extents, valid_geometry
+from testbed.disk.layer import Layer, extents, read_exactly, valid_geometry
 from testbed.disk.logwrites import Entry, Log
 from testbed.disk.trace import Trace, TraceWriter
 from testbed.errors import Inconclusive, UsageError, suggest
@@ -113,7 +113,7 @@ def _size_of(image: BinaryIO, sector: int) -> int:
 def _read_image(image: BinaryIO, sector: int) -> Layer:
     layer, offset = Layer(image.seek(0, os.SEEK_END), sector), 0
     while (offset := _next_data(image, offset, layer.size) // sector * sector) < layer.size:
-        data = os.pread(image.fileno(), limits.MiB, offset)
+        data = read_exactly(image.fileno(), offset, min(limits.MiB, layer.size - offset))
         if data.count(0) != len(data):
             layer.write(offset, data)
         offset += limits.MiB

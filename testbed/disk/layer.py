@@ -1,5 +1,6 @@
 """Sparse disks. A layer holds what was written to it, and reads the rest from the disk below."""
 
+import errno
 import gzip
 import os
 import struct
@@ -38,7 +39,7 @@ class Scratch:
         self.end = 0
 
     def read(self, offset: int, length: int) -> bytes:
-        return os.pread(self._fd, length, offset)
+        return read_exactly(self._fd, offset, length)
 
     def write(self, offset: int, data: bytes | memoryview) -> None:
         if offset + len(data) > limits.SCRATCH_BYTES:
@@ -156,6 +157,14 @@ class Layer:
                 return layer
         except (FileNotFoundError, gzip.BadGzipFile, EOFError, ValueError, struct.error, zlib.error) as error:
             raise UsageError(f"{path} is not a whole saved disk ({error}). Copy it again.") from None
+
+
+def read_exactly(fd: int, offset: int, length: int) -> bytes:
+    """A file that has shrunk under us must not pass for a disk's content."""
+    data = os.pread(fd, length, offset)
+    if len(data) < length:
+        raise OSError(errno.EIO, "a file was cut short while it was in use")
+    return data
 
 
 def valid_geometry(size: int, sector: int) -> bool:

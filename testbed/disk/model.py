@@ -17,7 +17,7 @@ from itertools import groupby
 
 from testbed import limits, spans
 from testbed.disk.layer import Layer, Scratch, among
-from testbed.disk.trace import Event, Kind, Trace
+from testbed.disk.trace import Event, Kind, Trace, too_many_sectors
 from testbed.errors import Inconclusive, UsageError
 from testbed.spans import Span
 
@@ -79,7 +79,12 @@ class Timeline:
         return self._versions
 
     def interval_at(self, cut: int) -> Interval:
-        return self.intervals[bisect_left(self.intervals, cut, key=lambda interval: interval.last)]
+        return self.intervals[self._position(cut)]
+
+    def intervals_within(self, first: int, last: int) -> Iterator[Interval]:
+        """Cropped to these cuts."""
+        positions = range(self._position(first), self._position(last) + 1)
+        return (self.intervals[position].within(first, last) for position in positions)
 
     def kept(self, cut: int) -> State:
         return State(cut)
@@ -142,6 +147,9 @@ class Timeline:
         event = self.trace.events[content]
         return self.trace.payload(event, sector * self.sector - event.offset, self.sector)
 
+    def _position(self, cut: int) -> int:
+        return bisect_left(self.intervals, cut, key=lambda interval: interval.last)
+
     def _lifetime(self, sector: int) -> dict[int, list[Span]]:
         if sector in self._lifetimes:
             return self._lifetimes[sector]
@@ -169,7 +177,7 @@ class Timeline:
         return self._flushes[position] if position < len(self._flushes) else self.last_cut
 
     def _index(self) -> None:
-        first = total = 0
+        first = total = carried = 0
         pending: dict[int, dict[int, int]] = {}
         seen: dict[bytes, int] = {}
         for index, event in enumerate(self.trace.events):
@@ -178,6 +186,11 @@ class Timeline:
                 self.intervals.append(Interval(first, index, pending))
                 first = index + 1
                 pending = {s: dict.fromkeys(options, first) for s, options in pending.items() if event.fua}
+                carried += sum(map(len, pending.values()))
+                if carried > limits.TRACE_SECTORS:  # each interval holds its own copy
+                    raise Inconclusive(
+                        "too many sectors stay unflushed across FUA writes to explore. Flush more often."
+                    )
             for sector, previous, content in self._add_versions(index, event, seen):
                 total += 1
                 fingerprint ^= _token(sector, previous) ^ _token(sector, content)
@@ -187,9 +200,7 @@ class Timeline:
                     pending.setdefault(sector, {previous: first}).setdefault(content, index + 1)
             self._fingerprints.append(fingerprint)
             if total > limits.TRACE_SECTORS:
-                raise Inconclusive(
-                    f"the trace writes over {limits.TRACE_SECTORS:,} sectors. Move bulk writes to setup."
-                )
+                raise too_many_sectors()
         self.intervals.append(Interval(first, self.last_cut, pending))
 
     def _add_versions(

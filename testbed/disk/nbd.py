@@ -1,6 +1,7 @@
 """An NBD server on a Unix socket, with as much of the protocol as QEMU needs.
 
-It answers requests in turn, so a flush covers exactly the writes that came before it.
+It answers requests in turn, so a flush covers exactly the writes that came before it. Whatever the guest would see
+as a disk error, unless it was injected, is in `failure` before the guest can see it.
 """
 
 import errno
@@ -15,6 +16,7 @@ from typing import Protocol
 
 from testbed import limits
 from testbed.disk.layer import Source
+from testbed.errors import HostError
 
 _OPTION_MAGIC = b"IHAVEOPT"
 _FIXED_NEWSTYLE, _NO_ZEROES = 1, 2
@@ -45,14 +47,19 @@ class InjectedError(Exception):
 
 
 class _HangUp(Exception):
-    pass
+    """The client has left, or never got as far as a disk."""
+
+
+def _refusal(request: str) -> HostError:
+    return HostError(f"the guest's disk was sent {request}, which it cannot serve. Check the hypervisor.")
 
 
 class NbdServer:
     def __init__(self, path: Path, device: Device) -> None:
-        self.failure: Exception | None = None  # the host's own fault, which the guest saw as EIO
+        self.failure: Exception | None = None  # the host's first fault
         self.last_request = 0.0
         self._device = device
+        self._closed = False
         self._lock = threading.Lock()
         self._client: socket.socket | None = None
         self._listener = socket.socket(socket.AF_UNIX)
@@ -67,6 +74,7 @@ class NbdServer:
             self._device = device
 
     def close(self) -> None:
+        self._closed = True
         for end in (self._listener, self._client):
             if end:
                 with suppress(OSError):
@@ -78,12 +86,26 @@ class NbdServer:
         while True:
             try:
                 self._client, _ = self._listener.accept()
-            except OSError:
+            except OSError as error:
+                self._fail(error)
                 return
-            with suppress(OSError, _HangUp), self._client as client, client.makefile("rb") as stream:
+            with self._client as client:
+                self._converse(client)
+
+    def _converse(self, client: socket.socket) -> None:
+        try:
+            with client.makefile("rb") as stream:
                 self._negotiate(client, stream)
                 while True:
                     self._answer(client, stream)
+        except (ConnectionError, _HangUp):
+            pass
+        except Exception as error:  # QEMU turns a lost connection into EIO
+            self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        if not self._closed:
+            self.failure = self.failure or error
 
     def _negotiate(self, client: socket.socket, stream: BufferedReader) -> None:
         client.sendall(b"NBDMAGIC" + _OPTION_MAGIC + struct.pack(">H", _FIXED_NEWSTYLE | _NO_ZEROES))
@@ -104,37 +126,35 @@ class NbdServer:
 
     def _answer(self, client: socket.socket, stream: BufferedReader) -> None:
         magic, flags, command, cookie, offset, length = _REQUEST.unpack(_exactly(stream, _REQUEST.size))
-        if magic != _REQUEST_MAGIC or command == _DISCONNECT:
-            raise _HangUp
-        if command == _WRITE and length > _PAYLOAD_BYTES:
+        if magic != _REQUEST_MAGIC or (command == _WRITE and length > _PAYLOAD_BYTES):
+            raise _refusal("a malformed or oversized request")
+        if command == _DISCONNECT:
             raise _HangUp
         data = _exactly(stream, length) if command == _WRITE else b""
         self.last_request = time.monotonic()
         try:
             with self._lock:
-                error, reply = self._perform(command, offset, length, data, bool(flags & _FUA))
+                error, reply = 0, self._perform(command, offset, length, data, bool(flags & _FUA))
         except InjectedError:
             error, reply = errno.EIO, b""
         except Exception as failure:
-            self.failure = self.failure or failure
+            self._fail(failure)
             error, reply = errno.EIO, b""
         client.sendall(_REPLY.pack(_REPLY_MAGIC, error, cookie) + reply)
 
-    def _perform(self, command: int, offset: int, length: int, data: bytes, fua: bool) -> tuple[int, bytes]:
-        device = self._device
+    def _perform(self, command: int, offset: int, length: int, data: bytes, fua: bool) -> bytes:
+        device, fits = self._device, length and offset + length <= self._device.size
         if command == _FLUSH:
             device.flush()
-        elif not length or offset + length > device.size:
-            return errno.EINVAL, b""
-        elif command == _READ and length <= _PAYLOAD_BYTES:
-            return 0, device.read(offset, length)
-        elif command == _WRITE:
+        elif fits and command == _READ and length <= _PAYLOAD_BYTES:
+            return device.read(offset, length)
+        elif fits and command == _WRITE:
             device.write(offset, data, fua)
-        elif command in (_TRIM, _ZEROES):
+        elif fits and command in (_TRIM, _ZEROES):
             device.zero(offset, length, fua, trim=command == _TRIM)
         else:
-            return errno.EINVAL, b""
-        return 0, b""
+            raise _refusal(f"NBD command {command} for {length:,} bytes at {offset:,}")
+        return b""
 
 
 def _exactly(stream: BufferedReader, count: int) -> bytes:

@@ -34,6 +34,7 @@ class Recorder:
         self.failed: list[str] = []  # which of the two got EIO
         self._lock = threading.RLock()
         self._trace: TraceWriter | None = None
+        self._failure: Exception | None = None  # why the trace lacks an event
         self._at_the_end = below
 
     @property
@@ -54,12 +55,17 @@ class Recorder:
             return base
 
     def stop(self) -> Layer:
-        """Close the trace for good: no later flush can extend it. Returns the disk as it was then."""
+        """Close the trace for good: no later flush can extend it. Returns the disk as it was then.
+
+        Raises what kept an event out of the trace, since the thread that met that error may have swallowed it.
+        """
         with self._lock:
             trace, self._trace = self._trace, None
             if trace:
                 self._at_the_end, self.live = self.live, Layer.over(self.live)
                 trace.close()
+                if self._failure:
+                    raise self._failure
             return self._at_the_end
 
     def read(self, offset: int, length: int) -> bytes:
@@ -104,5 +110,12 @@ class Recorder:
 
     def _record(self, add: Callable[[TraceWriter], None]) -> None:
         with self._lock:
-            if self._trace:
+            if not self._trace:
+                return
+            if self._failure:  # a trace with a gap would invent states
+                raise self._failure
+            try:
                 add(self._trace)
+            except Exception as error:
+                self._failure = error
+                raise

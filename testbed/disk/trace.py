@@ -17,7 +17,7 @@ from typing import Any, BinaryIO
 from pydantic import TypeAdapter
 
 from testbed import limits
-from testbed.disk.layer import valid_geometry
+from testbed.disk.layer import read_exactly, valid_geometry
 from testbed.errors import Inconclusive, UsageError
 from testbed.marks import Mark
 
@@ -66,7 +66,45 @@ class Event:
         return self.kind <= Kind.TRIM
 
     def sectors(self, sector: int) -> range:
-        return range(self.offset // sector, -(-(self.offset + self.length) // sector))
+        return _sectors(self.offset, self.length, sector)
+
+
+def _sectors(offset: int, length: int, sector: int) -> range:
+    return range(offset // sector, -(-(offset + length) // sector))
+
+
+def too_many_sectors() -> Inconclusive:
+    return Inconclusive(f"the trace writes over {limits.TRACE_SECTORS:,} sectors. Move bulk writes to setup.")
+
+
+class _Tally:
+    """The limits on a trace, the same for writing and for reading one."""
+
+    def __init__(self, sector: int) -> None:
+        self._sector = sector
+        self._events = self._bytes = self._sectors = self._marks = self._json_bytes = 0
+
+    def add(self, kind: Kind, offset: int, length: int) -> None:
+        self._events += 1
+        self._bytes += _EVENT.size
+        if kind == Kind.WRITE:
+            self._bytes += length
+            self._sectors += len(_sectors(offset, length, self._sector))
+        elif kind in (Kind.MARK, Kind.NOTE):
+            self._bytes += length
+            self._marks += kind == Kind.MARK
+            self._json_bytes += length
+            if self._marks > limits.MARKS:
+                raise Inconclusive(f"the trace has over {limits.MARKS:,} marks. Test fewer records.")
+            if length > _JSON_BYTES or self._json_bytes > limits.MARK_TOTAL_BYTES:
+                raise Inconclusive(f"the marks hold over {limits.MARK_TOTAL_BYTES >> 20} MiB. Mark digests.")
+        if self._events > limits.TRACE_EVENTS or self._bytes > limits.TRACE_BYTES:
+            raise Inconclusive(
+                f"the trace passed {limits.TRACE_BYTES >> 30} GiB or {limits.TRACE_EVENTS:,} events. "
+                "Move bulk writes from run to setup."
+            )
+        if self._sectors > limits.TRACE_SECTORS:
+            raise too_many_sectors()
 
 
 class TraceWriter:
@@ -74,7 +112,7 @@ class TraceWriter:
 
     def __init__(self, path: Path, size: int, sector: int) -> None:
         self.events = 0
-        self._marks = self._json_bytes = 0
+        self._tally = _Tally(sector)
         self._started = time.monotonic()
         self._file = path.open("wb")
         self._file.write(_HEADER.pack(_MAGIC, FORMAT, sector, size))
@@ -89,9 +127,6 @@ class TraceWriter:
         self._add(Kind.FLUSH)
 
     def mark(self, mark: Mark) -> None:
-        self._marks += 1
-        if self._marks > limits.MARKS:
-            raise Inconclusive(f"run made over {limits.MARKS:,} marks. Test fewer records.")
         self._add_json(Kind.MARK, mark)
 
     def note(self, note: Note) -> None:
@@ -103,19 +138,12 @@ class TraceWriter:
 
     def _add_json(self, kind: Kind, item: Mark | Note) -> None:
         payload = json.dumps(dataclasses.asdict(item)).encode()
-        self._json_bytes += len(payload)
-        if len(payload) > _JSON_BYTES or self._json_bytes > limits.MARK_TOTAL_BYTES:
-            raise Inconclusive(f"the marks hold over {limits.MARK_TOTAL_BYTES >> 20} MiB. Mark digests.")
         self._add(kind, 0, len(payload), False, payload)
 
     def _add(
         self, kind: Kind, offset: int = 0, length: int = 0, fua: bool = False, data: bytes = b""
     ) -> None:
-        if self.events >= limits.TRACE_EVENTS or self._file.tell() + len(data) > limits.TRACE_BYTES:
-            raise Inconclusive(
-                f"the trace passed {limits.TRACE_BYTES >> 30} GiB or {limits.TRACE_EVENTS:,} events. "
-                "Move bulk writes from run to setup."
-            )
+        self._tally.add(kind, offset, length)
         self._file.write(_EVENT.pack(kind, fua, self._now(), offset, length))
         self._file.write(data)
         self.events += 1
@@ -137,6 +165,8 @@ class Trace:
                 self._fd = os.dup(file.fileno())
         except OSError as error:
             raise UsageError(f"cannot read the trace {path}: {error.strerror}. Check the path.") from None
+        except Inconclusive as error:
+            raise UsageError(f"{path} is too large: {error}") from None
         except (ValueError, struct.error) as error:
             cause = "it ends early" if isinstance(error, struct.error) else str(error).split("\n")[0]
             raise UsageError(
@@ -154,7 +184,8 @@ class Trace:
         self.sector: int = sector
 
     def _read_events(self, file: BinaryIO) -> None:
-        while len(self.events) <= limits.TRACE_EVENTS:
+        tally = _Tally(self.sector)
+        while True:
             number, fua, microseconds, offset, length = _EVENT.unpack(file.read(_EVENT.size))
             if number == _END:
                 if offset != len(self.events) or file.read(1):
@@ -164,6 +195,7 @@ class Trace:
             if kind in (Kind.MARK, Kind.NOTE):
                 if length > _JSON_BYTES:
                     raise ValueError("an oversized mark")
+                tally.add(kind, offset, length)
                 payload = file.read(length)
                 mark = _MARK.validate_json(payload) if kind == Kind.MARK else None
                 note = _NOTE.validate_json(payload) if kind == Kind.NOTE else None
@@ -171,17 +203,19 @@ class Trace:
                 continue
             if offset + length > self.size:
                 raise ValueError("a write beyond the disk")
+            if kind == Kind.FLUSH and (fua or length):
+                raise ValueError("a flush that writes")
+            tally.add(kind, offset, length)
             if kind == Kind.WRITE:
                 file.seek(length, os.SEEK_CUR)
             self.events.append(Event(kind, microseconds, offset, length, bool(fua), at))
-        raise ValueError("too many events")
 
     def payload(self, event: Event, start: int = 0, length: int | None = None) -> bytes:
         """Part of what a write, zero or trim put on the disk."""
         length = event.length - start if length is None else length
         if event.kind != Kind.WRITE:
             return bytes(length)
-        return os.pread(self._fd, length, event.payload_at + start)
+        return read_exactly(self._fd, event.payload_at + start, length)
 
     def marks(self) -> list[tuple[int, Mark]]:
         """Each mark, with the first cut at which it has been made."""

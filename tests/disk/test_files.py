@@ -1,11 +1,12 @@
 """Layers, saved disks and trace files."""
 
+import os
 import random
 import struct
 
 import pytest
 from hypothesis import given
-from naive import disk_of, small_traces
+from naive import disk_of, small_traces, timeline_of
 
 from testbed import limits
 from testbed.disk.layer import Layer
@@ -73,6 +74,22 @@ def test_a_trace_cut_short_anywhere_is_refused(whole):
             Trace(whole)
 
 
+def test_a_trace_that_shrinks_while_it_is_open_gives_no_content(whole):
+    trace = Trace(whole)
+    os.truncate(whole, trace.events[1].payload_at + 1)
+    with pytest.raises(OSError, match="cut short"):
+        Timeline(trace, Layer(trace.size, trace.sector))
+
+
+def test_a_flush_that_claims_fua_is_refused(whole):
+    """The model would keep its writes pending, and so invent states."""
+    data = bytearray(whole.read_bytes())
+    data[-2 * 26 + 1] = 1
+    whole.write_bytes(data)
+    with pytest.raises(UsageError, match="a flush that writes"):
+        Trace(whole)
+
+
 def test_a_newer_trace_format_is_refused(whole):
     data = whole.read_bytes()
     whole.write_bytes(data[:8] + struct.pack("<I", 2) + data[12:])
@@ -110,6 +127,7 @@ def test_fuzzed_traces_and_disks_open_or_are_refused(whole, tmp_path):
         ("MARK_TOTAL_BYTES", lambda writer: writer.mark(Mark("ack", "k"))),
         ("TRACE_EVENTS", TraceWriter.flush),
         ("TRACE_BYTES", lambda writer: writer.write(0, b"x" * 512)),
+        ("TRACE_SECTORS", lambda writer: writer.write(511, b"xx")),
     ],
 )
 def test_a_trace_stops_at_its_limits(tmp_path, monkeypatch, limit, add):
@@ -120,3 +138,19 @@ def test_a_trace_stops_at_its_limits(tmp_path, monkeypatch, limit, add):
         for _ in range(1000):
             add(writer)
     writer.close()
+    assert len(Trace(tmp_path / "trace").events) == writer.events
+    monkeypatch.setattr(limits, limit, 500)
+    with pytest.raises(UsageError, match="is too large"):
+        Trace(tmp_path / "trace")
+
+
+@pytest.mark.parametrize(
+    ("step", "cause"),
+    [(("zero", 0, bytes(4096), False), "writes over 100 sectors"), (("write", 0, b"f", True), "across FUA")],
+)
+def test_small_events_cannot_fill_the_memory(monkeypatch, step, cause):
+    monkeypatch.setattr(limits, "TRACE_SECTORS", 100)
+    first = ("write", 0, b"w" * 4096, False)
+    timeline_of(512, bytes(4096), [first, *[step] * 5])
+    with pytest.raises(Inconclusive, match=cause):
+        timeline_of(512, bytes(4096), [first, *[step] * 20])

@@ -1,5 +1,6 @@
 """The NBD server, with QEMU's own client."""
 
+import errno
 import random
 import socket
 import struct
@@ -12,10 +13,24 @@ from types import SimpleNamespace
 import pytest
 
 from testbed import limits
+from testbed.disk import nbd
 from testbed.disk.layer import Layer
 from testbed.disk.nbd import NbdServer
 from testbed.disk.recorder import Recorder
 from testbed.disk.trace import Kind, Trace
+
+HELLO = struct.pack(">I8sII", 3, b"IHAVEOPT", 7, 6) + bytes(6)
+MAGIC = 0x25609513
+
+
+def send(disk, message):
+    with socket.socket(socket.AF_UNIX) as client, suppress(ConnectionError):
+        client.settimeout(30)
+        client.connect(disk.socket)
+        client.sendall(message)
+        client.shutdown(socket.SHUT_WR)
+        while client.recv(65536):
+            pass
 
 
 @pytest.fixture
@@ -80,26 +95,42 @@ def test_the_hosts_own_failure_is_remembered(disk, monkeypatch):
     assert disk.server.failure
 
 
+@pytest.mark.parametrize("error", [MemoryError(), OSError(errno.ENOBUFS, "No buffer space")], ids=repr)
+def test_a_connection_that_the_host_drops_is_its_own_failure(disk, monkeypatch, error):
+    def exactly(stream, count, read=nbd._exactly):
+        if count == 4096:
+            raise error
+        return read(stream, count)
+
+    monkeypatch.setattr(nbd, "_exactly", exactly)
+    assert disk.qemu_io("write 0 8k") and disk.server.failure is None
+    assert not disk.qemu_io("write 0 4k")
+    assert disk.server.failure is error
+
+
+@pytest.mark.parametrize(
+    ("magic", "command", "offset", "served"),
+    [(MAGIC, 0, 0, True), (MAGIC, 0, limits.TiB, False), (MAGIC, 9, 0, False), (0, 0, 0, False)],
+)
+def test_a_refused_request_is_not_the_disks_fault(disk, magic, command, offset, served):
+    send(disk, HELLO + struct.pack(">IHHQQI", magic, 0, command, 0, offset, 512))
+    assert (disk.server.failure is None) == served
+
+
 def test_fuzzed_requests_leave_the_server_serving(disk):
     rng = random.Random(0)
-    hello = struct.pack(">I8sII", 3, b"IHAVEOPT", 7, 6) + bytes(6)
     for _ in range(200):
-        message = bytearray(hello)
+        message = bytearray(HELLO)
         for _ in range(4):
             offset = rng.choice([0, 513, limits.TiB - 1, limits.TiB, 2**64 - 1])
             length = rng.choice([0, 1, 600, 2**25 + 1, 2**32 - 1])
             command = rng.choice([0, 1, 1, 3, 4, 6, 9])
-            message += struct.pack(">IHHQQI", 0x25609513, rng.randrange(4), command, 0, offset, length)
+            message += struct.pack(">IHHQQI", MAGIC, rng.randrange(4), command, 0, offset, length)
             message += bytes(length if command == 1 and length < 1000 else 0)
         if rng.random() < 0.3:
-            message[rng.randrange(len(hello))] = rng.randrange(256)
-        with socket.socket(socket.AF_UNIX) as client, suppress(ConnectionError):
-            client.settimeout(30)
-            client.connect(disk.socket)
-            client.sendall(message)
-            client.shutdown(socket.SHUT_WR)
-            while client.recv(65536):
-                pass
-    assert disk.server.failure is None
+            message[rng.randrange(len(HELLO))] = rng.randrange(256)
+        send(disk, message)
+        failure, disk.server.failure = disk.server.failure, None
+        assert failure is None or "cannot serve" in str(failure)
     assert disk.qemu_io("write -P 3 0 4k", "read -P 3 0 4k")
     assert all(offset + length <= limits.TiB for _, offset, length, _ in disk.events())

@@ -9,6 +9,7 @@ from random import Random
 import pytest
 from research.logs import DISCARD, FLUSH, FUA, MARK, entries_of, log_of, qemu_io, replayed
 
+from testbed import limits
 from testbed.disk import exchange
 from testbed.disk.layer import Layer
 from testbed.disk.model import State, StateDisk, Timeline
@@ -187,6 +188,23 @@ def test_a_sparse_log_that_claims_a_terabyte_is_refused_by_its_headers(tmp_path)
         image.truncate(2**40)
     with pytest.raises(UsageError, match="writes over 8 GiB"):
         exchange.import_log(tmp_path / "log", tmp_path / "image", tmp_path / "out", 4096)
+
+
+@pytest.mark.parametrize(
+    ("limit", "enough", "cause"),
+    [
+        ("TRACE_EVENTS", 10, "over 4 entries"),
+        ("TRACE_SECTORS", 2, "over 1 sectors"),
+        ("MARKS", 1, "over 0 marks"),
+    ],
+)
+def test_a_log_past_a_limit_is_refused_and_leaves_nothing(tmp_path, monkeypatch, limit, enough, cause):
+    monkeypatch.setattr(limits, limit, enough - 1)
+    with pytest.raises(UsageError, match=cause):
+        imported(tmp_path, GOOD)
+    assert not (tmp_path / "imported").exists()
+    monkeypatch.setattr(limits, limit, enough)
+    assert len(imported(tmp_path, GOOD).events) == 5
 
 
 def test_a_fuzzed_log_is_refused_or_replays_as_a_naive_reader_has_it(tmp_path):
