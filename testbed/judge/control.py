@@ -1,11 +1,20 @@
 """The control: with no crash at all, the plan must keep its own word, or no verdict means anything."""
 
+import re
 from collections import Counter
 
 from testbed.judge.evidence import Observation
 from testbed.judge.history import History
 from testbed.judge.rule import PROMISE_OF, breaches, describe
 from testbed.text import quoted, tail
+
+# What is easy to overlook in what `recover` printed, and what to say of it.
+_ODDITIES = {
+    "\0": "It has NUL bytes, as UTF-16 has. Print UTF-8, with a newline after each record.",
+    "\r": "It has a carriage return inside a line. End each line with LF or CRLF.",
+    "\x1b": "It has terminal escape codes. Turn colours off.",
+    r"\\x[89a-f][0-9a-f]": "It has bytes that are not UTF-8. They match only a mark with the very same bytes.",
+}
 
 
 def base_problem(base: Observation) -> str | None:
@@ -50,7 +59,8 @@ def control_problem(history: History, control: Observation) -> str | None:
 def _shown(seen: Observation) -> str:
     if seen.failure or seen.unclean:
         return seen.detail
-    printed = tail("\n".join(f"{key} {value}" for key, value in seen.records[:10]))
-    return (
-        f"recover printed:\n{printed}" if printed else "recover printed nothing."
-    ) + f"\n{seen.detail}".rstrip()
+    lines = [f"{key} {value}" for key, value in seen.records]
+    start, whole = tail("\n".join(lines[:10])), "\n".join(lines)
+    shown = f"recover printed:\n{start}" if start else "recover printed nothing."
+    oddity = next((said for pattern, said in _ODDITIES.items() if re.search(pattern, whole)), "")
+    return "\n".join(filter(None, (shown, oddity, seen.detail.rstrip())))

@@ -87,9 +87,11 @@ class History:
         for cut, mark in marks:
             if mark.verb == "point":
                 continue
-            waiting = open_begins.setdefault((mark.key, mark.value), deque())
-            if mark.verb == "ack" and waiting:
-                record = waiting.popleft()
+            pair = mark.key, mark.value
+            if mark.verb == "ack" and pair in open_begins:
+                record = open_begins[pair].popleft()
+                if not open_begins[pair]:
+                    del open_begins[pair]  # even an empty deque outweighs a record
             else:
                 record = Record(mark.key, mark.value, None, any_value=mark.any_value)
                 self.records.append(record)
@@ -99,7 +101,7 @@ class History:
                 record.ack = cut
             else:
                 record.begin = cut
-                waiting.append(record)
+                open_begins.setdefault(pair, deque()).append(record)
 
     def _find_masked(self, records: list[Record]) -> None:
         by_ack = {record.ack: record for record in records}

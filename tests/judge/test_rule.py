@@ -127,7 +127,13 @@ def test_judging_many_cuts_at_once_equals_the_rule_as_written(store, held):
 
 @pytest.mark.parametrize(
     "output",
-    [b"a 1\nb x y\n", b"b\tx y  \r\n\r\n  a   1\r\n", b"\xef\xbb\xbfa 1\n\n\nb x y", b"a 1\t\nb x y\n \n"],
+    [
+        b"a 1\nb x y\n",
+        b"b\tx y  \r\n\r\n  a   1\r\n",
+        b"\xef\xbb\xbfa 1\n\n\nb x y",
+        b"a 1\t\nb x y\n \n",
+        b"\xef\xbb\xbfa 1\r\n\xef\xbb\xbfb x y\r\n",
+    ],
 )
 def test_recover_may_print_loosely(output):
     assert parse_records(output) == (("a", "1"), ("b", "x y"))

@@ -6,7 +6,7 @@ import pytest
 from histories import history, saw
 
 from testbed.judge.accountable import contradictions
-from testbed.judge.evidence import Evidence, Execution, Observation, Sighting
+from testbed.judge.evidence import Evidence, Execution, Observation, Sighting, parse_records
 from testbed.judge.history import History
 from testbed.judge.verdict import LISTED_KEYS, as_expected, judge, run_verdict
 from testbed.marks import Mark
@@ -101,6 +101,22 @@ def test_verdicts(arguments, verdict, reason):
     result = judged(**arguments)
     assert result.verdict == verdict
     assert reason in result.reason if reason else result.reason is None
+
+
+@pytest.mark.parametrize(
+    ("printed", "cause"),
+    [
+        ("a é\nb 1\n".encode("utf-16"), "UTF-16"),
+        ("a é\rb 1\r".encode(), "carriage return"),
+        ("\x1b[1ma\x1b[0m é\nb 1\n".encode(), "escape codes"),
+        ("a é\nb 1\n".encode("latin-1"), "not UTF-8"),
+    ],
+)
+def test_the_control_names_what_is_odd_about_the_output(printed, cause):
+    past = history("ack a é; ack b 1")
+    result = judged(kept=[], past=past, control=Observation(records=parse_records(printed)))
+    assert result.verdict == "inconclusive" and cause in result.reason
+    assert cause not in judged(kept=[], past=past, control=saw("a è; b 1")).reason
 
 
 def test_with_no_promises_all_is_reported_and_nothing_gated():
