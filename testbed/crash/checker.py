@@ -114,8 +114,8 @@ class Checker:
             self.discard_guest()
             seen = Observation("unmountable", timed_out=isinstance(crash, Hung), detail=str(crash))
             return Checked(seen, alone=True)
-        except Inconclusive:
-            self.discard_guest()  # its disk is still mounted
+        except Exception:
+            self.discard_guest()  # its disk is still mounted, and the next check would see that one
             raise
 
     def _check(

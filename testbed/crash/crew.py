@@ -7,6 +7,7 @@ things in the same order, and find the same violations.
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
 
@@ -31,7 +32,7 @@ class Crew:
     def __init__(self, study: Study) -> None:
         self._study = study
         self._idle = [study.checker]
-        self._helpers: list[Checker] = []
+        self._helpers = ExitStack()
         self._busy: dict[Future[Any], Checker] = {}
         self._threads = ThreadPoolExecutor(_LOOKAHEAD, "check")
 
@@ -39,12 +40,8 @@ class Crew:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._threads.shutdown()
-        for helper in self._helpers:
-            try:
-                helper.discard_guest()
-            finally:
-                self._study.slots.release()
+        with self._helpers:
+            self._threads.shutdown()
 
     def results(
         self,
@@ -92,6 +89,6 @@ class Crew:
     def _recruit(self) -> bool:
         if not self._study.slots.take_spare():
             return False
-        self._helpers.append(self._study.checker.another())
-        self._idle.append(self._helpers[-1])
+        self._helpers.callback(self._study.slots.release)
+        self._idle.append(self._helpers.enter_context(self._study.checker.another()))
         return True

@@ -16,7 +16,6 @@ from testbed import spans
 from testbed.crash.cover import Cover, Piece
 from testbed.disk.layer import among
 from testbed.disk.model import State, Timeline
-from testbed.disk.trace import Kind
 from testbed.judge.evidence import Sighting
 from testbed.spans import Span
 
@@ -37,16 +36,9 @@ class Explorer:
 
     def __init__(self, timeline: Timeline, windows: Sequence[Span], seed: int) -> None:
         self._timeline, self._windows, self._seed = timeline, windows, seed
-        intervals = timeline.intervals
-        self._covers = [
-            [
-                Cover(interval.within(first, last))
-                for interval in intervals[self._at(first) : self._at(last) + 1]
-            ]
-            for first, last in windows
-        ]
-        # States that gave a second, different observation.
-        self._dissent: list[tuple[Probe, int]] = []
+        self._covers = [list(map(Cover, timeline.intervals_within(*window))) for window in windows]
+        # States that gave a second, different observation; and all the cuts that can leave each.
+        self._dissent: list[tuple[Probe, int, list[Span]]] = []
 
     @property
     def states(self) -> int:
@@ -75,14 +67,15 @@ class Explorer:
     def learn(self, probe: Probe, reads: Mapping[int, int] | None, observation: int) -> bool:
         """With no `reads`, the check decides only its own state. False if it contradicts an earlier one."""
         fixed = self._timeline.contents(probe.state) if reads is None else reads
-        cuts = spans.intersect(self._timeline.cuts_allowing(fixed), [self._windows[probe.window]])
+        cuts = self._cuts_allowing(probe.window, fixed)
         indexes = spans.union((self._index(probe.window, a), self._index(probe.window, b)) for a, b in cuts)
         covers = [cover for a, b in indexes for cover in self._covers[probe.window][a : b + 1]]
         agrees = all([cover.add(fixed, observation) for cover in covers])  # noqa: C419 (each must run)
         if reads is not None and self.lookup(probe) is None:
             agrees &= self.learn(probe, None, observation)
         elif not agrees:
-            self._dissent.append((probe, observation))
+            own = self._cuts_allowing(probe.window, self._timeline.contents(probe.state))
+            self._dissent.append((probe, observation, own))
         return agrees
 
     def basic(self) -> Iterator[Probe]:
@@ -124,8 +117,8 @@ class Explorer:
         for _, cover in self._all():
             for piece in cover.pieces:
                 cuts.setdefault(piece.observation, []).append((piece.first, cover.interval.last))
-        for probe, observation in self._dissent:
-            cuts.setdefault(observation, []).append((probe.cut, probe.cut))
+        for _, observation, where in self._dissent:
+            cuts.setdefault(observation, []).extend(where)
         return [Sighting(number, *span) for number, where in cuts.items() for span in spans.union(where)]
 
     def kept(self) -> list[Sighting]:
@@ -142,7 +135,11 @@ class Explorer:
 
     def witness(self, observation: int, cut: int) -> Probe:
         """A state at this cut that gives this observation, with as many of the pending writes as may be."""
-        found = [probe for probe, seen in self._dissent if (seen, probe.cut) == (observation, cut)]
+        found = [
+            Probe(probe.window, cut, self._timeline.state(cut, self._timeline.contents(probe.state)))
+            for probe, seen, where in self._dissent
+            if seen == observation and spans.contains(where, cut)
+        ]
         for window, (first, last) in enumerate(self._windows):
             if first <= cut <= last:
                 pieces = self._covers[window][self._index(window, cut)].pieces
@@ -155,8 +152,8 @@ class Explorer:
     def _all(self) -> Iterator[tuple[int, Cover]]:
         return ((window, cover) for window, covers in enumerate(self._covers) for cover in covers)
 
-    def _at(self, cut: int) -> int:
-        return bisect_left(self._timeline.intervals, cut, key=lambda interval: interval.last)
+    def _cuts_allowing(self, window: int, contents: Mapping[int, int]) -> list[Span]:
+        return spans.intersect(self._timeline.cuts_allowing(contents), [self._windows[window]])
 
     def _index(self, window: int, cut: int) -> int:
         return bisect_left(self._covers[window], cut, key=lambda cover: cover.interval.last)
@@ -170,7 +167,7 @@ class Explorer:
         """The indexes of the writes that may be pending in this interval, shuffled."""
         events = self._timeline.trace.events
         first = self._timeline.interval_at(cover.interval.last).first
-        found = [index for index in range(first, cover.interval.last) if events[index].kind <= Kind.TRIM]
+        found = [index for index in range(first, cover.interval.last) if events[index].writes]
         return random.sample(found, len(found))
 
     @staticmethod

@@ -10,11 +10,6 @@ _NOT_FOUND = 127
 def damage(guest: Guest, filesystem: Filesystem, seconds: float) -> str | None:
     """What the checker said, if it found any."""
     status, output = _run(guest, filesystem.tools.check, seconds)
-    if status < 0:
-        raise Inconclusive(
-            f"`{filesystem.tools.check}` died of signal {-status}. Raise [guest] memory, or do not promise "
-            f"clean.\n{output}"
-        )
     return output if filesystem.tools.finds_damage(status, output) else None
 
 
@@ -30,5 +25,9 @@ def _run(guest: Guest, command: str, seconds: float) -> tuple[int, str]:
     status, output = guest.tool([*command.split(), guest.device], seconds)
     if status == _NOT_FOUND:
         raise Inconclusive(f"the guest cannot run `{command}`. Install it in the guest's image.\n{output}")
+    if status < 0:  # neither its silence nor a half-done repair is the disk's fault
+        raise Inconclusive(
+            f"`{command}` died of signal {-status}. Raise [guest] memory, or do without it.\n{output}"
+        )
     guest.release(seconds)
     return status, output

@@ -6,9 +6,8 @@ Each trial is one execution and one crash state, so a record that survives them 
 from functools import partial
 from random import Random
 
-from testbed.crash import capture, errors, moments, remote
-from testbed.crash.checker import Checked
-from testbed.crash.study import CONTROL_TRACE, Study
+from testbed.crash import capture, eio, moments, remote
+from testbed.crash.study import CONFIRMATION_ROUNDS, CONTROL_TRACE, Study, witness_of
 from testbed.disk.layer import Layer
 from testbed.disk.model import State, StateDisk, Timeline
 from testbed.disk.recorder import Recorder
@@ -53,7 +52,7 @@ class _Trigger:
         mark, delay = self._mark, self._moment.delay
         if not self.reached or self.too_late:
             return "after run had exited"
-        where = errors.named(mark)
+        where = eio.named(mark)
         return f"at {where}" if delay is None else f"{delay * 1000:.0f} ms after {where}"
 
 
@@ -79,9 +78,23 @@ class Live:
             )
             study.coverage.violating = str(sum(promised))
         study.evidence.basic = True
-        study.confirm(self._locate)
-        errors.require_struck(self._crash, self._erring)
+        for _ in range(CONFIRMATION_ROUNDS):
+            study.confirm(study.judgement(), self._locate)
+            # After `kill`, a second check mounts anew, so what it alone sees is not the kill's doing.
+            if self._crash.method == "kill" or not self._keep_surprises():
+                break
+        eio.require_struck(self._crash, self._erring)
         self._require_reached(len(chosen))
+
+    def _keep_surprises(self) -> bool:
+        """What only a second check saw is a sighting too. True if there was any."""
+        known = len(self._witnesses)
+        for number, execution in enumerate(self._study.evidence.executions):
+            for repeat in execution.repeats:
+                if repeat.expected is not None and (number, repeat.observation) not in self._witnesses:
+                    self._witnesses[number, repeat.observation] = self._witnesses[number, repeat.expected]
+                    execution.sightings.append(Sighting(repeat.observation, repeat.first, repeat.last))
+        return len(self._witnesses) > known
 
     def _require_reached(self, trials: int) -> None:
         """A workload may well make fewer acks in one execution than in another, but then some trial strikes."""
@@ -106,9 +119,9 @@ class Live:
             else:
                 disk = StateDisk(timeline, state) if self._loses_cache else left
                 checked = study.checker.check(disk, scenario)
-            execution.sightings.append(self._sighting(checked, cut))
-            witness = Witness(upto=state.upto, changes=dict(state.changes), scenario=scenario.name)
-            self._witnesses[len(study.evidence.executions), execution.sightings[-1].observation] = witness
+            number = study.evidence.number(checked.observation)
+            execution.sightings.append(Sighting(number, cut, cut))
+            self._witnesses[len(study.evidence.executions), number] = witness_of(state, scenario)
             found += breaches(history, checked.observation, [(cut, cut)], is_strict(study.evidence, history))
         if self._crash.method == "reset":
             self._look_at_acks(execution, timeline, history, found)
@@ -119,7 +132,7 @@ class Live:
             f"{key.removeprefix(OUTCOME_PREFIX)} {value}" for one in seen for key, value in one.outcomes
         )
         outcomes = list(dict.fromkeys(claims))
-        struck = "; EIO struck ".join(filter(None, (trigger.place(), errors.place(timeline.trace))))
+        struck = "; EIO struck ".join(filter(None, (trigger.place(), eio.place(timeline.trace))))
         self._missed += [] if trigger.reached else [moment]
         study.trials.append(Trial(trace=name, cut=cut, struck=struck, kinds=kinds, outcomes=outcomes))
 
@@ -130,22 +143,22 @@ class Live:
     def _strike(self, name: str, moment: moments.Moment, trigger: _Trigger) -> Layer:
         """Returns the disk as the crash left it."""
         checker = self._study.checker
-        with capture.capturing(checker, self._base, self._study.folder, name, trigger) as running:
+        with capture.capturing(checker, self._base, self._study.folder, name, trigger) as captured:
             if not trigger.reached:
-                running.proceed()
+                captured.proceed()
             if moment.delay:
-                running.running.linger(moment.delay)
-                trigger.too_late = running.running.status is not None
+                captured.running.linger(moment.delay)
+                trigger.too_late = captured.running.status is not None
             if self._crash.method == "kill":
-                running.running.end(kill=True)
+                captured.running.end(kill=True)
                 # Changes nothing that recover sees, and puts the page cache in the trace for a second check.
                 checker.guest.sync()
-            left = running.recorder.stop()
+            left = captured.recorder.stop()
             if self._crash.method == "reset":
                 checker.guest.reset()
-        running.verify()
+        captured.verify()
         if self._crash.injects_error:
-            self._erring.append(running.recorder)
+            self._erring.append(captured.recorder)
         if self._crash.method == "reset":
             checker.guest.await_boot()
             checker.launcher.furnish(checker.guest)
@@ -178,20 +191,14 @@ class Live:
             for state, sightings in states[: 1 + self._loses_cache]:
                 identity = timeline.fingerprint(state)
                 if (identity not in seen and len(seen) < _MOST_CLASS_CHECKS) or scenario.name:
-                    witness = Witness(upto=state.upto, changes=dict(state.changes), scenario=scenario.name)
-                    seen[identity] = self._sighting(
-                        self._study.check_state(timeline, witness), ack
-                    ).observation
+                    checked = self._study.check_state(timeline, witness_of(state, scenario))
+                    seen[identity] = self._study.evidence.number(checked.observation)
                 if identity in seen:
                     sightings.append(Sighting(seen[identity], ack, ack))
                 elif _UNCLASSED not in self._study.notes:
                     self._study.notes.append(_UNCLASSED)
 
-    def _sighting(self, checked: Checked, cut: int) -> Sighting:
-        return Sighting(self._study.evidence.number(checked.observation), cut, cut)
-
     def _locate(self, showing: Showing) -> tuple[Timeline, Witness]:
         name = self._study.evidence.executions[showing.execution].trace
-        return capture.load_timeline(self._study.folder, name), self._witnesses[
-            showing.execution, showing.observation
-        ]
+        witness = self._witnesses[showing.execution, showing.observation]
+        return capture.load_timeline(self._study.folder, name), witness

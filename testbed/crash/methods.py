@@ -1,6 +1,6 @@
 """Crashing a prepared cell in the way that its plan asks."""
 
-from testbed.crash import capture, errors, luck
+from testbed.crash import capture, eio, luck
 from testbed.crash.live import Live
 from testbed.crash.replay import Replay
 from testbed.crash.second import crash_recoveries
@@ -29,10 +29,10 @@ def _capture_the_error(study: Study, base: Layer) -> str:
     study.say("run, with an error")
     checker = study.checker
     captured = checker.retrying(lambda: capture.run_into_the_error(checker, base, study.folder, ERROR_TRACE))
-    errors.require_struck(study.cell.crash, [captured.recorder])
+    eio.require_struck(study.cell.crash, [captured.recorder])
     trace = Trace(capture.trace_path(study.folder, ERROR_TRACE))
     study.add_history(ERROR_TRACE, trace)
     study.notes.append(
-        f"EIO struck {errors.place(trace)}, and run exited with status {captured.running.status}."
+        f"EIO struck {eio.place(trace)}, and run exited with status {captured.running.status}."
     )
     return ERROR_TRACE

@@ -13,13 +13,13 @@ from testbed.crash import capture, remote
 from testbed.crash.checker import Checked, Checker
 from testbed.crash.crew import Crew
 from testbed.crash.explorer import Explorer, Probe
-from testbed.crash.study import CONTROL_TRACE, Study
+from testbed.crash.study import CONFIRMATION_ROUNDS, CONTROL_TRACE, Study, witness_of
 from testbed.crash.trees import Trees
 from testbed.disk.model import State, StateDisk, Timeline
 from testbed.disk.trace import Trace
 from testbed.errors import Inconclusive
 from testbed.judge.evidence import Execution
-from testbed.judge.verdict import Showing, broken_at
+from testbed.judge.verdict import Judgement, Showing
 from testbed.results import Witness, decimal
 
 _AUDITS, _MOST_AUDITS = 10, 30
@@ -55,7 +55,7 @@ class Replay:
         self.explorer = self._new_explorer()
         self._trees = Trees()
         self._real: list[tuple[Probe, int]] = []  # the checks in which `recover` really ran
-        self._execution = Execution(trace)
+        self._execution, self._number = Execution(trace), len(study.evidence.executions)
         self._spent_checks, self._spent_seconds = 0, 0.0
         study.evidence.executions.append(self._execution)
         study.coverage.inference = "used" if infer else "unused"
@@ -84,14 +84,12 @@ class Replay:
             self._explore(crew)
             if self._infer:
                 self._audit(crew)
-        self._publish(trusted=study.coverage.inference != "discarded")
-        if self._confirm():
-            self._publish(trusted=False)
-            self._confirm()  # what a second check was the first to see needs one of its own
-
-    def _confirm(self) -> bool:
-        made = self._study.confirm(self._locate)
-        return self._compare([(self._probe(witness, cut), seen) for witness, cut, seen in made])
+        judgement = self._publish(trusted=study.coverage.inference != "discarded")
+        for _ in range(CONFIRMATION_ROUNDS):
+            made = study.confirm(judgement, self._locate)
+            if not self._compare([(self._probe(witness, cut), seen) for witness, cut, seen in made]):
+                break
+            judgement = self._publish(trusted=False)
 
     def _explore(self, crew: Crew) -> None:
         crash, started = self._study.cell.crash, time.monotonic()
@@ -167,9 +165,8 @@ class Replay:
 
     def _discard_inference(self) -> list[Probe]:
         """Returns states that were inferred to violate. They are really checked, whatever the budget."""
-        self._publish(trusted=False)
-        ours = len(self._study.evidence.executions) - 1
-        showings = ([s for s in found if s.execution == ours] for found in self._study.judgement().showings)
+        judgement = self._publish(trusted=False)
+        showings = ([s for s in found if s.execution == self._number] for found in judgement.showings)
         suspects = [
             self.explorer.witness(found[-1].observation, found[-1].cut) for found in showings if found
         ]
@@ -184,16 +181,16 @@ class Replay:
         windows = [(scenario.first, scenario.last) for scenario in self._scenarios]
         return Explorer(self.timeline, windows, self._study.cell.crash.seed)
 
-    def _publish(self, trusted: bool) -> None:
+    def _publish(self, trusted: bool) -> Judgement:
         """Without trust, as before the audit, no cut counts as wholly decided."""
         explorer, coverage = self.explorer, self._study.coverage
         self._execution.sightings, self._execution.kept = explorer.sightings(), explorer.kept()
         self._execution.decided = explorer.decided_cuts() if trusted else []
         coverage.states, coverage.decided = decimal(explorer.states), decimal(explorer.decided)
-        study = self._study
-        wrong = broken_at(study.evidence, self._execution, study.histories, study.cell.promises)
-        coverage.violating = decimal(explorer.showing(wrong))
         coverage.exhaustive = self._execution.decided == [(0, self.timeline.last_cut)]
+        judgement = self._study.judgement()
+        coverage.violating = decimal(explorer.showing(judgement.broken.get(self._number, {})))
+        return judgement
 
     def _recall(self, witness: Witness, cut: int) -> int | None:
         return self.explorer.lookup(self._probe(witness, cut))
@@ -204,7 +201,4 @@ class Replay:
 
     def _locate(self, showing: Showing) -> tuple[Timeline, Witness]:
         probe = self.explorer.witness(showing.observation, showing.cut)
-        scenario = self._scenarios[probe.window].name
-        return self.timeline, Witness(
-            upto=probe.state.upto, changes=dict(probe.state.changes), scenario=scenario
-        )
+        return self.timeline, witness_of(probe.state, self._scenarios[probe.window])

@@ -18,10 +18,15 @@ from testbed.progress import Progress
 from testbed.results import Coverage, Trial, Witness
 
 CONTROL_TRACE = "run"
+CONFIRMATION_ROUNDS = 2  # what a second check was the first to see needs one of its own
 
 _SHORTEST_TIMEOUT = 30
 _CONFIRMATION_TRIES = 3
 _PATIENCE_AFTER_TIMEOUT = 3
+
+
+def witness_of(state: State, scenario: remote.Scenario) -> Witness:
+    return Witness(upto=state.upto, changes=dict(state.changes), scenario=scenario.name)
 
 
 class Study:
@@ -88,13 +93,12 @@ class Study:
         return result
 
     def confirm(
-        self, locate: Callable[[verdict.Showing], tuple[Timeline, Witness]]
+        self, judgement: verdict.Judgement, locate: Callable[[verdict.Showing], tuple[Timeline, Witness]]
     ) -> list[tuple[Witness, int, int]]:
         """Check each violation a second time, each kind in a fresh guest.
 
         Returns each second check's state, cut and observation.
         """
-        judgement = self.judgement()
         repeated: set[tuple[str, str | None]] = set()
         made = []
         # Replay confirms each of its traces as it finishes it, and `locate` knows that trace alone.

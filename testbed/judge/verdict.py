@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from testbed import spans
 from testbed.judge import control
 from testbed.judge.classes import Damage, classify
-from testbed.judge.evidence import Evidence, Execution, Sighting
+from testbed.judge.evidence import Evidence, Sighting
 from testbed.judge.history import History
 from testbed.judge.rule import PROMISE_OF, Breach, breaches, describe
 from testbed.results import CLASSES, CellResult, RecordResult, Verdict, Violation
@@ -33,6 +33,8 @@ class Judgement:
     records: list[RecordResult] = field(default_factory=list)
     # For each violation, where it was seen: the place that it names comes first.
     showings: list[list[Showing]] = field(default_factory=list)
+    # By execution: for each observation that breaks a promise, the cuts at which it does.
+    broken: dict[int, dict[int, list[spans.Span]]] = field(default_factory=dict)
 
 
 def judge(
@@ -52,6 +54,7 @@ def judge(
         history = histories[execution.trace]
         found = list(_breaches(evidence, history, execution.sightings))
         seen.add(number, found)
+        result.broken[number] = _broken(found, promises)
         repeated.add(number, _repeated(evidence, history, execution.repeats))
         damage = Damage(breach for _, breach in found)
         classes.append(classify(history, evidence, execution, damage, is_strict(evidence, history)))
@@ -100,12 +103,9 @@ def is_exhaustive(evidence: Evidence, histories: Mapping[str, History]) -> bool:
     )
 
 
-def broken_at(
-    evidence: Evidence, execution: Execution, histories: Mapping[str, History], promises: Collection[str]
-) -> dict[int, list[spans.Span]]:
-    """For each observation that breaks a promise, the cuts at which it does."""
+def _broken(found: Iterable[tuple[int, Breach]], promises: Collection[str]) -> dict[int, list[spans.Span]]:
     cuts: dict[int, list[spans.Span]] = {}
-    for number, breach in _breaches(evidence, histories[execution.trace], execution.sightings):
+    for number, breach in found:
         if PROMISE_OF[breach.kind] in promises:
             cuts.setdefault(number, []).extend(breach.cuts)
     return {number: spans.union(where) for number, where in cuts.items()}

@@ -3,7 +3,7 @@
 import pytest
 
 from testbed import marks
-from testbed.crash import errors, moments
+from testbed.crash import eio, moments
 from testbed.crash.printed import PrintedAcks
 from testbed.disk.layer import Layer
 from testbed.disk.model import Timeline
@@ -80,7 +80,7 @@ def test_a_failed_write_changes_nothing_and_fails_once(tmp_path):
     disk.stop()
     trace = Trace(tmp_path / "trace")
     assert list(Timeline(trace, base).written) == [1]
-    assert errors.place(trace) == "a write after the start"
+    assert eio.place(trace) == "a write after the start"
 
 
 @pytest.mark.parametrize(("ignore_flushes", "pending"), [(False, []), (True, [0, 1])])
