@@ -1,7 +1,9 @@
 """The shape of `result.json`. docs/formats.md describes each field."""
 
+import json
+import re
 from decimal import Decimal
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -10,6 +12,7 @@ FORMAT = 1
 Verdict = Literal["pass", "fail", "inconclusive"]
 Durability = Literal["unacknowledged", "unwritten", "unsynced", "unflushed", "fragile", "durable", "unproven"]
 Value = str | int | bool
+Count = Annotated[str, Field(pattern="^[0-9]+$")]  # of states, which outgrow a double
 
 CLASSES: tuple[Durability, ...] = get_args(Durability)
 EXIT_STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
@@ -20,11 +23,17 @@ def decimal(count: int) -> str:
     return str(Decimal(count))
 
 
+def json_of(model: BaseModel) -> str:
+    """In ASCII. JSON itself lets through U+009B and the like, which some terminals obey."""
+    written = model.model_dump_json(by_alias=True, indent=1)
+    return re.sub(r"[^\x00-\x7e]+", lambda run: json.dumps(run[0])[1:-1], written) + "\n"
+
+
 class _Result(BaseModel):
     model_config = ConfigDict(populate_by_name=True)
 
     def as_json(self) -> str:
-        return self.model_dump_json(by_alias=True, indent=1) + "\n"
+        return json_of(self)
 
 
 class Exposure(_Result):
@@ -79,9 +88,9 @@ class Violation(_Result):
 
 
 class Coverage(_Result):
-    states: str = "0"
-    decided: str = "0"
-    violating: str = "0"  # of the decided, those whose observation breaks a promise
+    states: Count = "0"
+    decided: Count = "0"
+    violating: Count = "0"  # of the decided, those whose observation breaks a promise
     checks: int = 0
     exhaustive: bool = False
     audited: int = 0

@@ -5,9 +5,11 @@ Nor a violation's cut, state and explanation, which come from further checks tha
 """
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
+from importlib.metadata import version
 from itertools import zip_longest
 from pathlib import Path
 
@@ -33,6 +35,7 @@ class Verified:
     others: list[str] = field(default_factory=list)  # files that are not the run's, and were not checked
     files: int = 0
     result: RunResult | None = None
+    other_release: str | None = None  # it judged the run, no file has changed since, and this one disagrees
 
 
 def verify(path: Path) -> Verified:
@@ -45,14 +48,25 @@ def verify(path: Path) -> Verified:
             found.problems.append(f"{name}: it is not a plain file")
     if found.problems:
         return found
-    _check_digests(path, contents, found)
     try:
-        found.result = store.read_result(path)
+        found.result = store.read_result(path)  # first, since its format is the manifest's too
     except UsageError as error:
-        found.problems.append(str(error))
-    else:
-        found.problems += _run_problems(RunFolder(path), found.result, contents)
+        found.problems.append(_as_problem(error))
+    _check_digests(path, contents, found)
+    if found.result:
+        changed = bool(found.problems)
+        problems = list(_run_problems(RunFolder(path), found.result, contents))
+        found.problems += problems
+        if problems and not changed and found.result.context.testbed != version("powerloss-testbed"):
+            found.other_release = found.result.context.testbed
     return found
+
+
+def _as_problem(error: UsageError) -> str:
+    """A file in a newer format disagrees with nothing: this release cannot tell, and so refuses it."""
+    if re.search(r"\. Upgrade the testbed[ a-z]*\.$", str(error)):
+        raise error
+    return str(error)
 
 
 def _check_digests(path: Path, contents: Mapping[str, bool], found: Verified) -> None:
@@ -88,7 +102,7 @@ def _run_problems(folder: RunFolder, run: RunResult, contents: Mapping[str, bool
         try:
             stored |= {job.cell.name for job in resume.read_agenda(folder).cells}
         except UsageError as error:
-            yield str(error)
+            yield _as_problem(error)
     for name in sorted(stored - set(names)):
         yield f"{store.RESULT}: it leaves out the cell {name}"
     if len(set(names)) < len(names):
@@ -98,7 +112,7 @@ def _run_problems(folder: RunFolder, run: RunResult, contents: Mapping[str, bool
         try:
             truth, problems = _cell_problems(folder, cell)
         except UsageError as error:
-            yield str(error)
+            yield _as_problem(error)
         except (LookupError, ValueError, ArithmeticError, AssertionError) as error:
             yield f"cells/{cell.name}: its files do not fit together, and cannot be judged ({error!r})"
         else:

@@ -19,12 +19,12 @@ def command(old: Path, new: Path, as_json: bool) -> int:
     from testbed import store
     from testbed.report import wording
     from testbed.report.compare import compare
-    from testbed.results import EXIT_STATUS, label
+    from testbed.results import EXIT_STATUS, json_of, label
     from testbed.text import printable
 
     found = compare(store.read_result(old), store.read_result(new))
     if as_json:
-        click.echo(found.model_dump_json(indent=1))
+        click.echo(json_of(found), nl=False)
         return EXIT_STATUS[found.verdict]
     for change in found.changes:
         lines = [f"{' '.join(filter(None, [change.change, change.kind]))}: {label(change.params)}"]

@@ -61,7 +61,7 @@ def _recorded(scene: "Scene") -> Iterator[str]:
     steps = [
         (cut, 0, f"mark {m.verb} {m.key} {m.value or ''}"[:100].strip()) for cut, m in timeline.trace.marks()
     ]
-    for call in calls.load(scene.calls_folder, violation.trace):
+    for call in calls.load(scene.folder.path, violation.trace):
         steps.append((call.cut, 1, call.text + (f"  {call.source}" if call.source else "")))
     before = sorted((step for step in steps if step[0] <= violation.cut), key=lambda step: step[:2])
     # A call that shares a mark's cut came after that mark.

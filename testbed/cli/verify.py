@@ -20,6 +20,9 @@ def command(run: Path) -> int:
         click.echo(printable(f"{name}: not part of the run, and not checked"), err=True)
     for problem in found.problems[:_LISTED]:
         click.echo(printable(problem))
+    if found.other_release:
+        release = printable(found.other_release)
+        click.echo(f"Release {release} judged this run, and its rules may differ. Verify with that one too.")
     if found.problems or found.result is None:
         click.echo(f"not verified: {plural(len(found.problems), 'disagreement')}")
         return 1

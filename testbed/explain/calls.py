@@ -24,7 +24,7 @@ def _path(cell_folder: Path, trace: str) -> Path:
 
 
 def save(cell_folder: Path, trace: str, calls: list[Call]) -> None:
-    _path(cell_folder, trace).write_bytes(_CALLS.dump_json(calls, exclude_defaults=True))
+    _path(cell_folder, trace).write_bytes(_CALLS.dump_json(calls))
 
 
 def load(cell_folder: Path, trace: str) -> list[Call]:
@@ -34,5 +34,7 @@ def load(cell_folder: Path, trace: str) -> list[Call]:
         return _CALLS.validate_json(path.read_bytes())
     except FileNotFoundError:
         return []
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}. Copy it again.") from None
     except ValidationError:
         raise UsageError(f"{path} is not as the testbed wrote it. Copy it again.") from None

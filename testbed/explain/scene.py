@@ -28,16 +28,16 @@ class Scene:
     def __init__(self, path: Path, name: str) -> None:
         self._run = RunFolder(path.parent if path.is_file() else path)
         self.result, self.violation = _find(path, name)
-        self._folder, violation = self._run.cell(self.result.name), self.violation
+        self.folder, violation = self._run.cell(self.result.name), self.violation
         if violation.state is None:
             raise UsageError(
                 f"{name} was never confirmed, so no crash state was kept for it. Run the plan again."
             )
         if not violation.trace or "/" in violation.trace:
             raise UsageError(f"{path} names a trace outside itself, {violation.trace!r}. Copy it again.")
-        self._stored, self._evidence = self._folder.stored(), self._folder.evidence()
+        self._stored, self._evidence = self.folder.stored(), self.folder.evidence()
         self.witness, self.cell = violation.state, self._stored.cell
-        self.timeline = capture.load_timeline(self._folder.path, violation.trace)
+        self.timeline = capture.load_timeline(self.folder.path, violation.trace)
         state = State(self.witness.upto, self.witness.changes)
         in_range = (
             min(state.upto, violation.cut) >= 0 and max(state.upto, violation.cut) <= self.timeline.last_cut
@@ -64,7 +64,7 @@ class Scene:
             tempfile.TemporaryDirectory() as scratch,
             Checker(cell, launcher, Path(scratch) / store.LOG) as checker,
         ):
-            yield Study(checker, self._folder.path, Slots(), progress)
+            yield Study(checker, self.folder.path, Slots(), progress)
 
     def check(self, study: Study) -> tuple[Observation, str | None]:
         """What a fresh check sees, and the judge's sentence if that is still the violation."""
@@ -94,10 +94,6 @@ class Scene:
         except BaseException:
             os.unlink(path)
             raise
-
-    @property
-    def calls_folder(self) -> Path:
-        return self._folder.path
 
 
 def _find(path: Path, name: str) -> tuple[CellResult, Violation]:

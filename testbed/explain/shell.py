@@ -1,12 +1,14 @@
 """A shell in a guest that has a crash state mounted. What is done there is thrown away."""
 
+import codecs
 import os
+import re
 import shlex
 import shutil
 import sys
 import termios
 import tty
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
@@ -18,6 +20,7 @@ from testbed.errors import UsageError
 from testbed.explain.scene import Scene
 from testbed.guest.command import Running
 from testbed.progress import Progress
+from testbed.text import printable
 
 # The command leads its session, so opening the terminal again makes it the controlling one, for Ctrl-C.
 _INTERACTIVE = (
@@ -42,10 +45,10 @@ def enter(scene: Scene, checker: Checker, progress: Progress) -> None:
     scenarios = remote.scenarios(scene.cell, scene.timeline.trace)
     with next(one for one in scenarios if one.name == scene.witness.scenario).open() as peer:
         command = checker.command(line, peer)
-        variables = {"RECOVER": str(scene.cell.workload.recover), "TERM": os.environ.get("TERM", "dumb")}
+        variables = {"RECOVER": str(scene.cell.workload.recover), "TERM": "dumb"}
         environment = {**command.environment, **variables}
         running = guest.start(
-            replace(command, environment=environment, terminal=interactive, on_stdout=_show)
+            replace(command, environment=environment, terminal=interactive, on_stdout=screen(interactive))
         )
         if interactive:
             _converse(running)
@@ -64,9 +67,19 @@ def _script() -> str:
     return f"exec 2>&1; eval {shlex.quote(os.fsdecode(script))}"
 
 
-def _show(data: bytes) -> None:
-    sys.stdout.buffer.write(data)
-    sys.stdout.buffer.flush()
+def screen(interactive: bool) -> Callable[[bytes], None]:
+    """Shows the guest's output with its control characters spelt out, but for those that edit a line."""
+    decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+
+    def show(data: bytes) -> None:
+        text = decoder.decode(data)
+        shown = (
+            re.sub("[^\a\b\r]+", lambda part: printable(part[0]), text) if interactive else printable(text)
+        )
+        sys.stdout.buffer.write(shown.encode())
+        sys.stdout.buffer.flush()
+
+    return show
 
 
 def _converse(running: Running) -> None:

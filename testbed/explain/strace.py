@@ -17,11 +17,17 @@ CHANGES = (
 LOOKUPS = "%file,getdents64,fchdir"
 
 ROOT = "/data"
+_MOST_ARGUMENTS = 6
 _SOURCE = "/dev/null/@"  # see images/source_lines.py
-_LINE = re.compile(rb"(\d{1,9}) +(\d{1,12}\.\d{1,9}) (\w+)\((.*)\) += (\S.*?) <(\d{1,9}\.\d{1,9})>")
+_LONGEST_PATH = 4096  # a chain of chdir calls would otherwise make every path as long as the output
+# A line may be megabytes long, so no pattern may scan it anew from each of its bytes. Hence the look at the
+# end of the line, and the brackets that need not close.
+_LINE = re.compile(
+    rb"(?=.* <\d{1,9}\.\d{1,9}>$)(\d{1,9}) +(\d{1,12}\.\d{1,9}) (\w+)\((.*)\) += (\S.*?) <(\d{1,9}\.\d{1,9})>"
+)
 _FRAME = re.compile(rb" > (/[^(]*)\((.*)\) \[0x([0-9a-f]{1,16})\]")
-_ARGUMENT = re.compile(rb'(?:"(?:[^"\\]|\\.)*+"|<[^>]*+>|\[[^\]]*+\]|\{[^}]*+\}|[^,])++')
-_DESCRIPTOR = re.compile(rb"(AT_FDCWD|\d{1,9})<([^>]*)>(\(deleted\))?")
+_ARGUMENT = re.compile(rb'(?:"(?:[^"\\]|\\.)*+"?|<[^>]*+>?|\[[^\]]*+\]?|\{[^}]*+\}?|[^,])++')
+_DESCRIPTOR = re.compile(rb"(AT_FDCWD|\d{1,9})<([^<>]*)>(\(deleted\))?")
 _WORD = re.compile(r"[A-Z_]+")
 _NUMBER = re.compile(rb"-?(?:0x[0-9a-f]{1,16}|\d{1,20})")
 _ESCAPE = re.compile(rb"\\([0-3]?[0-7]{1,2}|.)")
@@ -113,7 +119,7 @@ class _Reader:
 
     def read(self, line: re.Match[bytes], position: int) -> Syscall | None:
         process, call = int(line[1]), line[3].decode()
-        arguments = [argument.strip() for argument in _ARGUMENT.findall(line[4])]
+        arguments = [argument.strip() for argument in _ARGUMENT.findall(line[4])[:_MOST_ARGUMENTS]]
         paths = self._paths(process, call, arguments)
         if call == "access" and paths and paths[0].startswith(_SOURCE):
             self._sources[process] = _unescape(arguments[0][1:-1]).removeprefix(_SOURCE)
@@ -150,12 +156,12 @@ class _Reader:
                 )
                 found.append(posixpath.join(self._links.get(folder, folder), last))
             after_descriptor = bool(descriptor)
-        return found
+        return [path[:_LONGEST_PATH] for path in found]
 
 
 def _path_of(descriptor: re.Match[bytes]) -> str:
     """A file that has lost its name is no longer the one at that path."""
-    return "" if descriptor[3] else _unescape(descriptor[2])
+    return "" if descriptor[3] else _unescape(descriptor[2])[:_LONGEST_PATH]
 
 
 def _inside(path: str) -> str | None:

@@ -2,20 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from testbed.report import wording
+from testbed.report.matrix import Grid
 from testbed.results import CLASSES, CellResult, RunResult, Value, label
 
 # The axes that say how a cell crashes, and not what is crashed.
 _CRASH_AXES = ("method", "at", "trials", "lose_cache")
-
-
-@dataclass(frozen=True)
-class Grid:
-    title: str
-    headings: list[str]
-    rows: list[list[str]]
 
 
 def grids(run: RunResult) -> list[Grid]:

@@ -117,6 +117,8 @@ def _add_timeline(section: _Section, folder: Path | None) -> None:
             _draw(section, RunFolder(folder).cell(section.cell.name))
         except UsageError as error:
             section.no_timeline = str(error)
+        except LookupError:
+            section.no_timeline = "the cell's files do not fit together. Check them with `testbed verify`."
 
 
 def _draw(section: _Section, folder: CellFolder) -> None:

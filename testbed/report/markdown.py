@@ -39,7 +39,7 @@ def _account(cell: CellResult, folder: Path | None) -> Iterator[str]:
         rows = [
             [str(n), trial.struck, ", ".join(trial.kinds) or "none"] for n, trial in enumerate(cell.trials, 1)
         ]
-        yield _table(actions.Grid("", ["trial", "struck", "violations"], rows))
+        yield _table(matrix.Grid("", ["trial", "struck", "violations"], rows))
     for finding in findings.of(cell, folder):
         first = finding.first
         yield f"**{_text(f'{first.id} {first.kind}')}**{finding.remarks}: {_text(first.explanation)}"
@@ -62,7 +62,7 @@ def _block(text: str, language: str = "text") -> str:
     return f"{fence}{language}\n{printable(text).strip()}\n{fence}"
 
 
-def _table(grid: actions.Grid) -> str:
+def _table(grid: matrix.Grid) -> str:
     rows = [grid.headings, *grid.rows]
     lines = [" | ".join(_text(text.replace("\n", "; ")) for text in row) for row in rows]
     lines.insert(1, " | ".join("---" for _ in grid.headings))

@@ -1,8 +1,16 @@
 """The matrix of cells, as every report lays it out."""
 
+from dataclasses import dataclass
+
 from testbed.report import wording
-from testbed.report.actions import Grid
 from testbed.results import CellResult, RunResult, label, spelled
+
+
+@dataclass(frozen=True)
+class Grid:
+    title: str
+    headings: list[str]
+    rows: list[list[str]]
 
 
 def axes(run: RunResult) -> list[str]:

@@ -140,19 +140,19 @@ def _print_matrix(console: Console, run: RunResult) -> None:
         grid = matrix.grid(run, axes)
         _print_prose(console, printable(f"in every cell: {matrix.shared(run, constant)}"))
     if _width(grid) > room:
-        grid = actions.Grid("", grid.headings[:-1], [row[:-1] for row in grid.rows])
+        grid = matrix.Grid("", grid.headings[:-1], [row[:-1] for row in grid.rows])
     outcomes = (
         c.verdict if c.verdict == "inconclusive" else "pass" if c.as_expected else "fail" for c in run.cells
     )
     _print_grid(console, grid, {(row, len(axes)): _COLOURS[name] for row, name in enumerate(outcomes)})
 
 
-def _width(grid: actions.Grid) -> int:
+def _width(grid: matrix.Grid) -> int:
     return sum(max(map(cell_len, column)) + 2 for column in zip(grid.headings, *grid.rows, strict=True)) - 2
 
 
 def _print_grid(
-    console: Console, grid: actions.Grid, styles: Mapping[tuple[int, int], str] | None = None
+    console: Console, grid: matrix.Grid, styles: Mapping[tuple[int, int], str] | None = None
 ) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for heading in grid.headings:

@@ -14,9 +14,10 @@ from testbed.store import RunFolder
 Line = tuple[str, str]  # text, and its style
 
 _MOST_NAMES = 12
+_SYNC_EACH_FILE = "fsync each file after its last change, and its directory if the file is new"
 _ADVICE = {
-    "file-not-synced": "fsync each file after its last change, and its directory if the file is new",
-    "truncate-after-sync": "fsync each file after its last change, and its directory if the file is new",
+    "file-not-synced": _SYNC_EACH_FILE,
+    "truncate-after-sync": _SYNC_EACH_FILE,
     "directory-not-synced": "fsync the directory after a create, rename or unlink",
     "rename-before-sync": "fsync the new file, then rename it, then fsync the directory",
 }
@@ -31,19 +32,22 @@ class _Risk:
 
 def lines(result: RunResult, folder: RunFolder) -> Iterator[Line]:
     for cell in result.cells:
-        printed = folder.cell(cell.name).evidence().run_output
+        evidence = folder.cell(cell.name).evidence()
         yield f"On {cell.params['filesystem']}, if the power fails just as the command exits:", "bold"
-        yield from _inconclusive(cell) if cell.verdict == "inconclusive" else _paths(cell, folder)
-        if printed:
+        if cell.verdict == "inconclusive":
+            yield from _inconclusive(cell)
+        else:
+            yield from _paths(cell, folder, sure=not evidence.problem)
+        if evidence.run_output:
             yield "  The command printed:", ""
-            yield textwrap.indent(printed, "    "), "dim"
+            yield textwrap.indent(evidence.run_output, "    "), "dim"
         yield from ((f"  {note}", "") for note in cell.notes)
         yield "", ""
     yield from _conclusion(result)
     yield f"results: {folder.path}", ""
 
 
-def _paths(cell: CellResult, folder: RunFolder) -> Iterator[Line]:
+def _paths(cell: CellResult, folder: RunFolder, sure: bool) -> Iterator[Line]:
     risks = _risks(cell)
     for risk in (risk for risk in risks if risk.violation):
         assert risk.violation
@@ -53,8 +57,8 @@ def _paths(cell: CellResult, folder: RunFolder) -> Iterator[Line]:
         yield f"            {wording.inspect_command(folder.path, risk.violation.id)}", "dim"
     if others := [risk.key for risk in risks if not risk.violation]:
         yield f"  NOT SAFE  {_names(others)}", "red"
-    rest = [record for record in _changed(cell) if record.key not in {risk.key for risk in risks}]
-    sure = not folder.cell(cell.name).evidence().problem
+    at_risk = {risk.key for risk in risks}
+    rest = [record for record in _changed(cell) if record.key not in at_risk]
     if safe := [record for record in rest if record.durability == "durable" and sure]:
         yield (
             f"  safe      {_names([r.key for r in safe], {r.key for r in safe if r.value is None})}",
