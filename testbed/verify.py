@@ -40,7 +40,7 @@ class Verified:
 
 def verify(path: Path) -> Verified:
     if not any(os.path.lexists(path / name) for name in (store.MANIFEST, store.RESULT)):
-        raise UsageError(f"{path} has no {store.RESULT}. Give the folder of a finished run.")
+        raise UsageError(f"{path} is not a folder with a {store.RESULT}. Give the folder of a finished run.")
     found, contents = Verified(), manifest.contents(path)
     # A link may lead out of the folder, and a pipe would never end.
     for name in (name for name, plain in contents.items() if not plain):

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-_RUN = click.Path(exists=True, path_type=Path)
+_RUN = click.Path(path_type=Path)
 
 
 @click.command("compare")
@@ -17,21 +17,20 @@ def command(old: Path, new: Path, as_json: bool) -> int:
     from collections import Counter
 
     from testbed import store
-    from testbed.report import wording
+    from testbed.report import output, wording
     from testbed.report.compare import compare
     from testbed.results import EXIT_STATUS, json_of, label
-    from testbed.text import printable
 
     found = compare(store.read_result(old), store.read_result(new))
     if as_json:
-        click.echo(json_of(found), nl=False)
+        output.write(json_of(found).encode())
         return EXIT_STATUS[found.verdict]
     for change in found.changes:
         lines = [f"{' '.join(filter(None, [change.change, change.kind]))}: {label(change.params)}"]
         lines += change.detail.splitlines()[:1]
         if change.violation and (folder := store.folder_of(new)):
             lines.append(wording.inspect_command(folder, change.violation))
-        click.echo(printable("\n  ".join(lines)))
+        output.say("\n  ".join(lines))
     counts = Counter(change.change for change in found.changes)
-    click.echo(f"{found.verdict}: " + (", ".join(f"{n} {what}" for what, n in counts.items()) or "no change"))
+    output.say(f"{found.verdict}: " + (", ".join(f"{n} {what}" for what, n in counts.items()) or "no change"))
     return EXIT_STATUS[found.verdict]

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 import click
 
 from testbed.cli import _common
-from testbed.text import plural, printable, tail
+from testbed.report import output
+from testbed.text import plural, tail
 
 if TYPE_CHECKING:
     from testbed.explain.scene import Scene
@@ -40,12 +41,12 @@ def command(run: Path, violation: str, shell: bool, save_disk: Path | None) -> i
         seen, sentence = scene.check(study)
         _say(*_observed(seen), f"still violates: {sentence}" if sentence else "it does not violate this time")
         if shell:
-            enter(scene, study.checker, progress)
+            enter(scene, study.checker, progress, output.write)
     return 1 if sentence else 0
 
 
 def _say(*lines: str) -> None:
-    click.echo(printable("\n".join(lines)))
+    output.say("\n".join(lines))
 
 
 def _recorded(scene: "Scene") -> Iterator[str]:

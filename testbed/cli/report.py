@@ -6,7 +6,7 @@ _MODULES = {"html": "html", "md": "markdown", "csv": "spreadsheet", "junit": "ju
 
 
 @click.command("report")
-@click.argument("run", type=click.Path(exists=True, path_type=Path))
+@click.argument("run", type=click.Path(path_type=Path))
 @click.option(
     "--format",
     "form",
@@ -19,11 +19,11 @@ def command(run: Path, form: str | None) -> None:
     import sys
 
     from testbed import store
-    from testbed.report import terminal
+    from testbed.report import output, terminal
 
     result, folder = store.read_result(run), store.folder_of(run)
     if form is None:
         terminal.print_run(result, folder, sys.stdout)
     else:
         rendered = importlib.import_module(f"testbed.report.{_MODULES[form]}").render(result, folder)
-        click.echo(rendered.encode(), nl=False)  # as bytes: each format is UTF-8, whatever the locale
+        output.write(rendered.encode())

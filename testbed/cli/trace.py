@@ -1,8 +1,10 @@
+import sys
 from pathlib import Path
 
 import click
 
-from testbed.text import plural, printable
+from testbed.report.output import say
+from testbed.text import plural
 
 _PATH = click.Path(path_type=Path)
 _OUT = click.option("--out", required=True, type=_PATH, metavar="DIR", help="A folder: new or empty.")
@@ -24,7 +26,7 @@ def show(trace: Path) -> None:
     from testbed.disk.trace import Trace
 
     for line in listing.lines(Trace(exchange.find(trace))):
-        click.echo(line)
+        say(line)
 
 
 @command.command()
@@ -35,9 +37,9 @@ def export(trace: Path, out: Path) -> None:
     from testbed.disk import exchange
 
     entries, shortened = exchange.export(exchange.find(trace), out)
-    click.echo(printable(f"{out / exchange.LOG}: {entries:,} entries, to replay on {out / exchange.IMAGE}"))
+    say(f"{out / exchange.LOG}: {entries:,} entries, to replay on {out / exchange.IMAGE}")
     if shortened:
-        click.echo(f"{plural(shortened, 'mark')} did not fit in a sector of the log: shortened", err=True)
+        say(f"{plural(shortened, 'mark')} did not fit in a sector of the log: shortened", sys.stderr)
 
 
 @command.command("import")
@@ -57,4 +59,4 @@ def import_(log: Path, base: Path, out: Path, start_mark: str | None, sector: in
     from testbed.disk import exchange
 
     events = exchange.import_log(log, base, out, sector, start_mark)
-    click.echo(printable(f"{out / exchange.TRACE}: {plural(events, 'event')}"))
+    say(f"{out / exchange.TRACE}: {plural(events, 'event')}")

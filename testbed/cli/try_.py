@@ -57,14 +57,14 @@ def command(
     from rich.text import Text
 
     from testbed.explain import try_plan
-    from testbed.report import terminal, try_answer
+    from testbed.report import output, terminal, try_answer
     from testbed.results import EXIT_STATUS
     from testbed.run import run_plan
     from testbed.text import printable
 
     plan = try_plan.make(words, setup, filesystems, packages, files)
     if only_plan:
-        click.echo(plan.text, nl=False)
+        output.write(plan.text.encode())
         return 0
     with _common.watched() as progress:
         try:
@@ -75,5 +75,5 @@ def command(
     for line, style in try_answer.lines(result, folder):
         console.print(Text(printable(line), style), soft_wrap=True)
     if as_json:
-        click.echo(result.as_json(), nl=False)
+        output.write(result.as_json().encode())
     return INTERRUPTED if progress.interrupted.is_set() else EXIT_STATUS[result.verdict]

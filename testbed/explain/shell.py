@@ -22,6 +22,8 @@ from testbed.guest.command import Running
 from testbed.progress import Progress
 from testbed.text import printable
 
+Write = Callable[[bytes], None]
+
 # The command leads its session, so opening the terminal again makes it the controlling one, for Ctrl-C.
 _INTERACTIVE = (
     "exec 0<>/proc/self/fd/1; export PS1='crashed:\\w# '; "
@@ -31,7 +33,7 @@ _LONGEST_SCRIPT = 100 * limits.KiB
 _TICK_SECONDS = 0.25
 
 
-def enter(scene: Scene, checker: Checker, progress: Progress) -> None:
+def enter(scene: Scene, checker: Checker, progress: Progress, write: Write) -> None:
     """With no terminal, all of standard input is the script to run."""
     interactive, guest = os.isatty(0), checker.guest
     line = _INTERACTIVE if interactive else _script()
@@ -48,7 +50,9 @@ def enter(scene: Scene, checker: Checker, progress: Progress) -> None:
         variables = {"RECOVER": str(scene.cell.workload.recover), "TERM": "dumb"}
         environment = {**command.environment, **variables}
         running = guest.start(
-            replace(command, environment=environment, terminal=interactive, on_stdout=screen(interactive))
+            replace(
+                command, environment=environment, terminal=interactive, on_stdout=screen(write, interactive)
+            )
         )
         if interactive:
             _converse(running)
@@ -67,7 +71,7 @@ def _script() -> str:
     return f"exec 2>&1; eval {shlex.quote(os.fsdecode(script))}"
 
 
-def screen(interactive: bool) -> Callable[[bytes], None]:
+def screen(write: Write, interactive: bool) -> Write:
     """Shows the guest's output with its control characters spelt out, but for those that edit a line."""
     decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
 
@@ -76,8 +80,7 @@ def screen(interactive: bool) -> Callable[[bytes], None]:
         shown = (
             re.sub("[^\a\b\r]+", lambda part: printable(part[0]), text) if interactive else printable(text)
         )
-        sys.stdout.buffer.write(shown.encode())
-        sys.stdout.buffer.flush()
+        write(shown.encode())
 
     return show
 

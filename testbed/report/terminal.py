@@ -4,8 +4,9 @@ import os
 import textwrap
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Self, TextIO
+from typing import Self, TextIO, cast
 
 from rich import box
 from rich import progress as bars
@@ -16,7 +17,7 @@ from rich.text import Text
 
 from testbed import store
 from testbed.progress import Progress
-from testbed.report import actions, findings, matrix, wording
+from testbed.report import actions, findings, matrix, output, wording
 from testbed.results import CellResult, RunResult
 from testbed.text import plural, printable
 
@@ -25,10 +26,15 @@ _PROSE_WIDTH = 100
 _NAMED = 3  # of the cells that have one story
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        output.give_up(cast(TextIO, self.file))
+
+
 def console_for(stream: TextIO) -> Console:
     """Users' text is never read as markup, and a log's lines are not folded unless COLUMNS asks for it."""
     width = None if stream.isatty() or "COLUMNS" in os.environ else 240
-    return Console(file=stream, markup=False, emoji=False, highlight=False, width=width)
+    return _Console(file=output.lenient(stream), markup=False, emoji=False, highlight=False, width=width)
 
 
 class TerminalProgress(Progress):
@@ -53,7 +59,8 @@ class TerminalProgress(Progress):
             self._bar.stop()
 
     def say(self, message: str) -> None:
-        self._console.print(printable(message), soft_wrap=True)
+        with suppress(BrokenPipeError):  # the run goes on, and its folder will have the result
+            self._console.print(printable(message), soft_wrap=True)
 
     def planned(self, cells: int) -> None:
         self._total = cells

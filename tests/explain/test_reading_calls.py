@@ -1,12 +1,14 @@
 """From strace's lines to what was changed and what was synced."""
 
+import random
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from testbed.explain import calls, strace
 from testbed.explain.changes import Changes
-from testbed.explain.tracing import Entry
+from testbed.explain.tracing import Entry, Output
 
 BEFORE = {".": Entry("d", 0, 0), "old": Entry("f", 12, 10), "sub": Entry("d", 13, 0)}
 CREATE = 'openat(AT_FDCWD</data>, "new", O_WRONLY|O_CREAT, 0644) = 3</data/new>'
@@ -92,6 +94,55 @@ def test_no_line_from_a_guest_breaks_the_reader(steps):
     assert len(made) == len(steps)
     assert all(call.text.isprintable() for call in made)
     assert all(change.index < len(made) for change in Changes(BEFORE, made).all)
+
+
+def test_damaged_output_is_read_without_an_error():
+    lines = [
+        CREATE,
+        WRITE,
+        'renameat2(4</data>, "new", 4</data>, "sub/\\33x", RENAME_EXCHANGE) = 0',
+        "mmap(NULL, 4096, PROT_READ|PROT_WRITE, MAP_SHARED, 3</data/old>, 0) = 0x7f0000",
+        "msync(0x7f0000, 4096, MS_SYNC) = 0",
+        "sendfile(3</data/new>, 5</data/old>(deleted), [0], 9) = 9",
+        'access("/dev/null/@/files/app.py:7", F_OK) = -1 ENOTDIR (Not a directory)',
+        'chdir("sub") = 0',
+        "fsync(3</data/old>) = -1 EIO (Input/output error)",
+    ]
+    traced = "".join(f"7 1.5 {line} <0.1>\n > /files/a(main+0x1) [0x2]\n" for line in lines)
+    whole = b"d 0 0 .\0f 12 10 old\0\0" + traced.encode()
+    pieces = [
+        b"",
+        b"\x1b[2J",
+        "\x9b".encode(),
+        b"\xff",
+        b"\0",
+        b"\n",
+        b"9" * 5000,
+        *(bytes([b]) for b in b'"\\<>(),/'),
+    ]
+    chance, read = random.Random(0), []
+    for _ in range(300):
+        output = Output(bytearray(whole))
+        for _ in range(chance.randrange(1, 12)):
+            at = chance.randrange(len(output.data))
+            output.data[at : at + chance.randrange(3)] = chance.choice(pieces)
+        made = output.calls()
+        Changes(output.listing() if b"\0\0" in output.data else {}, made)
+        read += [call.text for call in made if call.is_worth_showing]
+    assert not set("".join(read)) & set("\x1b\x9b\0")
+    assert any(r"\x1b[2J" in text for text in read)  # the control: such lines were read, and not passed over
+
+
+@pytest.mark.parametrize("piece", ["<", "[", "{", '\\"', "1<", ") = x"])
+def test_a_huge_line_is_read_in_one_pass(piece):
+    """A pattern that scans anew from each byte takes minutes to hours here."""
+    line = f"7 1.5 unlink({piece * 400_000}"
+    (call,) = strace.parse(f"{line}\n{line}) = 0 <0.1>\n".encode())
+    assert len(call.text) < 400
+
+
+def test_no_path_grows_without_end():
+    assert max(len(call.path) for call in parsed(*[f'chdir("{"a" * 200}") = 0'] * 50)) <= 4096
 
 
 def test_saved_calls_load_and_a_cell_without_any_has_none(tmp_path):

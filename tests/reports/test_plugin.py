@@ -1,3 +1,4 @@
+import inspect
 import subprocess
 import sys
 from pathlib import Path
@@ -37,6 +38,10 @@ def test_the_public_names(tmp_path):
     assert (
         package.read_result(str(tmp_path / "run")) == package.read_result(tmp_path / "run/result.json") == run
     )
-    assert [getattr(package, name).__name__ for name in dir(package)] == package.__all__
+    names = ["CellResult", "PlanRunner", "RecordResult", "RunResult", "Violation", "read_result"]
+    assert [getattr(package, name).__name__ for name in dir(package)] == package.__all__ == names
+    arguments = inspect.signature(package.PlanRunner.run).parameters
+    assert list(arguments) == ["self", "plan", "only", "jobs", "deadline", "check"]
+    assert (run.cells[0].label, run.cells[0].kinds) == ("filesystem=ext4 mode=lossy", ["lost"])
     assert (Path(package.__file__).parent / "py.typed").exists()
     assert not hasattr(package, "Witness")

@@ -1,0 +1,1 @@
+from reports.conftest import cli  # noqa: F401
