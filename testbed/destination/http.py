@@ -1,14 +1,13 @@
 """The destination over HTTP."""
 
 import hmac
-import json
 import re
 import socket
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
-from testbed.destination.service import MAX_BODY_BYTES, Answer, BadRequest, Service, Silence
+from testbed.destination.service import Answer, BadRequest, Service, Silence, check_size, encoded
 
 _ACTIONS = {"settings": "setting", "releases": "release", "uploads": "upload", "purchases": "purchase"}
 _STATUS = {
@@ -52,7 +51,7 @@ class Handler(BaseHTTPRequestHandler):
             self._reply(answer)
             return
         self.close_connection = True
-        while answer == "pause" and self.rfile.read(1):
+        while answer == "pause" and self.rfile.read(4096):
             pass
 
     do_POST = do_PUT = do_DELETE = do_GET
@@ -85,7 +84,7 @@ class Handler(BaseHTTPRequestHandler):
     def _body(self) -> bytes:
         if self.headers.get("Transfer-Encoding", "").lower() != "chunked":
             return self._read(_number("Content-Length", self.headers.get("Content-Length", "0")), after=0)
-        body = b""
+        body = bytearray()
         while True:
             line = self.rfile.readline(256)
             if not (size := re.match(rb"[0-9a-fA-F]+", line)):
@@ -93,19 +92,18 @@ class Handler(BaseHTTPRequestHandler):
             chunk = self._read(int(size[0], 16), after=len(body))
             self.rfile.readline(256)
             if not chunk:
-                return body
+                return bytes(body)
             body += chunk
 
     def _read(self, size: int, after: int) -> bytes:
-        if after + size > MAX_BODY_BYTES:
-            raise BadRequest(f"a payload may hold at most {MAX_BODY_BYTES} bytes")
+        check_size(after + size)
         data = self.rfile.read(size)
         if len(data) < size:
             raise EOFError  # Half a request is no request.
         return data
 
     def _reply(self, answer: Answer) -> None:
-        body = json.dumps(answer, separators=(",", ":")).encode() + b"\n"
+        body = encoded(answer)
         self.send_response(_STATUS.get(answer["state"], 200))
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))

@@ -4,19 +4,40 @@ import contextlib
 import socket
 import threading
 from collections.abc import Callable
+from typing import Any
+
+from testbed.destination.guard import Guard
+
+
+class _Metered(socket.socket):
+    def __init__(self, accepted: socket.socket, guard: Guard) -> None:
+        super().__init__(fileno=accepted.detach())
+        self._guard = guard
+
+    def recv(self, size: int, flags: int = 0) -> bytes:
+        data = super().recv(min(size, 1 << 20), flags)  # all of `size` is allocated, and the client chose it
+        self._guard.use("bytes", len(data))
+        return data
+
+    def recv_into(self, buffer: Any, nbytes: int = 0, flags: int = 0) -> int:
+        count = super().recv_into(buffer, nbytes, flags)
+        self._guard.use("bytes", count)
+        return count
 
 
 class Listener:
-    def __init__(self, serve: Callable[[socket.socket], object]) -> None:
-        self._serve = serve
+    def __init__(self, serve: Callable[[socket.socket], object], guard: Guard) -> None:
+        self._serve, self._guard = serve, guard
         self._socket = socket.create_server(("127.0.0.1", 0))
         self.port: int = self._socket.getsockname()[1]
         self._connections: dict[socket.socket, threading.Thread] = {}
+        self._closing = False
         self._thread = threading.Thread(target=self._accept, daemon=True)
         self._thread.start()
 
     def close(self) -> None:
-        self._socket.shutdown(socket.SHUT_RDWR)  # Unlike close, this wakes accept.
+        self._closing = True
+        self._stop_listening()
         self._thread.join()
         self._socket.close()
         for connection, thread in self._connections.copy().items():
@@ -24,21 +45,35 @@ class Listener:
                 connection.shutdown(socket.SHUT_RDWR)
             thread.join()
 
+    def _stop_listening(self) -> None:
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)  # Unlike close, this wakes accept.
+
     def _accept(self) -> None:
-        while True:
-            try:
-                connection, _ = self._socket.accept()
-            except ConnectionAbortedError:
-                continue
-            except OSError:
-                return
-            thread = threading.Thread(target=self._handle, args=(connection,), daemon=True)
-            self._connections[connection] = thread
+        with self._guard.serving():
+            while not self._closing:
+                try:
+                    accepted, _ = self._socket.accept()
+                except OSError as error:
+                    if self._closing or isinstance(error, ConnectionAbortedError):
+                        continue
+                    raise
+                self._start(_Metered(accepted, self._guard))
+        self._stop_listening()  # After a failure, clients are refused, and not kept waiting.
+
+    def _start(self, connection: socket.socket) -> None:
+        thread = threading.Thread(target=self._handle, args=(connection,), daemon=True)
+        self._connections[connection] = thread
+        try:
             thread.start()
+        except RuntimeError:
+            del self._connections[connection]
+            connection.close()
+            raise
 
     def _handle(self, connection: socket.socket) -> None:
         # Clients vanish in mid-sentence here: that is what a crash is.
-        with connection, contextlib.suppress(OSError, EOFError):
+        with connection, self._guard.serving(OSError, EOFError):
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self._serve(connection)
         del self._connections[connection]

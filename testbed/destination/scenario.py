@@ -12,6 +12,7 @@ from testbed.plan.destination import DestinationTable
 
 # Each request in flight triples the scenarios of its cuts.
 MAX_IN_FLIGHT = 5
+MAX_SCENARIOS = 100_000
 
 
 @dataclass(frozen=True)
@@ -22,27 +23,31 @@ class Scenario:
     first: int
     last: int
     table: DestinationTable
-    events: tuple[Event, ...]
+    events: Sequence[Event]  # the whole trace's, which all its scenarios share
+    happened: int  # how many of them
     fates: Mapping[int, Fate]
 
     def open(self) -> Destination:
         destination = Destination(self.table)
-        destination.service.restore(self.events, self.fates)
+        destination.service.restore(self.events[: self.happened], self.fates)
         return destination
 
 
 def scenarios(table: DestinationTable, events: Sequence[tuple[int, Event]], last_cut: int) -> list[Scenario]:
     """Every scenario of a trace. Each event comes with the first cut at which it has happened."""
     found = []
-    ledger = Ledger(table)
+    ledger, shared = Ledger(table), [event for _, event in events]
     starts = [0, *(cut for cut, _ in events), last_cut + 1]
     for count, (first, end) in enumerate(itertools.pairwise(starts)):
-        past = tuple(event for _, event in events[:count])
-        if past:
-            ledger.apply(past[-1])
-        if first < end:
-            for fates in _fates(ledger):
-                found.append(Scenario(_name(past, fates, ledger), first, end - 1, table, past, fates))
+        if count:
+            ledger.apply(shared[count - 1])
+        for fates in _fates(ledger) if first < end else ():
+            name = _name(count, shared[count - 1], fates, ledger) if count else "before any request"
+            found.append(Scenario(name, first, end - 1, table, shared, count, fates))
+        if len(found) > MAX_SCENARIOS:
+            raise Inconclusive(
+                f"the destination has over {MAX_SCENARIOS:,} states to recover against. Send fewer requests."
+            )
     return found
 
 
@@ -59,13 +64,10 @@ def _fates(ledger: Ledger) -> Iterator[dict[int, Fate]]:
         yield dict(zip(flying, combination, strict=True))
 
 
-def _name(past: tuple[Event, ...], fates: Mapping[int, Fate], ledger: Ledger) -> str:
-    if not past:
-        return "before any request"
+def _name(count: int, event: Event, fates: Mapping[int, Fate], ledger: Ledger) -> str:
     attempts = ledger.history.attempts
-    event = past[-1]
     subject = attempts[event["attempt"]].operation if "attempt" in event else event.get("operation", "")
-    name = f"after event {len(past)} ({' '.join(filter(None, [subject, event['event']]))})"
+    name = f"after event {count} ({' '.join(filter(None, [subject, event['event']]))})"
     words = {"dropped": "is dropped", "committed": "commits before recovery", "late": "commits late"}
     return ", ".join(
         [name, *(f"{attempts[number].operation} {words[fate]}" for number, fate in fates.items())]

@@ -9,6 +9,7 @@ from testbed.destination import http, ssh
 from testbed.destination.ledger import Event
 from testbed.destination.listener import Listener
 from testbed.destination.service import Service
+from testbed.errors import TestbedError
 from testbed.judge.accountable import Finding
 from testbed.plan.destination import DestinationTable
 
@@ -38,12 +39,15 @@ class Destination:
 
     def __enter__(self) -> Self:
         for port, serve in self._protocols.items():
-            self._listeners[port] = Listener(serve)
+            self._listeners[port] = Listener(serve, self.service.guard)
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         while self._listeners:
             self._listeners.popitem()[1].close()
+        # What the workload did after the destination failed it means nothing.
+        if (failure := self.service.guard.failure) and (error is None or isinstance(error, TestbedError)):
+            raise failure
 
     @property
     def ports(self) -> Mapping[int, int]:

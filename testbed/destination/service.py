@@ -7,12 +7,16 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
+from testbed.destination.guard import Guard
 from testbed.destination.ledger import Event, Ledger
 from testbed.judge import accountable
 from testbed.judge.accountable import Attempt, Finding
 from testbed.plan.destination import DestinationTable
 
 MAX_BODY_BYTES = 1 << 20
+# JSON can spell half of a surrogate pair, which no trace can hold.
+_PLACE = re.compile("[^\ud800-\udfff]{0,256}")
+
 Answer = dict[str, Any]
 # No answer: the connection is closed at once, or held until the client gives up.
 Silence = Literal["drop", "pause"]
@@ -25,6 +29,7 @@ class BadRequest(Exception):
 
 class Service:
     def __init__(self, table: DestinationTable, record: Callable[[Event], None] | None = None) -> None:
+        self.guard = Guard()
         self._table = table
         self._record = record
         self._ledger = Ledger(table)
@@ -114,8 +119,10 @@ class Service:
 
     def _emit(self, name: str, **fields: Any) -> None:
         event = {"event": name, **fields}
+        self.guard.use("events")
         if self._record:
-            self._record(event)
+            with self.guard.noting_failure():
+                self._record(event)
         self._ledger.apply(event)
 
     def _remembers(self, number: int) -> bool:
@@ -225,6 +232,15 @@ class Service:
         return answer | {"lag": self._table.lag, "clock": clock}
 
 
+def check_size(payload_bytes: int) -> None:
+    if payload_bytes > MAX_BODY_BYTES:
+        raise BadRequest(f"a payload may hold at most {MAX_BODY_BYTES} bytes")
+
+
+def encoded(answer: Answer) -> bytes:
+    return json.dumps(answer, separators=(",", ":")).encode() + b"\n"
+
+
 def _check_name(what: str, name: str, longest: int = 128) -> None:
     if not re.fullmatch(rf"[A-Za-z0-9_.:-]{{1,{longest}}}", name):
         raise BadRequest(f"{what} must be 1 to {longest} letters, digits or any of _.:-")
@@ -240,10 +256,10 @@ def _describe(action: str, operation: str, body: bytes) -> dict[str, Any]:
     if not isinstance(payload, dict):
         raise BadRequest("the payload must be a JSON object")
     amount = payload.get("amount") if action == "purchase" else 0
-    if type(amount) is not int or (action == "purchase" and amount <= 0):
-        raise BadRequest('a purchase needs an "amount": a whole number above 0')
+    if type(amount) is not int or (action == "purchase" and not 0 < amount < 10**18):
+        raise BadRequest('a purchase needs an "amount": a whole number above 0, of at most 18 digits')
     place = {name: payload.get(name, "") for name in ("folder", "uploader")}
-    if not all(isinstance(value, str) and len(value) <= 256 for value in place.values()):
+    if not all(isinstance(value, str) and _PLACE.fullmatch(value) for value in place.values()):
         raise BadRequest('"folder" and "uploader" must be strings of at most 256 characters')
     digest = hashlib.sha256(body).hexdigest()
     return {"operation": operation, "action": action, "digest": digest, "amount": amount, **place}

@@ -1,10 +1,8 @@
 """The destination over SSH: a release command and its read-only status. It runs nothing on the host."""
 
-import contextlib
 import functools
 import hmac
 import io
-import json
 import logging
 import socket
 import threading
@@ -14,7 +12,15 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from paramiko import common
 
-from testbed.destination.service import MAX_BODY_BYTES, Answer, BadRequest, Service, Silence
+from testbed.destination.service import (
+    MAX_BODY_BYTES,
+    Answer,
+    BadRequest,
+    Service,
+    Silence,
+    check_size,
+    encoded,
+)
 
 _EXIT_STATUS = {"rejected": 1, "invalid": 2, "conflict": 3, "unavailable": 4}
 # paramiko logs a traceback whenever a client vanishes, which guests do here all the time.
@@ -47,6 +53,7 @@ class _Server(paramiko.ServerInterface):
     def __init__(self, service: Service, token: str) -> None:
         self._service = service
         self._token = token
+        self._awaiting_command: set[int] = set()
 
     def check_auth_none(self, username: str) -> int:
         known = hmac.compare_digest(username.encode(), self._token.encode())
@@ -56,16 +63,24 @@ class _Server(paramiko.ServerInterface):
         return self.check_auth_none(username)
 
     def check_channel_request(self, kind: str, chanid: int) -> int:
-        return common.OPEN_SUCCEEDED if kind == "session" else common.OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED
+        if kind != "session":
+            return common.OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED
+        self._service.guard.use("SSH sessions")
+        self._awaiting_command.add(chanid)
+        return common.OPEN_SUCCEEDED
 
     def check_channel_exec_request(self, channel: paramiko.Channel, command: bytes) -> bool:
-        words = command.decode(errors="replace").split()
-        threading.Thread(target=self._run, args=(channel, words), daemon=True).start()
+        if channel.get_id() not in self._awaiting_command:
+            return False
+        self._awaiting_command.remove(channel.get_id())
+        words = command.decode(errors="replace").split(maxsplit=3)
+        with self._service.guard.noting_failure():
+            threading.Thread(target=self._run, args=(channel, words), daemon=True).start()
         return True
 
     def _run(self, channel: paramiko.Channel, words: list[str]) -> None:
         transport = channel.get_transport()
-        with contextlib.suppress(OSError, EOFError, paramiko.SSHException):
+        with self._service.guard.serving(OSError, EOFError, paramiko.SSHException):
             # A round trip, so that paramiko has accepted the command before the channel can close.
             transport.global_request("keepalive@openssh.com")
             try:
@@ -75,17 +90,18 @@ class _Server(paramiko.ServerInterface):
             if answer == "drop":
                 transport.close()
             elif isinstance(answer, dict):
-                channel.sendall(json.dumps(answer, separators=(",", ":")).encode() + b"\n")
+                channel.sendall(encoded(answer))
                 channel.send_exit_status(_EXIT_STATUS.get(answer["state"], 0))
                 channel.close()
+        if self._service.guard.failure:
+            transport.close()  # or the client would wait for its answer
 
     def _answer(self, channel: paramiko.Channel, words: list[str]) -> Answer | Silence:
         match words:
             case ["release", operation, approval]:
                 channel.sendall_stderr(b"reading the payload\n")
                 body = channel.makefile("rb").read(MAX_BODY_BYTES + 1)
-                if len(body) > MAX_BODY_BYTES:
-                    raise BadRequest(f"a payload may hold at most {MAX_BODY_BYTES} bytes")
+                check_size(len(body))
                 return self._service.submit("release", operation, approval, body, ssh=True)
             case ["status", operation]:
                 return self._service.lookup(operation)

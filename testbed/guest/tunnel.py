@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 
-from testbed.errors import GuestLost
+from testbed.errors import GuestLost, Inconclusive
 from testbed.guest.channel import Channel
 
 _MOST_CONNECTIONS = 256
+_STALL_SECONDS = 10
 
 
 class Tunnel:
@@ -21,13 +22,22 @@ class Tunnel:
     def connect(self, number: object, port: object) -> None:
         if not isinstance(number, int) or not isinstance(port, int) or number in self._open:
             raise GuestLost("the guest sent a malformed message.")
+        # A workload that is cut off fails, and must not be blamed for it.
+        if len(self._open) >= _MOST_CONNECTIONS:
+            raise Inconclusive(
+                f"over {_MOST_CONNECTIONS} connections to the host were open at once. Close each."
+            )
         try:
-            if port not in self._ports or len(self._open) >= _MOST_CONNECTIONS:
+            if port not in self._ports:
                 raise ConnectionRefusedError
-            self._open[number] = end = socket.create_connection(("127.0.0.1", self._ports[port]), timeout=10)
-        except OSError:
+            self._open[number] = end = socket.create_connection(
+                ("127.0.0.1", self._ports[port]), timeout=_STALL_SECONDS
+            )
+        except ConnectionError:
             self._channel.send({"op": "close", "connection": number})
             return
+        except OSError as error:
+            raise Inconclusive(f"the host cannot pass on a connection: {error}. Try fewer --jobs.") from None
         end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._channel.selector.register(end, selectors.EVENT_READ, partial(self._to_guest, number))
 
@@ -35,8 +45,14 @@ class Tunnel:
         """No data means that the guest has closed its side."""
         if not isinstance(number, int) or number not in self._open:
             return
-        with suppress(OSError):
+        try:
             self._open[number].sendall(data) if data else self._open[number].shutdown(socket.SHUT_WR)
+        except TimeoutError:  # to go on would drop bytes from the middle, and stall again at each message
+            raise Inconclusive(
+                "a connection to the host stalled. Read each answer before sending more."
+            ) from None
+        except OSError:
+            pass
         if not data:
             self._side_closed(number)
 

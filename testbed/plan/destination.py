@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field
 
 from testbed.plan.values import Table, Whole, one_of, whole_seconds
 
-LONGEST_WAIT_SECONDS = 999_999_999
+_LONGEST_LAG = 999_999_999  # the most that POST /wait takes
 
 Lookups = Literal["by-id", "lagging", "search", "down"]
 Keys = Literal["kept", "expiring", "ignored"]
@@ -25,7 +25,7 @@ class DestinationTable(Table):
     # What purchases may spend in all.
     budget: Annotated[Whole, Field(ge=0)] = 1000
     # A request that is going to commit shows in lookups within this many seconds of the logical clock.
-    lag: Annotated[int, BeforeValidator(whole_seconds), Field(le=LONGEST_WAIT_SECONDS)] = 30
+    lag: Annotated[int, BeforeValidator(whole_seconds), Field(le=_LONGEST_LAG)] = 30
     lookups: Annotated[Lookups, one_of(get_args(Lookups))] = "by-id"
     keys: Annotated[Keys, one_of(get_args(Keys))] = "kept"
     # "reject" strikes every request. The others strike the first attempt at each, and only before the crash.
