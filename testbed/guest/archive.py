@@ -28,6 +28,7 @@ FORMAT = 1
 
 _INDEX_BYTES = 4 * MiB
 _TOTAL_BYTES = 64 * GiB
+_MOST_GROWTH = 100  # gzip shrinks an image a few times, and zeroes a thousand times
 _ENTRIES, _FILES = 500, 32
 # Saved guests and empty disks are made again in seconds, and QEMU trusts a saved guest as it trusts itself.
 _LOCAL_KINDS = ("saved", "disk")
@@ -116,7 +117,7 @@ def import_(source: Path, progress: Progress) -> list[tuple[cache.Entry, str]]:
             staged = {}
             for entry in sorted(entries, key=lambda entry: entry.folder):  # one order, so no deadlock
                 staged[entry.folder] = stack.enter_context(cache.staging(entry.folder, progress))
-            _unpack(file, entries, staged, progress)
+            _unpack(file, entries, staged, _most_bytes(source), progress)
             return list(zip(entries, cache.adopt(entries, staged), strict=True))
     except (_Bad, tarfile.HeaderError, gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise UsageError(
@@ -133,6 +134,15 @@ def _opened(source: Path) -> Iterator[io.BufferedIOBase]:
         raise UsageError(f"cannot read {source}: {error.strerror}. Check the path.") from None
     with raw:
         yield gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP_MAGIC) else raw
+
+
+def _most_bytes(source: Path) -> int:
+    """A pipe has no size to go by."""
+    return (
+        min(_TOTAL_BYTES, 64 * MiB + _MOST_GROWTH * source.stat().st_size)
+        if source.is_file()
+        else _TOTAL_BYTES
+    )
 
 
 def _next_member(file: io.BufferedIOBase) -> tarfile.TarInfo | None:
@@ -182,15 +192,19 @@ def _check_names(entry: cache.Entry) -> None:
 
 
 def _unpack(
-    file: io.BufferedIOBase, entries: Sequence[cache.Entry], staged: dict[Path, Path], progress: Progress
+    file: io.BufferedIOBase,
+    entries: Sequence[cache.Entry],
+    staged: dict[Path, Path],
+    most_bytes: int,
+    progress: Progress,
 ) -> None:
     awaited, total = _members(entries), 0
     while member := _next_member(file):
         if member.name not in awaited:
             raise _Bad(f"its index does not list {member.name!r}, or it holds that twice")
         entry, name = awaited.pop(member.name)
-        if (total := total + member.size) > _TOTAL_BYTES:
-            raise _Bad(f"it would unpack to over {_TOTAL_BYTES >> 30} GiB")
+        if (total := total + member.size) > most_bytes:
+            raise _Bad(f"it would unpack to over {most_bytes >> 20:,} MiB")
         if member.size > shutil.disk_usage(cache.root()).free:
             raise HostError(
                 f"{cache.root()} has no room for the {entry.label}. Free some, or set TESTBED_CACHE."
