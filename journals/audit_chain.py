@@ -21,6 +21,8 @@ Fields = dict[str, str]
 
 SEALED = b"sealed:"
 _LINE = re.compile(rb"([0-9]{1,18}) ([0-9a-f]{64}) ([ -~]+) ([0-9a-f]{64})\n")
+_PRINTABLE = re.compile(rb"[ -~]+\n?")
+_END = re.compile(rb" [0-9a-f]{64}\n")
 _TEXT = bytes(range(32, 127)) + b"\n"
 
 
@@ -89,7 +91,14 @@ def verify(data: bytes, head: tuple[int, str] | None = None) -> Chain:
 def may_be_log(data: bytes) -> bool:
     """Any other file would otherwise pass for a log whose first entry is torn."""
     opening = f"1 {GENESIS} ".encode()
-    return opening.startswith(data[: len(opening)].rstrip(b"\0")) or _LINE.search(data) is not None
+    return opening.startswith(data[: len(opening)].rstrip(b"\0")) or bool(_lines(data, 0))
+
+
+def _lines(data: bytes, start: int) -> list[re.Match[bytes]]:
+    """As `_LINE.finditer`, which would take quadratic time over text that starts many entries and ends none."""
+    texts = (text.span() for text in _PRINTABLE.finditer(data, start))
+    ended = ((begin, end) for begin, end in texts if _END.fullmatch(data, max(begin, end - 66), end))
+    return [match for begin, end in ended if (match := _LINE.search(data, begin, end))]
 
 
 def _sound(match: re.Match[bytes] | None) -> Entry | None:
@@ -101,7 +110,7 @@ def _sound(match: re.Match[bytes] | None) -> Entry | None:
 
 def _following(data: bytes, start: int) -> list[tuple[int, Entry]]:
     """The sound entries from `start` on, each with its offset."""
-    lines = ((match.start(), _sound(match)) for match in _LINE.finditer(data, start))
+    lines = ((match.start(), _sound(match)) for match in _lines(data, start))
     return [(offset, entry) for offset, entry in lines if entry]
 
 

@@ -31,6 +31,8 @@ def command(log: Path, head: str | None, as_json: bool) -> int:
     """
     known = _parse_head(head) if head is not None else None
     try:
+        if log.is_char_device() or log.is_block_device():
+            raise UsageError(f"{log} is a device. Give the path of an audit log.")
         data = log.read_bytes()
     except OSError as error:
         raise UsageError(f"cannot read {log}: {error.strerror}. Give the path of an audit log.") from None

@@ -61,3 +61,10 @@ def test_the_real_command_fails_on_tampering(testbed, lines):
     (testbed.folder / "log").write_bytes(b"".join(lines[1:]))
     run = testbed("audit-log", "log")
     assert (run.status, run.stdout.split(":")[0]) == (1, "removed")
+
+
+def test_a_device_is_not_read_and_text_that_ends_no_entry_is_soon_verified(tmp_path):
+    with pytest.raises(UsageError, match="is a device"):
+        verify("/dev/null")
+    (tmp_path / "log").write_bytes(b"1 %s " % (b"0" * 64) * 50_000)  # a quadratic search takes many minutes
+    assert verify(tmp_path / "log")[0]["state"] == "torn"
