@@ -23,17 +23,14 @@ def run() -> None:
 
     log = Appender(LOG, os.environ["MODE"])
     count = int(os.environ["RECORDS"])
-    waiting = []
+    batch = marks.Batch()
     for number in range(1, count + 1):
         record = f"r{number}", f"v{number}"
-        marks.begin(*record)
-        waiting.append(record)
+        batch.begin(*record)
         saved = log.append(frames.encode(*record, int(os.environ["RECORD_SIZE"])))
         if saved or number == count:
             log.commit()
-            for record in waiting:
-                marks.ack(*record)
-            waiting.clear()
+            batch.ack()
     log.close()
 
 

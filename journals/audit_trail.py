@@ -35,16 +35,12 @@ def run() -> None:
             public_key = key.read()
     log = audit_log.Writer(LOG, os.environ["MODE"], audit_log.load(LOG), public_key)
     identity = {"operation": "release-1", "digest": hashlib.sha256(b"a release").hexdigest()}
-    waiting = []
+    batch = marks.Batch()
     for evidence in audit_log.EVIDENCE:
-        record = *_record(log.stage({"evidence": evidence, **identity})), evidence
-        marks.begin(*record)
-        waiting.append(record)
+        batch.begin(*_record(log.stage({"evidence": evidence, **identity})), evidence)
         if log.write() or evidence == audit_log.EVIDENCE[-1]:
             log.commit()
-            for record in waiting:
-                marks.ack(*record)
-            waiting.clear()
+            batch.ack()
     log.close()
 
 

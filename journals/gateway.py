@@ -24,7 +24,7 @@ def outbox(action: Action) -> bytes:
 
 
 def proposals() -> list[Action]:
-    kinds = os.environ["ACTIONS"].lower().replace("_", "-").replace(",", " ").split() or [""]
+    kinds = [kind.strip() for kind in os.environ["ACTIONS"].lower().replace("_", "-").split(",")]
     if unknown := [kind for kind in kinds if kind not in RETRY]:
         sys.exit(f"actions: {unknown[0]!r} is not an action. List some of {', '.join(RETRY)}, with commas.")
     return [

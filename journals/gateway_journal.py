@@ -64,14 +64,13 @@ class Journal:
 
     def save(self) -> None:
         """Returns when $MODE calls the entries saved, which is only as true as the mode."""
-        records = [] if self._recovering else self._unsaved
+        batch = marks.Batch()
+        for record in [] if self._recovering else self._unsaved:
+            batch.begin(*record)
         self._unsaved = []
-        for record in records:
-            marks.begin(*record)
         self._log.write()
         self._log.commit()
-        for record in records:
-            marks.ack(*record)
+        batch.ack()
 
     def point(self, name: str) -> None:
         if not self._recovering and os.environ["POINTS"] == ("end" if name == "end" else "boundaries"):

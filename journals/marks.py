@@ -18,6 +18,21 @@ def point(name: str) -> None:
     _send(f"point {name}")
 
 
+class Batch:
+    """Records that are begun one by one, and saved together."""
+
+    def __init__(self) -> None:
+        self._waiting: list[tuple[str, str, str | None]] = []
+
+    def begin(self, key: str, value: str, evidence: str | None = None) -> None:
+        begin(key, value, evidence)
+        self._waiting.append((key, value, evidence))
+
+    def ack(self) -> None:
+        while self._waiting:
+            ack(*self._waiting.pop(0))
+
+
 def _record(verb: str, key: str, value: str | None, evidence: str | None) -> None:
     label = f" --evidence {evidence}" if evidence else ""
     _send(f"{verb}{label} {key} {'--deleted' if value is None else value}")

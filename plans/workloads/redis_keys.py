@@ -12,19 +12,8 @@ SOCKET = "/run/redis.sock"
 
 class Redis:
     def __init__(self) -> None:
-        options = [
-            "--port",
-            "0",
-            "--unixsocket",
-            SOCKET,
-            "--dir",
-            "/data",
-            "--save",
-            "",
-            "--appendonly",
-            "yes",
-        ]
-        options += ["--appendfsync", os.environ["APPENDFSYNC"]]
+        options = ["--port", "0", "--unixsocket", SOCKET, "--dir", "/data", "--save", ""]
+        options += ["--appendonly", "yes", "--appendfsync", os.environ["APPENDFSYNC"]]
         to_stderr = [(os.POSIX_SPAWN_DUP2, 2, 1)]
         self.pid = os.posix_spawnp("redis-server", ["redis-server", *options], {}, file_actions=to_stderr)
         line = socket.socket(socket.AF_UNIX)
