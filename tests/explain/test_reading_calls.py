@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from testbed.explain import calls, strace
+from testbed.explain import calls, strace, symbols
 from testbed.explain.changes import Changes
 from testbed.explain.tracing import Entry, Output
 
@@ -143,6 +143,15 @@ def test_a_huge_line_is_read_in_one_pass(piece):
 
 def test_no_path_grows_without_end():
     assert max(len(call.path) for call in parsed(*[f'chdir("{"a" * 200}") = 0'] * 50)) <= 4096
+
+
+def test_a_stack_frame_opens_only_the_plans_own_programs(tmp_path, monkeypatch):
+    opened = []
+    monkeypatch.setattr(symbols, "_lines", lambda program, *_: opened.append(program) or {})
+    frames = "".join(f" > {path}(main+0x1) [0x2]\n" for path in (tmp_path, "/files/../app", "/files/app"))
+    made = strace.parse(f"7 1.5 {WRITE} <0.1>\n{frames}".encode())
+    symbols.with_sources(made, {"/files/app": tmp_path / "files.tar"}, tmp_path)
+    assert (len(made[0].stack), opened) == (3, ["/files/app"])
 
 
 def test_saved_calls_load_and_a_cell_without_any_has_none(tmp_path):
