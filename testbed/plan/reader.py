@@ -141,6 +141,8 @@ def _hint(text: str, message: str) -> str:
     for pattern, hint in _HINTS.items():
         if re.search(pattern, line):
             return hint
+    if "twice" in message:
+        return "A table has one header: move these keys under the first."
     if "Unescaped" in message:
         return "Put text that has backslashes in single quotes."
     if "Invalid value" in message or "Expected newline" in message:

@@ -174,3 +174,11 @@ def test_a_wrong_action_or_no_destination_is_refused_in_setup(tmp_path):
     assert "Add a [destination] table" in journal("gateway", "setup", tmp_path, check=False).stderr
     done = journal("gateway", "setup", tmp_path, {"TESTBED_DESTINATION": "x"}, check=False, actions="buy")
     assert "'buy' is not an action" in done.stderr
+
+
+@pytest.mark.parametrize(("actions", "status"), [("Upload, SSH_release", 0), ("upload,refund", 1)])
+def test_actions_are_read_as_people_type_them(tmp_path, actions, status):
+    done = journal(
+        "gateway", "setup", tmp_path, {"TESTBED_DESTINATION": "unused"}, check=False, actions=actions
+    )
+    assert done.returncode == status, done.stderr

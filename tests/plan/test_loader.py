@@ -254,7 +254,7 @@ def test_a_cell_reads_back_as_it_was_stored(load):
         (OWN + r'ack_pattern = "(?P<key>\S+)"', "in single quotes"),
         (OWN + "[disk]\nignore_flushes = True", "in lower case"),
         (f"```toml\n{OWN}```", "Remove the ``` lines"),
-        ('["line 99"]\n["line 99"]', "twice"),
+        ('["line 99"]\n["line 99"]', "A table has one header"),
         (OWN.replace('"', "\u201c"), "curly quotes"),
         (b"# caf\xe9\n", "line 1 is neither UTF-8 nor UTF-16"),
         ("a = " + "[" * 5000, "nests too deeply"),
