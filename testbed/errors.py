@@ -1,6 +1,7 @@
 """Errors that a user can act on. Each message is one statement and a next step."""
 
 import difflib
+import errno
 import os
 import traceback
 from collections.abc import Iterable
@@ -33,12 +34,18 @@ class Cancelled(Exception):
     """The run was interrupted, or passed its deadline."""
 
 
+def is_full(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
 def reason_for(error: Exception) -> str:
     """Any error as a sentence, with no traceback."""
     if isinstance(error, TestbedError | Cancelled):
         return str(error)
+    if is_full(error):
+        return f"the host failed: {error}. Make room in $TMPDIR, the cache and the run folder."
     if isinstance(error, OSError):
-        return f"the host failed: {error}. Check its free space, memory and permissions."
+        return f"the host failed: {error}. Check its memory, limits and permissions."
     where = traceback.extract_tb(error.__traceback__)[-1]
     place = f"{os.path.basename(where.filename)}:{where.lineno}"
     return f"the testbed itself failed, at {place}: {error!r}. Please report it."

@@ -1,6 +1,5 @@
 """The pipeline: plan, cells, run folder. `run_cell` has each cell's part: capture, checks, judge."""
 
-import errno
 import shlex
 import shutil
 import sys
@@ -15,7 +14,7 @@ from pathlib import Path
 
 from testbed import durable, jobs, resume, store
 from testbed.crash import imported
-from testbed.errors import Cancelled, HostError, UsageError
+from testbed.errors import Cancelled, HostError, UsageError, is_full
 from testbed.guest import launcher, payload
 from testbed.judge import verdict
 from testbed.place import Here, Place
@@ -101,7 +100,7 @@ def _storing(folder: RunFolder) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if not is_full(error):
             raise
         step = "run the plan again"
         if (folder.path / store.AGENDA).exists():

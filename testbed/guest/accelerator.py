@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from testbed import durable
 from testbed.guest import cache, qemu
 from testbed.guest.machine import Accelerator
 from testbed.guest.processes import ToolFailed, run_tool
@@ -40,7 +41,7 @@ def choose(kernel: Path | None, progress: Progress) -> tuple[Accelerator, str]:
     else:
         works = boots(kernel, "kvm", 15, progress)
         with suppress(OSError):
-            memory.write_text("works" if works else "hangs")
+            durable.write_whole(memory, b"works" if works else b"hangs")  # another run may be reading
     return ("kvm", "KVM") if works else ("tcg", "emulation, since a trial guest did not boot under KVM")
 
 

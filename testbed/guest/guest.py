@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 from testbed import limits, text
 from testbed.disk.layer import Layer
 from testbed.disk.nbd import Device, NbdServer
-from testbed.errors import GuestLost, HostError, Inconclusive
+from testbed.errors import GuestLost, HostError, Inconclusive, reason_for
 from testbed.guest import diskimage, migration
 from testbed.guest.channel import Channel
 from testbed.guest.command import Command, Hung, Running
@@ -171,9 +171,7 @@ class Guest:
         """Raise if the host failed the guest's disk: what the guest saw after that means nothing."""
         if failure := self._server.failure:
             if isinstance(failure, OSError):
-                raise HostError(
-                    f"the host could not serve the guest's disk: {failure}. Check its free space."
-                )
+                raise HostError(f"the guest's disk could not be served, since {reason_for(failure)}")
             raise failure
 
     def _ask(
