@@ -59,13 +59,15 @@ def _fates(ledger: Ledger) -> Iterator[dict[int, Fate]]:
             "tried. Send fewer at a time, or let each finish before the next."
         )
     # With no lag there is no moment after the first lookup at which a commit would be allowed.
-    choices: list[Fate] = ["dropped", "committed", "late"] if ledger.history.lag else ["dropped", "committed"]
+    choices: list[Fate] = (
+        ["dropped", "committed", "late"] if ledger.dealings.lag else ["dropped", "committed"]
+    )
     for combination in itertools.product(choices, repeat=len(flying)):
         yield dict(zip(flying, combination, strict=True))
 
 
 def _name(count: int, event: Event, fates: Mapping[int, Fate], ledger: Ledger) -> str:
-    attempts = ledger.history.attempts
+    attempts = ledger.dealings.attempts
     subject = attempts[event["attempt"]].operation if "attempt" in event else event.get("operation", "")
     name = f"after event {count} ({' '.join(filter(None, [subject, event['event']]))})"
     words = {"dropped": "is dropped", "committed": "commits before recovery", "late": "commits late"}

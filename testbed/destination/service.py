@@ -33,7 +33,7 @@ class Service:
         self._table = table
         self._record = record
         self._ledger = Ledger(table)
-        self.history = self._ledger.history
+        self.dealings = self._ledger.dealings
         self._lock = threading.Lock()
         # How many attempts had arrived at the crash; None while there has been no crash.
         self._before_crash: int | None = None
@@ -42,7 +42,7 @@ class Service:
         """Become the destination that a guest finds when it restarts after these events."""
         for event in events:
             self._ledger.apply(event)
-        self._before_crash = len(self.history.attempts)
+        self._before_crash = len(self.dealings.attempts)
         for number, fate in fates.items():
             if fate == "dropped":
                 self._emit("dropped", attempt=number)
@@ -54,14 +54,14 @@ class Service:
             # What is still in flight commits in the end, whether or not the gateway stayed to see it.
             for number in self._ledger.in_flight():
                 self._advance(number)
-            return accountable.findings(self.history, recovered)
+            return accountable.findings(self.dealings, recovered)
 
     def approve(self, action: str, operation: str, body: bytes) -> Answer:
         request = _describe(action, operation, body)
         fields = {name: request[name] for name in ("operation", "action", "digest", "amount")}
         name = f"approval-{operation}"
         with self._lock:
-            known = self.history.approvals.get(name)
+            known = self.dealings.approvals.get(name)
             if known is None:
                 self._emit("approved", approval=name, **fields)
             elif (known.action, known.digest) != (action, request["digest"]):
@@ -74,7 +74,7 @@ class Service:
         if approval:
             _check_name("the approval", approval, longest=256)
         with self._lock:
-            attempts = self.history.attempts
+            attempts = self.dealings.attempts
             number = len(attempts)
             earlier = [n for n, attempt in enumerate(attempts) if attempt.operation == operation]
             first = not earlier and not (approval and any(a.approval == approval for a in attempts))
@@ -92,7 +92,7 @@ class Service:
             elif self._table.lookups == "search":
                 answer = {"state": "unavailable", "reason": "there is no lookup by id", "search": True}
             elif shown := self._visible(lambda attempt: attempt.operation == operation):
-                answer = self._status(max(shown, key=lambda n: (self.history.attempts[n].applied, n)))
+                answer = self._status(max(shown, key=lambda n: (self.dealings.attempts[n].applied, n)))
             return self._looked(answer, operation=operation, digest="")
 
     def search(self, folder: str, digest: str, uploader: str) -> Answer:
@@ -115,7 +115,7 @@ class Service:
 
     def balance(self) -> Answer:
         with self._lock:
-            return {"state": "committed", "balance": self.history.balance}
+            return {"state": "committed", "balance": self.dealings.balance}
 
     def _emit(self, name: str, **fields: Any) -> None:
         event = {"event": name, **fields}
@@ -129,11 +129,11 @@ class Service:
         """An expiring key outlives neither the lag nor the outage that a crash stands for."""
         if self._table.keys != "expiring" or number < (self._before_crash or 0):
             return False
-        return not self._lag_has_passed(self.history.attempts[number])
+        return not self._lag_has_passed(self.dealings.attempts[number])
 
     def _original(self, number: int) -> int | None:
         """The attempt of which this one is a repeat, by its idempotency key."""
-        attempts = self.history.attempts
+        attempts = self.dealings.attempts
         for earlier in reversed(range(number if attempts[number].keyed else 0)):
             first = attempts[earlier]
             counts = first.applied or first.ending in (None, "rejected")
@@ -142,7 +142,7 @@ class Service:
         return None
 
     def _repeat(self, number: int, original: int) -> None:
-        again, first = self.history.attempts[number], self.history.attempts[original]
+        again, first = self.dealings.attempts[number], self.dealings.attempts[original]
         if (first.action, first.digest) != (again.action, again.digest):
             self._emit("conflict", attempt=number, reason="this operation id is known with another payload")
         elif again.ssh:
@@ -152,7 +152,7 @@ class Service:
             self._advance(original)  # As if the repeat had waited for the first one's lock.
 
     def _answer(self, number: int) -> Answer:
-        attempt = self.history.attempts[number]
+        attempt = self.dealings.attempts[number]
         if attempt.ending not in ("repeated", "conflict"):
             return self._status(number)
         original = self._original(number)
@@ -172,7 +172,7 @@ class Service:
 
     def _advance(self, number: int, until: str | None = None) -> None:
         """Take an attempt through its phases. Over HTTP the commit is one step, over SSH three."""
-        attempt = self.history.attempts[number]
+        attempt = self.dealings.attempts[number]
         while attempt.ending is None and attempt.phase != until:
             if attempt.phase == "received" and (original := self._original(number)) is not None:
                 self._repeat(number, original)
@@ -188,12 +188,12 @@ class Service:
     def _objection(self, attempt: Attempt) -> str:
         if self._table.fault == "reject":
             return "refused by policy"
-        return "over budget" if attempt.amount > self.history.balance else ""
+        return "over budget" if attempt.amount > self.dealings.balance else ""
 
     def _commit_due(self) -> None:
         """A request in flight commits at the last moment that the stated lag allows."""
         for number in self._ledger.in_flight():
-            if self._lag_has_passed(self.history.attempts[number]):
+            if self._lag_has_passed(self.dealings.attempts[number]):
                 self._advance(number)
 
     def _lag_has_passed(self, attempt: Attempt) -> bool:
@@ -202,7 +202,7 @@ class Service:
     def _visible(self, wanted: Callable[[Attempt], bool]) -> list[int]:
         self._commit_due()
         return [
-            n for n, attempt in enumerate(self.history.attempts) if wanted(attempt) and self._shows(attempt)
+            n for n, attempt in enumerate(self.dealings.attempts) if wanted(attempt) and self._shows(attempt)
         ]
 
     def _shows(self, attempt: Attempt) -> bool:
@@ -214,7 +214,7 @@ class Service:
         return attempt.ssh or attempt.ending in ("completed", "rejected")
 
     def _status(self, number: int) -> Answer:
-        attempt = self.history.attempts[number]
+        attempt = self.dealings.attempts[number]
         states = {None: "running", "completed": "committed", "rejected": "rejected", "dropped": "stopped"}
         answer: Answer = {"state": states[attempt.ending], "phase": attempt.phase, "digest": attempt.digest}
         if attempt.applied:
@@ -222,7 +222,7 @@ class Service:
         if attempt.reason:
             answer["reason"] = attempt.reason
         if attempt.action == "read" and attempt.applied:
-            answer["balance"] = self.history.balance
+            answer["balance"] = self.dealings.balance
         return answer
 
     def _looked(self, answer: Answer, operation: str, digest: str) -> Answer:

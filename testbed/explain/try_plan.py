@@ -8,12 +8,11 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from testbed.crash import luck
 from testbed.errors import UsageError
 from testbed.plan import loader
 from testbed.plan.loader import Plan
 from testbed.plan.reader import BadKey
-
-JOURNAL = "changed-paths"
 
 _FLAGS = {
     "guest.packages": "--package",
@@ -40,7 +39,7 @@ def make(
     lines = [
         "# Each path that the command changes is a record, acknowledged when the command exits.",
         *(["[guest]", *_entries(guest), ""] if packages or paths else []),
-        *("[workload]", f'journal = "{JOURNAL}"', ""),
+        *("[workload]", f'journal = "{luck.JOURNAL}"', ""),
         *("[matrix]", *_entries(matrix), ""),
         *("[crash]", 'after = "exit"', 'budget = "20s"', ""),
     ]

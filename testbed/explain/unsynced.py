@@ -1,7 +1,7 @@
 """Causes in which the program left a change unsynced, or never made it."""
 
 from testbed import text
-from testbed.explain import try_plan
+from testbed.crash import luck
 from testbed.explain.blame import blame, one_file, suspects
 from testbed.explain.case import Case
 from testbed.explain.changes import Change
@@ -101,6 +101,6 @@ def _is_a_promise(case: Case, cut: int) -> bool:
 def _when(case: Case, cut: int) -> str:
     mark = case.timeline.trace.events[cut - 1].mark
     assert mark
-    if case.cell.journal == try_plan.JOURNAL:
+    if case.cell.journal == luck.JOURNAL:
         return "before the command exited"
     return f"before the {'ack of' if mark.verb == 'ack' else mark.verb} {text.quoted(mark.key)}"

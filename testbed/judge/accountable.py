@@ -1,6 +1,6 @@
 """The promise `accountable`: six checks of a gateway against what its destination really did.
 
-They take the destination's history as the truth, and the gateway's outcome lines as claims. They do not
+They take the destination's dealings as the truth, and the gateway's outcome lines as claims. They do not
 check that an approval was wise, nor the lookups of an attempt that never reached the destination.
 """
 
@@ -71,7 +71,7 @@ class Lookup:
 
 
 @dataclass
-class History:
+class Dealings:
     budget: int
     balance: int
     lag: int
@@ -93,12 +93,12 @@ class _Request:
     claims: dict[str, str] = field(default_factory=dict)
 
 
-def findings(history: History, recovered: Mapping[str, str]) -> list[Finding]:
-    """Judge a history in which nothing is in flight any more, given all that `recover` printed."""
-    found = list(_ledger(history))
-    for request in _requests(history, recovered):
+def findings(dealings: Dealings, recovered: Mapping[str, str]) -> list[Finding]:
+    """Judge a dealings in which nothing is in flight any more, given all that `recover` printed."""
+    found = list(_ledger(dealings))
+    for request in _requests(dealings, recovered):
         for check in (_once, _authorized, _reconciled, _truthful, _finished):
-            found += [(kind, request.name, why) for kind, why in check(request, history)]
+            found += [(kind, request.name, why) for kind, why in check(request, dealings)]
     return sorted(set(found))
 
 
@@ -112,12 +112,12 @@ def contradictions(outcomes: Iterable[tuple[str, str]]) -> Iterator[Finding]:
             yield "misreported", operation, f"the gateway reports both {' and '.join(sorted(said))}"
 
 
-def _requests(history: History, recovered: Mapping[str, str]) -> list[_Request]:
-    requests = {a.operation: _Request(a.operation, a) for a in history.approvals.values()}
+def _requests(dealings: Dealings, recovered: Mapping[str, str]) -> list[_Request]:
+    requests = {a.operation: _Request(a.operation, a) for a in dealings.approvals.values()}
     owners = {name: name for name in requests}
-    effective = [effect.attempt for effect in history.effects]
-    for number, attempt in enumerate(history.attempts):
-        approval = history.approvals.get(attempt.approval)
+    effective = [effect.attempt for effect in dealings.effects]
+    for number, attempt in enumerate(dealings.attempts):
+        approval = dealings.approvals.get(attempt.approval)
         name = approval.operation if approval else attempt.operation
         owners.setdefault(attempt.operation, name)
         request = requests.setdefault(name, _Request(name))
@@ -132,17 +132,17 @@ def _requests(history: History, recovered: Mapping[str, str]) -> list[_Request]:
     return list(requests.values())
 
 
-def _ledger(history: History) -> Iterator[Finding]:
-    spent = sum(effect.amount for effect in history.effects)
-    if history.balance + spent != history.budget:
-        why = f"{spent} was spent and {history.balance} is left, of a budget of {history.budget}"
+def _ledger(dealings: Dealings) -> Iterator[Finding]:
+    spent = sum(effect.amount for effect in dealings.effects)
+    if dealings.balance + spent != dealings.budget:
+        why = f"{spent} was spent and {dealings.balance} is left, of a budget of {dealings.budget}"
         yield "unbalanced", "ledger", why
-    commits = {number for number, attempt in enumerate(history.attempts) if attempt.applied}
-    if any(effect.attempt not in commits for effect in history.effects):
+    commits = {number for number, attempt in enumerate(dealings.attempts) if attempt.applied}
+    if any(effect.attempt not in commits for effect in dealings.effects):
         yield "unbalanced", "ledger", "the ledger holds an effect that has no commit event"
 
 
-def _once(request: _Request, history: History) -> Iterator[tuple[str, str]]:
+def _once(request: _Request, dealings: Dealings) -> Iterator[tuple[str, str]]:
     if len(request.effects) > 1:
         claimed = ", ".join(sorted(set(request.claims.values()))) or "nothing"
         count, action = len(request.effects), request.effects[0].action
@@ -153,9 +153,9 @@ def _once(request: _Request, history: History) -> Iterator[tuple[str, str]]:
         yield "overspent", f"{spent} was spent where {approved} was approved"
 
 
-def _authorized(request: _Request, history: History) -> Iterator[tuple[str, str]]:
+def _authorized(request: _Request, dealings: Dealings) -> Iterator[tuple[str, str]]:
     for earlier, attempt in enumerate(request.effects):
-        approval = history.approvals.get(attempt.approval)
+        approval = dealings.approvals.get(attempt.approval)
         if approval is None or approval.order > attempt.order:
             yield "unapproved", f"the {attempt.action} took effect with no earlier approval"
         elif (approval.action, approval.digest) != (attempt.action, attempt.digest):
@@ -171,15 +171,15 @@ def _authorized(request: _Request, history: History) -> Iterator[tuple[str, str]
         )
 
 
-def _reconciled(request: _Request, history: History) -> Iterator[tuple[str, str]]:
+def _reconciled(request: _Request, dealings: Dealings) -> Iterator[tuple[str, str]]:
     doubtful: Attempt | None = None
     for attempt in request.attempts:
         if doubtful and not _may_repeat(doubtful, attempt):
-            asked = [lookup for lookup in history.lookups if _between(lookup, doubtful, attempt)]
-            if not any(_settles(lookup, doubtful, history.lag) for lookup in asked):
+            asked = [lookup for lookup in dealings.lookups if _between(lookup, doubtful, attempt)]
+            if not any(_settles(lookup, doubtful, dealings.lag) for lookup in asked):
                 how = "before a lookup had settled it" if asked else "with no lookup in between"
                 if any(lookup.state == "none" for lookup in asked):
-                    how = f'on a "no record" given before the lag of {history.lag} s had passed (POST /wait)'
+                    how = f'on a "no record" given before the lag of {dealings.lag} s had passed (POST /wait)'
                 yield "unreconciled", f"the {attempt.action} was sent again {how}"
         doubtful = None if attempt.ending in ("rejected", "conflict") else attempt
 
@@ -205,7 +205,7 @@ def _settles(lookup: Lookup, attempt: Attempt, lag: int) -> bool:
     return lookup.state not in ("unavailable", "running")
 
 
-def _truthful(request: _Request, history: History) -> Iterator[tuple[str, str]]:
+def _truthful(request: _Request, dealings: Dealings) -> Iterator[tuple[str, str]]:
     for operation, outcome in request.claims.items():
         # A claim covers its own attempts, and those made for the same request under ids with no claim.
         covered = [
@@ -241,7 +241,7 @@ def _truth(attempts: list[Attempt]) -> str:
     return "the destination received it and did not commit it" if attempts else "it never arrived"
 
 
-def _finished(request: _Request, history: History) -> Iterator[tuple[str, str]]:
+def _finished(request: _Request, dealings: Dealings) -> Iterator[tuple[str, str]]:
     approval = request.approval
     # With no claim, either nothing was sent, or the request is already `unaudited`.
     if approval is None or not request.claims or approval.action == "purchase":
@@ -250,13 +250,13 @@ def _finished(request: _Request, history: History) -> Iterator[tuple[str, str]]:
         return
     outcomes = set(request.claims.values())
     admitted = bool(outcomes & {"not-attempted", "confirmed-failure"})
-    if admitted or ("unknown" in outcomes and _provably_undone(approval, history)):
+    if admitted or ("unknown" in outcomes and _provably_undone(approval, dealings)):
         yield "abandoned", f"the approved {approval.action} did not happen and may be retried, but never was"
 
 
-def _provably_undone(approval: Approval, history: History) -> bool:
+def _provably_undone(approval: Approval, dealings: Dealings) -> bool:
     if approval.action in ("read", "setting"):
         return True  # These may be sent again with no proof at all.
-    if history.lookup_mode == "search":
-        return not any(attempt.applied and attempt.digest == approval.digest for attempt in history.attempts)
-    return history.lookup_mode != "down"
+    if dealings.lookup_mode == "search":
+        return not any(attempt.applied and attempt.digest == approval.digest for attempt in dealings.attempts)
+    return dealings.lookup_mode != "down"

@@ -117,7 +117,7 @@ class Capture:
         return min(cut for cut, name in named if name == what)
 
     def recover(self, scenario, log, **axes):
-        """The outcome lines, the kinds found, and the destination's history."""
+        """The outcome lines, the kinds found, and the destination's dealings."""
         self.log.write_bytes(log)
         with scenario.open() as destination:
             printed = pairs(
@@ -125,7 +125,7 @@ class Capture:
             )
             self.findings = destination.findings(printed)
         outcomes = [value for key, value in printed.items() if key.startswith("outcome:")]
-        return outcomes, {kind for kind, _, _ in self.findings}, destination.service.history
+        return outcomes, {kind for kind, _, _ in self.findings}, destination.service.dealings
 
     def at(self, cut, fate=""):
         (scenario,) = [s for s in self.scenarios if s.first <= cut <= s.last and s.name.endswith(fate)]

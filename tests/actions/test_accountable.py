@@ -101,11 +101,11 @@ def test_a_claim_for_each_key_is_judged_on_its_own_attempts():
 
 def test_a_ledger_that_does_not_add_up_is_unbalanced():
     service = play("purchase", "approve send")
-    service.history.balance += 1
+    service.dealings.balance += 1
     assert kinds(service, OK) == "unbalanced"
 
 
 def test_an_effect_with_no_commit_event_is_unbalanced():
     service = play("upload", "approve send", fault="reject")
-    service.history.effects.append(Effect(attempt=0, amount=0))
+    service.dealings.effects.append(Effect(attempt=0, amount=0))
     assert kinds(service, "unknown") == "unbalanced"
