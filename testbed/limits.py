@@ -9,6 +9,7 @@ MARK_BYTES = 64 * KiB
 MARKS = 1_000_000
 MARK_TOTAL_BYTES = 128 * MiB
 OUTPUT_BYTES = 16 * MiB  # of `recover`, which is held whole
+OBSERVED_BYTES = 2 * GiB  # the memory that one cell's distinct observations take
 LOG_BYTES = 256 * MiB  # of any command; only the end is held
 TRACE_BYTES = 8 * GiB
 TRACE_EVENTS = 4_000_000

@@ -10,6 +10,7 @@ MOST_ENTRIES, MOST_BYTES = 300, 4 * MiB
 
 _FIRST_CREDIT, _MOST_CREDIT, _HIT_CREDIT = 12, 48, 4
 _RETRY_EVERY = 8
+_MOST_REMEMBERED = 512 * MiB
 
 
 class Trees:
@@ -18,7 +19,7 @@ class Trees:
     def __init__(self) -> None:
         self._known: dict[tuple[str | None, str], Observation] = {}
         self._credit = _FIRST_CREDIT
-        self._skipped = 0
+        self._skipped = self._weight = 0
         self._lock = threading.Lock()
 
     def worth_trying(self) -> bool:
@@ -35,4 +36,6 @@ class Trees:
 
     def remember(self, scenario: str | None, digest: str, seen: Observation) -> None:
         with self._lock:
-            self._known[scenario, digest] = seen
+            if self._weight < _MOST_REMEMBERED:
+                self._weight += seen.weight
+                self._known[scenario, digest] = seen

@@ -1,5 +1,6 @@
 """A shell command running in a guest, as the host follows it."""
 
+import math
 import selectors
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -140,7 +141,7 @@ class Running:
             case "provoked":
                 self._provoking -= 1
             case "calls" if self._command.on_calls and isinstance(now := message.get("time"), float):
-                return None if self._ending else self._command.on_calls(blob, now)
+                return None if self._ending or not math.isfinite(now) else self._command.on_calls(blob, now)
             case "connect":
                 self._tunnel.connect(message.get("connection"), message.get("port"))
             case "data":

@@ -5,13 +5,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from testbed import text
+from testbed import limits, text
+from testbed.errors import Inconclusive
 from testbed.marks import split_word
 from testbed.spans import Span
 
 Method = Literal["replay", "reset", "kill"]
 
 OUTCOME_PREFIX = "outcome:"
+
+_LINE_BYTES = 200  # what Python adds to a line that it holds
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,12 @@ class Observation:
     @cached_property
     def held(self) -> dict[str, str]:
         return dict(self.records)
+
+    @property
+    def weight(self) -> int:
+        """Roughly the bytes of memory that it takes."""
+        lines = (*self.records, *self.outcomes, *self.findings, (self.detail,))
+        return sum(sum(map(len, line), _LINE_BYTES) for line in lines)
 
     @cached_property
     def twice(self) -> set[str]:
@@ -89,10 +98,17 @@ class Evidence:
 
     def __post_init__(self) -> None:
         self._numbers = {observation: number for number, observation in enumerate(self.observations)}
+        self._weight = 0
 
     def number(self, observation: Observation) -> int:
         """The observation's index, which it gets now if it is new."""
-        number = self._numbers.setdefault(observation, len(self.observations))
-        if number == len(self.observations):
+        if (number := self._numbers.get(observation)) is None:
+            self._weight += observation.weight
+            if self._weight > limits.OBSERVED_BYTES:
+                raise Inconclusive(
+                    f"the different outputs of recover take over {limits.OBSERVED_BYTES >> 30} GiB in all. "
+                    "Save fewer records, or print digests of values."
+                )
+            number = self._numbers[observation] = len(self.observations)
             self.observations.append(observation)
         return number

@@ -3,6 +3,7 @@ import pytest
 from testbed import limits
 from testbed.errors import Inconclusive
 from testbed.guest.command import Command, Running
+from testbed.judge.evidence import Evidence, Observation
 
 
 class Printing:
@@ -26,3 +27,12 @@ def test_a_command_may_print_up_to_the_limit_and_no_more():
     assert run(limits.LOG_BYTES >> 20)
     with pytest.raises(Inconclusive, match="printed over 256 MiB"):
         run((limits.LOG_BYTES >> 20) + 1)
+
+
+def test_outputs_that_all_differ_cannot_fill_the_host():
+    evidence, value = Evidence("replay"), "v" * limits.OUTPUT_BYTES
+    for _ in range(200):
+        assert evidence.number(Observation(records=(("same", value),))) == 0
+    with pytest.raises(Inconclusive, match="over 2 GiB in all"):
+        for key in range(200):
+            evidence.number(Observation(records=((str(key), value),)))
