@@ -18,6 +18,10 @@ class UsageError(TestbedError):
     exit_status = 2
 
 
+class NewerFormat(UsageError):
+    """A later release wrote this file."""
+
+
 class HostError(TestbedError):
     """This machine cannot do what was asked."""
 

@@ -129,7 +129,7 @@ def _store_files(cells: Sequence[Cell], folder: RunFolder) -> list[Job]:
         archives = [journals()] if cell.journal else []
         archives += [files(cell.folder, cell.guest.files)] if cell.guest.files else []
         trace = cell.workload.trace and traces(path_of(cell.folder, cell.workload.trace))
-        return Job(cell=cell, archives=archives, trace=trace)
+        return Job(cell=cell.model_copy(update={"folder": Path()}), archives=archives, trace=trace)
 
     return list(map(job, cells))
 

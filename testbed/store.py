@@ -13,7 +13,7 @@ from typing import Annotated, TypeVar
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from testbed import durable
-from testbed.errors import UsageError
+from testbed.errors import NewerFormat, UsageError
 from testbed.guest.cache import sha256
 from testbed.judge.evidence import Evidence
 from testbed.plan.cell import Cell
@@ -39,7 +39,7 @@ def read_as(path: Path, shape: type[T]) -> T:
         fields = json.loads(data)
         version = fields.get("format", FORMAT)
         if isinstance(version, int) and version > FORMAT:
-            raise UsageError(
+            raise NewerFormat(
                 f"{path} has format {version}, and this release reads {FORMAT}. Upgrade the testbed."
             )
         if "error" in fields and not fields.get("cells"):  # what --json prints when a run cannot start
@@ -81,8 +81,7 @@ class CellFolder:
 
     def begin(self, stored: StoredCell) -> None:
         durable.make_folder(self.path)
-        portable = stored.model_copy(update={"cell": stored.cell.model_copy(update={"folder": Path()})})
-        durable.write_whole(self.path / CELL, portable.model_dump_json(indent=1).encode())
+        durable.write_whole(self.path / CELL, stored.model_dump_json(indent=1).encode())
 
     def finish(self, evidence: Evidence, result: CellResult) -> None:
         """The result comes last: a cell that has one is finished."""

@@ -5,7 +5,6 @@ Nor a violation's cut, state and explanation, which come from further checks tha
 """
 
 import os
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -16,7 +15,7 @@ from pathlib import Path
 from testbed import resume, spans, store
 from testbed.crash import capture, remote
 from testbed.crash.explorer import Explorer
-from testbed.errors import UsageError
+from testbed.errors import NewerFormat, UsageError
 from testbed.guest.cache import sha256
 from testbed.judge import verdict
 from testbed.judge.evidence import Evidence
@@ -64,7 +63,7 @@ def verify(path: Path) -> Verified:
 
 def _as_problem(error: UsageError) -> str:
     """A file in a newer format disagrees with nothing: this release cannot tell, and so refuses it."""
-    if re.search(r"\. Upgrade the testbed[ a-z]*\.$", str(error)):
+    if isinstance(error, NewerFormat):
         raise error
     return str(error)
 

@@ -10,6 +10,7 @@ import click
 
 from testbed import bundled
 from testbed.errors import UsageError
+from testbed.report import output
 
 # A crash and a wiped sector leave the same hole, so that one is neither passed nor failed.
 _EXIT_STATUS = {"altered": 1, "removed": 1, "reordered": 1, "hole": 3}
@@ -46,10 +47,10 @@ def command(log: Path, head: str | None, as_json: bool) -> int:
     count = len(chain.entries)
     last = f"{count}:{chain.head}" if count else None
     if as_json:
-        click.echo(json.dumps({"state": chain.state, "explanation": chain.explanation, "head": last}))
+        output.say(json.dumps({"state": chain.state, "explanation": chain.explanation, "head": last}))
     else:
         meaning = "" if chain.state == "intact" else f" {_MEANING[status]}"
-        click.echo(f"{chain.state}: {chain.explanation}.{meaning}\nverified up to: {last or 'no entry'}")
+        output.say(f"{chain.state}: {chain.explanation}.{meaning}\nverified up to: {last or 'no entry'}")
     return status
 
 

@@ -1,5 +1,7 @@
 import click
 
+from testbed.report import output
+
 
 @click.command("doctor")
 @click.option(
@@ -14,12 +16,12 @@ def command(install: bool) -> int:
     findings = doctor.examine()
     for finding in findings:
         status = "ok" if finding.ok else "optional" if finding.need == "optional" else "missing"
-        click.echo(f"{status:9}{finding.text}" + ("" if finding.ok else f": {finding.remedy}"))
+        output.say(f"{status:9}{finding.text}" + ("" if finding.ok else f": {finding.remedy}"))
     ready = doctor.is_ready(findings)
     if ready:
-        click.echo("\nReady. Next: testbed run quickstart")
+        output.say("\nReady. Next: testbed run quickstart")
     elif doctor.missing_packages(findings):
-        click.echo("\nNot ready. Next: testbed doctor --install")
+        output.say("\nNot ready. Next: testbed doctor --install")
     else:
-        click.echo("\nNot ready. Next: do what the lines marked `missing` say")
+        output.say("\nNot ready. Next: do what the lines marked `missing` say")
     return 0 if ready else 3

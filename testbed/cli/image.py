@@ -1,9 +1,11 @@
+import sys
 import time
 from pathlib import Path
 
 import click
 
 from testbed.cli import _common
+from testbed.report import output
 
 
 @click.group("image")
@@ -22,7 +24,7 @@ def build(plan: str) -> None:
     with _common.watched() as progress:
         built = {entry.name: entry for cell in cells for entry in launcher.images(cell, progress)}
     for entry in built.values():
-        click.echo(f"{entry.name}  {entry.label}")
+        output.say(f"{entry.name}  {entry.label}")
 
 
 @command.command()
@@ -32,7 +34,7 @@ def export(plans: tuple[str, ...], file: Path) -> None:
     """Write the plans' images to FILE, a new .tar or .tar.gz. By default, the quickstart's."""
     from testbed.guest import archive, launcher
     from testbed.plan import loader
-    from testbed.text import plural, printable
+    from testbed.text import plural
 
     archive.require_new(file)
     cells = [cell for plan in plans or ["quickstart"] for cell in loader.load(loader.find(plan)).cells]
@@ -40,9 +42,9 @@ def export(plans: tuple[str, ...], file: Path) -> None:
         entries = {entry.folder: entry for cell in cells for entry in launcher.images(cell, progress)}
         archive.export(list(entries.values()), file, progress)
     for entry in entries.values():
-        click.echo(f"{entry.name}  {printable(entry.label)}")
+        output.say(f"{entry.name}  {entry.label}")
     size = file.stat().st_size / 2**20
-    click.echo(printable(f"{plural(len(entries), 'image')} in {file}, {size:,.0f} MiB"), err=True)
+    output.say(f"{plural(len(entries), 'image')} in {file}, {size:,.0f} MiB", sys.stderr)
 
 
 @command.command("import")
@@ -50,25 +52,23 @@ def export(plans: tuple[str, ...], file: Path) -> None:
 def import_(file: Path) -> None:
     """Put an exported archive's images in the cache: all of them, or none."""
     from testbed.guest import archive
-    from testbed.text import printable
 
     with _common.watched() as progress:
         fates = archive.import_(file, progress)
     for entry, fate in fates:
-        click.echo(f"{entry.name}  {fate:8}  {printable(entry.label)}")
+        output.say(f"{entry.name}  {fate:8}  {entry.label}")
 
 
 @command.command("list")
 def list_() -> None:
     """List what is cached."""
     from testbed.guest import cache
-    from testbed.text import printable
 
     entries = cache.entries()
     for entry in entries:
         used = time.strftime("%Y-%m-%d", time.localtime(entry.last_used))
-        click.echo(f"{entry.name}  {entry.size / 2**20:7,.0f} MiB  used {used}  {printable(entry.label)}")
-    click.echo(f"{sum(entry.size for entry in entries) / 2**20:,.0f} MiB in {cache.root()}", err=True)
+        output.say(f"{entry.name}  {entry.size / 2**20:7,.0f} MiB  used {used}  {entry.label}")
+    output.say(f"{sum(entry.size for entry in entries) / 2**20:,.0f} MiB in {cache.root()}", sys.stderr)
 
 
 @command.command()
@@ -81,4 +81,4 @@ def prune(everything: bool) -> None:
     stale = [entry.folder for entry in cache.entries() if everything or entry.last_used < before]
     removed = [cache.remove(folder) for folder in (*stale, *cache.leftovers())]
     in_use = f"; kept {removed.count(False)} in use" if False in removed else ""
-    click.echo(f"removed {removed.count(True)} from {cache.root()}{in_use}")
+    output.say(f"removed {removed.count(True)} from {cache.root()}{in_use}")

@@ -6,6 +6,7 @@ import click
 
 from testbed import bundled
 from testbed.errors import UsageError
+from testbed.report import output
 
 
 @click.command("init")
@@ -22,7 +23,7 @@ def command(folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         for source in sources:
             (folder / source.name).write_bytes(source.read_bytes())
-            click.echo(f"wrote {folder / source.name}")
+            output.say(f"wrote {folder / source.name}")
     except OSError as error:
         raise UsageError(f"cannot write to {folder}: {error.strerror}. Name another folder.") from None
-    click.echo(f"next: testbed run {shlex.quote(str(folder / 'plan.toml'))}")
+    output.say(f"next: testbed run {shlex.quote(str(folder / 'plan.toml'))}")

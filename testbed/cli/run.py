@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from testbed.cli import INTERRUPTED, _common
+from testbed.report import output
 
 
 @click.command("run")
@@ -60,5 +61,5 @@ def command(
         result, folder = start(progress, job_count=jobs, place=place)
     terminal.print_run(result, folder.path, sys.stderr if as_json else sys.stdout)
     if as_json:
-        click.echo(result.as_json(), nl=False)
+        output.write(result.as_json().encode())
     return INTERRUPTED if progress.interrupted.is_set() else EXIT_STATUS[result.verdict]

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Protocol
 
 from testbed import limits, spans
-from testbed.errors import Inconclusive, UsageError
+from testbed.errors import Inconclusive, NewerFormat, UsageError
 
 _MAGIC = b"PLTDISK\n"
 _FORMAT = 1
@@ -143,7 +143,7 @@ class Layer:
             with gzip.open(path) as file:
                 magic, version, sector, size = _HEADER.unpack(file.read(_HEADER.size))
                 if magic == _MAGIC and version > _FORMAT:
-                    raise UsageError(f"{path} has disk format {version}. Upgrade the testbed to open it.")
+                    raise NewerFormat(f"{path} has disk format {version}. Upgrade the testbed to open it.")
                 if magic != _MAGIC or not valid_geometry(size, sector):
                     raise ValueError("bad header")
                 layer = cls(size, sector)

@@ -18,7 +18,7 @@ from pydantic import TypeAdapter
 
 from testbed import limits
 from testbed.disk.layer import read_exactly, valid_geometry
-from testbed.errors import Inconclusive, UsageError
+from testbed.errors import Inconclusive, NewerFormat, UsageError
 from testbed.marks import Mark
 
 FORMAT = 1
@@ -177,7 +177,7 @@ class Trace:
     def _read_header(self, file: BinaryIO) -> None:
         magic, version, sector, size = _HEADER.unpack(file.read(_HEADER.size))
         if magic == _MAGIC and version > FORMAT:
-            raise UsageError(f"{self.path} has trace format {version}. Upgrade the testbed to open it.")
+            raise NewerFormat(f"{self.path} has trace format {version}. Upgrade the testbed to open it.")
         if magic != _MAGIC or not valid_geometry(size, sector):
             raise ValueError("bad header")
         self.size: int = size

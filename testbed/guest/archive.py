@@ -19,7 +19,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from testbed import bundled
-from testbed.errors import HostError, UsageError
+from testbed.errors import HostError, NewerFormat, UsageError
 from testbed.guest import cache
 from testbed.limits import GiB, MiB
 from testbed.progress import Progress
@@ -171,7 +171,7 @@ def _read_index(file: io.BufferedIOBase, source: Path, progress: Progress) -> li
     except ValidationError:
         raise _Bad("its index is not one that this release can read") from None
     if index.format > FORMAT:
-        raise UsageError(f"{source} has archive format {index.format}. Upgrade the testbed to import it.")
+        raise NewerFormat(f"{source} has archive format {index.format}. Upgrade the testbed to import it.")
     entries = index.entries
     if not 0 < len(entries) <= _ENTRIES or len({(e.kind, e.name) for e in entries}) < len(entries):
         raise _Bad(f"its index must list from 1 to {_ENTRIES} distinct images")

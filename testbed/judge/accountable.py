@@ -94,7 +94,7 @@ class _Request:
 
 
 def findings(dealings: Dealings, recovered: Mapping[str, str]) -> list[Finding]:
-    """Judge a dealings in which nothing is in flight any more, given all that `recover` printed."""
+    """Judge dealings in which nothing is in flight any more, given all that `recover` printed."""
     found = list(_ledger(dealings))
     for request in _requests(dealings, recovered):
         for check in (_once, _authorized, _reconciled, _truthful, _finished):

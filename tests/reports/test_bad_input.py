@@ -72,6 +72,7 @@ def test_reading_a_run_writes_nothing_to_it(cli, folder):
         "verify run",
         "trace show run",
         "try --plan true",
+        "doctor",
     ],
 )
 def test_a_closed_pipe_is_no_failure(cli, folder, monkeypatch, command):
