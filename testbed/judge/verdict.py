@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from testbed import spans
 from testbed.judge import control
 from testbed.judge.classes import Damage, classify
-from testbed.judge.evidence import Evidence, Sighting
+from testbed.judge.evidence import Evidence, Execution, Sighting
 from testbed.judge.history import History
 from testbed.judge.rule import PROMISE_OF, Breach, breaches, describe
 from testbed.results import CLASSES, CellResult, RecordResult, Verdict, Violation
@@ -49,21 +49,40 @@ def judge(
         return Judgement("inconclusive", problem)
     result = Judgement("pass")
     seen, repeated = _Groups(), _Groups()
-    classes = []
+    classes, stalls = [], _stalls(evidence)
     for number, execution in enumerate(evidence.executions):
         history = histories[execution.trace]
         found = list(_breaches(evidence, history, execution.sightings))
         seen.add(number, found)
         result.broken[number] = _broken(found, promises)
         repeated.add(number, _repeated(evidence, history, execution.repeats))
-        damage = Damage(breach for _, breach in found)
-        classes.append(classify(history, evidence, execution, damage, is_strict(evidence, history)))
+        damage = Damage(breach for observation, breach in found if observation not in stalls)
+        trusted = _without(stalls, execution) if stalls else execution
+        classes.append(classify(history, evidence, trusted, damage, is_strict(evidence, history)))
     result.records = _worst(classes)
     _list_violations(result, evidence, histories, promises, seen, repeated)
     result.verdict, result.reason = _decide(result.violations, evidence, histories, promises, coverage)
     if result.verdict == "fail" and kinds and (doubt := _doubt_about(kinds, result.violations, evidence)):
         result.verdict, result.reason = "inconclusive", doubt
     return result
+
+
+def _stalls(evidence: Evidence) -> set[int]:
+    """Timeouts that no second check met again. A stalled host gives those, so they damage no record."""
+    repeats = [repeat for execution in evidence.executions for repeat in execution.repeats]
+    if any(evidence.observations[repeat.observation].timed_out for repeat in repeats):
+        return set()
+    retried = {repeat.expected for repeat in repeats if repeat.expected is not None}
+    return {number for number in retried if evidence.observations[number].timed_out}
+
+
+def _without(stalls: Collection[int], execution: Execution) -> Execution:
+    """Nor is any record durable beside them: they may have been the disk's doing after all."""
+    kept, dropped = (
+        [one for one in sightings if one.observation not in stalls]
+        for sightings in (execution.kept, execution.dropped)
+    )
+    return replace(execution, kept=kept, dropped=dropped, decided=[])
 
 
 def _doubt_about(kinds: Collection[str], violations: Sequence[Violation], evidence: Evidence) -> str | None:

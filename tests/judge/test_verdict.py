@@ -185,3 +185,15 @@ def test_two_outcomes_for_one_operation_are_misreported():
     claims = [("outcome:a", "unknown why"), ("outcome:a", "unknown"), ("outcome:b", "unknown")]
     assert not list(contradictions(claims))
     assert [f[:2] for f in contradictions([*claims, ("outcome:b", "partial")])] == [("misreported", "b")]
+
+
+@pytest.mark.parametrize(
+    ("again", "verdict", "durability"), [(False, "inconclusive", "unproven"), (True, "fail", "unsynced")]
+)
+def test_a_timeout_damages_a_record_only_if_it_repeats(again, verdict, durability):
+    evidence = Evidence("replay", base=saw(""), control=saw("a 1"), control_trace="run", basic=True)
+    stall, fine = evidence.number(Observation("unmountable", timed_out=True)), evidence.number(saw("a 1"))
+    first, second = Sighting(stall, 3, 3), Sighting(stall if again else fine, 3, 3, expected=stall)
+    evidence.executions = [Execution("run", [first], [first], decided=[(0, 6)], repeats=[second])]
+    result = judge(evidence, {"run": history(SCRIPT)}, ("durable", "intact", "recoverable"))
+    assert (result.verdict, result.records[0].durability) == (verdict, durability)
