@@ -2,7 +2,6 @@
 
 import os
 import sqlite3
-import subprocess
 import sys
 
 
@@ -18,6 +17,8 @@ def setup() -> None:
 
 
 def run() -> None:
+    import subprocess  # here, since it would double the time of each recovery
+
     database = open_database()
     for row in [("row0", "v0"), ("row1", "v1"), ("row2", "v2")]:
         subprocess.run(["mark", "begin", *row], check=True)
