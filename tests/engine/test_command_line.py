@@ -40,6 +40,16 @@ def test_doctor_offers_to_install_only_where_that_would_help(testbed):
     assert "set TESTBED_CACHE" in doctor.stdout and "--install" not in doctor.stdout
 
 
+@pytest.mark.parametrize(("flags", "statuses"), [([], [3, 3]), (["--out", "same"], [2, 3])])
+def test_two_runs_at_once_never_share_a_folder(testbed, flags, statuses):
+    testbed.environment["TESTBED_CACHE"] = str(testbed.folder / "cache")
+    runs = [testbed.start("run", "quickstart", "--deadline", "0s", *flags) for _ in range(2)]
+    errors = [run.communicate()[1] for run in runs]
+    assert sorted(run.returncode for run in runs) == statuses, errors
+    folders = {path.parent.resolve() for path in testbed.folder.rglob("agenda.json")}
+    assert [testbed("verify", folder).status for folder in folders] == [0] * statuses.count(3)
+
+
 def test_help_and_completion_import_nothing_slow(testbed):
     testbed.environment["PYTHONPROFILEIMPORTTIME"] = "1"
     helped = testbed("--help")
