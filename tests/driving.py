@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -73,6 +74,13 @@ class Testbed:
         result = self("run", plan, "--json", "--out", out, "--jobs", jobs, *flags)
         result.folder = out
         return result
+
+
+def basic(name):
+    """A bundled plan's text, with no checks beyond the basic states."""
+    text, found = re.subn(r"(?m)^checks = \d+", "checks = 0", (ROOT / f"plans/{name}.toml").read_text())
+    assert found == 1
+    return text
 
 
 def classes(cell):

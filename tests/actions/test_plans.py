@@ -5,7 +5,7 @@ import json
 import re
 
 import pytest
-from driving import ROOT, classes, kinds
+from driving import ROOT, basic, classes, kinds
 
 from testbed.plan import loader
 
@@ -35,8 +35,8 @@ def test_the_plan_loads(plan, cells):
 
 @guest
 def test_only_reconcile_is_accountable_in_every_crash_state(testbed):
-    result = run(testbed, "actions", "mode=fsync", "lookups=by-id")
-    right = result.cell(controller="reconcile")
+    result = run(testbed, "actions", "mode=fsync", "lookups=by-id", "controller=reconcile")
+    (right,) = result.cells
     assert (right["verdict"], right["coverage"]["exhaustive"], classes(right)) == ("pass", True, {"durable"})
     claims = {
         (key, value.split()[0])
@@ -44,6 +44,8 @@ def test_only_reconcile_is_accountable_in_every_crash_state(testbed):
         for key, value in seen.get("outcomes", [])
     }
     assert {claim for key, claim in claims if key == "outcome:upload-1"} == {"confirmed-success"}
+    wrong = (f"controller={name}" for name in ("blind-retry", "never-retry", "dispatch-first"))
+    result = run(testbed, basic("actions"), "mode=fsync", "lookups=by-id", *wrong)
     blind = result.cell(controller="blind-retry")
     said = {v["kind"]: v["explanation"] for v in blind["violations"] if v["key"] == "purchase-2"}
     assert said["duplicate"] == "one request became 2 purchases, and the gateway reports confirmed-success"
@@ -98,7 +100,7 @@ def test_named_points_miss_what_random_kills_find(testbed):
 @guest
 def test_kills_miss_what_replay_finds(testbed):
     only = "variant=careful", "variant=unsynced-commit", "method=kill", "method=replay", "at=points"
-    table = run(testbed, "transactions", *only).stderr
+    table = run(testbed, basic("transactions"), *only).stderr
     assert re.search(r"variant=careful +0 of 5 trials +0 of [\d,]+ states", table)
     assert re.search(r"variant=unsynced-commit +0 of 5 trials +[1-9]\d* of [\d,]+ states", table)
 

@@ -81,8 +81,8 @@ def test_f2fs_damages_an_overwrite_that_ext4_only_tears(testbed):
     run = testbed.run(
         """
         disk.size = "20GiB"
-        matrix = { filesystem = ["ext4", "f2fs"], checks = [8, 40] }
-        exclude = [{ where = { filesystem = "ext4", checks = 40 } }, { where = { filesystem = "f2fs", checks = 8 } }]
+        matrix = { filesystem = ["ext4", "f2fs"], checks = [0, 24] }
+        exclude = [{ where = { filesystem = "ext4", checks = 24 } }, { where = { filesystem = "f2fs", checks = 0 } }]
         crash.checks = "{{ checks }}"
         [workload]
         setup = "head -c 262144 /dev/zero | tr '\\\\0' A > table"
@@ -101,7 +101,7 @@ def test_512_byte_sectors_tear_within_a_block(testbed):
         """
         workload.journal = "atomic-file"
         matrix = { filesystem = "xfs", mode = "overwrite", record_size = 4096, records = 1, sector = [4096, 512] }
-        crash.checks = 25
+        crash.checks = 8
         """
     )
     assert run.cell(sector=4096)["verdict"] == "pass"

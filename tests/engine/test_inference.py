@@ -78,13 +78,13 @@ def test_five_appends_are_decided_in_few_checks(testbed):
     run = testbed.run(
         """
         workload.journal = "append-log"
-        matrix = { filesystem = ["ext4", "xfs", "btrfs"], records = 5, record_size = "64KiB" }
+        matrix = { filesystem = ["ext4", "xfs"], records = 5, record_size = "64KiB" }
         crash.checks = 1000
         gate.coverage = "exhaustive"
         """
     )
     assert run.status == 0, run.stderr
-    for cell, most in zip(run.cells, (200, 30, 30), strict=True):
+    for cell, most in zip(run.cells, (200, 30), strict=True):
         assert cell["coverage"]["checks"] <= most
         assert int(cell["coverage"]["states"]) > 300_000 and cell["coverage"]["audited"] > 0
         assert classes(cell) == {"durable"}

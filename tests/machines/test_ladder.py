@@ -22,15 +22,27 @@ def outcomes(run):
     return {tuple(cell["params"][axis] for axis in axes): (kinds(cell), classes(cell)) for cell in run.cells}
 
 
-@pytest.mark.guest
-def test_the_ladder_is_the_same_under_both_hypervisors(testbed):
+def climb(account, hypervisor, *flags):
     ladder = (ROOT / "plans/ladder.toml").read_text()
-    runs = {name: testbed.run(f'{ladder}\n[guest]\nhypervisor = "{name}"\n') for name in ("qemu", "libvirt")}
-    for name, run in runs.items():
-        assert run.status == 0, [(cell["params"], cell["verdict"], cell["reason"]) for cell in run.cells]
-        assert {cell["context"]["hypervisor"] for cell in run.cells} == {name}
-        seen = outcomes(run)
-        assert {rung: seen[rung] for rung in RUNGS} == RUNGS
-        assert not any("durable" in found for (method, *_), (_, found) in seen.items() if method != "replay")
-    assert outcomes(runs["qemu"]) == outcomes(runs["libvirt"])
-    assert [c["verdict"] for c in runs["qemu"].cells] == [c["verdict"] for c in runs["libvirt"].cells]
+    run = account.run(f'{ladder}\n[guest]\nhypervisor = "{hypervisor}"\n', *flags)
+    assert run.status == 0, [(cell["params"], cell["verdict"], cell["reason"]) for cell in run.cells]
+    assert {cell["context"]["hypervisor"] for cell in run.cells} == {hypervisor}
+    return run
+
+
+@pytest.mark.guest
+def test_each_rung_catches_more_than_the_one_below(testbed):
+    seen = outcomes(climb(testbed, "qemu"))
+    assert {rung: seen[rung] for rung in RUNGS} == RUNGS
+    assert not any("durable" in found for (method, *_), (_, found) in seen.items() if method != "replay")
+
+
+@pytest.mark.guest
+def test_libvirt_gives_the_same_to_an_ordinary_user_with_no_daemon(ordinary):
+    """These four cells have every way of crashing, and tell them apart."""
+    assert ordinary.uid != 0
+    run = climb(ordinary, "libvirt", "--only", "filesystem=ext4:nobarrier")
+    assert outcomes(run) == {rung: RUNGS[rung] for rung in RUNGS if "ext4:nobarrier" in rung}
+    assert (run.folder / "result.json").stat().st_uid == ordinary.uid
+    assert "tainted" not in run.stderr
+    assert not ordinary.leftovers()

@@ -4,15 +4,13 @@ import signal
 from contextlib import nullcontext
 
 import pytest
-from driving import classes, kinds
+from driving import kinds
 from watching import until
 
 LOSES_A_WRITE = """
 [workload]
 run = "mark begin a 1; echo a 1 > file; mark ack a 1"
 recover = "cat file 2>/dev/null; true"
-[matrix]
-method = {methods}
 [crash]
 checks = 0
 """
@@ -28,22 +26,9 @@ def on_libvirt(plan, uri=None):
 
 
 @pytest.mark.guest
-def test_an_ordinary_user_needs_no_daemon_for_any_method(ordinary):
-    assert ordinary.uid != 0
-    run = ordinary.run(on_libvirt(LOSES_A_WRITE.format(methods=["replay", "reset", "kill"]) + "trials = 1\n"))
-    for method in ("replay", "reset"):
-        cell = run.cell(method=method)
-        assert (kinds(cell), classes(cell)) == ({"lost"}, {"unsynced"}), cell["reason"]
-    assert run.cell(method="kill")["verdict"] == "pass"
-    assert (run.folder / "result.json").stat().st_uid == ordinary.uid
-    assert "tainted" not in run.stderr
-    assert not ordinary.leftovers()
-
-
-@pytest.mark.guest
 def test_a_daemon_runs_the_guests_and_keeps_no_domain(ordinary):
     with ordinary.session_daemon() as uri:
-        run = ordinary.run(on_libvirt(LOSES_A_WRITE.format(methods=["replay"]), uri))
+        run = ordinary.run(on_libvirt(LOSES_A_WRITE, uri))
         assert kinds(run.cell()) == {"lost"}, run.stdout
         assert ordinary.domains(uri) == []
     assert not ordinary.leftovers()

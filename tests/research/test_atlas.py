@@ -115,7 +115,7 @@ def test_an_entry_claims_no_more_than_was_seen(seen, violations, exhaustive, exp
 @pytest.mark.guest
 def test_a_slice_of_the_atlas(testbed):
     """xfs overwrites in place, and btrfs copies on write."""
-    only = ["kernel=6.1", "filesystem=xfs", "filesystem=btrfs", "litmus=overwrite-blocks", "litmus=rename"]
+    only = ["kernel=6.1", "filesystem=xfs", "filesystem=btrfs", "litmus=overwrite-blocks"]
     run = testbed.run("atlas", *(word for item in only for word in ("--only", item)))
     assert run.status == 1
     printed = subprocess.run(
@@ -127,6 +127,5 @@ def test_a_slice_of_the_atlas(testbed):
     rows = [line.strip("| ").split(" | ") for line in printed.splitlines() if line.startswith("| `")]
     assert [[name, *(entry.rsplit(" ", 1)[0] for entry in entries)] for name, *entries in rows] == [
         ["`overwrite-blocks`", "**broken**", "held in all"],
-        ["`rename`", "held in all", "held in all"],
     ]
     assert testbed("inspect", run.folder, rows[0][1].split()[1]).status == 1

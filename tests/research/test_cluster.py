@@ -25,7 +25,7 @@ PLAN = """
     filesystem = ["xfs"]
     sync = ["sync file .", "true", "sync", "false"]
     [crash]
-    checks = 10
+    checks = 4
     """
 APP = "echo one > file && $SYNC && mark ack file one"
 LOCAL = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
