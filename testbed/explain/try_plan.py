@@ -18,6 +18,8 @@ _FLAGS = {
     "guest.packages": "--package",
     "guest.files": "--file",
     "matrix.filesystem": "--filesystem",
+    "matrix.setup": "--setup",
+    "matrix.command": "the command",
 }
 _ODD_BYTES = re.compile("([\udc80-\udcff]+)")  # how Python holds an argument's bytes that are not UTF-8
 

@@ -95,7 +95,7 @@ class Filesystem(Table):
 
 def resolve(name: str, defined: dict[str, Filesystem]) -> tuple[str, Filesystem]:
     """A value of the axis `filesystem`: its clean spelling, and what it stands for."""
-    if (name not in TOOLS or name in defined) and (known := spelling(name, defined)):
+    if known := spelling(name, defined):
         return known, defined[known]
     written, _, options = name.partition(":")
     kind = spelling(written, TOOLS) or choice(written, [*TOOLS, *defined])

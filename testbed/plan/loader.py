@@ -134,8 +134,13 @@ def _check_axes(document: _Document, axes: Matrix, read: set[str]) -> None:
             raise BadKey(f"filesystems.{name}", f'no cell uses it. Add filesystem = ["{name}"] to [matrix].')
     for name, line in document.workload.commands.items():
         for axis in sorted(axes.axes.keys() & matrix.placeholders(line)):
-            advice = "Remove it." if axis in matrix.BUILT_IN else f"Write ${matrix.variable(axis)}."
-            raise BadKey(f"workload.{name}", f"{{{{ {axis} }}}} stays as it is in a command. {advice}")
+            variable = matrix.variable(axis)
+            if f"${variable}" not in line and f"${{{variable}" not in line:  # as where it fills a template
+                advice = "Remove it" if axis in matrix.BUILT_IN else f"Write ${variable}"
+                raise BadKey(
+                    f"workload.{name}",
+                    f"{{{{ {axis} }}}} stays as it is in a command. {advice}; or, if it is text, move it to a file.",
+                )
     if journal := document.workload.journal:
         tables = [journal, document.guest, document.disk, document.crash, document.destination]
         read = read | matrix.BUILT_IN | set(matrix.placeholders(tables))
@@ -187,12 +192,15 @@ class _CellMaker:
     def __init__(self, document: _Document, folder: Path) -> None:
         self._document, self._folder = document, folder
         self._sources = Sources(folder, document.kernels)
-        self._check_files = cache(partial(files.check, folder, document.workload.commands))
+        self._check_files = cache(partial(files.check, folder))
 
     def cell(self, number: int, params: Params, expects: list[Expect]) -> Cell:
         document, journal = self._document, _journal(self._document, params)
         guest = validated(GuestTable, self._table("guest", params), "guest")
-        self._check_files(guest.files)
+        lines = {f"workload.{name}": line for name, line in document.workload.commands.items()}
+        lines |= {f"matrix.{axis}": value for axis, value in params.items() if isinstance(value, str)}
+        for key, line in lines.items() if guest.files else ():
+            self._check_files(guest.files, key, line)
         guest, recipe, kernel = self._sources.settle(guest, params)
         commands = document.workload
         if journal:

@@ -4,7 +4,7 @@ import random
 import re
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import pytest
 
@@ -184,6 +184,36 @@ def test_a_script_that_cannot_start_is_refused(load, tmp_path, command, content,
     else:
         with pytest.raises(UsageError, match=f"workload.setup: .*bin/w {message}"):
             load(plan)
+
+
+@pytest.mark.parametrize(
+    ("line", "refused"),
+    [
+        ("setup = 'cd /files && timeout 5 sh a.sh>/dev/null'", True),
+        ("setup = 'D=/data bash -euo pipefail \"/files/a.sh\"'", True),
+        ("setup = 'sh /files/$SCRIPT'\n[matrix]\nscript = 'a.sh'", True),
+        ("setup = 'tr -d \"\\r\" < /files/a.sh | sh'", False),
+        ("setup = 'sh /tmp/a.sh'", False),
+    ],
+)
+def test_a_sh_file_with_crlf_is_refused_however_it_is_started(load, tmp_path, line, refused):
+    plan = f"guest.files = 'a.sh'\n{OWN}{line}"
+    (tmp_path / "a.sh").write_bytes(b"sync\n")
+    assert load(plan)
+    (tmp_path / "a.sh").write_bytes(b"sync\r\n")
+    with pytest.raises(UsageError, match=r"a\.sh has CRLF") if refused else nullcontext():
+        load(plan)
+
+
+def test_a_filesystems_table_is_found_whatever_its_case(load):
+    (cell,) = load(
+        OWN + '[filesystems.Ext4]\ntype = "ext4"\nmount = "nobarrier"\n[matrix]\nfilesystem = "ext4"'
+    )
+    assert cell.filesystem.mount == "nobarrier"
+
+
+def test_a_command_may_fill_a_template_of_its_own(load):
+    assert load(OWN + "setup = 'sed \"s/{{ mode }}/$MODE/\" a > b'\n[matrix]\nmode = 1")
 
 
 def test_a_cell_reads_back_as_it_was_stored(load):
