@@ -23,7 +23,8 @@ class Mark:
 
 def split_word(line: str) -> tuple[str, str]:
     """The first word and the rest. Marks and `recover` share this, so their values compare equal."""
-    first, *rest = _SEPARATOR.split(line.strip(_BLANKS), maxsplit=1)
+    # Any key may be the start of a file, and so have a byte-order mark.
+    first, *rest = _SEPARATOR.split(line.lstrip(_BLANKS + "\ufeff").rstrip(_BLANKS), maxsplit=1)
     return first, "".join(rest)
 
 

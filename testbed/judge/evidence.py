@@ -49,8 +49,7 @@ class Observation:
 
 def parse_records(output: bytes) -> tuple[tuple[str, str], ...]:
     """The `KEY VALUE` lines that `recover` printed. Their order means nothing; a repeat is kept."""
-    # Any line may be a file's first, and so start with a byte-order mark.
-    lines = (line.removeprefix("\ufeff") for line in text.decode(output).split("\n"))
+    lines = text.decode(output).split("\n")
     return tuple(sorted(record for record in map(split_word, lines) if record[0]))
 
 

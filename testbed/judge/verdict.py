@@ -70,10 +70,11 @@ def judge(
 def _stalls(evidence: Evidence) -> set[int]:
     """Timeouts that no second check met again. A stalled host gives those, so they damage no record."""
     repeats = [repeat for execution in evidence.executions for repeat in execution.repeats]
-    if any(evidence.observations[repeat.observation].timed_out for repeat in repeats):
+    timeouts = {number for number, seen in enumerate(evidence.observations) if seen.timed_out}
+    retried = [repeat for repeat in repeats if repeat.expected in timeouts]
+    if any(repeat.observation in timeouts for repeat in retried):
         return set()
-    retried = {repeat.expected for repeat in repeats if repeat.expected is not None}
-    return {number for number in retried if evidence.observations[number].timed_out}
+    return timeouts & {repeat.expected for repeat in retried}
 
 
 def _without(stalls: Collection[int], execution: Execution) -> Execution:

@@ -9,7 +9,7 @@ from testbed.judge.accountable import contradictions
 from testbed.judge.evidence import Evidence, Execution, Observation, Sighting, parse_records
 from testbed.judge.history import History
 from testbed.judge.verdict import LISTED_KEYS, as_expected, judge, run_verdict
-from testbed.marks import Mark
+from testbed.marks import Mark, parse
 
 SCRIPT = "begin a 1; -; ack a 1; -; -; begin b 1"  # the ack is at cut 3, the end at cut 6
 BROKEN = Observation("unmountable")
@@ -195,5 +195,12 @@ def test_a_timeout_damages_a_record_only_if_it_repeats(again, verdict, durabilit
     stall, fine = evidence.number(Observation("unmountable", timed_out=True)), evidence.number(saw("a 1"))
     first, second = Sighting(stall, 3, 3), Sighting(stall if again else fine, 3, 3, expected=stall)
     evidence.executions = [Execution("run", [first], [first], decided=[(0, 6)], repeats=[second])]
+    # That a second check of some other state stalled confirms nothing.
+    evidence.executions[0].repeats.append(Sighting(stall, 4, 4, expected=fine))
     result = judge(evidence, {"run": history(SCRIPT)}, ("durable", "intact", "recoverable"))
     assert (result.verdict, result.records[0].durability) == (verdict, durability)
+
+
+def test_a_key_with_a_byte_order_mark_is_the_same_in_a_mark_and_in_recover():
+    mark = parse("ack \ufeffa 1".encode())
+    assert parse_records("\ufeffa 1".encode()) == ((mark.key, mark.value),) == (("a", "1"),)
