@@ -47,6 +47,9 @@ def cli() -> None:
 
 
 def main() -> None:
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed, as by >&-
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     try:
         status = cli.main(prog_name="testbed", standalone_mode=False)
     except click.ClickException as error:
@@ -60,6 +63,8 @@ def main() -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 3
+    except SystemExit as exit_:  # click's own, with 1 where its help meets a closed pipe
+        status = 3 if exit_.code == 1 else exit_.code
     except Exception as error:
         # Python's own status would be 1, which says that the program under test lost data.
         status = _fail(reason_for(error), 3)

@@ -1,7 +1,10 @@
+import json
+import signal
 import subprocess
 import sys
 
 import pytest
+from watching import is_running, until
 
 # Builds one entry. It notes each build, and with "die" is killed halfway through.
 BUILDER = """
@@ -67,3 +70,21 @@ def test_editing_a_workload_file_builds_nothing(testbed):
         run = testbed.run(plan)
         assert run.cells[0]["records"][0]["value"] == value
     assert "(once" not in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)]
+)
+def test_a_signal_in_mid_build_leaves_no_tool_running_and_no_entry(testbed, number, status):
+    testbed.write("bin/apt-get", f"#!/bin/sh\necho $$ > {testbed.folder}/pid\nexec sleep 1000").chmod(0o755)
+    testbed.environment["PATH"] = f"{testbed.folder}/bin:{testbed.environment['PATH']}"
+    testbed.environment["TESTBED_CACHE"] = str(testbed.folder / "cache")
+    pid = testbed.write("pid", "")
+    with testbed.start("run", "quickstart", "--json") as process:
+        tool = int(until(pid.read_text, process))
+        process.send_signal(number)
+        stdout, _ = process.communicate(timeout=120)
+    assert process.returncode == status
+    assert status == -9 or json.loads(stdout)["verdict"] == "inconclusive"
+    until(lambda: not is_running(tool), seconds=60)
+    assert not list(testbed.folder.glob("cache/*/*/entry.json"))

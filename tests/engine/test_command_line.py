@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 
@@ -48,6 +50,13 @@ def test_two_runs_at_once_never_share_a_folder(testbed, flags, statuses):
     assert sorted(run.returncode for run in runs) == statuses, errors
     folders = {path.parent.resolve() for path in testbed.folder.rglob("agenda.json")}
     assert [testbed("verify", folder).status for folder in folders] == [0] * statuses.count(3)
+
+
+def test_help_into_a_closed_pipe_is_no_failure(testbed):
+    reader, writer = os.pipe()
+    os.close(reader)
+    assert testbed("--help", stdout=writer).status == 3
+    os.close(writer)
 
 
 def test_help_and_completion_import_nothing_slow(testbed):
