@@ -160,7 +160,7 @@ def test_trace_show(cli):
         "ack page new  (1 write unflushed)",
     ]
     assert (
-        "10 events: 6 write, 2 flush, 2 mark"
+        "11 events: 6 write, 3 flush, 2 mark"
         in cli("trace", "show", STORED / KILLED / "trial-1.trace").stdout
     )
 

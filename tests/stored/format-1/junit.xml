@@ -1,7 +1,7 @@
 <?xml version="1.0" encoding="utf-8"?>
-<testsuites name="page" tests="5" failures="1" errors="1" time="18.4">
-  <testsuite name="page" tests="5" failures="1" errors="1" time="18.4" skipped="0" timestamp="2026-12-25T16:13:40+00:00">
-    <testcase classname="testbed.page" name="filesystem=ext4 method=replay save=sync" time="2.0">
+<testsuites name="page" tests="5" failures="1" errors="1" time="34.4">
+  <testsuite name="page" tests="5" failures="1" errors="1" time="34.4" skipped="0" timestamp="2026-12-25T16:48:07+00:00">
+    <testcase classname="testbed.page" name="filesystem=ext4 method=replay save=sync" time="7.9">
       <properties>
         <property name="filesystem" value="ext4" />
         <property name="method" value="replay" />
@@ -9,7 +9,7 @@
       </properties>
       <system-out>pass; records: 2 durable; states decided: all 3</system-out>
     </testcase>
-    <testcase classname="testbed.page" name="filesystem=ext4 method=replay save=write" time="3.7">
+    <testcase classname="testbed.page" name="filesystem=ext4 method=replay save=write" time="8.3">
       <properties>
         <property name="filesystem" value="ext4" />
         <property name="method" value="replay" />
@@ -19,7 +19,7 @@
   testbed inspect format-1 v1</failure>
       <system-out>fail: lost; records: 1 unsynced, 1 durable; states decided: all 1</system-out>
     </testcase>
-    <testcase classname="testbed.page" name="filesystem=ext4 method=replay save=fail" time="1.8">
+    <testcase classname="testbed.page" name="filesystem=ext4 method=replay save=fail" time="3.0">
       <properties>
         <property name="filesystem" value="ext4" />
         <property name="method" value="replay" />
@@ -29,7 +29,7 @@
 saving by fail</error>
       <system-out>inconclusive; records: none; states decided: none</system-out>
     </testcase>
-    <testcase classname="testbed.page" name="filesystem=ext4 method=kill save=write" time="4.3">
+    <testcase classname="testbed.page" name="filesystem=ext4 method=kill save=write" time="5.0">
       <properties>
         <property name="filesystem" value="ext4" />
         <property name="method" value="kill" />
@@ -38,7 +38,7 @@ saving by fail</error>
       <system-out>pass; records: 2 unproven; states decided: 1 trial
 trial 1 at the ack of 'page': no violation</system-out>
     </testcase>
-    <testcase classname="testbed.page" name="filesystem=ext4:nobarrier method=replay save=sync" time="5.5">
+    <testcase classname="testbed.page" name="filesystem=ext4:nobarrier method=replay save=sync" time="8.6">
       <properties>
         <property name="filesystem" value="ext4:nobarrier" />
         <property name="method" value="replay" />
