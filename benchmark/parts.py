@@ -94,10 +94,12 @@ def jobs() -> Iterator[Row]:
         + "matrix.seed = [1, 2, 3, 4]\nmatrix.records = 5\ncrash.checks = 1000\n",
         "within one cell": _APPEND_LOG + "matrix.records = 25\ncrash.checks = 5000\n",
     }
+    command(_APPEND_LOG + "crash.checks = 0\n")  # or the first run would pay for filling the cache
     for name, plan in plans.items():
-        one, two = (command(plan, "--jobs", count).seconds for count in "12")
-        measured = f"{one / two:.2f} times as fast ({one:.1f} s, {two:.1f} s)"
-        yield Row(f"two jobs, {name}", measured, "at least 1.6", one / two >= 1.6)
+        one, two = (command(plan, "--jobs", count) for count in "12")
+        ratio = one.seconds / two.seconds
+        runs = "; ".join(f"{run.seconds:.1f} s on {run.cores:.2f} cores" for run in (one, two))
+        yield Row(f"two jobs, {name}", f"{ratio:.2f} times as fast ({runs})", "at least 1.6", ratio >= 1.6)
 
 
 def sqlite() -> Iterator[Row]:

@@ -1,5 +1,6 @@
 """The two ways in which the benchmark drives the testbed: its command, and one cell in this process."""
 
+import os
 import re
 import subprocess
 import sys
@@ -33,6 +34,7 @@ class Row:
 class Timed:
     result: RunResult
     seconds: float
+    cores: float  # the mean number in use, QEMU included
     peak_bytes: int  # of the testbed's own process, without QEMU
 
 
@@ -44,7 +46,7 @@ def command(plan: str, *flags: str) -> Timed:
             (folder / "plan.toml").write_text(plan, "utf-8")
             plan = str(folder)
         words = [sys.executable, "-m", "testbed", "run", plan, "--out", str(folder / "run"), *flags]
-        started, peak = time.monotonic(), 0
+        started, spent, peak = time.monotonic(), _children_seconds(), 0
         with (folder / "log").open("w") as log, subprocess.Popen(words, stdout=log, stderr=log) as process:
             while process.poll() is None:
                 with suppress(OSError):
@@ -53,7 +55,15 @@ def command(plan: str, *flags: str) -> Timed:
                 time.sleep(0.05)
         if process.returncode:
             sys.exit(f"a plan did not give its expected verdicts:\n{(folder / 'log').read_text()}")
-        return Timed(store.read_result(folder / "run"), time.monotonic() - started, peak)
+        seconds = time.monotonic() - started
+        return Timed(
+            store.read_result(folder / "run"), seconds, (_children_seconds() - spent) / seconds, peak
+        )
+
+
+def _children_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 @contextmanager
