@@ -3,7 +3,7 @@
 import codecs
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from testbed.errors import suggest
@@ -21,31 +21,49 @@ _MENDS = re.compile(r"\\r|\\015|dos2unix")
 _CRLF = "has CRLF line ends, and the guest would take each CR for part of a word. Save it with LF."
 
 
-def check(folder: Path, files: Sequence[str], key: str, line: str) -> None:
-    """`line` is a command, or an axis's value, which a command may run; `key` is where the plan has it."""
-    sources: dict[str, Path] = {}
-    for file in files:
-        name = os.path.basename(os.path.abspath(folder / file))
-        if not file or not name or not os.path.exists(folder / file):
-            beside = suggest(file, os.listdir(folder)[:50])
-            raise BadKey("guest.files", f"there is no {file!r} beside the plan. {beside}")
-        if name in sources:
-            raise BadKey("guest.files", f"two entries would both be {_FOLDER}/{name}. List their folders.")
-        sources[name] = folder / file
+class Files:
+    """One list of files, and the lines of the plan that have been checked against it."""
+
+    def __init__(self, folder: Path, files: Sequence[str]) -> None:
+        self._sources: dict[str, Path] = {}
+        self._checked: set[tuple[str, str]] = set()
+        for file in files:
+            name = os.path.basename(os.path.abspath(folder / file))
+            if not file or not name or not os.path.exists(folder / file):
+                beside = suggest(file, os.listdir(folder)[:50])
+                raise BadKey("guest.files", f"there is no {file!r} beside the plan. {beside}")
+            if name in self._sources:
+                raise BadKey(
+                    "guest.files", f"two entries would both be {_FOLDER}/{name}. List their folders."
+                )
+            self._sources[name] = folder / file
+
+    def check(self, key: str, line: str) -> None:
+        """`line` is a command, or an axis's value, which a command may run; `key` is where the plan has it."""
+        if not self._sources or (key, line) in self._checked:
+            return
+        for name, rest, by_shell in _scripts(line, is_command=key.startswith("workload.")):
+            if name in self._sources:
+                script = Path(f"{self._sources[name]}{rest}")
+                if problem := _why_it_cannot_start(script, by_shell):
+                    raise BadKey(key, f"{script} {problem}")
+        self._checked.add((key, line))
+
+
+def _scripts(line: str, is_command: bool) -> Iterator[tuple[str, str, bool]]:
+    """What a line may start: a name under /files, the rest of its path, and whether a shell reads it."""
     # Only a command's first use of its files is looked at: after that, it may have mended them.
     before = line.partition(_FOLDER)[0]
     path, start = _PATH.match(line, len(before)), _STARTS.search(before[-200:])
-    if path and start and path[1] in sources and key.startswith("workload."):
-        script = Path(f"{sources[path[1]]}{path[2]}")
-        if problem := _why_it_cannot_start(script, by_shell=bool(start["shell"])):
-            raise BadKey(key, f"{script} {problem}")
+    if is_command and path and start:
+        yield path[1], path[2], bool(start["shell"])
+    if _MENDS.search(line):
+        return
     # There are too many ways to start a script to know them all, but this name says what it is for.
-    for word in () if _MENDS.search(line) else dict.fromkeys(_WORD.findall(line)):
-        top, slash, inside = word.removeprefix(f"{_FOLDER}/").removeprefix("./").partition("/")
-        if word.endswith(".sh") and top in sources:
-            script = Path(f"{sources[top]}{slash}{inside}")
-            if problem := _why_it_cannot_start(script, by_shell=True):
-                raise BadKey(key, f"{script} {problem}")
+    for word in dict.fromkeys(_WORD.findall(line)):
+        if word.endswith(".sh"):
+            name, slash, inside = word.removeprefix(f"{_FOLDER}/").removeprefix("./").partition("/")
+            yield name, slash + inside, True
 
 
 def _why_it_cannot_start(script: Path, by_shell: bool) -> str | None:

@@ -11,10 +11,11 @@ from typing import Any
 from testbed import bundled
 from testbed.errors import UsageError, suggest
 from testbed.judge.rule import PROMISE_OF
-from testbed.plan import files, filesystems, imported, matrix, workload
+from testbed.plan import filesystems, imported, matrix, workload
 from testbed.plan.cell import Cell
 from testbed.plan.crash import CrashTable, DiskTable
 from testbed.plan.destination import DestinationTable
+from testbed.plan.files import Files
 from testbed.plan.filesystems import Filesystem
 from testbed.plan.gate import Exclude, Expect, GateTable
 from testbed.plan.guest import GuestTable, KernelTable
@@ -192,15 +193,17 @@ class _CellMaker:
     def __init__(self, document: _Document, folder: Path) -> None:
         self._document, self._folder = document, folder
         self._sources = Sources(folder, document.kernels)
-        self._check_files = cache(partial(files.check, folder))
+        self._files = cache(partial(Files, folder))
 
     def cell(self, number: int, params: Params, expects: list[Expect]) -> Cell:
         document, journal = self._document, _journal(self._document, params)
         guest = validated(GuestTable, self._table("guest", params), "guest")
-        lines = {f"workload.{name}": line for name, line in document.workload.commands.items()}
-        lines |= {f"matrix.{axis}": value for axis, value in params.items() if isinstance(value, str)}
-        for key, line in lines.items() if guest.files else ():
-            self._check_files(guest.files, key, line)
+        files = self._files(guest.files)
+        for name, line in document.workload.commands.items():
+            files.check(f"workload.{name}", line)
+        for axis, value in params.items():
+            if isinstance(value, str):
+                files.check(f"matrix.{axis}", value)
         guest, recipe, kernel = self._sources.settle(guest, params)
         commands = document.workload
         if journal:
