@@ -29,8 +29,9 @@ class Batch:
         self._waiting.append((key, value, evidence))
 
     def ack(self) -> None:
-        while self._waiting:
-            ack(*self._waiting.pop(0))
+        for record in self._waiting:
+            ack(*record)
+        self._waiting.clear()
 
 
 def _record(verb: str, key: str, value: str | None, evidence: str | None) -> None:
