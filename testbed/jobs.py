@@ -4,7 +4,7 @@ import os
 import re
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import TypeVar
 
@@ -52,5 +52,15 @@ def each(cells: Sequence[Cell], jobs: int, work: Callable[[Cell, Slots], T]) -> 
         finally:
             slots.release()
 
-    with ThreadPoolExecutor(jobs, "cell") as threads:
-        return list(threads.map(one, cells))
+    threads = ThreadPoolExecutor(jobs, "cell")
+    try:
+        return [_awaited(future) for future in [threads.submit(one, cell) for cell in cells]]
+    finally:
+        threads.shutdown(cancel_futures=True)
+
+
+def _awaited(future: Future[T]) -> T:
+    """Only the main thread runs the handler of Ctrl-C, and the signal does not always end its wait."""
+    while not future.done():
+        wait([future], timeout=0.2)
+    return future.result()
