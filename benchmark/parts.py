@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from itertools import islice
 
 from benchmark.rig import Row, captured, command
-from testbed.crash import remote
+from testbed.base.limits import MiB
 from testbed.crash.replay import Replay
-from testbed.crash.study import Study
-from testbed.disk.layer import Layer
-from testbed.disk.model import StateDisk
-from testbed.limits import MiB
+from testbed.crash.session import Study
+from testbed.disk.crash_states import CrashStateDisk
+from testbed.disk.overlay import Overlay
 from testbed.report import wording
+from testbed.workload import remote
 
 _APPEND_LOG = 'workload.journal = "append-log"\n'
 _FIVE_APPENDS = _APPEND_LOG + 'matrix.records = 5\nmatrix.record_size = "64KiB"\n'
@@ -60,9 +60,9 @@ def _all(seconds: float, states: int) -> str:
     return f"{seconds * states / 86400:,.0f} days for all, at that rate"
 
 
-def _sample(study: Study, count: int) -> list[StateDisk]:
+def _sample(study: Study, count: int) -> list[CrashStateDisk]:
     replay = Replay(study)
-    return [StateDisk(replay.timeline, probe.state) for probe in islice(replay.explorer.beyond(), count)]
+    return [CrashStateDisk(replay.model, probe.state) for probe in islice(replay.explorer.beyond(), count)]
 
 
 def _cold_checks(study: Study) -> tuple[float, float]:
@@ -72,7 +72,7 @@ def _cold_checks(study: Study) -> tuple[float, float]:
         started = time.monotonic()
         with study.checker.launcher.start(cold=True) as guest:
             boots.append(time.monotonic() - started)
-            guest.insert(Layer.over(disk))
+            guest.insert(Overlay.over(disk))
             assert guest.mount(study.cell.filesystem) is None
             recover = guest.start(study.checker.command(str(study.cell.workload.recover), None))
             assert recover.wait(300) and recover.status == 0

@@ -11,15 +11,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from testbed import store
-from testbed.crash.checker import Checker
-from testbed.crash.study import Study
-from testbed.guest import payload
-from testbed.guest.launcher import Launcher
-from testbed.jobs import Slots
+from testbed.base.cancellation import Cancellation
+from testbed.base.slots import Slots
+from testbed.crash.session import Study
+from testbed.image import payload
 from testbed.plan import loader
-from testbed.progress import Progress
 from testbed.results import RunResult
+from testbed.store import folder as store
+from testbed.vm.launcher import Launcher
+from testbed.workload.recovery import Checker
 
 
 @dataclass(frozen=True)
@@ -74,8 +74,10 @@ def captured(plan: str, jobs: int = 1) -> Iterator[Study]:
         (folder / "plan.toml").write_text(plan, "utf-8")
         (cell,) = loader.load(folder / "plan.toml").cells
         payload.pack_journals(folder / "journals.tar")
-        with Checker(cell, Launcher(cell, [folder / "journals.tar"], Progress()), folder / "log") as checker:
-            study = Study(checker, folder, Slots(jobs - 1), Progress())
+        with Checker(
+            cell, Launcher(cell, [folder / "journals.tar"], Cancellation()), folder / "log"
+        ) as checker:
+            study = Study(checker, folder, Slots(jobs - 1), Cancellation())
             if not study.prepare():
                 sys.exit(f"the control failed: {study.judgement().reason}")
             yield study

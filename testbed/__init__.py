@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from testbed.pytest_plugin import PlanRunner
     from testbed.results import CellResult, RecordResult, RunResult, Violation
-    from testbed.store import read_result
+    from testbed.store.folder import read_result
 
 __all__ = ["CellResult", "PlanRunner", "RecordResult", "RunResult", "Violation", "read_result"]
 
-_HOMES = {"PlanRunner": "pytest_plugin", "read_result": "store"}
+_HOMES = {"PlanRunner": "pytest_plugin", "read_result": "store.folder"}
 
 if not TYPE_CHECKING:  # a type checker would otherwise accept any name
 

@@ -6,8 +6,12 @@ import os
 import traceback
 from collections.abc import Iterable
 
+_MAX_MESSAGE = 1000
+
 
 class TestbedError(Exception):
+    """An error that the command prints with no traceback, and then exits with `exit_status`."""
+
     __test__ = False
     exit_status = 3
 
@@ -16,6 +20,20 @@ class UsageError(TestbedError):
     """A bad plan, flag or input file."""
 
     exit_status = 2
+
+
+class BadSetting(UsageError):
+    """A plan's setting that cannot be used. `key` is its place in the plan, such as `guest.files`."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(key, problem)
+        self.key, self.problem = key, problem
+
+    def __str__(self) -> str:
+        message = f"{self.key}: {self.problem}" if self.key else self.problem
+        if len(message) > _MAX_MESSAGE:  # it quotes the plan; the advice is at its end
+            return f"{message[: _MAX_MESSAGE // 2]} … {message[-_MAX_MESSAGE // 2 :]}"
+        return message
 
 
 class NewerFormat(UsageError):

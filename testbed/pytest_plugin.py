@@ -54,12 +54,12 @@ class PlanRunner:
         A run that fails or is inconclusive fails the test, unless `check` is false. A bad plan always does.
         """
         __tracebackhide__ = True
-        from testbed.report import terminal
-        from testbed.results import RunResult, spelled
+        from testbed.report.terminal import summary as terminal
+        from testbed.results import RunResult, to_toml_text
 
         self._out.mkdir(parents=True, exist_ok=True)
         self.folder = folder = Path(tempfile.mkdtemp(prefix=self._prefix, dir=self._out))
-        flags = [f"--only={axis}={spelled(value)}" for axis, value in (only or {}).items()]
+        flags = [f"--only={axis}={to_toml_text(value)}" for axis, value in (only or {}).items()]
         flags += [f"--{name}={v}" for name, v in (("jobs", jobs), ("deadline", deadline)) if v is not None]
         near = self._beside / plan
         found = near if near.is_file() or (near / "plan.toml").is_file() else plan
@@ -75,7 +75,7 @@ class PlanRunner:
 
 
 def _why_no_result(done: "subprocess.CompletedProcess[bytes]") -> str | None:
-    from testbed.text import decode, printable, tail
+    from testbed.base.text import decode, printable, tail
 
     try:
         return printable(json.loads(done.stdout).get("error", "")) or None

@@ -52,7 +52,7 @@ class RecordResult(_Result):
 
 
 class Witness(_Result):
-    """A crash state that shows a violation: `disk.model.State`, and the remote state that goes with it."""
+    """A crash state that shows a violation: `disk.model.CrashState`, and the remote state that goes with it."""
 
     upto: int
     changes: dict[int, int] = {}
@@ -164,10 +164,10 @@ class RunResult(_Result):
     cells: list[CellResult]
 
 
-def spelled(value: Value) -> str:
+def to_toml_text(value: Value) -> str:
     """A matrix value as TOML writes it, and as commands see it."""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def label(params: dict[str, Value]) -> str:
-    return " ".join(f"{axis}={spelled(value)}" for axis, value in params.items())
+    return " ".join(f"{axis}={to_toml_text(value)}" for axis, value in params.items())

@@ -1,6 +1,17 @@
+"""Fixtures that tests in any folder may use."""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
 import pytest
-from driving import Testbed
 from hypothesis import HealthCheck, settings
+from support import shipped as shipping
+from support.accounts import Account
+from support.driving import Run, Testbed
+
+from testbed.cli import main
 
 # Seeded, so that a failure repeats; with no deadline, since guests may be running beside these tests.
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
@@ -11,3 +22,44 @@ settings.load_profile("seeded")
 def testbed(tmp_path):
     """The real command, run in a folder of its own."""
     return Testbed(tmp_path)
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    """The command, in this process: starting Python anew would be most of each test's time."""
+
+    def call(*words):
+        monkeypatch.setattr(sys, "argv", ["testbed", *map(str, words)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return Run(ending.value.code, *capsys.readouterr())
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("COLUMNS", raising=False)
+    return call
+
+
+def _account(ordinary):
+    # Not under pytest's folder, which is private, and too deep for a socket's path.
+    home = Path(tempfile.mkdtemp(prefix="home", dir="/tmp"))
+    try:
+        yield Account(home, ordinary)
+    finally:
+        shutil.rmtree(home)
+
+
+@pytest.fixture(scope="session")
+def ordinary():
+    yield from _account(ordinary=True)
+
+
+@pytest.fixture
+def myself():
+    """Whoever runs the tests: in CI, root."""
+    yield from _account(ordinary=False)
+
+
+@pytest.fixture(scope="session")
+def shipped(pytestconfig):
+    return shipping.obtain(pytestconfig.cache.mkdir("shipped"))

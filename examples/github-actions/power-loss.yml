@@ -35,7 +35,7 @@ jobs:
         uses: actions/cache/restore@v5
         with:
           path: images.tar
-          key: power-loss-${{ hashFiles('power-loss/*.toml', 'tools/powerloss-testbed/images/*.toml', 'tools/powerloss-testbed/testbed/guest/*.py') }}
+          key: power-loss-${{ hashFiles('power-loss/*.toml', 'tools/powerloss-testbed/images/*.toml', 'tools/powerloss-testbed/testbed/image/*.py') }}
 
       # Only this step needs root. Its own cache keeps root's files out of the one that the run uses.
       - name: Build the images

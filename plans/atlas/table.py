@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from testbed import store
 from testbed.errors import TestbedError, UsageError
 from testbed.judge.evidence import Evidence
 from testbed.report.wording import count
 from testbed.results import CellResult, RunResult, Violation
+from testbed.store import folder as store
 
 _KEY = "files"
 

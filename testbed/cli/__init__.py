@@ -13,8 +13,8 @@ from contextlib import suppress
 
 import click
 
+from testbed.base.text import printable
 from testbed.errors import Cancelled, TestbedError, reason_for, suggest
-from testbed.text import printable
 
 INTERRUPTED = 130
 

@@ -3,7 +3,6 @@
 import os
 import signal
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -14,13 +13,14 @@ from click.shell_completion import CompletionItem
 from testbed.cli import INTERRUPTED
 
 if TYPE_CHECKING:
-    from testbed.progress import Progress
+    from testbed.base.cancellation import Cancellation
+    from testbed.base.progress import Progress
 
 
 def duration(_context: click.Context, _parameter: click.Parameter, value: str | None) -> float | None:
     if value is None:
         return None
-    from testbed.plan import values
+    from testbed.plan.tables import values
 
     try:
         return values.duration(value)
@@ -29,7 +29,7 @@ def duration(_context: click.Context, _parameter: click.Parameter, value: str | 
 
 
 def complete_plan(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[CompletionItem]:
-    from testbed import bundled
+    from testbed.base import bundled
 
     names = [
         CompletionItem(name) for name in bundled.named(bundled.PLANS) if typed and name.startswith(typed)
@@ -38,20 +38,29 @@ def complete_plan(_context: click.Context, _parameter: click.Parameter, typed: s
 
 
 @contextmanager
-def watched(deadline: float | None = None) -> Iterator["Progress"]:
-    """Progress on stderr. A first Ctrl-C lets the work stop and write its results; a second ends it at once."""
-    from testbed.report.terminal import TerminalProgress
-
-    def interrupt(number: int, _frame: object) -> None:
-        if progress.interrupted.is_set():
-            os._exit(INTERRUPTED)
-        progress.interrupted.set()
+def showing_progress() -> Iterator["Progress"]:
+    """Show the log, and how far the cells have got, on stderr."""
+    from testbed.report.terminal.progress import TerminalProgress
 
     with TerminalProgress(sys.stderr) as progress:
-        progress.deadline = None if deadline is None else time.monotonic() + deadline
-        before = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
-        try:
-            yield progress
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
+        yield progress
+
+
+@contextmanager
+def interruptible(deadline: float | None = None) -> Iterator["Cancellation"]:
+    """A first Ctrl-C lets the work stop and write its results. A second ends it at once."""
+    from testbed.base.cancellation import Cancellation
+
+    cancellation = Cancellation(deadline)
+
+    def interrupt(number: int, _frame: object) -> None:
+        if cancellation.interrupted.is_set():
+            os._exit(INTERRUPTED)
+        cancellation.interrupted.set()
+
+    before = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield cancellation
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -8,9 +8,9 @@ from types import ModuleType
 
 import click
 
-from testbed import bundled
+from testbed.base import bundled
 from testbed.errors import UsageError
-from testbed.report import output
+from testbed.report.terminal import output
 
 # A crash and a wiped sector leave the same hole, so that one is neither passed nor failed.
 _EXIT_STATUS = {"altered": 1, "removed": 1, "reordered": 1, "hole": 3}

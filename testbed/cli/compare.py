@@ -16,10 +16,11 @@ def command(old: Path, new: Path, as_json: bool) -> int:
     """
     from collections import Counter
 
-    from testbed import store
-    from testbed.report import output, wording
+    from testbed.report import wording
     from testbed.report.compare import compare
+    from testbed.report.terminal import output
     from testbed.results import EXIT_STATUS, json_of, label
+    from testbed.store import folder as store
 
     found = compare(store.read_result(old), store.read_result(new))
     if as_json:

@@ -1,6 +1,6 @@
 import click
 
-from testbed.report import output
+from testbed.report.terminal import output
 
 
 @click.command("doctor")
@@ -9,18 +9,18 @@ from testbed.report import output
 )
 def command(install: bool) -> int:
     """Say what this host lacks, and how to get it."""
-    from testbed import doctor
+    from testbed.vm import doctor
 
     if install:
         doctor.install(doctor.examine())
-    findings = doctor.examine()
-    for finding in findings:
-        status = "ok" if finding.ok else "optional" if finding.need == "optional" else "missing"
-        output.say(f"{status:9}{finding.text}" + ("" if finding.ok else f": {finding.remedy}"))
-    ready = doctor.is_ready(findings)
+    requirements = doctor.examine()
+    for requirement in requirements:
+        status = "ok" if requirement.ok else "optional" if requirement.need == "optional" else "missing"
+        output.say(f"{status:9}{requirement.text}" + ("" if requirement.ok else f": {requirement.remedy}"))
+    ready = doctor.is_ready(requirements)
     if ready:
         output.say("\nReady. Next: testbed run quickstart")
-    elif doctor.missing_packages(findings):
+    elif doctor.missing_packages(requirements):
         output.say("\nNot ready. Next: testbed doctor --install")
     else:
         output.say("\nNot ready. Next: do what the lines marked `missing` say")

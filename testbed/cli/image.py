@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from testbed.cli import _common
-from testbed.report import output
+from testbed.report.terminal import output
 
 
 @click.group("image")
@@ -17,12 +17,12 @@ def command() -> None:
 @click.argument("plan", default="quickstart", shell_complete=_common.complete_plan)
 def build(plan: str) -> None:
     """Fetch and build all that a plan needs from the network. By default, the quickstart."""
-    from testbed.guest import launcher
     from testbed.plan import loader
+    from testbed.vm import launcher
 
     cells = loader.load(loader.find(plan)).cells
-    with _common.watched() as progress:
-        built = {entry.name: entry for cell in cells for entry in launcher.images(cell, progress)}
+    with _common.showing_progress(), _common.interruptible() as cancellation:
+        built = {entry.name: entry for cell in cells for entry in launcher.images(cell, cancellation)}
     for entry in built.values():
         output.say(f"{entry.name}  {entry.label}")
 
@@ -32,15 +32,16 @@ def build(plan: str) -> None:
 @click.argument("file", type=click.Path(path_type=Path))
 def export(plans: tuple[str, ...], file: Path) -> None:
     """Write the plans' images to FILE, a new .tar or .tar.gz. By default, the quickstart's."""
-    from testbed.guest import archive, launcher
+    from testbed.base.text import plural
+    from testbed.image import archive
     from testbed.plan import loader
-    from testbed.text import plural
+    from testbed.vm import launcher
 
     archive.require_new(file)
     cells = [cell for plan in plans or ["quickstart"] for cell in loader.load(loader.find(plan)).cells]
-    with _common.watched() as progress:
-        entries = {entry.folder: entry for cell in cells for entry in launcher.images(cell, progress)}
-        archive.export(list(entries.values()), file, progress)
+    with _common.showing_progress(), _common.interruptible() as cancellation:
+        entries = {entry.folder: entry for cell in cells for entry in launcher.images(cell, cancellation)}
+        archive.export(list(entries.values()), file, cancellation)
     for entry in entries.values():
         output.say(f"{entry.name}  {entry.label}")
     size = file.stat().st_size / 2**20
@@ -51,10 +52,10 @@ def export(plans: tuple[str, ...], file: Path) -> None:
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 def import_(file: Path) -> None:
     """Put an exported archive's images in the cache: all of them, or none."""
-    from testbed.guest import archive
+    from testbed.image import archive
 
-    with _common.watched() as progress:
-        fates = archive.import_(file, progress)
+    with _common.showing_progress(), _common.interruptible() as cancellation:
+        fates = archive.import_(file, cancellation)
     for entry, fate in fates:
         output.say(f"{entry.name}  {fate:8}  {entry.label}")
 
@@ -62,7 +63,7 @@ def import_(file: Path) -> None:
 @command.command("list")
 def list_() -> None:
     """List what is cached."""
-    from testbed.guest import cache
+    from testbed.image import cache
 
     entries = cache.entries()
     for entry in entries:
@@ -75,7 +76,7 @@ def list_() -> None:
 @click.option("--all", "everything", is_flag=True, help="Also what was used in the last 30 days.")
 def prune(everything: bool) -> None:
     """Delete what no run has used for 30 days, and what interrupted builds left."""
-    from testbed.guest import cache
+    from testbed.image import cache
 
     before = time.time() - 30 * 86400
     stale = [entry.folder for entry in cache.entries() if everything or entry.last_used < before]

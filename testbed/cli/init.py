@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from testbed import bundled
+from testbed.base import bundled
 from testbed.errors import UsageError
-from testbed.report import output
+from testbed.report.terminal import output
 
 
 @click.command("init")

@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING
 
 import click
 
+from testbed.base.text import plural, tail
 from testbed.cli import _common
-from testbed.report import output
-from testbed.text import plural, tail
+from testbed.report.terminal import output
 
 if TYPE_CHECKING:
-    from testbed.explain.scene import Scene
+    from testbed.explain.reproduce import Scene
     from testbed.judge.evidence import Observation
 
 _SHOWN = 12  # of calls, of dropped writes, and of records
@@ -30,18 +30,22 @@ def command(run: Path, violation: str, shell: bool, save_disk: Path | None) -> i
 
     RUN is a run folder, and VIOLATION an id such as v1. Exit status: 1 if it still violates, 0 if not.
     """
-    from testbed.explain.scene import Scene
+    from testbed.explain.reproduce import Scene
     from testbed.explain.shell import enter
 
     scene = Scene(run, violation)
     if save_disk:
         scene.save_disk(save_disk)
     _say(*_recorded(scene), *([f"saved the disk as {save_disk}"] if save_disk else []))
-    with _common.watched() as progress, scene.study(progress) as study:
+    with (
+        _common.showing_progress(),
+        _common.interruptible() as cancellation,
+        scene.study(cancellation) as study,
+    ):
         seen, sentence = scene.check(study)
         _say(*_observed(seen), f"still violates: {sentence}" if sentence else "it does not violate this time")
         if shell:
-            enter(scene, study.checker, progress, output.write)
+            enter(scene, study.checker, cancellation, output.write)
     return 1 if sentence else 0
 
 
@@ -50,17 +54,17 @@ def _say(*lines: str) -> None:
 
 
 def _recorded(scene: "Scene") -> Iterator[str]:
-    from testbed.explain import calls
-    from testbed.explain.sentences import holding
+    from testbed.explain.causes.sentences import holding
+    from testbed.store import calls
 
-    violation, timeline = scene.violation, scene.timeline
+    violation, model = scene.violation, scene.model
     yield f"{violation.id} {violation.kind}, in {scene.result.label}"
     yield f"  {violation.explanation}"
-    yield f"the power fails at cut {violation.cut} of {timeline.last_cut}, in the trace {violation.trace}"
+    yield f"the power fails at cut {violation.cut} of {model.last_cut}, in the trace {violation.trace}"
     if scene.witness.scenario:
         yield f"  the destination: {scene.witness.scenario}"
     steps = [
-        (cut, 0, f"mark {m.verb} {m.key} {m.value or ''}"[:100].strip()) for cut, m in timeline.trace.marks()
+        (cut, 0, f"mark {m.verb} {m.key} {m.value or ''}"[:100].strip()) for cut, m in model.trace.marks()
     ]
     for call in calls.load(scene.folder.path, violation.trace):
         steps.append((call.cut, 1, call.text + (f"  {call.source}" if call.source else "")))
@@ -76,7 +80,7 @@ def _recorded(scene: "Scene") -> Iterator[str]:
     )
     for part in violation.dropped[:_SHOWN]:
         yield f"  {part.cut:>6}  {part.length:,} bytes at {part.offset:,}: {holding(part)}"
-    listed = sum(part.length for part in violation.dropped[:_SHOWN]) // timeline.sector
+    listed = sum(part.length for part in violation.dropped[:_SHOWN]) // model.sector
     if (more := len(scene.witness.changes) - listed) > 0:
         yield f"  {plural(more, 'more sector' if listed else 'sector')}"
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-_MODULES = {"html": "html", "md": "markdown", "csv": "spreadsheet", "junit": "junit"}
+_MODULES = {"html": "html.page", "md": "export.markdown", "csv": "export.csv", "junit": "export.junit"}
 
 
 @click.command("report")
@@ -18,8 +18,9 @@ def command(run: Path, form: str | None) -> None:
     import importlib
     import sys
 
-    from testbed import store
-    from testbed.report import output, terminal
+    from testbed.report.terminal import output
+    from testbed.report.terminal import summary as terminal
+    from testbed.store import folder as store
 
     result, folder = store.read_result(run), store.folder_of(run)
     if form is None:

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from testbed.cli import INTERRUPTED, _common
-from testbed.report import output
+from testbed.report.terminal import output
 
 
 @click.command("run")
@@ -38,11 +38,11 @@ def command(
     cluster: str | None,
 ) -> int:
     """Run a plan: a TOML file, or a bundled plan's name."""
-    from testbed.cluster import connect
     from testbed.plan import loader
-    from testbed.report import terminal
+    from testbed.report.terminal import summary as terminal
     from testbed.results import EXIT_STATUS
-    from testbed.run import resume_run, run_plan
+    from testbed.runner.cluster import connect
+    from testbed.runner.run import resume_run, run_plan
 
     if resume and (plan or out or only):
         raise click.UsageError(
@@ -55,11 +55,12 @@ def command(
     else:
         raise click.UsageError("Missing argument 'PLAN'. Give a plan, or --resume RUN.")
     with (
-        _common.watched(deadline) as progress,
-        nullcontext() if cluster is None else connect(cluster, progress) as place,
+        _common.showing_progress() as progress,
+        _common.interruptible(deadline) as cancellation,
+        nullcontext() if cluster is None else connect(cluster, cancellation) as place,
     ):
-        result, folder = start(progress, job_count=jobs, place=place)
+        result, folder = start(progress, cancellation, job_count=jobs, place=place)
     terminal.print_run(result, folder.path, sys.stderr if as_json else sys.stdout)
     if as_json:
         output.write(result.as_json().encode())
-    return INTERRUPTED if progress.interrupted.is_set() else EXIT_STATUS[result.verdict]
+    return INTERRUPTED if cancellation.interrupted.is_set() else EXIT_STATUS[result.verdict]

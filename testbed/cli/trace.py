@@ -3,8 +3,8 @@ from pathlib import Path
 
 import click
 
-from testbed.report.output import say
-from testbed.text import plural
+from testbed.base.text import plural
+from testbed.report.terminal.output import say
 
 _PATH = click.Path(path_type=Path)
 _OUT = click.option("--out", required=True, type=_PATH, metavar="DIR", help="A folder: new or empty.")
@@ -22,8 +22,9 @@ def command() -> None:
 @click.argument("trace", type=_PATH)
 def show(trace: Path) -> None:
     """Print each write, flush and mark, in order."""
-    from testbed.disk import exchange, listing
-    from testbed.disk.trace import Trace
+    from testbed.disk import exchange
+    from testbed.trace import listing
+    from testbed.trace.format import Trace
 
     for line in listing.lines(Trace(exchange.find(trace))):
         say(line)

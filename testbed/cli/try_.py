@@ -56,24 +56,25 @@ def command(
         raise click.UsageError("--plan prints TOML, and runs nothing. Leave out --json.")
     from rich.text import Text
 
-    from testbed.explain import try_plan
-    from testbed.report import output, terminal, try_answer
+    from testbed.base.text import printable
+    from testbed.report.terminal import output, try_answer
+    from testbed.report.terminal.console import console_for
     from testbed.results import EXIT_STATUS
-    from testbed.run import run_plan
-    from testbed.text import printable
+    from testbed.runner import try_plan
+    from testbed.runner.run import run_plan
 
     plan = try_plan.make(words, setup, filesystems, packages, files)
     if only_plan:
         output.write(plan.text.encode())
         return 0
-    with _common.watched() as progress:
+    with _common.showing_progress() as progress, _common.interruptible() as cancellation:
         try:
-            result, folder = run_plan(plan, progress, out)
+            result, folder = run_plan(plan, progress, cancellation, out)
         except UsageError as error:
             raise UsageError(try_plan.in_flags(str(error))) from None
-    console = terminal.console_for(sys.stderr if as_json else sys.stdout)
+    console = console_for(sys.stderr if as_json else sys.stdout)
     for line, style in try_answer.lines(result, folder):
         console.print(Text(printable(line), style), soft_wrap=True)
     if as_json:
         output.write(result.as_json().encode())
-    return INTERRUPTED if progress.interrupted.is_set() else EXIT_STATUS[result.verdict]
+    return INTERRUPTED if cancellation.interrupted.is_set() else EXIT_STATUS[result.verdict]

@@ -13,9 +13,9 @@ def command(run: Path) -> int:
 
     Exit status 1 if anything disagrees. 0 says that the folder is sound, not that the run passed.
     """
-    from testbed.report.output import say
-    from testbed.text import plural
-    from testbed.verify import verify
+    from testbed.base.text import plural
+    from testbed.report.terminal.output import say
+    from testbed.runner.verify import verify
 
     found = verify(run)
     for name in found.others[:_LISTED]:

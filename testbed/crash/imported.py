@@ -4,12 +4,12 @@ import shutil
 import tarfile
 from pathlib import Path
 
-from testbed.crash import capture, remote
-from testbed.crash.study import CONTROL_TRACE, Study
+from testbed.crash.session import CONTROL_TRACE, Study
 from testbed.disk import exchange
-from testbed.disk.layer import Layer
-from testbed.disk.model import StateDisk
-from testbed.judge.control import base_problem
+from testbed.disk.crash_states import CrashStateDisk
+from testbed.disk.overlay import Overlay
+from testbed.judge.baseline import base_problem
+from testbed.workload import capture, remote
 
 _TRACE, _BASE = "trace", "base"
 
@@ -34,20 +34,20 @@ def pack(trace: Path, target: Path) -> None:
                 archive.addfile(member, file)
 
 
-def prepare(study: Study, packed: Path) -> Layer | None:
+def prepare(study: Study, packed: Path) -> Overlay | None:
     """As `Study.prepare` does for a workload. The cell's folder ends up as if the trace had been captured."""
     _unpack(packed, study.folder)
-    timeline, evidence = capture.load_timeline(study.folder, CONTROL_TRACE), study.evidence
-    (scenario,) = remote.scenarios(study.cell, timeline.trace)
+    model, evidence = capture.load_model(study.folder, CONTROL_TRACE), study.evidence
+    (scenario,) = remote.scenarios(study.cell, model.trace)
     evidence.imported = True
-    evidence.base = study.checker.check(timeline.base, scenario).observation
+    evidence.base = study.checker.check(model.base, scenario).observation
     if base_problem(evidence.base):
         study.notes.append("If the log starts before mkfs, import it with --start-mark.")
         return None
-    history = study.add_history(CONTROL_TRACE, timeline.trace)
+    history = study.add_history(CONTROL_TRACE, model.trace)
     study.notes.append(_LIMITS if history.acknowledged else f"{_LIMITS} {_NO_ACKS}")
-    control = study.checker.check(StateDisk(timeline, timeline.kept(timeline.last_cut)), scenario)
-    return timeline.base if study.passes_control(control) else None
+    control = study.checker.check(CrashStateDisk(model, model.kept(model.last_cut)), scenario)
+    return model.base if study.passes_control(control) else None
 
 
 def _unpack(packed: Path, folder: Path) -> None:

@@ -9,20 +9,20 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain, takewhile
 
-from testbed.crash import capture, remote
-from testbed.crash.checker import Checked, Checker
-from testbed.crash.crew import Crew
-from testbed.crash.explorer import Explorer, Probe
-from testbed.crash.study import CONFIRMATION_ROUNDS, CONTROL_TRACE, Study, witness_of
-from testbed.crash.trees import Trees
-from testbed.disk.model import State, StateDisk, Timeline
-from testbed.disk.trace import Trace
+from testbed.crash.check_pool import Crew
+from testbed.crash.session import CONFIRMATION_ROUNDS, CONTROL_TRACE, Study, witness_of
+from testbed.disk.crash_states import BlockCrashModel, CrashState, CrashStateDisk
 from testbed.errors import Inconclusive
 from testbed.judge.evidence import Execution
 from testbed.judge.verdict import Judgement, Showing
 from testbed.results import Witness, decimal
+from testbed.search.explorer import Explorer, Probe
+from testbed.trace.format import Trace
+from testbed.workload import capture, remote
+from testbed.workload.recovery import Checked, Checker
+from testbed.workload.tree_cache import TreeCache
 
-_AUDITS, _MOST_AUDITS = 10, 30
+_AUDITS, _MAX_AUDITS = 10, 30
 _CHECKS_PER_EXTRA_AUDIT = 100
 CLOSING_SECONDS = 15  # kept back from a deadline, for the audit and the confirmations
 
@@ -48,12 +48,12 @@ class Replay:
         self, study: Study, infer: bool = True, trace: str = CONTROL_TRACE, since: int = 0, share: float = 1
     ) -> None:
         self._study, self._infer, self._share = study, infer, share
-        self.timeline = capture.load_timeline(study.folder, trace)
-        start = max(since, first_cut(study.cell.crash.after, self.timeline.trace))
-        scenarios = remote.scenarios(study.cell, self.timeline.trace)
+        self.model = capture.load_model(study.folder, trace)
+        start = max(since, first_cut(study.cell.crash.after, self.model.trace))
+        scenarios = remote.scenarios(study.cell, self.model.trace)
         self._scenarios = [replace(s, first=max(s.first, start)) for s in scenarios if s.last >= start]
         self.explorer = self._new_explorer()
-        self._trees = Trees()
+        self._trees = TreeCache()
         self._real: list[tuple[Probe, int]] = []  # the checks in which `recover` really ran
         self._execution, self._number = Execution(trace), len(study.evidence.executions)
         self._spent_checks, self._spent_seconds = 0, 0.0
@@ -95,8 +95,8 @@ class Replay:
         crash, started = self._study.cell.crash, time.monotonic()
         budget = crash.budget_seconds
         ends = [] if budget is None else [started + budget * self._share - self._spent_seconds]
-        if self._study.progress.deadline is not None:
-            ends.append(self._study.progress.deadline - CLOSING_SECONDS)
+        if self._study.cancellation.deadline is not None:
+            ends.append(self._study.cancellation.deadline - CLOSING_SECONDS)
 
         def go_on() -> bool:
             counted_out = crash.checks is not None and self._spent_checks >= crash.checks * self._share
@@ -117,7 +117,7 @@ class Replay:
         explorer = self.explorer
         for probe, (checked, reads) in crew.results(explorer, probes, self._undecided, self._check):
             number = self._study.evidence.number(checked.observation)
-            if not checked.recalled:
+            if not checked.cached:
                 self._real.append((probe, number))
             if not explorer.learn(probe, reads if self._infer and not checked.alone else None, number):
                 self._mismatch()
@@ -129,16 +129,16 @@ class Replay:
         return self.explorer.lookup(probe) is None
 
     def _check(self, checker: Checker, probe: Probe) -> tuple[Checked, dict[int, int]]:
-        disk = StateDisk(self.timeline, probe.state)
+        disk = CrashStateDisk(self.model, probe.state)
         checked = checker.check(disk, self._scenarios[probe.window], self._trees if self._infer else None)
         return checked, disk.reads
 
     def _audit(self, crew: Crew) -> None:
         def check(checker: Checker, probe: Probe) -> Checked:
-            return checker.check(StateDisk(self.timeline, probe.state), self._scenarios[probe.window])
+            return checker.check(CrashStateDisk(self.model, probe.state), self._scenarios[probe.window])
 
         self._study.say("auditing")
-        count = min(_MOST_AUDITS, _AUDITS + self._spent_checks // _CHECKS_PER_EXTRA_AUDIT)
+        count = min(_MAX_AUDITS, _AUDITS + self._spent_checks // _CHECKS_PER_EXTRA_AUDIT)
         sample = self.explorer.inferred(count, {self.explorer.identity(probe) for probe, _ in self._real})
         for probe, checked in crew.results(self.explorer, iter(sample), lambda _: True, check):
             self._study.coverage.audited += 1
@@ -179,7 +179,7 @@ class Replay:
 
     def _new_explorer(self) -> Explorer:
         windows = [(scenario.first, scenario.last) for scenario in self._scenarios]
-        return Explorer(self.timeline, windows, self._study.cell.crash.seed)
+        return Explorer(self.model, windows, self._study.cell.crash.seed)
 
     def _publish(self, trusted: bool) -> Judgement:
         """Without trust, as before the audit, no cut counts as wholly decided."""
@@ -187,7 +187,7 @@ class Replay:
         self._execution.sightings, self._execution.kept = explorer.sightings(), explorer.kept()
         self._execution.decided = explorer.decided_cuts() if trusted else []
         coverage.states, coverage.decided = decimal(explorer.states), decimal(explorer.decided)
-        coverage.exhaustive = self._execution.decided == [(0, self.timeline.last_cut)]
+        coverage.exhaustive = self._execution.decided == [(0, self.model.last_cut)]
         judgement = self._study.judgement()
         coverage.violating = decimal(explorer.showing(judgement.broken.get(self._number, {})))
         return judgement
@@ -197,8 +197,8 @@ class Replay:
 
     def _probe(self, witness: Witness, cut: int) -> Probe:
         window = [scenario.name for scenario in self._scenarios].index(witness.scenario)
-        return Probe(window, cut, State(witness.upto, witness.changes))
+        return Probe(window, cut, CrashState(witness.upto, witness.changes))
 
-    def _locate(self, showing: Showing) -> tuple[Timeline, Witness]:
+    def _locate(self, showing: Showing) -> tuple[BlockCrashModel, Witness]:
         probe = self.explorer.witness(showing.observation, showing.cut)
-        return self.timeline, witness_of(probe.state, self._scenarios[probe.window])
+        return self.model, witness_of(probe.state, self._scenarios[probe.window])

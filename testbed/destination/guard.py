@@ -9,11 +9,11 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from testbed.base.limits import MiB
 from testbed.errors import Inconclusive
-from testbed.limits import MiB
 
 # Bytes are counted at the socket, since paramiko buffers packets and channel data of any length.
-MOST = {"bytes": 64 * MiB, "events": 10_000, "SSH sessions": 1000}
+LIMITS = {"bytes": 64 * MiB, "events": 10_000, "SSH sessions": 1000}
 
 
 class Guard:
@@ -25,9 +25,9 @@ class Guard:
     def use(self, what: str, amount: int = 1) -> None:
         with self.noting_failure(), self._lock:
             self._used[what] += amount
-            if self._used[what] > MOST[what]:
+            if self._used[what] > LIMITS[what]:
                 raise Inconclusive(
-                    f"one command took the destination over {MOST[what]:,} {what}. "
+                    f"one command took the destination over {LIMITS[what]:,} {what}. "
                     "Send fewer or smaller requests, and bound the retries."
                 )
 

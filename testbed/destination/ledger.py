@@ -3,7 +3,7 @@
 from typing import Any
 
 from testbed.judge.accountable import Approval, Attempt, Dealings, Effect, Lookup
-from testbed.plan.destination import DestinationTable
+from testbed.plan.tables.destination import DestinationTable
 
 Event = dict[str, Any]
 

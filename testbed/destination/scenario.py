@@ -8,7 +8,7 @@ from testbed.destination.ledger import Event, Ledger
 from testbed.destination.server import Destination
 from testbed.destination.service import Fate
 from testbed.errors import Inconclusive
-from testbed.plan.destination import DestinationTable
+from testbed.plan.tables.destination import DestinationTable
 
 # Each request in flight triples the scenarios of its cuts.
 MAX_IN_FLIGHT = 5

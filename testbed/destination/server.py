@@ -11,7 +11,7 @@ from testbed.destination.listener import Listener
 from testbed.destination.service import Service
 from testbed.errors import TestbedError
 from testbed.judge.accountable import Finding
-from testbed.plan.destination import DestinationTable
+from testbed.plan.tables.destination import DestinationTable
 
 GUEST_HTTP_PORT = 8470
 GUEST_SSH_PORT = 8422

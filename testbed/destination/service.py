@@ -11,7 +11,7 @@ from testbed.destination.guard import Guard
 from testbed.destination.ledger import Event, Ledger
 from testbed.judge import accountable
 from testbed.judge.accountable import Attempt, Finding
-from testbed.plan.destination import DestinationTable
+from testbed.plan.tables.destination import DestinationTable
 
 MAX_BODY_BYTES = 1 << 20
 # JSON can spell half of a surrogate pair, which no trace can hold.

@@ -9,12 +9,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from testbed import limits
-from testbed.disk import logwrites
-from testbed.disk.layer import Layer, extents, read_exactly, valid_geometry
-from testbed.disk.logwrites import Entry, Log
-from testbed.disk.trace import Trace, TraceWriter
+from testbed.base import limits
+from testbed.base.files import read_exactly
+from testbed.base.limits import valid_geometry
+from testbed.disk.overlay import Overlay, extents
 from testbed.errors import Inconclusive, UsageError, suggest
+from testbed.trace import logwrites
+from testbed.trace.format import Trace, TraceWriter
+from testbed.trace.logwrites import Entry, Log
 
 TRACE, LOG, IMAGE = "run.trace", "writes.log", "base.img"
 
@@ -42,7 +44,7 @@ def base_of(trace: Path) -> Path:
 
 def export(trace_path: Path, out: Path) -> tuple[int, int]:
     """Returns the counts of entries and of shortened marks."""
-    trace, base = Trace(trace_path), Layer.load(base_of(trace_path))
+    trace, base = Trace(trace_path), Overlay.load(base_of(trace_path))
     if trace.size != base.size:
         raise UsageError(f"{trace_path} was not captured on the base disk beside it: their sizes differ.")
     with _filling(out):
@@ -110,14 +112,14 @@ def _size_of(image: BinaryIO, sector: int) -> int:
     return size
 
 
-def _read_image(image: BinaryIO, sector: int) -> Layer:
-    layer, offset = Layer(image.seek(0, os.SEEK_END), sector), 0
-    while (offset := _next_data(image, offset, layer.size) // sector * sector) < layer.size:
-        data = read_exactly(image.fileno(), offset, min(limits.MiB, layer.size - offset))
+def _read_image(image: BinaryIO, sector: int) -> Overlay:
+    overlay, offset = Overlay(image.seek(0, os.SEEK_END), sector), 0
+    while (offset := _next_data(image, offset, overlay.size) // sector * sector) < overlay.size:
+        data = read_exactly(image.fileno(), offset, min(limits.MiB, overlay.size - offset))
         if data.count(0) != len(data):
-            layer.write(offset, data)
+            overlay.write(offset, data)
         offset += limits.MiB
-    return layer
+    return overlay
 
 
 def _next_data(image: BinaryIO, offset: int, size: int) -> int:

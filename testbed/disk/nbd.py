@@ -14,9 +14,10 @@ from io import BufferedReader
 from pathlib import Path
 from typing import Protocol
 
-from testbed import limits
-from testbed.disk.layer import Source
+from testbed.base import limits
+from testbed.disk.overlay import ReadableDisk
 from testbed.errors import HostError
+from testbed.trace.format import WritableDisk
 
 _OPTION_MAGIC = b"IHAVEOPT"
 _FIXED_NEWSTYLE, _NO_ZEROES = 1, 2
@@ -36,10 +37,8 @@ _FUA = 1
 _PAYLOAD_BYTES = 32 * limits.MiB
 
 
-class Device(Source, Protocol):
-    def write(self, offset: int, data: bytes, fua: bool = False) -> None: ...
-    def zero(self, offset: int, length: int, fua: bool = False, trim: bool = False) -> None: ...
-    def flush(self) -> None: ...
+class Device(ReadableDisk, WritableDisk, Protocol):
+    """A disk that the server can offer to a guest."""
 
 
 class InjectedError(Exception):

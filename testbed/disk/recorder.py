@@ -10,10 +10,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from testbed.disk.layer import Layer
 from testbed.disk.nbd import InjectedError
-from testbed.disk.trace import Note, TraceWriter
-from testbed.marks import Mark
+from testbed.disk.overlay import Overlay
+from testbed.trace.format import Note, TraceWriter
+from testbed.trace.marks import Mark
 
 SOURCE = "disk"
 
@@ -26,9 +26,9 @@ class Faults:
 
 
 class Recorder:
-    def __init__(self, below: Layer, faults: Faults | None = None) -> None:
+    def __init__(self, below: Overlay, faults: Faults | None = None) -> None:
         self.size, self.sector = below.size, below.sector
-        self.live = Layer.over(below)
+        self.live = Overlay.over(below)
         self.faults = faults or Faults()
         self.requests: Counter[str] = Counter()  # writes and flushes, while the trace was open
         self.failed: list[str] = []  # which of the two got EIO
@@ -47,14 +47,14 @@ class Recorder:
         with self._lock:
             return self._trace.events if self._trace else 0
 
-    def start(self, path: Path) -> Layer:
+    def start(self, path: Path) -> Overlay:
         """Open the trace. Returns its base: all that came before, flushed or not."""
         with self._lock:
-            base, self.live = self.live, Layer.over(self.live)
+            base, self.live = self.live, Overlay.over(self.live)
             self._trace = TraceWriter(path, self.size, self.sector)
             return base
 
-    def stop(self) -> Layer:
+    def stop(self) -> Overlay:
         """Close the trace for good: no later flush can extend it. Returns the disk as it was then.
 
         Raises what kept an event out of the trace, since the thread that met that error may have swallowed it.
@@ -62,7 +62,7 @@ class Recorder:
         with self._lock:
             trace, self._trace = self._trace, None
             if trace:
-                self._at_the_end, self.live = self.live, Layer.over(self.live)
+                self._at_the_end, self.live = self.live, Overlay.over(self.live)
                 trace.close()
                 if self._failure:
                     raise self._failure

@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from testbed.crash.study import Study
+    from testbed.crash.session import Study
     from testbed.judge.verdict import Judgement
 
 
 def explain(study: "Study", judgement: "Judgement") -> None:
     """Add to each violation, in place. No verdict depends on it."""
-    from testbed.explain.inquiry import Inquiry
+    from testbed.explain.explainer import Inquiry
 
     Inquiry(study, judgement).run()

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
-from testbed.disk.trace import Kind, Trace
 from testbed.explain.tracing import Retrace
-from testbed.marks import Mark
+from testbed.trace.format import EventKind, Trace
+from testbed.trace.marks import Mark
 
 
 class Alignment:
@@ -90,7 +90,9 @@ class Alignment:
 
 
 def _flushes(trace: Trace) -> list[int]:
-    return [index + 1 for index, event in enumerate(trace.events) if event.kind == Kind.FLUSH or event.fua]
+    return [
+        index + 1 for index, event in enumerate(trace.events) if event.kind == EventKind.FLUSH or event.fua
+    ]
 
 
 def _carried_over(cut: int, source: Sequence[int], target: Sequence[int]) -> int:

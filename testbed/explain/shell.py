@@ -1,6 +1,7 @@
 """A shell in a guest that has a crash state mounted. What is done there is thrown away."""
 
 import codecs
+import logging
 import os
 import re
 import shlex
@@ -12,15 +13,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from testbed import limits
-from testbed.crash import remote
-from testbed.crash.checker import Checker
-from testbed.disk.layer import Layer
+from testbed.base import limits
+from testbed.base.cancellation import Cancellation
+from testbed.base.text import printable
+from testbed.disk.overlay import Overlay
 from testbed.errors import UsageError
-from testbed.explain.scene import Scene
-from testbed.guest.command import Running
-from testbed.progress import Progress
-from testbed.text import printable
+from testbed.explain.reproduce import Scene
+from testbed.vm.agent.command import Running
+from testbed.workload import remote
+from testbed.workload.recovery import Checker
+
+_log = logging.getLogger(__name__)
 
 Write = Callable[[bytes], None]
 
@@ -33,18 +36,18 @@ _LONGEST_SCRIPT = 100 * limits.KiB
 _TICK_SECONDS = 0.25
 
 
-def enter(scene: Scene, checker: Checker, progress: Progress, write: Write) -> None:
+def enter(scene: Scene, checker: Checker, cancellation: Cancellation, write: Write) -> None:
     """With no terminal, all of standard input is the script to run."""
     interactive, guest = os.isatty(0), checker.guest
     line = _INTERACTIVE if interactive else _script()
-    guest.insert(Layer.over(scene.disk))
+    guest.insert(Overlay.over(scene.disk))
     if failure := guest.mount(scene.cell.filesystem):
-        progress.say(f"The disk does not mount, so /data is empty. It is {guest.device}.\n{failure}")
+        _log.info(f"The disk does not mount, so /data is empty. It is {guest.device}.\n{failure}")
     elif interactive:
-        progress.say(
+        _log.info(
             '/data is as the crash left it, once mounted. `sh -c "$RECOVER"` recovers, and `exit` leaves.'
         )
-    scenarios = remote.scenarios(scene.cell, scene.timeline.trace)
+    scenarios = remote.scenarios(scene.cell, scene.model.trace)
     with next(one for one in scenarios if one.name == scene.witness.scenario).open() as peer:
         command = checker.command(line, peer)
         variables = {"RECOVER": str(scene.cell.workload.recover), "TERM": "dumb"}

@@ -7,10 +7,10 @@ import tarfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from testbed import text
-from testbed.explain.strace import Syscall
+from testbed.base import text
+from testbed.syscalls.strace import Syscall
 
-_MOST_ADDRESSES = 2000
+_MAX_ADDRESSES = 2000
 _SECONDS = 60
 _LOADED = 1  # PT_LOAD
 
@@ -34,7 +34,7 @@ def with_sources(calls: list[Syscall], known: Mapping[str, Path], scratch: Path)
     frames = dict.fromkeys(frame for call in calls for frame in call.stack if frame.program in known)
     lines: dict[tuple[str, int], str] = {}
     for program in {frame.program for frame in frames}:
-        offsets = [frame.offset for frame in frames if frame.program == program][:_MOST_ADDRESSES]
+        offsets = [frame.offset for frame in frames if frame.program == program][:_MAX_ADDRESSES]
         lines |= {
             (program, at): line for at, line in _lines(program, known[program], offsets, scratch).items()
         }

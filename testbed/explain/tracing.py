@@ -12,21 +12,23 @@ import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from testbed import bundled, limits, text
-from testbed.crash import capture
-from testbed.crash.checker import Checker
-from testbed.crash.remote import Peer
-from testbed.crash.study import CONTROL_TRACE, Study
-from testbed.disk.layer import Layer
-from testbed.disk.trace import Trace
+from testbed.base import bundled, limits, text
+from testbed.crash.session import CONTROL_TRACE, Study
+from testbed.disk.overlay import Overlay
 from testbed.errors import Inconclusive
-from testbed.explain import strace, symbols
-from testbed.explain.strace import Syscall
-from testbed.guest.command import CALLS_PIPE, Command, Stop
-from testbed.guest.guest import Guest
-from testbed.marks import Mark
+from testbed.explain import symbols
+from testbed.syscalls import strace
+from testbed.syscalls.changes import Entry
+from testbed.syscalls.strace import Syscall
+from testbed.trace.format import Trace
+from testbed.trace.marks import Mark
+from testbed.vm.agent.command import CALLS_PIPE, Command, Stop
+from testbed.vm.guest import Guest
+from testbed.workload import capture
+from testbed.workload.recovery import Checker
+from testbed.workload.remote import Peer
 
-_MOST_BYTES = 8 * limits.MiB
+_MAX_BYTES = 8 * limits.MiB
 
 _SHORTEST_SECONDS, _LONGEST_SECONDS, _SLOWDOWN = 60, 600, 10
 _MARKS_PAST_THE_LAST_NEEDED = 50
@@ -41,13 +43,6 @@ _UNSEEN_LISTING = (
 )
 
 
-@dataclass(frozen=True)
-class Entry:
-    kind: str  # as `find` spells it: f, d, l, ...
-    inode: int
-    size: int
-
-
 @dataclass
 class Output:
     """All that a command wrote to the pipe: a listing, then the tracer's lines."""
@@ -58,7 +53,7 @@ class Output:
     def add(self, data: bytes, now: float) -> Stop | None:
         self.data += data
         self.time = now if math.isfinite(now) else self.time
-        return Stop.ANSWER if len(self.data) > _MOST_BYTES else None
+        return Stop.ANSWER if len(self.data) > _MAX_BYTES else None
 
     def listing(self) -> dict[str, Entry]:
         listed, found, _ = self.data.partition(_END_OF_LISTING)
@@ -81,7 +76,7 @@ class Retrace:
     positions: list[int]  # for each of the trace's marks, how much of the output had come
     clock: float  # the guest's time at the start of the trace
     whole: bool  # it ran to its end
-    final: Layer | None = None  # the disk after a clean unmount
+    final: Overlay | None = None  # the disk after a clean unmount
 
 
 def under_strace(line: str, names: str, *options: str, listing: str = LISTING) -> str:
@@ -115,7 +110,7 @@ class _Tracer(Checker):
         return replace(super().command(f"{install}; {traced}", peer), on_calls=self.output.add)
 
 
-def retrace(study: Study, first: Trace, base: Layer, marks_needed: int, errors: bool) -> Retrace:
+def retrace(study: Study, first: Trace, base: Overlay, marks_needed: int, errors: bool) -> Retrace:
     """Run `run` again, until a little past the marks that matter. A long run is cut short, and that is no error."""
     programs = symbols.programs(study.checker.launcher.archives)
     took = first.events[-1].microseconds / 1e6 if first.events else 0

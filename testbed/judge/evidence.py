@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from testbed import limits, text
+from testbed.base import limits, text
+from testbed.base.spans import Span
 from testbed.errors import Inconclusive
-from testbed.marks import split_word
-from testbed.spans import Span
+from testbed.trace.marks import split_word
 
 Method = Literal["replay", "reset", "kill"]
 

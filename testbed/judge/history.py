@@ -11,11 +11,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from testbed import spans
-from testbed.marks import Mark
-from testbed.spans import Span
-
-NEVER = 1 << 62
+from testbed.base import spans
+from testbed.base.spans import NEVER, Span
+from testbed.trace.marks import Mark
 
 
 @dataclass(slots=True)

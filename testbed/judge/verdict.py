@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from testbed import spans
-from testbed.judge import control
-from testbed.judge.classes import Damage, classify
+from testbed.base import spans
+from testbed.judge import baseline
+from testbed.judge.durability import Damage, classify
 from testbed.judge.evidence import Evidence, Execution, Sighting
 from testbed.judge.history import History
-from testbed.judge.rule import PROMISE_OF, Breach, breaches, describe
+from testbed.judge.records import PROMISE_OF, Breach, breaches, describe
 from testbed.results import CLASSES, CellResult, RecordResult, Verdict, Violation
 
 LISTED_KEYS = 8  # for each kind
@@ -100,14 +100,14 @@ def _doubt_about(kinds: Collection[str], violations: Sequence[Violation], eviden
 
 def plan_problem(evidence: Evidence, histories: Mapping[str, History]) -> str | None:
     """Why the plan itself is at fault, if it is."""
-    if evidence.base and (problem := control.base_problem(evidence.base)):
+    if evidence.base and (problem := baseline.base_problem(evidence.base)):
         return problem
     if evidence.control is None or evidence.control_trace is None:
         return evidence.problem or "the control did not run."
     history = histories[evidence.control_trace]
-    if not evidence.imported and (problem := control.marks_problem(history)):
+    if not evidence.imported and (problem := baseline.marks_problem(history)):
         return f"{problem}\n{evidence.run_output}".strip()
-    return control.control_problem(history, evidence.control)
+    return baseline.control_problem(history, evidence.control)
 
 
 def is_strict(evidence: Evidence, history: History) -> bool:

@@ -5,11 +5,11 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from testbed.plan.crash import CrashTable, DiskTable
-from testbed.plan.destination import DestinationTable
-from testbed.plan.filesystems import Filesystem
-from testbed.plan.guest import GuestTable, KernelTable, Recipe
-from testbed.plan.workload import WorkloadTable
+from testbed.plan.tables.crash import CrashTable, DiskTable
+from testbed.plan.tables.destination import DestinationTable
+from testbed.plan.tables.filesystems import Filesystem
+from testbed.plan.tables.guest import GuestTable, KernelTable, Recipe
+from testbed.plan.tables.workload import WorkloadTable
 from testbed.results import Value, label
 
 

@@ -6,8 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from testbed.errors import suggest
-from testbed.plan.reader import BadKey
+from testbed.errors import BadSetting, suggest
 
 _FOLDER = "/files"
 _PATH = re.compile(rf"{_FOLDER}/([\w.+-]+)((?:/[\w.+-]+)*)(?![^\s;&|)])")
@@ -31,9 +30,9 @@ class Files:
             name = os.path.basename(os.path.abspath(folder / file))
             if not file or not name or not os.path.exists(folder / file):
                 beside = suggest(file, os.listdir(folder)[:50])
-                raise BadKey("guest.files", f"there is no {file!r} beside the plan. {beside}")
+                raise BadSetting("guest.files", f"there is no {file!r} beside the plan. {beside}")
             if name in self._sources:
-                raise BadKey(
+                raise BadSetting(
                     "guest.files", f"two entries would both be {_FOLDER}/{name}. List their folders."
                 )
             self._sources[name] = folder / file
@@ -46,7 +45,7 @@ class Files:
             if name in self._sources:
                 script = Path(f"{self._sources[name]}{rest}")
                 if problem := _why_it_cannot_start(script, by_shell):
-                    raise BadKey(key, f"{script} {problem}")
+                    raise BadSetting(key, f"{script} {problem}")
         self._checked.add((key, line))
 
 

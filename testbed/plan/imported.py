@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from testbed.disk import exchange
-from testbed.disk.trace import Trace
-from testbed.errors import UsageError
-from testbed.plan.reader import BadKey
+from testbed.errors import BadSetting, UsageError
+from testbed.trace.format import Trace
 
 # These act while `run` does.
 _CAPTURING = {
@@ -25,20 +24,24 @@ def disk_of(folder: Path, trace: str, tables: Mapping[str, Any], has_destination
     """The `[disk]` table that the trace fixes. `tables` are the cell's own, which must agree with having one."""
     for table, keys in _CAPTURING.items():
         for key in sorted(tables[table].keys() & keys):
-            raise BadKey(f"{table}.{key}", "it cannot change a trace that exists already. Remove it.")
+            raise BadSetting(f"{table}.{key}", "it cannot change a trace that exists already. Remove it.")
     for key in sorted(tables["disk"].keys() & {"size", "sector"}):
-        raise BadKey(f"disk.{key}", "workload.trace fixes it, as `testbed trace import` set it. Remove it.")
+        raise BadSetting(
+            f"disk.{key}", "workload.trace fixes it, as `testbed trace import` set it. Remove it."
+        )
     if str(tables["crash"].get("method", "replay")).strip().lower() != "replay":
-        raise BadKey("crash.method", "only replay can explore workload.trace. Remove this.")
+        raise BadSetting("crash.method", "only replay can explore workload.trace. Remove this.")
     if has_destination:
-        raise BadKey("destination", "an imported trace has no remote side. Remove this table.")
+        raise BadSetting("destination", "an imported trace has no remote side. Remove this table.")
     try:
         path = path_of(folder, trace)
         size, sector = _geometry(path, path.stat().st_mtime_ns if path.exists() else 0)
     except (UsageError, OSError, ValueError) as error:
-        raise BadKey("workload.trace", f"{error} `testbed trace import` makes a trace from a log.") from None
+        raise BadSetting(
+            "workload.trace", f"{error} `testbed trace import` makes a trace from a log."
+        ) from None
     if not exchange.base_of(path).is_file():
-        raise BadKey(
+        raise BadSetting(
             "workload.trace", f"its base disk, {exchange.base_of(path)}, is missing. Import it again."
         )
     return {"size": size, "sector": sector}

@@ -8,23 +8,24 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from testbed import bundled
-from testbed.errors import UsageError, suggest
-from testbed.judge.rule import PROMISE_OF
-from testbed.plan import filesystems, imported, matrix, workload
+from testbed.base import bundled
+from testbed.errors import BadSetting, UsageError, suggest
+from testbed.judge.records import PROMISE_OF
+from testbed.plan import imported, matrix
 from testbed.plan.cell import Cell
-from testbed.plan.crash import CrashTable, DiskTable
-from testbed.plan.destination import DestinationTable
 from testbed.plan.files import Files
-from testbed.plan.filesystems import Filesystem
-from testbed.plan.gate import Exclude, Expect, GateTable
-from testbed.plan.guest import GuestTable, KernelTable
 from testbed.plan.matrix import Matrix, Params
-from testbed.plan.reader import BadKey, at_key, in_file, read_toml, validated
+from testbed.plan.reader import at_key, in_file, read_toml, validated
 from testbed.plan.sources import Sources
-from testbed.plan.values import ByVersion, Many, Table
-from testbed.plan.workload import Journal, WorkloadTable
-from testbed.results import label, spelled
+from testbed.plan.tables import filesystems, workload
+from testbed.plan.tables.crash import CrashTable, DiskTable
+from testbed.plan.tables.destination import DestinationTable
+from testbed.plan.tables.filesystems import Filesystem
+from testbed.plan.tables.gate import Exclude, Expect, GateTable
+from testbed.plan.tables.guest import GuestTable, KernelTable
+from testbed.plan.tables.values import ByVersion, Many, Table
+from testbed.plan.tables.workload import BundledWorkload, WorkloadTable
+from testbed.results import label, to_toml_text
 
 
 class _Document(Table):
@@ -81,12 +82,14 @@ def cells_of(tables: Mapping[str, Any], folder: Path, only: Sequence[str] = ()) 
         excluded = axes.selector(exclude.where, f"exclude[{number}].where")
         combinations = [params for params in combinations if not excluded(params)]
     if not combinations:
-        raise BadKey("exclude", "no cell is left. Exclude less.")
+        raise BadSetting("exclude", "no cell is left. Exclude less.")
     expectations = []
     for number, expect in enumerate(document.expect, 1):
         matches = axes.selector(expect.where, f"expect[{number}].where")
         if not any(map(matches, combinations)):
-            raise BadKey(f"expect[{number}].where", "it matches no cell that [[exclude]] leaves. Remove one.")
+            raise BadSetting(
+                f"expect[{number}].where", "it matches no cell that [[exclude]] leaves. Remove one."
+            )
         expectations.append((matches, expect))
     maker = _CellMaker(document, folder)
     cells = [
@@ -96,7 +99,7 @@ def cells_of(tables: Mapping[str, Any], folder: Path, only: Sequence[str] = ()) 
     _check_methods(document, cells)
     wanted = _only(axes, only)
     if not (cells := [cell for cell in cells if wanted(cell.params)]):
-        raise BadKey("--only", "it matches no cell that [[exclude]] leaves.")
+        raise BadSetting("--only", "it matches no cell that [[exclude]] leaves.")
     return cells
 
 
@@ -111,34 +114,36 @@ def _matrix(document: _Document, tables: Mapping[str, Any]) -> Matrix:
     return axes
 
 
-def _journal(document: _Document, params: Params) -> Journal | None:
+def _journal(document: _Document, params: Params) -> BundledWorkload | None:
     with at_key("workload.journal"):
         name = matrix.filled(document.workload.journal, params, "workload.journal")
         return workload.journal(name) if name else None
 
 
-def _variables(params: Params, journal: Journal | None) -> dict[str, str]:
+def _variables(params: Params, journal: BundledWorkload | None) -> dict[str, str]:
     found = {axis: value for axis, value in params.items() if axis not in matrix.BUILT_IN}
     for name, axis in (journal.axes if journal else {}).items():
         with at_key(f"matrix.{name}"):
             found[name] = axis.clean(found.get(name, axis.default))
-    return {matrix.variable(axis): spelled(value) for axis, value in found.items()}
+    return {matrix.variable(axis): to_toml_text(value) for axis, value in found.items()}
 
 
 def _check_axes(document: _Document, axes: Matrix, read: set[str]) -> None:
     for axis, table in matrix.SETTINGS.items():
         if axis in axes.axes and axis in getattr(document, table):
-            raise BadKey(f"{table}.{axis}", f"it is also given as matrix.{axis}. Keep one.")
+            raise BadSetting(f"{table}.{axis}", f"it is also given as matrix.{axis}. Keep one.")
     # Either of these would leave every cell testing something else than the plan says.
     for name in document.filesystems if "filesystem" not in document.matrix else ():
         if name != "ext4":
-            raise BadKey(f"filesystems.{name}", f'no cell uses it. Add filesystem = ["{name}"] to [matrix].')
+            raise BadSetting(
+                f"filesystems.{name}", f'no cell uses it. Add filesystem = ["{name}"] to [matrix].'
+            )
     for name, line in document.workload.commands.items():
         for axis in sorted(axes.axes.keys() & matrix.placeholders(line)):
             variable = matrix.variable(axis)
             if f"${variable}" not in line and f"${{{variable}" not in line:  # as where it fills a template
                 advice = "Remove it" if axis in matrix.BUILT_IN else f"Write ${variable}"
-                raise BadKey(
+                raise BadSetting(
                     f"workload.{name}",
                     f"{{{{ {axis} }}}} stays as it is in a command. {advice}; or, if it is text, move it to a file.",
                 )
@@ -146,7 +151,7 @@ def _check_axes(document: _Document, axes: Matrix, read: set[str]) -> None:
         tables = [journal, document.guest, document.disk, document.crash, document.destination]
         read = read | matrix.BUILT_IN | set(matrix.placeholders(tables))
         for axis in axes.axes.keys() - read:
-            raise BadKey(f"matrix.{axis}", f"the journal reads no such axis. {suggest(axis, read)}")
+            raise BadSetting(f"matrix.{axis}", f"the journal reads no such axis. {suggest(axis, read)}")
 
 
 def _check_methods(document: _Document, cells: list[Cell]) -> None:
@@ -159,21 +164,23 @@ def _check_methods(document: _Document, cells: list[Cell]) -> None:
         "after": {"replay"},
     }.items():
         if key in document.crash and not methods & readers:
-            raise BadKey(f"crash.{key}", f"only method {' or '.join(sorted(readers))} reads it. Set method.")
+            raise BadSetting(
+                f"crash.{key}", f"only method {' or '.join(sorted(readers))} reads it. Set method."
+            )
     if any(cell.crash.after and cell.coverage == "exhaustive" for cell in cells):
-        raise BadKey(
+        raise BadSetting(
             "crash.after", 'it leaves cuts out, so coverage = "exhaustive" cannot be met. Remove one.'
         )
     lying = [cell.crash for cell in cells if cell.disk.ignore_flushes]
     if lying and not any(c.method == "replay" or (c.method == "reset" and c.lose_cache) for c in lying):
-        raise BadKey(
+        raise BadSetting(
             "disk.ignore_flushes",
             "it shows only where the cache is lost. Use replay, or reset with lose_cache.",
         )
     if any(
         cell.crash.second_crashes and (cell.destination or cell.coverage == "exhaustive") for cell in cells
     ):
-        raise BadKey(
+        raise BadSetting(
             "crash.second_crashes",
             'it works with neither a [destination] nor coverage = "exhaustive". Remove one.',
         )
@@ -220,8 +227,8 @@ class _CellMaker:
             commands = commands.model_copy(update={"trace": trace})
             tables = {name: self._table(name, params) for name in ("disk", "crash")}
             disk = disk.model_copy(update=imported.disk_of(self._folder, trace, tables, bool(destination)))
-        elif disk.size < (least := filesystem.tools.least_size):
-            raise BadKey("disk.size", f"{filesystem.type} needs at least '{least >> 20}MiB'. Raise it.")
+        elif disk.size < (least := filesystem.traits.least_size):
+            raise BadSetting("disk.size", f"{filesystem.type} needs at least '{least >> 20}MiB'. Raise it.")
         promises, kinds = self._promises(params, expects), _agreed(expects, "kinds", params)
         return Cell(
             name=_folder_name(number, params),
@@ -253,12 +260,12 @@ class _CellMaker:
         choices = (_agreed(expects, "promises", params), self._document.gate.promises, default)
         promises: tuple[str, ...] = next(choice for choice in choices if choice is not None)
         if "accountable" in promises and not has_destination:
-            raise BadKey(
+            raise BadSetting(
                 "gate.promises", "accountable is checked at a destination. Add a [destination] table."
             )
         for kind in _agreed(expects, "kinds", params) or ():
             if PROMISE_OF[kind] not in promises:
-                raise BadKey(
+                raise BadSetting(
                     "expect.kinds", f"{kind!r} fails no cell unless {PROMISE_OF[kind]!r} is promised."
                 )
         return promises
@@ -267,12 +274,12 @@ class _CellMaker:
 def _agreed(expects: list[Expect], key: str, params: Params) -> Any:
     given = [value for expect in expects if (value := getattr(expect, key)) is not None]
     if len({frozenset(value) if isinstance(value, tuple) else value for value in given}) > 1:
-        raise BadKey(
+        raise BadSetting(
             f"expect.{key}", f"two entries disagree about the cell {label(params)}. Narrow one's where."
         )
     return given[0] if given else None
 
 
 def _folder_name(number: int, params: Params) -> str:
-    words = re.sub(r"[^A-Za-z0-9.]+", "-", "-".join(map(spelled, params.values())))
+    words = re.sub(r"[^A-Za-z0-9.]+", "-", "-".join(map(to_toml_text, params.values())))
     return f"{number:03}-{words[:60].strip('-.')}"

@@ -6,13 +6,13 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, get_args
 
-from testbed import limits
-from testbed.errors import suggest
+from testbed.base import limits
+from testbed.errors import BadSetting, suggest
 from testbed.judge.evidence import Method
-from testbed.plan import filesystems, values
-from testbed.plan.reader import BadKey, at_key
-from testbed.plan.workload import JournalAxis
-from testbed.results import Value, spelled
+from testbed.plan.reader import at_key
+from testbed.plan.tables import filesystems, values
+from testbed.plan.tables.workload import BundledAxis
+from testbed.results import Value, to_toml_text
 
 Params = dict[str, Value]
 
@@ -21,8 +21,8 @@ SETTINGS = {"method": "crash", "seed": "crash", "sector": "disk", "size": "disk"
 BUILT_IN = {"filesystem", "kernel", *SETTINGS}
 
 _PLACEHOLDER = re.compile(r"\{\{([^{}]*)\}\}")
-_MOST_AXES = 100
-_MOST_WRITTEN_OUT = 64 * limits.MiB
+_MAX_AXES = 100
+_MAX_WRITTEN_OUT = 64 * limits.MiB
 
 
 def variable(axis: str) -> str:
@@ -35,12 +35,12 @@ class Matrix:
         table: Mapping[str, Any],
         defined: dict[str, filesystems.Filesystem],
         kernels: Collection[str],
-        read: Mapping[str, JournalAxis],
+        read: Mapping[str, BundledAxis],
     ) -> None:
-        if len(table) > _MOST_AXES:
-            raise BadKey("matrix", f"it has over {_MOST_AXES} axes. Move settings into the commands.")
+        if len(table) > _MAX_AXES:
+            raise BadSetting("matrix", f"it has over {_MAX_AXES} axes. Move settings into the commands.")
         if (count := math.prod(len(values.listed(written)) for written in table.values())) > limits.CELLS:
-            raise BadKey(
+            raise BadSetting(
                 "matrix", f"it has {count:,} cells, over the limit of {limits.CELLS:,}. Split the plan."
             )
         self._cleaners: dict[str, Callable[[Any], Value]] = {
@@ -57,16 +57,18 @@ class Matrix:
             self.axes[axis] = self._values(axis, written, f"matrix.{axis}")
             same = [self._identity(axis, value) for value in self.axes[axis]]
             if len(set(same)) < len(same):
-                raise BadKey(f"matrix.{axis}", "a value is listed twice. Remove one.")
+                raise BadSetting(f"matrix.{axis}", "a value is listed twice. Remove one.")
 
     def check_size(self, tables: Mapping[str, Any]) -> None:
         """Each cell is made from all of the other tables, with its values filled in, and is stored whole."""
-        longest = {axis: max(len(spelled(value)) for value in found) for axis, found in self.axes.items()}
+        longest = {
+            axis: max(len(to_toml_text(value)) for value in found) for axis, found in self.axes.items()
+        }
         each = len(repr(tables)) + sum(longest.get(axis, 0) for axis in (*longest, *placeholders(tables)))
-        if each * math.prod(map(len, self.axes.values())) > _MOST_WRITTEN_OUT:
-            raise BadKey(
+        if each * math.prod(map(len, self.axes.values())) > _MAX_WRITTEN_OUT:
+            raise BadSetting(
                 "matrix",
-                f"written out for each cell, the plan is over {_MOST_WRITTEN_OUT >> 20} MiB. "
+                f"written out for each cell, the plan is over {_MAX_WRITTEN_OUT >> 20} MiB. "
                 "Move scripts into [guest] files, or split the plan.",
             )
 
@@ -79,15 +81,15 @@ class Matrix:
         wanted: dict[str, set[str]] = {}
         for axis, written in where.items():
             if axis not in self.axes:
-                raise BadKey(f"{key}.{axis}", f"the matrix has no such axis. {suggest(axis, self.axes)}")
+                raise BadSetting(f"{key}.{axis}", f"the matrix has no such axis. {suggest(axis, self.axes)}")
             known = {self._identity(axis, value) for value in self.axes[axis]}
             wanted[axis] = set()
             for value in self._values(axis, written, f"{key}.{axis}"):
                 with at_key(f"{key}.{axis}"):
                     identity = self._identity(axis, value)
                 if identity not in known:
-                    nearest = suggest(spelled(value)[:100], map(spelled, self.axes[axis]))
-                    raise BadKey(f"{key}.{axis}", f"{value!r} matches no cell. {nearest}")
+                    nearest = suggest(to_toml_text(value)[:100], map(to_toml_text, self.axes[axis]))
+                    raise BadSetting(f"{key}.{axis}", f"{value!r} matches no cell. {nearest}")
                 wanted[axis].add(identity)
         return lambda params: all(
             self._identity(axis, params[axis]) in found for axis, found in wanted.items()
@@ -96,20 +98,20 @@ class Matrix:
     def _check_name(self, axis: str) -> None:
         name, key = variable(axis), f"matrix.{axis}"
         if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
-            raise BadKey(key, "an axis becomes a variable, so name it with letters, digits and '_'.")
+            raise BadSetting(key, "an axis becomes a variable, so name it with letters, digits and '_'.")
         if name in ("PATH", "HOME") or name.startswith("TESTBED_"):
-            raise BadKey(key, f"it would shadow ${name} in the guest. Rename the axis.")
+            raise BadSetting(key, f"it would shadow ${name} in the guest. Rename the axis.")
         # Left alone, such an axis would give many cells that all test the default.
         for known in (*BUILT_IN, *self._cleaners):
             if axis != known and axis.lower() in (known, known + "s"):
-                raise BadKey(key, f"the testbed reads no such axis. Did you mean {known!r}?")
+                raise BadSetting(key, f"the testbed reads no such axis. Did you mean {known!r}?")
         if name in map(variable, self.axes):
-            raise BadKey(key, f"another axis also becomes ${name}. Rename one.")
+            raise BadSetting(key, f"another axis also becomes ${name}. Rename one.")
 
     def _values(self, axis: str, written: Any, key: str) -> list[Value]:
         found = values.listed(written)
         if not found or not all(isinstance(value, str | int) and "\0" not in str(value) for value in found):
-            raise BadKey(key, "expected one or more strings or numbers.")
+            raise BadSetting(key, "expected one or more strings or numbers.")
         with at_key(key):
             if axis == "size":
                 list(map(values.size, found))
@@ -118,7 +120,7 @@ class Matrix:
 
     @staticmethod
     def _identity(axis: str, value: Value) -> str:
-        return spelled(values.size(value) if axis == "size" else value)
+        return to_toml_text(values.size(value) if axis == "size" else value)
 
 
 def _as_written(value: Value) -> Value:
@@ -139,8 +141,8 @@ def filled(item: Any, params: Params, key: str) -> Any:
 
     def value_of(match: re.Match[str]) -> str:
         if (axis := match[1].strip()) not in params:
-            raise BadKey(key, f"{match[0]} names no axis. {suggest(axis, params)}")
-        return spelled(params[axis])
+            raise BadSetting(key, f"{match[0]} names no axis. {suggest(axis, params)}")
+        return to_toml_text(params[axis])
 
     if isinstance(item, dict):
         return {name: filled(value, params, f"{key}.{name}") for name, value in item.items()}

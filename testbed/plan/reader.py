@@ -14,9 +14,9 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from testbed import limits
-from testbed.errors import UsageError, suggest
-from testbed.plan.values import Written
+from testbed.base import limits
+from testbed.errors import BadSetting, UsageError, suggest
+from testbed.plan.tables.values import Written
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -42,19 +42,11 @@ _EXPECTED = {
 }
 
 
-class BadKey(Exception):
-    def __init__(self, key: str, problem: str) -> None:
-        message = f"{key}: {problem}" if key else problem
-        if len(message) > _LONGEST_MESSAGE:  # it quotes the plan; the advice is at its end
-            message = f"{message[: _LONGEST_MESSAGE // 2]} … {message[-_LONGEST_MESSAGE // 2 :]}"
-        super().__init__(message)
-
-
 @contextmanager
 def in_file(path: Path) -> Iterator[None]:
     try:
         yield
-    except BadKey as error:
+    except BadSetting as error:
         raise UsageError(f"{path}: {error}") from None
 
 
@@ -63,7 +55,7 @@ def at_key(key: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise BadKey(key, str(error)) from None
+        raise BadSetting(key, str(error)) from None
 
 
 def read_toml(path: Path) -> tuple[str, dict[str, Any]]:
@@ -105,16 +97,16 @@ def _read(path: Path) -> bytes:
 def _check_shape(item: object, place: tuple[str, ...], depth: int = 0) -> None:
     """After this, any part of the file can be walked and printed."""
     if depth > _DEEPEST:
-        raise BadKey(".".join(place), "it nests too deeply. Flatten it.")
+        raise BadSetting(".".join(place), "it nests too deeply. Flatten it.")
     if isinstance(item, int) and item.bit_length() > 128:
-        raise BadKey(".".join(place), "the number is too large. Put it in quotes, if it is a name.")
+        raise BadSetting(".".join(place), "the number is too large. Put it in quotes, if it is a name.")
     if isinstance(item, list):
         for value in item:
             _check_shape(value, place, depth + 1)
     elif isinstance(item, dict):
         for key, value in item.items():
             if len(key) > _LONGEST_KEY:
-                raise BadKey(".".join(place), f"a key has over {_LONGEST_KEY} characters. Shorten it.")
+                raise BadSetting(".".join(place), f"a key has over {_LONGEST_KEY} characters. Shorten it.")
             _check_shape(value, (*place, key), depth + 1)
 
 
@@ -157,7 +149,7 @@ def validated(model: type[Model], data: object, key: str) -> Model:
         # A misspelt key also leaves the right one missing; the misspelling is the better news.
         error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
         place = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in error["loc"])
-        raise BadKey((key + place).lstrip("."), _problem(model, error)) from None
+        raise BadSetting((key + place).lstrip("."), _problem(model, error)) from None
 
 
 def _problem(model: type[BaseModel], error: ErrorDetails) -> str:

@@ -11,9 +11,11 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from testbed import bundled
-from testbed.errors import suggest
-from testbed.plan.guest import (
+from testbed.base import bundled
+from testbed.errors import BadSetting, suggest
+from testbed.plan.matrix import Params
+from testbed.plan.reader import in_file, read_toml, validated
+from testbed.plan.tables.guest import (
     DEFAULT_IMAGE,
     DEFAULT_KERNEL,
     HOST_IMAGE,
@@ -22,9 +24,7 @@ from testbed.plan.guest import (
     Recipe,
     SshTable,
 )
-from testbed.plan.matrix import Params
-from testbed.plan.reader import BadKey, in_file, read_toml, validated
-from testbed.plan.values import spelling
+from testbed.plan.tables.values import spelling
 
 _PUBLIC_KEY = re.compile(r"(?<!\S)(ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp(?:256|384|521))\s+([A-Za-z0-9+/]+=*)")
 
@@ -42,7 +42,7 @@ class Sources:
         if guest.ssh:
             if "kernel" in params or self._kernels:
                 key = "matrix.kernel" if "kernel" in params else "kernels"
-                raise BadKey(key, "a disk image boots its own kernel. Remove this.")
+                raise BadSetting(key, "a disk image boots its own kernel. Remove this.")
             image = self._disk(guest.image)
             guest = guest.model_copy(update={"image": image, "ssh": self._login(guest.ssh)})
         recipe = self._recipe(DEFAULT_IMAGE if guest.ssh or guest.image == HOST_IMAGE else guest.image)
@@ -57,9 +57,9 @@ class Sources:
         path = recipes.get(image, self._path(image))
         if not os.path.isfile(path):
             advice = suggest(image, [*recipes, HOST_IMAGE])
-            raise BadKey("guest.image", f"{image!r} is neither a recipe nor a file. {advice}")
+            raise BadSetting("guest.image", f"{image!r} is neither a recipe nor a file. {advice}")
         if path.suffix != ".toml":
-            raise BadKey(
+            raise BadSetting(
                 "guest.image",
                 f"{image!r} is not a recipe's .toml file. For a disk image, add [guest.ssh] with key and host_key.",
             )
@@ -69,22 +69,26 @@ class Sources:
     def _kernel(self, params: Params, recipe: Recipe) -> KernelTable:
         if "kernel" not in params:
             for unused in sorted(self._kernels.keys() - {DEFAULT_KERNEL}):
-                raise BadKey(f"kernels.{unused}", f'no cell boots it. Add kernel = ["{unused}"] to [matrix].')
+                raise BadSetting(
+                    f"kernels.{unused}", f'no cell boots it. Add kernel = ["{unused}"] to [matrix].'
+                )
         name = str(params.get("kernel", DEFAULT_KERNEL))
         if name not in self._kernels and name not in recipe.kernels:
             advice = suggest(name, {*recipe.kernels, *self._kernels})
-            raise BadKey("matrix.kernel", f"{name!r} has no [kernels] entry. {advice}")
+            raise BadSetting("matrix.kernel", f"{name!r} has no [kernels] entry. {advice}")
         kernel, key = self._kernels.get(name) or KernelTable(package=recipe.kernels[name]), f"kernels.{name}"
         if not kernel.image:
             return kernel
         modules = self._path(kernel.modules) if kernel.modules else None
         if modules and not os.path.isdir(modules):
-            raise BadKey(f"{key}.modules", f"there is no folder {modules}. Check the path.")
+            raise BadSetting(f"{key}.modules", f"there is no folder {modules}. Check the path.")
         return KernelTable(image=self._file(kernel.image, f"{key}.image"), modules=modules and str(modules))
 
     def _disk(self, image: str) -> str:
         if image in (HOST_IMAGE, *bundled.named(bundled.IMAGES)) or image.endswith(".toml"):
-            raise BadKey("guest.ssh", f"it is for a disk image, and {image!r} is not one. Set guest.image.")
+            raise BadSetting(
+                "guest.ssh", f"it is for a disk image, and {image!r} is not one. Set guest.image."
+            )
         return self._file(image, "guest.image")
 
     def _login(self, ssh: SshTable) -> SshTable:
@@ -100,7 +104,7 @@ class Sources:
             with suppress(ValueError):
                 if base64.b64decode(found[2])[4:].startswith(found[1].encode()):
                     return f"{found[1]} {found[2]}"
-        raise BadKey(
+        raise BadSetting(
             "guest.ssh.host_key",
             "this is neither a public key nor a file that holds one. "
             "Give the image's /etc/ssh/ssh_host_ed25519_key.pub, or the line in it.",
@@ -112,9 +116,9 @@ class Sources:
     def _file(self, given: str, key: str) -> str:
         path = self._path(given)
         if not os.path.isfile(path):
-            raise BadKey(key, f"there is no file {str(path)!r}. Check the path.")
+            raise BadSetting(key, f"there is no file {str(path)!r}. Check the path.")
         if not os.access(path, os.R_OK):
-            raise BadKey(key, f"this user may not read {path}. Check its permissions.")
+            raise BadSetting(key, f"this user may not read {path}. Check its permissions.")
         return str(path)
 
 
@@ -122,4 +126,4 @@ def _refuse_installing(guest: GuestTable) -> None:
     for key in ("packages", "pip"):
         if getattr(guest, key):
             place = "in the disk image" if guest.ssh else "on the host"
-            raise BadKey(f"guest.{key}", f"only a recipe's image takes these. Install them {place}.")
+            raise BadSetting(f"guest.{key}", f"only a recipe's image takes these. Install them {place}.")

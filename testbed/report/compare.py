@@ -8,9 +8,9 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from testbed.judge.rule import PROMISE_OF
+from testbed.judge.records import PROMISE_OF
 from testbed.report import wording
-from testbed.results import FORMAT, CellResult, RunResult, Value, Verdict, spelled
+from testbed.results import FORMAT, CellResult, RunResult, Value, Verdict, to_toml_text
 
 
 class Change(BaseModel):
@@ -39,7 +39,7 @@ def compare(old: RunResult, new: RunResult) -> Comparison:
 
 
 def _identity(cell: CellResult) -> frozenset[tuple[str, str]]:
-    return frozenset((axis, spelled(value)) for axis, value in cell.params.items())
+    return frozenset((axis, to_toml_text(value)) for axis, value in cell.params.items())
 
 
 def _changes(old: CellResult | None, new: CellResult) -> Iterator[Change]:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from testbed.base.text import plural
 from testbed.report import wording
 from testbed.results import CellResult, Violation
-from testbed.text import plural
 
 _LISTED = 3
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from testbed.report import wording
-from testbed.results import CellResult, RunResult, label, spelled
+from testbed.results import CellResult, RunResult, label, to_toml_text
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ def shared(run: RunResult, names: list[str]) -> str:
 
 
 def values(cell: CellResult, names: list[str]) -> list[str]:
-    return [spelled(cell.params.get(axis, "")) for axis in names]
+    return [to_toml_text(cell.params.get(axis, "")) for axis in names]
 
 
 def grid(run: RunResult, names: list[str]) -> Grid:

@@ -4,11 +4,13 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from testbed import store
+from testbed.base.text import printable
 from testbed.errors import reason_for
-from testbed.report import html, junit, manifest
+from testbed.report.export import junit
+from testbed.report.html import page as html
 from testbed.results import RunResult
-from testbed.text import printable
+from testbed.store import folder as store
+from testbed.store import manifest
 
 
 def publish(folder: store.RunFolder, result: RunResult) -> None:

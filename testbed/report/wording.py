@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from testbed.judge.rule import PROMISES
+from testbed.base.text import plural, printable
+from testbed.judge.records import PROMISES
 from testbed.results import CLASSES, CellResult, Durability, Exposure, RunResult, Trial
-from testbed.text import plural, printable
 
 MEANINGS: dict[Durability, str] = {
     "unacknowledged": "begun, never acknowledged: either outcome is right",

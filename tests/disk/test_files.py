@@ -6,22 +6,22 @@ import struct
 
 import pytest
 from hypothesis import given
-from naive import disk_of, small_traces, timeline_of
+from support.naive import disk_of, model_of, small_traces
 
-from testbed import limits
-from testbed.disk.layer import Layer
-from testbed.disk.model import State, Timeline
+from testbed.base import limits
+from testbed.disk.crash_states import BlockCrashModel, CrashState
+from testbed.disk.overlay import Overlay
 from testbed.disk.recorder import Recorder
-from testbed.disk.trace import Kind, Note, Trace, TraceWriter
 from testbed.errors import Inconclusive, UsageError
-from testbed.marks import Mark
+from testbed.trace.format import EventKind, Note, Trace, TraceWriter
+from testbed.trace.marks import Mark
 
 
 @given(trace=small_traces())
 def test_a_recorder_behaves_as_bytes_do_and_its_trace_replays_to_the_same(tmp_path_factory, trace):
     sector, base, steps = trace
     folder = tmp_path_factory.mktemp("disk")
-    recorder, expected = Recorder(Layer(len(base), sector)), bytearray(base)
+    recorder, expected = Recorder(Overlay(len(base), sector)), bytearray(base)
     recorder.write(0, base)
     recorder.start(folder / "trace").save(folder / "base")
     for kind, offset, data, fua in steps:
@@ -29,21 +29,23 @@ def test_a_recorder_behaves_as_bytes_do_and_its_trace_replays_to_the_same(tmp_pa
         expected[offset : offset + len(data)] = data
         assert recorder.read(1, len(base) - 2) == expected[1:-1]
     recorder.stop().save(folder / "end")
-    timeline = Timeline(Trace(folder / "trace"), Layer.load(folder / "base"))
-    assert disk_of(timeline, State(0)) == base
-    assert disk_of(timeline, State(len(steps))) == Layer.load(folder / "end").read(0, len(base)) == expected
+    model = BlockCrashModel(Trace(folder / "trace"), Overlay.load(folder / "base"))
+    assert disk_of(model, CrashState(0)) == base
+    assert (
+        disk_of(model, CrashState(len(steps))) == Overlay.load(folder / "end").read(0, len(base)) == expected
+    )
 
 
 def test_a_terabyte_stays_sparse_even_when_it_is_all_trimmed(tmp_path):
-    recorder = Recorder(Layer(limits.TiB, 4096))
+    recorder = Recorder(Overlay(limits.TiB, 4096))
     recorder.write(limits.TiB - 4096, b"z" * 4096)
     base = recorder.start(tmp_path / "trace")
     recorder.zero(0, limits.TiB, trim=True)
     assert recorder.stop().read(limits.TiB - 8, 8) == bytes(8)
     base.save(tmp_path / "base")
     assert (tmp_path / "base").stat().st_size < 1000
-    timeline = Timeline(Trace(tmp_path / "trace"), Layer.load(tmp_path / "base"))
-    assert list(timeline.intervals[0].choices) == [limits.TiB // 4096 - 1]
+    model = BlockCrashModel(Trace(tmp_path / "trace"), Overlay.load(tmp_path / "base"))
+    assert list(model.epochs[0].choices) == [limits.TiB // 4096 - 1]
 
 
 @pytest.fixture
@@ -60,7 +62,13 @@ def whole(tmp_path):
 
 def test_a_trace_reads_back(whole):
     trace = Trace(whole)
-    assert [event.kind for event in trace.events] == [Kind.MARK, Kind.WRITE, Kind.NOTE, Kind.TRIM, Kind.FLUSH]
+    assert [event.kind for event in trace.events] == [
+        EventKind.MARK,
+        EventKind.WRITE,
+        EventKind.NOTE,
+        EventKind.TRIM,
+        EventKind.FLUSH,
+    ]
     assert trace.marks() == [(1, Mark("begin", "kéy", None, "intent"))]
     assert trace.notes("destination") == [(3, {"n": 1})]
     assert (trace.payload(trace.events[1]), trace.events[1].fua) == (b"w" * 40, True)
@@ -78,7 +86,7 @@ def test_a_trace_that_shrinks_while_it_is_open_gives_no_content(whole):
     trace = Trace(whole)
     os.truncate(whole, trace.events[1].payload_at + 1)
     with pytest.raises(OSError, match="cut short"):
-        Timeline(trace, Layer(trace.size, trace.sector))
+        BlockCrashModel(trace, Overlay(trace.size, trace.sector))
 
 
 def test_a_flush_that_claims_fua_is_refused(whole):
@@ -98,11 +106,11 @@ def test_a_newer_trace_format_is_refused(whole):
 
 
 def test_fuzzed_traces_and_disks_open_or_are_refused(whole, tmp_path):
-    disk = Layer(8192, 512)
+    disk = Overlay(8192, 512)
     disk.write(100, b"d" * 2000)
     disk.save(tmp_path / "disk")
     rng, refused = random.Random(0), 0
-    for path, load in ((whole, Trace), (tmp_path / "disk", Layer.load)):
+    for path, load in ((whole, Trace), (tmp_path / "disk", Overlay.load)):
         original = path.read_bytes()
         for _ in range(600):
             data = bytearray(original)
@@ -112,7 +120,7 @@ def test_fuzzed_traces_and_disks_open_or_are_refused(whole, tmp_path):
             try:
                 opened = load(path)
                 if load is Trace:
-                    Timeline(opened, Layer(opened.size, opened.sector))
+                    BlockCrashModel(opened, Overlay(opened.size, opened.sector))
                 else:
                     assert opened.read(0, 8192) == disk.read(0, 8192)
             except UsageError:
@@ -151,6 +159,6 @@ def test_a_trace_stops_at_its_limits(tmp_path, monkeypatch, limit, add):
 def test_small_events_cannot_fill_the_memory(monkeypatch, step, cause):
     monkeypatch.setattr(limits, "TRACE_SECTORS", 100)
     first = ("write", 0, b"w" * 4096, False)
-    timeline_of(512, bytes(4096), [first, *[step] * 5])
+    model_of(512, bytes(4096), [first, *[step] * 5])
     with pytest.raises(Inconclusive, match=cause):
-        timeline_of(512, bytes(4096), [first, *[step] * 20])
+        model_of(512, bytes(4096), [first, *[step] * 20])

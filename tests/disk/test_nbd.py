@@ -12,12 +12,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from testbed import limits
+from testbed.base import limits
 from testbed.disk import nbd
-from testbed.disk.layer import Layer
 from testbed.disk.nbd import NbdServer
+from testbed.disk.overlay import Overlay
 from testbed.disk.recorder import Recorder
-from testbed.disk.trace import Kind, Trace
+from testbed.trace.format import EventKind, Trace
 
 HELLO = struct.pack(">I8sII", 3, b"IHAVEOPT", 7, 6) + bytes(6)
 MAGIC = 0x25609513
@@ -36,7 +36,7 @@ def send(disk, message):
 @pytest.fixture
 def disk():
     with tempfile.TemporaryDirectory(dir="/tmp") as name:
-        folder, recorder = Path(name), Recorder(Layer(limits.TiB, 4096))
+        folder, recorder = Path(name), Recorder(Overlay(limits.TiB, 4096))
         recorder.start(folder / "trace")
         server = NbdServer(folder / "socket", recorder)
 
@@ -66,12 +66,12 @@ def test_each_kind_of_request_enters_the_trace_in_order(disk):
         "write -z -f 8k 4k",
     )
     assert disk.events()[:6] == [
-        (Kind.WRITE, 0, 8192, False),
-        (Kind.FLUSH, 0, 0, False),
-        (Kind.WRITE, 4096, 512, True),
-        (Kind.ZERO, 0, 4096, False),
-        (Kind.TRIM, 1 << 20, 1 << 20, False),
-        (Kind.ZERO, 8192, 4096, True),
+        (EventKind.WRITE, 0, 8192, False),
+        (EventKind.FLUSH, 0, 0, False),
+        (EventKind.WRITE, 4096, 512, True),
+        (EventKind.ZERO, 0, 4096, False),
+        (EventKind.TRIM, 1 << 20, 1 << 20, False),
+        (EventKind.ZERO, 8192, 4096, True),
     ]
 
 

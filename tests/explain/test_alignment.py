@@ -1,10 +1,10 @@
 """Placing a second execution's calls on the first one's timeline."""
 
-from testbed import marks
-from testbed.disk.trace import Trace, TraceWriter
 from testbed.explain.alignment import Alignment
-from testbed.explain.strace import Syscall
 from testbed.explain.tracing import Retrace
+from testbed.syscalls.strace import Syscall
+from testbed.trace import marks
+from testbed.trace.format import Trace, TraceWriter
 
 
 def align(tmp_path, first, second, monkeypatch):

@@ -3,13 +3,13 @@
 from types import SimpleNamespace
 
 import pytest
-from histories import history, saw
+from support.histories import history, saw
 
 from testbed.judge.accountable import contradictions
 from testbed.judge.evidence import Evidence, Execution, Observation, Sighting, parse_records
 from testbed.judge.history import History
 from testbed.judge.verdict import LISTED_KEYS, as_expected, judge, run_verdict
-from testbed.marks import Mark, parse
+from testbed.trace.marks import Mark, parse
 
 SCRIPT = "begin a 1; -; ack a 1; -; -; begin b 1"  # the ack is at cut 3, the end at cut 6
 BROKEN = Observation("unmountable")

@@ -8,7 +8,7 @@ from contextlib import nullcontext, suppress
 
 import pytest
 
-from testbed import bundled
+from testbed.base import bundled
 from testbed.errors import UsageError
 from testbed.plan import loader
 from testbed.plan.cell import Cell

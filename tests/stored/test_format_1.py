@@ -12,15 +12,16 @@ from xml.etree import ElementTree
 
 import pytest
 from pydantic import TypeAdapter
-from reports.forging import edit, make_it_pass, replace_bytes, update_digests
+from support.forging import edit, make_it_pass, replace_bytes, update_digests
 
-from testbed import read_result, resume
+from testbed import read_result
 from testbed.errors import UsageError
-from testbed.explain import calls
-from testbed.explain.scene import Scene
+from testbed.explain.reproduce import Scene
 from testbed.judge.evidence import Evidence, Execution, Observation, Sighting
 from testbed.plan import loader
-from testbed.store import RunFolder
+from testbed.store import agenda as resume
+from testbed.store import calls
+from testbed.store.folder import RunFolder
 
 STORED = Path(__file__).with_name("format-1")
 SAFE, KILLED = "cells/001-ext4-replay-sync", "cells/004-ext4-kill-write"
@@ -104,7 +105,7 @@ def test_verify_finds_one_changed_byte(cli, folder):
 
 @pytest.mark.parametrize(("release", "noted"), [("0.1.0", False), ("9", True)])
 def test_a_disagreement_with_another_release_says_so(cli, folder, monkeypatch, release, noted):
-    monkeypatch.setattr("testbed.verify.version", lambda _: release)
+    monkeypatch.setattr("testbed.runner.verify.version", lambda _: release)
     assert cli("verify", folder).status == 0
     make_it_pass(folder, 1)
     update_digests(folder)
@@ -172,7 +173,7 @@ def test_the_crashed_disk_is_rebuilt(tmp_path):
     with (tmp_path / "disk").open("rb") as disk:
         assert os.pread(disk.fileno(), 2, 1080) == b"\x53\xef"  # ext4's magic
         assert os.pread(disk.fileno(), 4, offset) == b"old\0"
-    assert scene.timeline.trace.payload(scene.timeline.trace.events[1])[:4] == b"new\0"
+    assert scene.model.trace.payload(scene.model.trace.events[1])[:4] == b"new\0"
 
 
 def make_newer(path):
@@ -203,7 +204,7 @@ READERS = {
 
 @pytest.mark.parametrize("name", READERS)
 def test_a_newer_format_is_refused(cli, folder, monkeypatch, name):
-    monkeypatch.setattr("testbed.run.version", lambda _: "0.1.0")  # only that release resumes it
+    monkeypatch.setattr("testbed.runner.run.version", lambda _: "0.1.0")  # only that release resumes it
     make_newer(folder / name)
     update_digests(folder)
     for command in READERS[name]:

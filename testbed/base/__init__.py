@@ -1,0 +1,1 @@
+"""Small helpers that know nothing of crashes: limits, text, files, processes and cancellation."""

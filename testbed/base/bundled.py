@@ -1,0 +1,16 @@
+"""The recipes, journals and plans that ship with the testbed, in a checkout and in a wheel alike."""
+
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parents[1]
+_ROOT = PACKAGE / "_bundled" if (PACKAGE / "_bundled").is_dir() else PACKAGE.parent
+
+IMAGES = _ROOT / "images"
+JOURNALS = _ROOT / "journals"
+PLANS = _ROOT / "plans"
+
+
+def named(folder: Path) -> dict[str, Path]:
+    """Each `NAME.toml` and `NAME/plan.toml` in one of the folders above."""
+    files = {path.stem: path for path in folder.glob("*.toml")}
+    return dict(sorted((files | {path.parent.name: path for path in folder.glob("*/plan.toml")}).items()))

@@ -1,0 +1,22 @@
+"""Bounds on what a plan or a guest can make the host hold. docs/limits.md lists them for users."""
+
+KiB, MiB, GiB, TiB = 1 << 10, 1 << 20, 1 << 30, 1 << 40
+
+PLAN_BYTES = MiB
+CELLS = 10_000
+DISK_BYTES = TiB
+MARK_BYTES = 64 * KiB
+MARKS = 1_000_000
+MARK_TOTAL_BYTES = 128 * MiB
+OUTPUT_BYTES = 16 * MiB  # of `recover`, which is held whole
+OBSERVED_BYTES = 2 * GiB  # the memory that one cell's distinct observations take
+LOG_BYTES = 256 * MiB  # of any command; only the end is held
+TRACE_BYTES = 8 * GiB
+TRACE_EVENTS = 4_000_000
+TRACE_SECTORS = 4_000_000
+SCRATCH_BYTES = 32 * GiB
+
+
+def valid_geometry(size: int, sector: int) -> bool:
+    """Whether a test disk can have this size and this sector size."""
+    return sector in (512, 4096) and 0 < size <= DISK_BYTES and size % sector == 0

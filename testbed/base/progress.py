@@ -1,0 +1,13 @@
+"""Showing how far a run has got. Messages that belong to no cell go through `logging`."""
+
+from testbed.results import CellResult
+
+
+class Progress:
+    """Hears what each cell is doing, from any thread. This one shows nothing; a front end overrides it."""
+
+    def planned(self, cells: int) -> None: ...
+
+    def working(self, cell: str, doing: str) -> None: ...
+
+    def finished(self, result: CellResult) -> None: ...

@@ -1,0 +1,275 @@
+"""The disk model: which disks a power cut may leave.
+
+The disk has a volatile write cache. At a cut, whatever came before the last flush is durable, and so is
+each FUA write. Every other sector, independently, holds its durable content or any version written since.
+That one rule gives dropped, reordered and torn writes. A FUA write discards its sectors' older pending
+versions. Zeroes and trims write zeroes. A sector never tears; a smaller write makes a new version of it.
+
+A *content* names what a sector holds: the index of the first event that gave it those bytes, or BASE.
+"""
+
+import hashlib
+import struct
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from testbed.base import limits, spans
+from testbed.base.spans import Span
+from testbed.disk.overlay import Overlay, Scratch, among
+from testbed.errors import Inconclusive, UsageError
+from testbed.trace.format import Event, EventKind, Trace, too_many_sectors
+
+BASE = -1
+
+
+@dataclass(frozen=True)
+class CrashState:
+    """A crash state: the first `upto` events applied in order, but for the sectors in `changes`."""
+
+    upto: int
+    changes: Mapping[int, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """Cuts with no flush or FUA write between them, so that states are gained and never lost.
+
+    `choices` has each sector that may hold more than one content: for each content, the durable one
+    first, the cut from which it is possible.
+    """
+
+    first: int
+    last: int
+    choices: dict[int, dict[int, int]]
+
+    def within(self, first: int, last: int) -> "Epoch":
+        if first <= self.first and self.last <= last:
+            return self
+        first, last = max(first, self.first), min(last, self.last)
+        cropped = (
+            (sector, {content: max(since, first) for content, since in options.items() if since <= last})
+            for sector, options in self.choices.items()
+        )
+        return Epoch(first, last, {sector: options for sector, options in cropped if len(options) > 1})
+
+
+class BlockCrashModel:
+    """The versions of every sector that a trace writes."""
+
+    def __init__(self, trace: Trace, base: Overlay) -> None:
+        if (trace.size, trace.sector) != (base.size, base.sector):
+            raise UsageError(f"{trace.path} was not captured on this base disk: their sizes differ.")
+        self.trace, self.base, self.sector = trace, base, trace.sector
+        self.last_cut = len(trace.events)
+        self.epochs: list[Epoch] = []
+        # Flat, to stay small: event index, content, event index, content, ...
+        self._versions: dict[int, tuple[int, ...] | list[int]] = {}
+        self._flushes = [index for index, event in enumerate(trace.events) if event.kind == EventKind.FLUSH]
+        self._composed: dict[tuple[int, int], int] = {}
+        self._scratch = Scratch()
+        self._fingerprints = [0]
+        self._lifetimes: dict[int, dict[int, list[Span]]] = {}
+        self._index()
+
+    @property
+    def written(self) -> Mapping[int, object]:
+        """Its keys are the sectors that differ from the base at some cut."""
+        return self._versions
+
+    def epoch_at(self, cut: int) -> Epoch:
+        return self.epochs[self._position(cut)]
+
+    def epochs_within(self, first: int, last: int) -> Iterator[Epoch]:
+        """Cropped to these cuts."""
+        positions = range(self._position(first), self._position(last) + 1)
+        return (self.epochs[position].within(first, last) for position in positions)
+
+    def kept(self, cut: int) -> CrashState:
+        return CrashState(cut)
+
+    def dropped(self, cut: int) -> CrashState:
+        epoch = self.epoch_at(cut)
+        durable = {sector: next(iter(options)) for sector, options in epoch.choices.items()}
+        return self.state(epoch.first, durable)
+
+    def state(self, upto: int, contents: Mapping[int, int]) -> CrashState:
+        """The in-order state at `upto`, but with these contents."""
+        return CrashState(upto, {s: c for s, c in contents.items() if c != self.content_at(s, upto)})
+
+    def content_at(self, sector: int, cut: int) -> int:
+        """What the sector holds if every write before the cut is kept."""
+        versions = self._versions.get(sector)
+        if not versions or versions[0] >= cut:
+            return BASE
+        if versions[-2] < cut:
+            return versions[-1]
+        return versions[2 * bisect_left(range(0, len(versions), 2), cut, key=versions.__getitem__) - 1]
+
+    def content(self, state: CrashState, sector: int) -> int:
+        changed = state.changes.get(sector)
+        return self.content_at(sector, state.upto) if changed is None else changed
+
+    def contents(self, state: CrashState) -> dict[int, int]:
+        return {sector: self.content(state, sector) for sector in self._versions}
+
+    def fingerprint(self, state: CrashState) -> int:
+        """Equal for two ways to name the same disk."""
+        result = self._fingerprints[state.upto]
+        for sector, content in state.changes.items():
+            result ^= _token(sector, content) ^ _token(sector, self.content_at(sector, state.upto))
+        return result
+
+    def cuts_allowing(self, contents: Mapping[int, int]) -> list[Span]:
+        """The cuts at which these sectors can hold these contents, all at once."""
+        first, last = 0, self.last_cut
+        scattered = []
+        for sector, content in contents.items():
+            alive = self._lifetime(sector).get(content, [])
+            if len(alive) == 1:
+                first, last = max(first, alive[0][0]), min(last, alive[0][1])
+            else:
+                scattered.append(alive)
+        cuts = [(first, last)] if first <= last else []
+        for alive in scattered:
+            cuts = spans.intersect(cuts, alive)
+        return cuts
+
+    def is_legal(self, state: CrashState, cut: int) -> bool:
+        return spans.contains(self.cuts_allowing({**self.contents(state), **state.changes}), cut)
+
+    def data(self, sector: int, content: int) -> bytes:
+        if content == BASE:
+            return self.base.read(sector * self.sector, self.sector)
+        if (at := self._composed.get((sector, content))) is not None:
+            return self._scratch.read(at, self.sector)
+        event = self.trace.events[content]
+        return self.trace.payload(event, sector * self.sector - event.offset, self.sector)
+
+    def _position(self, cut: int) -> int:
+        return bisect_left(self.epochs, cut, key=lambda epoch: epoch.last)
+
+    def _lifetime(self, sector: int) -> dict[int, list[Span]]:
+        if sector in self._lifetimes:
+            return self._lifetimes[sector]
+        versions = self._versions.get(sector, ())
+        found: dict[int, list[Span]] = {}
+        last = self.last_cut
+        for position in range(len(versions) - 2, -1, -2):
+            index, content = versions[position], versions[position + 1]
+            found.setdefault(content, []).append((index + 1, last))
+            last = min(last, self._durable_after(index))
+        found.setdefault(BASE, []).append((0, last))
+        found = {
+            content: alive if len(alive) == 1 else spans.union(alive) for content, alive in found.items()
+        }
+        # Bounded, since a recovery may read a gigabyte of sectors that were each written once.
+        if len(versions) > 8 or len(self._lifetimes) < 50_000:
+            self._lifetimes[sector] = found
+        return found
+
+    def _durable_after(self, index: int) -> int:
+        """The last cut at which the write at this index may still be lost."""
+        if self.trace.events[index].fua:
+            return index
+        position = bisect_left(self._flushes, index)
+        return self._flushes[position] if position < len(self._flushes) else self.last_cut
+
+    def _index(self) -> None:
+        first = total = carried = 0
+        pending: dict[int, dict[int, int]] = {}
+        seen: dict[bytes, int] = {}
+        for index, event in enumerate(self.trace.events):
+            fingerprint = self._fingerprints[-1]
+            if event.kind == EventKind.FLUSH or event.fua:
+                self.epochs.append(Epoch(first, index, pending))
+                first = index + 1
+                pending = {s: dict.fromkeys(options, first) for s, options in pending.items() if event.fua}
+                carried += sum(map(len, pending.values()))
+                if carried > limits.TRACE_SECTORS:  # each interval holds its own copy
+                    raise Inconclusive(
+                        "too many sectors stay unflushed across FUA writes to explore. Flush more often."
+                    )
+            for sector, previous, content in self._add_versions(index, event, seen):
+                total += 1
+                fingerprint ^= _token(sector, previous) ^ _token(sector, content)
+                if event.fua:
+                    pending.pop(sector, None)
+                elif content != previous:
+                    pending.setdefault(sector, {previous: first}).setdefault(content, index + 1)
+            self._fingerprints.append(fingerprint)
+            if total > limits.TRACE_SECTORS:
+                raise too_many_sectors()
+        self.epochs.append(Epoch(first, self.last_cut, pending))
+
+    def _add_versions(
+        self, index: int, event: Event, seen: dict[bytes, int]
+    ) -> Iterator[tuple[int, int, int]]:
+        """For each sector that the event writes: its number, its content before, and its content now."""
+        if not event.writes:
+            return
+        covered = event.sectors(self.sector)
+        zeroed = (
+            ()
+            if event.kind == EventKind.WRITE
+            else {*self.base.used(covered), *among(self._versions, covered)}
+        )
+        once = index, index  # one tuple for all the sectors that only this event writes
+        for sector in covered if event.kind == EventKind.WRITE else sorted(zeroed):
+            versions = self._versions.get(sector)
+            previous = versions[-1] if versions else BASE
+            data = self._compose(index, event, sector, previous)
+            if versions is None:
+                if data != self.data(sector, BASE):
+                    self._versions[sector] = once
+                    yield sector, BASE, index
+                continue
+            if isinstance(versions, tuple):
+                self._versions[sector] = versions = list(versions)
+                for known in (BASE, previous):
+                    seen[_digest(sector, self.data(sector, known))] = known
+            content = seen.setdefault(_digest(sector, data), index)
+            versions += index, content
+            yield sector, previous, content
+
+    def _compose(self, index: int, event: Event, sector: int, previous: int) -> bytes:
+        start = sector * self.sector
+        a, b = max(start, event.offset), min(start + self.sector, event.offset + event.length)
+        data = self.trace.payload(event, a - event.offset, b - a)
+        if len(data) < self.sector:
+            old = self.data(sector, previous)
+            data = old[: a - start] + data + old[b - start :]
+            self._composed[sector, index] = self._scratch.append(data)
+        return data
+
+
+class CrashStateDisk:
+    """One crash state, to read. It notes which of the trace's sectors were read, in order."""
+
+    def __init__(self, model: BlockCrashModel, state: CrashState) -> None:
+        self.size, self.sector = model.base.size, model.sector
+        self.reads: dict[int, int] = {}
+        self._model, self._state = model, state
+
+    def read(self, offset: int, length: int) -> bytes:
+        """Whole sectors only, as a layer on top asks for."""
+        model, parts = self._model, []
+        wanted = range(offset // self.sector, (offset + length) // self.sector)
+        for written, run in groupby(wanted, model.written.__contains__):
+            numbers = list(run)
+            if not written:
+                parts.append(model.base.read(numbers[0] * self.sector, len(numbers) * self.sector))
+                continue
+            for sector in numbers:
+                self.reads[sector] = content = model.content(self._state, sector)
+                parts.append(model.data(sector, content))
+        return b"".join(parts)
+
+
+def _digest(sector: int, data: bytes) -> bytes:
+    return hashlib.sha256(sector.to_bytes(8, "little") + data).digest()[:16]
+
+
+def _token(sector: int, content: int) -> int:
+    return int.from_bytes(hashlib.blake2b(struct.pack("<qq", sector, content), digest_size=16).digest())

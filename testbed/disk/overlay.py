@@ -1,0 +1,177 @@
+"""Sparse disks. A layer holds what was written to it, and reads the rest from the disk below."""
+
+import gzip
+import os
+import struct
+import tempfile
+import weakref
+import zlib
+from collections.abc import Collection, Iterator
+from itertools import groupby
+from pathlib import Path
+from typing import Protocol
+
+from testbed.base import limits, spans
+from testbed.base.files import read_exactly
+from testbed.base.limits import valid_geometry
+from testbed.errors import Inconclusive, NewerFormat, UsageError
+
+_MAGIC = b"PLTDISK\n"
+_FORMAT = 1
+_HEADER = struct.Struct("<8sIIQ")  # magic, format, sector, size
+_EXTENT = struct.Struct("<QI")  # offset, length; length 0 ends the file
+_EXTENT_BYTES = limits.MiB
+
+
+class ReadableDisk(Protocol):
+    size: int
+    sector: int
+
+    def read(self, offset: int, length: int) -> bytes: ...
+
+
+class Scratch:
+    """A nameless file, so that payloads stay out of memory and nothing is left behind."""
+
+    def __init__(self) -> None:
+        with tempfile.TemporaryFile() as file:
+            self._fd = os.dup(file.fileno())
+        weakref.finalize(self, os.close, self._fd)
+        self.end = 0
+
+    def read(self, offset: int, length: int) -> bytes:
+        return read_exactly(self._fd, offset, length)
+
+    def write(self, offset: int, data: bytes | memoryview) -> None:
+        if offset + len(data) > limits.SCRATCH_BYTES:
+            raise Inconclusive(f"the guest wrote over {limits.SCRATCH_BYTES >> 30} GiB. Use less data.")
+        view = memoryview(data)
+        while view:
+            written = os.pwrite(self._fd, view, offset)
+            view, offset = view[written:], offset + written
+        self.end = max(self.end, offset)
+
+    def append(self, data: bytes | memoryview) -> int:
+        offset = self.end
+        self.write(offset, data)
+        return offset
+
+
+class Overlay:
+    def __init__(self, size: int, sector: int, below: ReadableDisk | None = None) -> None:
+        self.size, self.sector = size, sector
+        self._below = below
+        self._scratch = Scratch()
+        self._slots: dict[int, int] = {}  # sector number -> offset in the scratch file
+        self._zeroed: list[spans.Span] = []  # hides the disk below; a slot hides this in turn
+
+    @classmethod
+    def over(cls, below: ReadableDisk) -> "Overlay":
+        return cls(below.size, below.sector, below)
+
+    def read(self, offset: int, length: int) -> bytes:
+        first, end = offset // self.sector, -(-(offset + length) // self.sector)
+        parts = []
+        for held, run in groupby(range(first, end), self._slots.__contains__):
+            numbers = list(run)
+            if held:
+                parts += [self._scratch.read(self._slots[number], self.sector) for number in numbers]
+            else:
+                parts.append(self._read_below(numbers[0], numbers[-1]))
+        start = offset - first * self.sector
+        return b"".join(parts)[start : start + length]
+
+    def _read_below(self, first: int, last: int) -> bytes:
+        sector = self.sector
+        if self._below and not self._zeroed:
+            return self._below.read(first * sector, (last + 1 - first) * sector)
+        data = bytearray((last + 1 - first) * sector)
+        if self._below:
+            for a, b in spans.subtract([(first, last)], self._zeroed):
+                seen = self._below.read(a * sector, (b + 1 - a) * sector)
+                data[(a - first) * sector : (b + 1 - first) * sector] = seen
+        return bytes(data)
+
+    def write(self, offset: int, data: bytes, fua: bool = False) -> None:
+        sector = self.sector
+        if head := offset % sector:
+            offset -= head
+            data = self.read(offset, head) + data
+        if short := -len(data) % sector:
+            data += self.read(offset + len(data), short)
+        first, view = offset // sector, memoryview(data)
+        for held, run in groupby(range(first, first + len(data) // sector), self._slots.__contains__):
+            numbers = list(run)
+            chunk = view[(numbers[0] - first) * sector : (numbers[-1] + 1 - first) * sector]
+            if held:
+                for index, number in enumerate(numbers):
+                    self._scratch.write(self._slots[number], chunk[index * sector : (index + 1) * sector])
+            else:
+                at = self._scratch.append(chunk)
+                self._slots.update(zip(numbers, range(at, at + len(chunk), sector), strict=True))
+
+    def zero(self, offset: int, length: int, fua: bool = False, trim: bool = False) -> None:
+        first, end = -(-offset // self.sector), (offset + length) // self.sector
+        if first >= end:
+            self.write(offset, bytes(length))
+            return
+        for a, b in ((offset, first * self.sector), (end * self.sector, offset + length)):
+            if a < b:
+                self.write(a, bytes(b - a))
+        for number in among(self._slots, range(first, end)):
+            del self._slots[number]
+        if self._below:
+            self._zeroed = spans.union([*self._zeroed, (first, end - 1)])
+
+    def flush(self) -> None:
+        """A layer has no cache: only a trace gives flushes a meaning."""
+
+    def used(self, within: range) -> set[int]:
+        """The sectors of this stack of layers that may hold anything but zeroes."""
+        below = self._below.used(within) if isinstance(self._below, Overlay) else set()
+        return {n for n in below if not spans.contains(self._zeroed, n)} | set(among(self._slots, within))
+
+    def save(self, path: Path) -> None:
+        with path.open("wb") as raw, gzip.GzipFile("", "wb", 1, raw, mtime=0) as file:
+            file.write(_HEADER.pack(_MAGIC, _FORMAT, self.sector, self.size))
+            for offset, data in extents(self, self.used(range(self.size // self.sector))):
+                file.write(_EXTENT.pack(offset, len(data)) + data)
+            file.write(_EXTENT.pack(0, 0))
+
+    @classmethod
+    def load(cls, path: Path) -> "Overlay":
+        try:
+            with gzip.open(path) as file:
+                magic, version, sector, size = _HEADER.unpack(file.read(_HEADER.size))
+                if magic == _MAGIC and version > _FORMAT:
+                    raise NewerFormat(f"{path} has disk format {version}. Upgrade the testbed to open it.")
+                if magic != _MAGIC or not valid_geometry(size, sector):
+                    raise ValueError("bad header")
+                overlay = cls(size, sector)
+                while (extent := _EXTENT.unpack(file.read(_EXTENT.size)))[1]:
+                    offset, length = extent
+                    if length > _EXTENT_BYTES or offset + length > size:
+                        raise ValueError("bad extent")
+                    overlay.write(offset, file.read(length))
+                if file.read(1):  # reaching the end also makes gzip test its checksum
+                    raise ValueError("bad end")
+                return overlay
+        except (FileNotFoundError, gzip.BadGzipFile, EOFError, ValueError, struct.error, zlib.error) as error:
+            raise UsageError(f"{path} is not a whole saved disk ({error}). Copy it again.") from None
+
+
+def among(table: Collection[int], within: range) -> list[int]:
+    """The keys in a range, found from the smaller side: a trim may span a terabyte."""
+    return (
+        [n for n in within if n in table] if len(within) < len(table) else [n for n in table if n in within]
+    )
+
+
+def extents(disk: ReadableDisk, sectors: set[int]) -> Iterator[tuple[int, bytes]]:
+    """Offset and content of these sectors, in order, less the stretches that are all zeroes."""
+    step = _EXTENT_BYTES // disk.sector
+    for first, last in spans.union((number, number) for number in sectors):
+        for start in range(first, last + 1, step):
+            data = disk.read(start * disk.sector, min(step, last + 1 - start) * disk.sector)
+            if data.count(0) != len(data):
+                yield start * disk.sector, data

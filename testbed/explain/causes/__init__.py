@@ -1,0 +1,1 @@
+"""The rules that name the cause of a violation."""

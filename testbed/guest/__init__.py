@@ -1,1 +1,0 @@
-"""Guests: their images, their hypervisors, and the host's side of the agent."""

@@ -1,0 +1,56 @@
+"""Unpacking single packages from a recipe's sources, with no root and whatever the host's own release."""
+
+import re
+from pathlib import Path
+
+from testbed.base.cancellation import Cancellation
+from testbed.base.processes import ToolFailed, run_tool
+from testbed.errors import UsageError
+from testbed.plan.tables.guest import Recipe
+
+KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+
+
+class Apt:
+    def __init__(self, recipe: Recipe, folder: Path, cancellation: Cancellation) -> None:
+        self._folder, self._cancellation = folder, cancellation
+        for name in ("lists/partial", "cache", "empty"):
+            (folder / name).mkdir(parents=True)
+        (folder / "sources.list").write_text("\n".join(recipe.sources) + "\n", "utf-8")
+        (folder / "status").touch()
+        settings = {
+            "APT::Architecture": "amd64",
+            "APT::Architectures": "amd64",
+            "APT::Sandbox::User": "root",  # or, as root, apt's own user could not reach the folder
+            "Acquire::Languages": "none",
+            "Acquire::Retries": "3",
+            "Dir::Cache": folder / "cache",
+            "Dir::Etc::SourceList": folder / "sources.list",
+            "Dir::Etc::SourceParts": folder / "empty",
+            "Dir::Etc::PreferencesParts": folder / "empty",
+            "Dir::State::Lists": folder / "lists",
+            "Dir::State::status": folder / "status",
+            **({"Dir::Etc::Trusted": KEYRING} if KEYRING.exists() else {}),
+        }
+        self._options = [f"-o{name}={value}" for name, value in settings.items()]
+        self._run("apt-get", "update", "--error-on=any")
+
+    def kernel_package(self, name: str) -> str:
+        """The package with the kernel in it, where `name` only depends on the latest one."""
+        try:
+            depends = self._run("apt-cache", "depends", "-oAPT::Cmd::Pattern-Only=true", name)
+        except ToolFailed:
+            raise UsageError(
+                f"kernels: the image's sources have no package {name!r}. Check its name."
+            ) from None
+        real = re.search(r"^ +Depends: (linux-image-\S+)", depends, re.MULTILINE)
+        return real[1] if real else name
+
+    def unpack(self, name: str, into: Path) -> None:
+        self._run("apt-get", "download", name)
+        for archive in self._folder.glob("*.deb"):
+            run_tool(["dpkg-deb", "-x", archive, into], self._cancellation)
+            archive.unlink()
+
+    def _run(self, tool: str, *words: str) -> str:
+        return run_tool([tool, *self._options, *words], self._cancellation, cwd=self._folder)

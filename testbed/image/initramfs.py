@@ -1,0 +1,33 @@
+"""The initramfs, in the kernel's "newc" cpio format. It carries the agent, so no image has to."""
+
+import stat
+from collections.abc import Mapping
+from functools import cache
+from pathlib import PurePosixPath
+
+from testbed.base import bundled
+from testbed.image.payload import python_files
+
+
+def archive(files: Mapping[str, bytes]) -> bytes:
+    """The kernel unpacks any number of these, joined end to end."""
+    folders = {"dev", "root", *(str(parent) for name in files for parent in PurePosixPath(name).parents)} - {
+        "."
+    }
+    members = [(name, stat.S_IFDIR | 0o755, b"") for name in sorted(folders)]
+    members += [(name, stat.S_IFREG | 0o755, data) for name, data in files.items()]
+    return b"".join(
+        _member(number, *member) for number, member in enumerate([*members, ("TRAILER!!!", 0, b"")])
+    )
+
+
+@cache
+def agent() -> bytes:
+    files = {"init": (bundled.IMAGES / "init").read_bytes()}
+    return archive(files | python_files(bundled.IMAGES / "agent", "agent"))
+
+
+def _member(number: int, name: str, mode: int, data: bytes) -> bytes:
+    fields = (number + 1, mode, 0, 0, 1, 0, len(data), 0, 0, 0, 0, len(name) + 1, 0)
+    header = b"070701" + b"".join(b"%08x" % field for field in fields) + name.encode() + b"\0"
+    return header + bytes(-len(header) % 4) + data + bytes(-len(data) % 4)

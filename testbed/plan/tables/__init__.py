@@ -1,0 +1,1 @@
+"""The tables of a plan file, each as a model that validates it."""

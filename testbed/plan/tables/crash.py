@@ -1,0 +1,84 @@
+"""The tables that say how things go wrong: `[disk]` and `[crash]`."""
+
+import re
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import Field, field_validator, model_validator
+
+from testbed.base import limits
+from testbed.judge.evidence import Method
+from testbed.plan.tables.values import Duration, Size, Table, Whole, choice, listed, one_of
+
+Trigger = Literal["acks", "points", "random"]
+Provocation = Literal["commit", "writeback"]
+Count = Annotated[Whole, Field(ge=0)]  # 0 is for an axis that turns the setting off
+
+
+class DiskTable(Table):
+    size: Size = limits.GiB
+    sector: Size = 4096
+    ignore_flushes: bool = False
+
+    @field_validator("size")
+    @classmethod
+    def _within_limits(cls, size: int) -> int:
+        if not limits.MiB <= size <= limits.DISK_BYTES:
+            raise ValueError(f"{size:,} bytes is out of range. Give from '1MiB' to '1TiB', with its unit.")
+        return size // 4096 * 4096
+
+    @field_validator("sector")
+    @classmethod
+    def _known_sector(cls, sector: int) -> int:
+        if sector not in (512, 4096):
+            raise ValueError(f"{sector} is not a sector size. Choose from: 512, 4096.")
+        return sector
+
+
+class CrashTable(Table):
+    method: Annotated[Method, one_of(get_args(Method))] = "replay"
+    budget: Duration | None = None
+    checks: Count | None = None
+    settle: Duration = 0
+    after: str | None = None  # a point; no crash comes before it
+    seed: Whole = 0
+    at: Annotated[Trigger, one_of(get_args(Trigger))] = "acks"
+    trials: Annotated[Whole, Field(ge=1)] | None = None
+    lose_cache: bool = False
+    provoke: tuple[Provocation, ...] = ()
+    fail_write: Count = 0  # which of run's writes gets EIO
+    fail_flush: Count = 0
+    second_crashes: Count = 0  # how many recoveries are crashed in their turn
+
+    @field_validator("provoke", mode="before")
+    @classmethod
+    def _known_provocations(cls, value: object) -> tuple[str, ...]:
+        """An axis holds no lists, so "commit writeback" and "none" are read too."""
+        known = get_args(Provocation)
+        words = (word for item in listed(value) for word in re.findall(r"[^\s,+]+", str(item)))
+        chosen = {choice(word, [*known, "none"]) for word in words}
+        return tuple(name for name in known if name in chosen)
+
+    @model_validator(mode="after")
+    def _faults_fit_the_method(self) -> Self:
+        if self.injects_error and self.method == "kill":
+            raise ValueError(
+                "after kill the page cache hides a failed write or flush. Use method replay or reset."
+            )
+        if self.second_crashes and self.method != "replay":
+            raise ValueError("second_crashes needs method replay. Exclude the other cells, or remove it.")
+        return self
+
+    @model_validator(mode="after")
+    def _one_budget(self) -> Self:
+        if self.budget is not None and self.checks is not None:
+            raise ValueError("budget and checks both limit the exploration. Keep one.")
+        return self
+
+    @property
+    def injects_error(self) -> bool:
+        return bool(self.fail_write or self.fail_flush)
+
+    @property
+    def budget_seconds(self) -> float | None:
+        """None where `checks` is the limit."""
+        return None if self.checks is not None else 60 if self.budget is None else self.budget

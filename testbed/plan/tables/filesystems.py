@@ -1,0 +1,111 @@
+"""The filesystems that the testbed knows how to make, check and repair."""
+
+import re
+import shlex
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import field_validator
+
+from testbed.base.limits import MiB
+from testbed.plan.tables.values import Table, choice, one_of, spelling
+
+_LONGEST_OPTIONS = 4096
+
+
+@dataclass(frozen=True)
+class FilesystemTraits:
+    mkfs: str
+    check: str  # changes nothing
+    repair: str
+    least_size: int
+    mount_first: bool = False  # `repair` refuses a log that no mount has replayed, or throws it away
+    harmless: str | None = None  # matches the whole output of a `check` that fails a sound filesystem
+    harmful: str | None = None  # matches part of the output of a `check` that passes a damaged one
+
+    def finds_damage(self, status: int, output: str) -> bool:
+        if status == 0:
+            return bool(self.harmful and re.search(self.harmful, output))
+        return not (self.harmless and re.fullmatch(self.harmless, output))
+
+
+# Without the -E options the kernel would initialise tables in the background, into the trace.
+_EXT = FilesystemTraits(
+    "-q -F -E lazy_itable_init=0,lazy_journal_init=0", "e2fsck -fn", "e2fsck -fy", 16 * MiB
+)
+# fsck.fat 4.2 exits 1 for the dirty bit, which every crash leaves, and for a stale count that is only a hint.
+_FAT_MERELY_DIRTY = (
+    r"fsck\.fat .*\n"
+    r"(There are differences between boot sector and its backup\.\n.*\n +65:01/00\n +Not automatically.*\n)?"
+    r"(Dirty bit is set\..*\n +Automatically removing dirty bit\.\n)?"
+    r"(Free cluster summary wrong .*\n +Auto-correcting\.\n)?"
+    r"\nLeaving filesystem unchanged\.\n.* clusters"
+)
+FILESYSTEMS = {
+    "ext2": _EXT,
+    "ext3": _EXT,
+    "ext4": _EXT,
+    "xfs": FilesystemTraits("-q -f", "xfs_repair -n", "xfs_repair", 300 * MiB, mount_first=True),
+    "btrfs": FilesystemTraits(
+        "-q -f", "btrfs check --readonly", "btrfs check --repair --force", 128 * MiB, mount_first=True
+    ),
+    # fsck.f2fs 1.15 exits 0 for a name that no lookup can find.
+    "f2fs": FilesystemTraits(
+        "-q -f", "fsck.f2fs -f --dry-run", "fsck.f2fs -f -y", 64 * MiB, harmful="Mismatch hash_code"
+    ),
+    "vfat": FilesystemTraits("-I", "fsck.vfat -n", "fsck.vfat -a", 16 * MiB, harmless=_FAT_MERELY_DIRTY),
+    "exfat": FilesystemTraits("", "fsck.exfat -n", "fsck.exfat -y", 16 * MiB),
+}
+
+
+class Filesystem(Table):
+    type: Annotated[str, one_of(FILESYSTEMS)]
+    mkfs: str = ""
+    mount: str = ""
+    repair: bool = False
+
+    @field_validator("mkfs")
+    @classmethod
+    def _splits(cls, options: str) -> str:
+        if len(options) > _LONGEST_OPTIONS:
+            raise ValueError(f"it has over {_LONGEST_OPTIONS} characters. Shorten it.")
+        try:
+            shlex.split(options)
+        except ValueError:
+            raise ValueError("it ends inside a quote, or with a backslash. Correct that.") from None
+        return options
+
+    @field_validator("mount")
+    @classmethod
+    def _without_blanks(cls, options: str) -> str:
+        return ",".join(option.strip() for option in options.split(",") if option.strip())
+
+    @property
+    def traits(self) -> FilesystemTraits:
+        return FILESYSTEMS[self.type]
+
+    @property
+    def mkfs_command(self) -> list[str]:
+        ours, theirs = shlex.split(self.traits.mkfs), shlex.split(self.mkfs)
+        if "-E" in ours and "-E" in theirs[:-1]:
+            # mke2fs heeds only its last -E.
+            at = theirs.index("-E")
+            ours[-1] += "," + theirs[at + 1]
+            del theirs[at : at + 2]
+        return [f"mkfs.{self.type}", *ours, *theirs]
+
+
+def resolve(name: str, defined: dict[str, Filesystem]) -> tuple[str, Filesystem]:
+    """A value of the axis `filesystem`: its clean spelling, and what it stands for."""
+    if known := spelling(name, defined):
+        return known, defined[known]
+    written, _, options = name.partition(":")
+    kind = spelling(written, FILESYSTEMS) or choice(written, [*FILESYSTEMS, *defined])
+    if kind not in FILESYSTEMS:
+        if options:
+            raise ValueError(
+                f"{name!r} adds options to a named filesystem. Put them in [filesystems.{kind}]."
+            )
+        return kind, defined[kind]
+    filesystem = Filesystem(type=kind, mount=options)
+    return (f"{kind}:{filesystem.mount}" if filesystem.mount else kind), filesystem

@@ -1,0 +1,34 @@
+"""The tables that say what must hold: `[gate]`, `[[expect]]` and `[[exclude]]`."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import model_validator
+
+from testbed.judge.records import PROMISE_OF, PROMISES
+from testbed.plan.tables.values import Many, Table, one_of
+
+Promise = Annotated[str, one_of(PROMISES)]
+
+
+class GateTable(Table):
+    promises: Many[Promise] | None = None
+    coverage: Annotated[Literal["basic", "exhaustive"], one_of(["basic", "exhaustive"])] = "basic"
+
+
+class Exclude(Table):
+    where: dict[str, Any]
+
+
+class Expect(Table):
+    where: dict[str, Any] = {}
+    verdict: Annotated[Literal["pass", "fail"], one_of(["pass", "fail"])] | None = None
+    kinds: Many[Annotated[str, one_of(PROMISE_OF)]] | None = None
+    promises: Many[Promise] | None = None
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if self.verdict is None and self.promises is None:
+            raise ValueError('give verdict = "fail", or promises = [...].')
+        if self.kinds is not None and (self.verdict != "fail" or not self.kinds):
+            raise ValueError('kinds lists the ways in which a cell fails. Name one, with verdict = "fail".')
+        return self

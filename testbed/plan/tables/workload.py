@@ -1,0 +1,108 @@
+"""The `[workload]` table, and the bundled journals that can stand in for its commands."""
+
+import re
+import tomllib
+from collections.abc import Iterable
+from functools import cache
+from typing import Literal, Self
+
+from pydantic import field_validator, model_validator
+
+from testbed.base import bundled
+from testbed.plan.tables import values
+from testbed.plan.tables.values import Duration, ShellCommand, Table
+from testbed.results import Value
+
+
+class BundledAxis(Table):
+    default: Value
+    choices: tuple[str, ...] = ()
+    least: int | None = None
+    kind: Literal["count", "size", "seconds"] = "count"  # of an axis with a `least`
+
+    def clean(self, value: Value) -> Value:
+        if self.choices:
+            return values.choice(value, self.choices)
+        if self.least is None:
+            return value
+        number = {"count": values.whole, "size": values.size, "seconds": values.whole_seconds}[self.kind](
+            value
+        )
+        if number < self.least:
+            raise ValueError(f"{value!r} is too small. Give at least {self.least}.")
+        return number
+
+
+class BundledWorkload(Table):
+    """A file `journals/NAME.toml`."""
+
+    name: str
+    setup: str | None = None
+    run: str
+    recover: str
+    packages: tuple[str, ...] = ()
+    axes: dict[str, BundledAxis] = {}
+
+
+@cache
+def journal(name: str) -> BundledWorkload:
+    known = bundled.named(bundled.JOURNALS)
+    name = values.choice(name, known)
+    return BundledWorkload.model_validate({"name": name, **tomllib.loads(known[name].read_text("utf-8"))})
+
+
+def shared_axes(journals: Iterable[BundledWorkload]) -> dict[str, BundledAxis]:
+    """What a matrix may hold when its cells use several journals."""
+    axes: dict[str, BundledAxis] = {}
+    for one in journals:
+        for name, axis in one.axes.items():
+            others = axes[name].choices if name in axes else ()
+            axes[name] = axis.model_copy(update={"choices": (*others, *axis.choices)})
+    return axes
+
+
+class WorkloadTable(Table):
+    setup: ShellCommand | None = None
+    run: ShellCommand | None = None
+    recover: ShellCommand | None = None
+    journal: str | None = None
+    trace: str | None = None
+    timeout: Duration | None = None
+    run_timeout: Duration | None = None
+    ack_pattern: str | None = None
+
+    @property
+    def commands(self) -> dict[str, str]:
+        return {name: line for name in ("setup", "run", "recover") if (line := getattr(self, name))}
+
+    @field_validator("timeout", "run_timeout")
+    @classmethod
+    def _is_positive(cls, seconds: float | None) -> float | None:
+        if seconds == 0:
+            raise ValueError("no command finishes in no time. Give a longer limit, or remove the key.")
+        return seconds
+
+    @field_validator("ack_pattern")
+    @classmethod
+    def _names_a_key(cls, pattern: str | None) -> str | None:
+        try:
+            if pattern is not None and "key" not in re.compile(pattern).groupindex:
+                raise ValueError(r"it has no group named key. Write it like 'saved (?P<key>\S+)'.")
+        except (re.error, OverflowError, RecursionError) as error:
+            raise ValueError(f"it is not a regular expression: {error}.") from None
+        return pattern
+
+    @model_validator(mode="after")
+    def _journal_or_commands(self) -> Self:
+        if self.trace is not None:
+            if self.setup or self.run or self.journal or self.ack_pattern or self.run_timeout:
+                raise ValueError("trace takes the place of setup and run. Keep only recover and timeout.")
+            if not (self.trace and self.recover):
+                raise ValueError("trace needs a path, and recover must be given with it.")
+            return self
+        if self.journal and (self.setup or self.run or self.recover):
+            raise ValueError("journal takes the place of setup, run and recover. Keep one or the other.")
+        if not self.journal and not (self.run and self.recover):
+            missing = " and ".join(name for name in ("run", "recover") if not getattr(self, name))
+            raise ValueError(f"{missing} must be given, or else journal.")
+        return self

@@ -1,0 +1,1 @@
+"""Reports for other programs: JUnit XML, Markdown and CSV."""

@@ -1,0 +1,1 @@
+"""report.html, the offline page of a run."""

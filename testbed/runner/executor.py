@@ -1,0 +1,49 @@
+"""Where a run's cells run: on this machine, or on a cluster's workers."""
+
+import logging
+from collections.abc import Sequence
+from typing import Protocol
+
+from testbed.base.cancellation import Cancellation
+from testbed.base.progress import Progress
+from testbed.base.slots import Slots
+from testbed.plan.cell import Cell
+from testbed.results import CellResult
+from testbed.runner import jobs
+from testbed.runner.cell import run_cell
+from testbed.store.agenda import Job
+from testbed.store.folder import RunFolder
+from testbed.vm.hypervisor import qemu
+from testbed.vm.launcher import Launcher
+
+_log = logging.getLogger(__name__)
+
+
+class Place(Protocol):
+    hosts: set[tuple[str, str]]  # the QEMU version and the accelerator of each, as far as they are known
+
+    def get_ready(self, cells: Sequence[Cell]) -> None:
+        """Build their images, and refuse what cannot run here."""
+
+    def default_jobs(self, cells: Sequence[Cell]) -> int: ...
+
+    def run_cell(self, job: Job, run: RunFolder, slots: Slots) -> CellResult:
+        """Fill the cell's folder. Any thread may call this. It raises only if it cannot store a result."""
+
+
+class Here:
+    def __init__(self, progress: Progress, cancellation: Cancellation) -> None:
+        self._progress, self._cancellation = progress, cancellation
+        self.hosts: set[tuple[str, str]] = set()
+
+    def get_ready(self, cells: Sequence[Cell]) -> None:
+        version = qemu.version()
+        first, *_ = [Launcher(cell, [], self._cancellation) for cell in cells]
+        _log.info(f"guests run under {first.speed}")
+        self.hosts.add((version, first.accelerator))
+
+    def default_jobs(self, cells: Sequence[Cell]) -> int:
+        return jobs.default_jobs(cells)
+
+    def run_cell(self, job: Job, run: RunFolder, slots: Slots) -> CellResult:
+        return run_cell(job, run, run.cell(job.cell.name), slots, self._cancellation, self._progress)

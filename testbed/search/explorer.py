@@ -1,0 +1,213 @@
+"""Which crash state to check next, and what the checks so far decide. It knows nothing of guests.
+
+Order matters when the budget ends first: the basic states, then in-order prefixes, then one write or sector
+missing, then seeded subsets of what is still undecided; each spread evenly over the trace.
+"""
+
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from random import Random
+from typing import TypeVar
+
+from testbed.base import spans
+from testbed.base.spans import Span
+from testbed.disk.crash_states import BlockCrashModel, CrashState
+from testbed.disk.overlay import among
+from testbed.judge.evidence import Sighting
+from testbed.search.decision_tree import DecisionTree, Node
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A crash state, a cut that can leave it, and the window that it belongs to."""
+
+    window: int
+    cut: int
+    state: CrashState
+
+
+class Explorer:
+    """Each window is a range of cuts that is explored by itself: what is learned in one stays there."""
+
+    def __init__(self, model: BlockCrashModel, windows: Sequence[Span], seed: int) -> None:
+        self._model, self._windows, self._seed = model, windows, seed
+        self._trees = [list(map(DecisionTree, model.epochs_within(*window))) for window in windows]
+        # States that gave a second, different observation; and all the cuts that can leave each.
+        self._dissent: list[tuple[Probe, int, list[Span]]] = []
+
+    @property
+    def states(self) -> int:
+        return sum(tree.states for _, tree in self._all())
+
+    @property
+    def decided(self) -> int:
+        return sum(tree.decided for _, tree in self._all())
+
+    def showing(self, cuts: Mapping[int, Sequence[Span]]) -> int:
+        """How many decided states give one of these observations, at one of the cuts listed for it."""
+        return sum(
+            node.states
+            for _, tree in self._all()
+            for node in tree.nodes
+            if spans.intersect(cuts.get(node.observation, []), [(node.first, tree.epoch.last)])
+        )
+
+    def identity(self, probe: Probe) -> tuple[int, int]:
+        return probe.window, self._model.fingerprint(probe.state)
+
+    def lookup(self, probe: Probe) -> int | None:
+        tree = self._trees[probe.window][self._index(probe.window, probe.cut)]
+        return tree.lookup(partial(self._model.content, probe.state))
+
+    def learn(self, probe: Probe, reads: Mapping[int, int] | None, observation: int) -> bool:
+        """With no `reads`, the check decides only its own state. False if it contradicts an earlier one."""
+        fixed = self._model.contents(probe.state) if reads is None else reads
+        cuts = self._cuts_allowing(probe.window, fixed)
+        indexes = spans.union((self._index(probe.window, a), self._index(probe.window, b)) for a, b in cuts)
+        trees = [tree for a, b in indexes for tree in self._trees[probe.window][a : b + 1]]
+        agrees = all([tree.add(fixed, observation) for tree in trees])  # noqa: C419 (each must run)
+        if reads is not None and self.lookup(probe) is None:
+            agrees &= self.learn(probe, None, observation)
+        elif not agrees:
+            own = self._cuts_allowing(probe.window, self._model.contents(probe.state))
+            self._dissent.append((probe, observation, own))
+        return agrees
+
+    def basic(self) -> Iterator[Probe]:
+        """At every ack, flush and the end: all pending writes kept, and all dropped."""
+        for window, tree in self._all():
+            epoch = tree.epoch
+            yield Probe(window, epoch.first, self._model.dropped(epoch.first))
+            for cut in (*self._acks(epoch.first, epoch.last - 1), epoch.last):
+                yield Probe(window, cut, CrashState(cut))
+
+    def beyond(self) -> Iterator[Probe]:
+        """Ends once every state is decided. It may offer states that are decided already."""
+        random = Random(self._seed)
+        for stage in (self._prefixes, self._one_missing, self._subsets):
+            trees = list(self._all())
+            random.shuffle(trees)
+            yield from _in_turn(self._until_complete(w, tree, stage(tree, random)) for w, tree in trees)
+
+    def inferred(self, count: int, checked: set[tuple[int, int]]) -> list[Probe]:
+        """A seeded sample of decided states that are not among `checked`, spread over the observations."""
+        random = Random(f"audit {self._seed}")
+        groups: dict[int, list[tuple[int, DecisionTree, Node]]] = {}
+        for window, tree in self._all():
+            for node in tree.nodes:
+                groups.setdefault(node.observation, []).append((window, tree, node))
+        turns = random.sample(list(groups.values()), len(groups))
+        found: dict[tuple[int, int], Probe] = {}
+        for attempt in range(count * 50 if turns else 0):
+            window, tree, node = random.choice(turns[attempt % len(turns)])
+            probe = Probe(window, tree.epoch.last, self._completed(tree, node.fixed(), random))
+            if self.identity(probe) not in checked:
+                found[self.identity(probe)] = probe
+            if len(found) == count:
+                break
+        return list(found.values())
+
+    def sightings(self) -> list[Sighting]:
+        cuts: dict[int, list[Span]] = {}
+        for _, tree in self._all():
+            for node in tree.nodes:
+                cuts.setdefault(node.observation, []).append((node.first, tree.epoch.last))
+        for _, observation, where in self._dissent:
+            cuts.setdefault(observation, []).extend(where)
+        return [Sighting(number, *span) for number, where in cuts.items() for span in spans.union(where)]
+
+    def kept(self) -> list[Sighting]:
+        """At each ack, what a disk that keeps every write gives."""
+        probes = (
+            Probe(w, cut, CrashState(cut))
+            for w, span in enumerate(self._windows)
+            for cut in self._acks(*span)
+        )
+        return [Sighting(seen, p.cut, p.cut) for p in probes if (seen := self.lookup(p)) is not None]
+
+    def decided_cuts(self) -> list[Span]:
+        firsts = ((tree.first_undecided_cut(), tree.epoch.last) for _, tree in self._all())
+        undecided = spans.union((first, last) for first, last in firsts if first is not None)
+        return spans.subtract(spans.union(self._windows), undecided)
+
+    def witness(self, observation: int, cut: int) -> Probe:
+        """A state at this cut that gives this observation, with as many of the pending writes as may be."""
+        found = [
+            Probe(probe.window, cut, self._model.state(cut, self._model.contents(probe.state)))
+            for probe, seen, where in self._dissent
+            if seen == observation and spans.contains(where, cut)
+        ]
+        for window, (first, last) in enumerate(self._windows):
+            if first <= cut <= last:
+                nodes = self._trees[window][self._index(window, cut)].nodes
+                showing = [node for node in nodes if node.observation == observation and node.first <= cut]
+                found += [Probe(window, cut, self._model.state(cut, p.fixed())) for p in showing[:50]]
+        return min(found, key=lambda probe: len(probe.state.changes))
+
+    def _all(self) -> Iterator[tuple[int, DecisionTree]]:
+        return ((window, tree) for window, trees in enumerate(self._trees) for tree in trees)
+
+    def _cuts_allowing(self, window: int, contents: Mapping[int, int]) -> list[Span]:
+        return spans.intersect(self._model.cuts_allowing(contents), [self._windows[window]])
+
+    def _index(self, window: int, cut: int) -> int:
+        return bisect_left(self._trees[window], cut, key=lambda tree: tree.epoch.last)
+
+    def _acks(self, first: int, last: int) -> list[int]:
+        events = self._model.trace.events
+        cuts = range(max(first, 1), last + 1)
+        return [cut for cut in cuts if (mark := events[cut - 1].mark) and mark.verb == "ack"]
+
+    def _writes(self, tree: DecisionTree, random: Random) -> list[int]:
+        """The indexes of the writes that may be pending in this interval, shuffled."""
+        events = self._model.trace.events
+        first = self._model.epoch_at(tree.epoch.last).first
+        found = [index for index in range(first, tree.epoch.last) if events[index].writes]
+        return random.sample(found, len(found))
+
+    @staticmethod
+    def _until_complete(window: int, tree: DecisionTree, states: Iterator[CrashState]) -> Iterator[Probe]:
+        while not tree.complete and (state := next(states, None)):
+            yield Probe(window, tree.epoch.last, state)
+
+    def _prefixes(self, tree: DecisionTree, random: Random) -> Iterator[CrashState]:
+        return (CrashState(index + 1) for index in self._writes(tree, random))
+
+    def _one_missing(self, tree: DecisionTree, random: Random) -> Iterator[CrashState]:
+        model, choices, last = self._model, tree.epoch.choices, tree.epoch.last
+        for index in self._writes(tree, random):
+            covered = model.trace.events[index].sectors(model.sector)
+            # Where a later write covers a sector, that one decides its content.
+            sectors = [
+                s
+                for s in among(choices, covered)
+                if model.content_at(s, last) == model.content_at(s, index + 1)
+            ]
+            yield model.state(last, {sector: model.content_at(sector, index) for sector in sectors})
+        for sector in random.sample(list(choices), len(choices)):
+            yield model.state(last, {sector: next(iter(choices[sector]))})
+
+    def _subsets(self, tree: DecisionTree, random: Random) -> Iterator[CrashState]:
+        while True:
+            yield self._completed(tree, tree.undecided(random), random)
+
+    def _completed(self, tree: DecisionTree, fixed: Mapping[int, int], random: Random) -> CrashState:
+        """The other sectors get random contents; how many of them keep their last write varies too."""
+        keep = random.choice((0.0, 0.0, 0.5, 0.9))
+        choices = tree.epoch.choices
+        free = {s: random.choice(list(options)) for s, options in choices.items() if random.random() >= keep}
+        return self._model.state(tree.epoch.last, {**free, **fixed})
+
+
+def _in_turn(iterators: Iterable[Iterator[T]]) -> Iterator[T]:
+    waiting = deque(iterators)
+    while waiting:
+        iterator = waiting.popleft()
+        if (item := next(iterator, None)) is not None:
+            waiting.append(iterator)
+            yield item

@@ -1,0 +1,235 @@
+"""The trace file: every write, flush and mark, in the order in which the host took them.
+
+docs/formats.md gives the layout. Cut N is the moment after the first N events.
+"""
+
+import dataclasses
+import json
+import os
+import struct
+import time
+import weakref
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+from typing import Any, BinaryIO, Protocol
+
+from pydantic import TypeAdapter
+
+from testbed.base import limits
+from testbed.base.files import read_exactly
+from testbed.base.limits import valid_geometry
+from testbed.errors import Inconclusive, NewerFormat, UsageError
+from testbed.trace.marks import Mark
+
+FORMAT = 1
+_MAGIC = b"PLTRACE\n"
+_HEADER = struct.Struct("<8sIIQ")  # magic, format, sector, size
+_EVENT = struct.Struct("<BBQQQ")  # kind, FUA, microseconds, offset, length
+_END = 0
+_JSON_BYTES = 16 * limits.MARK_BYTES
+_MARK = TypeAdapter(Mark)
+
+
+class EventKind(IntEnum):
+    WRITE = 1
+    ZERO = 2
+    TRIM = 3
+    FLUSH = 4
+    MARK = 5
+    NOTE = 6
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """Something that happened beside the disk, such as an event at the destination."""
+
+    source: str
+    data: dict[str, Any]
+
+
+_NOTE = TypeAdapter(Note)
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    kind: EventKind
+    microseconds: int
+    offset: int = 0
+    length: int = 0
+    fua: bool = False
+    payload_at: int = 0
+    mark: Mark | None = None
+    note: Note | None = None
+
+    @property
+    def writes(self) -> bool:
+        return self.kind <= EventKind.TRIM
+
+    def sectors(self, sector: int) -> range:
+        return _sectors(self.offset, self.length, sector)
+
+
+def _sectors(offset: int, length: int, sector: int) -> range:
+    return range(offset // sector, -(-(offset + length) // sector))
+
+
+def too_many_sectors() -> Inconclusive:
+    return Inconclusive(f"the trace writes over {limits.TRACE_SECTORS:,} sectors. Move bulk writes to setup.")
+
+
+class _Tally:
+    """The limits on a trace, the same for writing and for reading one."""
+
+    def __init__(self, sector: int) -> None:
+        self._sector = sector
+        self._events = self._bytes = self._sectors = self._marks = self._json_bytes = 0
+
+    def add(self, kind: EventKind, offset: int, length: int) -> None:
+        self._events += 1
+        self._bytes += _EVENT.size
+        if kind == EventKind.WRITE:
+            self._bytes += length
+            self._sectors += len(_sectors(offset, length, self._sector))
+        elif kind in (EventKind.MARK, EventKind.NOTE):
+            self._bytes += length
+            self._marks += kind == EventKind.MARK
+            self._json_bytes += length
+            if self._marks > limits.MARKS:
+                raise Inconclusive(f"the trace has over {limits.MARKS:,} marks. Test fewer records.")
+            if length > _JSON_BYTES or self._json_bytes > limits.MARK_TOTAL_BYTES:
+                raise Inconclusive(f"the marks hold over {limits.MARK_TOTAL_BYTES >> 20} MiB. Mark digests.")
+        if self._events > limits.TRACE_EVENTS or self._bytes > limits.TRACE_BYTES:
+            raise Inconclusive(
+                f"the trace passed {limits.TRACE_BYTES >> 30} GiB or {limits.TRACE_EVENTS:,} events. "
+                "Move bulk writes from run to setup."
+            )
+        if self._sectors > limits.TRACE_SECTORS:
+            raise too_many_sectors()
+
+
+class WritableDisk(Protocol):
+    """Whatever takes the requests that change a disk: a disk itself, or a trace of one."""
+
+    def write(self, offset: int, data: bytes, fua: bool = False) -> None: ...
+    def zero(self, offset: int, length: int, fua: bool = False, trim: bool = False) -> None: ...
+    def flush(self) -> None: ...
+
+
+class TraceWriter:
+    """Not thread-safe: the recorder's lock is what gives events their one order."""
+
+    def __init__(self, path: Path, size: int, sector: int) -> None:
+        self.events = 0
+        self._tally = _Tally(sector)
+        self._started = time.monotonic()
+        self._file = path.open("wb")
+        self._file.write(_HEADER.pack(_MAGIC, FORMAT, sector, size))
+
+    def write(self, offset: int, data: bytes, fua: bool = False) -> None:
+        self._add(EventKind.WRITE, offset, len(data), fua, data)
+
+    def zero(self, offset: int, length: int, fua: bool = False, trim: bool = False) -> None:
+        self._add(EventKind.TRIM if trim else EventKind.ZERO, offset, length, fua)
+
+    def flush(self) -> None:
+        self._add(EventKind.FLUSH)
+
+    def mark(self, mark: Mark) -> None:
+        self._add_json(EventKind.MARK, mark)
+
+    def note(self, note: Note) -> None:
+        self._add_json(EventKind.NOTE, note)
+
+    def close(self) -> None:
+        with self._file:
+            self._file.write(_EVENT.pack(_END, 0, self._now(), self.events, 0))
+
+    def _add_json(self, kind: EventKind, item: Mark | Note) -> None:
+        payload = json.dumps(dataclasses.asdict(item)).encode()
+        self._add(kind, 0, len(payload), False, payload)
+
+    def _add(
+        self, kind: EventKind, offset: int = 0, length: int = 0, fua: bool = False, data: bytes = b""
+    ) -> None:
+        self._tally.add(kind, offset, length)
+        self._file.write(_EVENT.pack(kind, fua, self._now(), offset, length))
+        self._file.write(data)
+        self.events += 1
+
+    def _now(self) -> int:
+        return int((time.monotonic() - self._started) * 1e6)
+
+
+class Trace:
+    """A finished trace. Payloads stay in the file."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.events: list[Event] = []
+        try:
+            with path.open("rb") as file:
+                self._read_header(file)
+                self._read_events(file)
+                self._fd = os.dup(file.fileno())
+        except OSError as error:
+            raise UsageError(f"cannot read the trace {path}: {error.strerror}. Check the path.") from None
+        except Inconclusive as error:
+            raise UsageError(f"{path} is too large: {error}") from None
+        except (ValueError, struct.error) as error:
+            cause = "it ends early" if isinstance(error, struct.error) else str(error).split("\n")[0]
+            raise UsageError(
+                f"{path} is not a whole trace (after {len(self.events)} events: {cause}). Copy it again."
+            ) from None
+        weakref.finalize(self, os.close, self._fd)
+
+    def _read_header(self, file: BinaryIO) -> None:
+        magic, version, sector, size = _HEADER.unpack(file.read(_HEADER.size))
+        if magic == _MAGIC and version > FORMAT:
+            raise NewerFormat(f"{self.path} has trace format {version}. Upgrade the testbed to open it.")
+        if magic != _MAGIC or not valid_geometry(size, sector):
+            raise ValueError("bad header")
+        self.size: int = size
+        self.sector: int = sector
+
+    def _read_events(self, file: BinaryIO) -> None:
+        tally = _Tally(self.sector)
+        while True:
+            number, fua, microseconds, offset, length = _EVENT.unpack(file.read(_EVENT.size))
+            if number == _END:
+                if offset != len(self.events) or file.read(1):
+                    raise ValueError("bad end")
+                return
+            kind, at = EventKind(number), file.tell()
+            if kind in (EventKind.MARK, EventKind.NOTE):
+                if length > _JSON_BYTES:
+                    raise ValueError("an oversized mark")
+                tally.add(kind, offset, length)
+                payload = file.read(length)
+                mark = _MARK.validate_json(payload) if kind == EventKind.MARK else None
+                note = _NOTE.validate_json(payload) if kind == EventKind.NOTE else None
+                self.events.append(Event(kind, microseconds, mark=mark, note=note))
+                continue
+            if offset + length > self.size:
+                raise ValueError("a write beyond the disk")
+            if kind == EventKind.FLUSH and (fua or length):
+                raise ValueError("a flush that writes")
+            tally.add(kind, offset, length)
+            if kind == EventKind.WRITE:
+                file.seek(length, os.SEEK_CUR)
+            self.events.append(Event(kind, microseconds, offset, length, bool(fua), at))
+
+    def payload(self, event: Event, start: int = 0, length: int | None = None) -> bytes:
+        """Part of what a write, zero or trim put on the disk."""
+        length = event.length - start if length is None else length
+        if event.kind != EventKind.WRITE:
+            return bytes(length)
+        return read_exactly(self._fd, event.payload_at + start, length)
+
+    def marks(self) -> list[tuple[int, Mark]]:
+        """Each mark, with the first cut at which it has been made."""
+        return [(index + 1, event.mark) for index, event in enumerate(self.events) if event.mark]
+
+    def notes(self, source: str) -> list[tuple[int, dict[str, Any]]]:
+        notes = ((index + 1, event.note) for index, event in enumerate(self.events))
+        return [(cut, note.data) for cut, note in notes if note and note.source == source]

@@ -1,0 +1,46 @@
+"""A workload's word to the host, and the one-line form in which it travels."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from testbed.base import limits, text
+
+_BLANKS = " \t\r\f\v"
+_SEPARATOR = re.compile(f"[{_BLANKS}]+")
+_USAGE = "expected 'begin|ack [--evidence CLASS] KEY [VALUE | --deleted]' or 'point NAME'"
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    verb: Literal["begin", "ack", "point"]
+    key: str
+    value: str | None = ""  # None is a deletion
+    evidence: str | None = None
+    printed: bool = False  # matched by `ack_pattern`, and so known only some time after it was true
+    any_value: bool = False  # an `ack_pattern` with no group `value` promises only that the key is there
+
+
+def split_word(line: str) -> tuple[str, str]:
+    """The first word and the rest. Marks and `recover` share this, so their values compare equal."""
+    # Any key may be the start of a file, and so have a byte-order mark.
+    first, *rest = _SEPARATOR.split(line.lstrip(_BLANKS + "\ufeff").rstrip(_BLANKS), maxsplit=1)
+    return first, "".join(rest)
+
+
+def parse(line: bytes) -> Mark:
+    if len(line) > limits.MARK_BYTES:
+        raise ValueError(f"a mark holds at most {limits.MARK_BYTES} bytes; mark a digest of the value")
+    if b"\n" in line:
+        raise ValueError("a mark is one line")
+    verb, rest = split_word(text.decode(line))
+    key, value = split_word(rest)
+    if verb == "point" and key and not value:
+        return Mark("point", key)
+    evidence = None
+    if key == "--evidence":
+        evidence, rest = split_word(value)
+        key, value = split_word(rest)
+    if verb not in ("begin", "ack") or not key or key == "--deleted":
+        raise ValueError(_USAGE)
+    return Mark("begin" if verb == "begin" else "ack", key, None if value == "--deleted" else value, evidence)

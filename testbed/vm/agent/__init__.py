@@ -1,0 +1,1 @@
+"""The host's side of the agent that runs in each guest (images/agent)."""

@@ -1,0 +1,185 @@
+"""A shell command running in a guest, as the host follows it."""
+
+import math
+import selectors
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from enum import Enum
+
+from testbed.base import limits, text
+from testbed.errors import GuestLost, Inconclusive
+from testbed.trace import marks
+from testbed.trace.marks import Mark
+from testbed.vm.agent.channel import Channel
+from testbed.vm.agent.tunnel import Tunnel
+
+_KEPT_BYTES = 64 * limits.KiB
+_END_SECONDS = 60
+
+CALLS_PIPE = "/run/testbed/calls"
+
+
+class Hung(GuestLost):
+    """The guest did not answer in time. During a check, the disk may be to blame."""
+
+
+class Stop(Enum):
+    """What a callback returns to end the wait."""
+
+    HOLD = 1  # the mark stays unanswered, so its maker goes no further
+    ANSWER = 2
+
+
+@dataclass(frozen=True)
+class Command:
+    line: str
+    environment: Mapping[str, str] = field(default_factory=dict)
+    ports: Mapping[int, int] = field(default_factory=dict)  # on the guest's loopback, to the host's
+    terminal: bool = False
+    on_mark: Callable[[Mark], Stop | None] | None = None  # runs before the mark is answered
+    on_stdout: Callable[[bytes], Stop | None] | None = None
+    # What the command wrote to CALLS_PIPE, and the guest's time. It runs before each mark, if only for the time.
+    on_calls: Callable[[bytes, float], Stop | None] | None = None
+
+
+class Running:
+    def __init__(
+        self, channel: Channel, command: Command, root: str, last_request: Callable[[], float]
+    ) -> None:
+        self.status: int | None = None  # None until it exits
+        self.out_of_memory = False  # known after `end`
+        self.refused_mark: str | None = None
+        self._channel, self._command, self._last_request = channel, command, last_request
+        self._output = {"stdout": b"", "stderr": b""}
+        self._tunnel = Tunnel(channel, command.ports)
+        self._done = self._ending = self._killed = False
+        self._provoking = self._printed = 0
+        request = {"command": command.line, "environment": dict(command.environment), "root": root}
+        request["calls"] = "yes" if command.on_calls else ""
+        channel.send({"op": "execute", "ports": list(command.ports), "terminal": command.terminal, **request})
+
+    @property
+    def output(self) -> str:
+        """The end of what it printed, safe to show."""
+        return "\n".join(filter(None, (text.tail(text.decode(data), 15) for data in self._output.values())))
+
+    @property
+    def errors(self) -> str:
+        return text.tail(text.decode(self._output["stderr"]), 15)
+
+    def wait(self, seconds: float, idle_seconds: float | None = None) -> bool:
+        """Until it exits or a callback says to stop. False if it took too long, or was silent too long."""
+        started = active = time.monotonic()
+        while self.status is None and not self._done:
+            deadline = started + seconds
+            if idle_seconds is not None:
+                deadline = min(deadline, max(active, self._last_request()) + idle_seconds)
+            if time.monotonic() > deadline:
+                return False
+            if message := self._channel.receive(deadline):
+                active = time.monotonic()
+                if self._handle(*message):
+                    break
+        return True
+
+    def linger(self, seconds: float) -> bool:
+        """Go on serving what it left running. True if a callback says to stop."""
+        deadline = time.monotonic() + seconds
+        while not self._done and (message := self._channel.receive(deadline)):
+            if self._handle(*message):
+                return True
+        return False
+
+    def provoke(self, steps: Sequence[str]) -> None:
+        """Ask for journal commits and write-back. No mark is answered until they are done."""
+        if steps:
+            self._provoking += 1
+            self._channel.send({"op": "provoke"}, " ".join(steps).encode())
+
+    def await_provoked(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while self._provoking > 0:
+            if not (message := self._channel.receive(deadline)):
+                raise Hung(f"the guest did not finish a provoked commit or write-back in {seconds:.0f} s.")
+            self._handle(*message)
+
+    def end(self, kill: bool = False) -> None:
+        """What is left gets SIGTERM, then SIGKILL; with `kill`, SIGKILL at once. No callback runs any more."""
+        self._ending, self._killed = True, kill
+        self._channel.send({"op": "end", "kill": kill})
+        try:
+            self.linger(_END_SECONDS)
+        finally:
+            self.abandon()
+        if not self._done:
+            raise Hung("a process in the guest did not die, even of SIGKILL.")
+
+    def type(self, keys: bytes, rows: int, columns: int) -> None:
+        """Input for a command that has a terminal, and that terminal's size."""
+        self._channel.send({"op": "data", "window": f"{rows} {columns}"}, keys)
+
+    @contextmanager
+    def also_watching(self, fd: int, readable: Callable[[], None]) -> Iterator[None]:
+        """Within this block, every wait calls `readable` when the file has something to read."""
+        self._channel.selector.register(fd, selectors.EVENT_READ, readable)
+        try:
+            yield
+        finally:
+            self._channel.selector.unregister(fd)
+
+    def abandon(self) -> None:
+        """Let go of the host's side alone, as after a reset."""
+        self._tunnel.close()
+
+    def _handle(self, message: Mapping[str, object], blob: bytes) -> Stop | None:
+        match message.get("event"):
+            case "stdout" | "stderr" as stream:
+                return self._on_output(str(stream), blob)
+            case "mark":
+                return self._on_mark(blob)
+            case "provoked":
+                self._provoking -= 1
+            case "calls" if self._command.on_calls and isinstance(now := message.get("time"), float):
+                return None if self._ending or not math.isfinite(now) else self._command.on_calls(blob, now)
+            case "connect":
+                self._tunnel.connect(message.get("connection"), message.get("port"))
+            case "data":
+                self._tunnel.to_host(message.get("connection"), blob)
+            case "exit" if isinstance(status := message.get("status"), int):
+                self.status = self.status if self._ending else status
+            case "done" if "error" not in message:
+                self._done, self.out_of_memory = True, bool(message.get("oom"))
+                if not self._ending:
+                    raise Inconclusive(f"the guest ran out of memory. Raise [guest] memory.\n{self.output}")
+            case _:
+                raise GuestLost(
+                    f"the agent failed: {text.tail(str(message.get('error', 'a malformed message')))}"
+                )
+        return None
+
+    def _on_output(self, stream: str, data: bytes) -> Stop | None:
+        self._output[stream] = (self._output[stream] + data)[-_KEPT_BYTES:]
+        self._printed += len(data)
+        if self._printed > limits.LOG_BYTES and not self._ending:
+            raise Inconclusive(
+                f"a command printed over {limits.LOG_BYTES >> 20} MiB. Have it print less.\n{self.output}"
+            )
+        if stream != "stdout" or self._ending or not self._command.on_stdout:
+            return None
+        return self._command.on_stdout(data)
+
+    def _on_mark(self, line: bytes) -> Stop | None:
+        if self._killed:
+            return None  # with an answer, a dying thread could still write a value that the trace lacks
+        try:
+            mark = marks.parse(line)
+        except ValueError as error:
+            self.refused_mark = self.refused_mark or f"{text.quoted(text.decode(line))}: {error}"
+            self._channel.send({"op": "reply"}, f"error {error}\n".encode())
+            return None
+        stop = self._command.on_mark(mark) if self._command.on_mark and not self._ending else None
+        if stop != Stop.HOLD:
+            self._channel.send({"op": "reply"}, b"ok\n")
+        return stop

@@ -1,0 +1,238 @@
+"""A running guest, whichever hypervisor runs it. Every wait on it has a deadline."""
+
+import os
+import shutil
+import socket
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from testbed.base import limits, text
+from testbed.base.cancellation import Cancellation
+from testbed.base.processes import ProcessScope
+from testbed.disk.nbd import Device, NbdServer
+from testbed.disk.overlay import Overlay
+from testbed.errors import GuestLost, HostError, Inconclusive, reason_for
+from testbed.plan.tables.filesystems import Filesystem
+from testbed.vm import disk_image
+from testbed.vm.agent.channel import Channel
+from testbed.vm.agent.command import Command, Hung, Running
+from testbed.vm.console import Console
+from testbed.vm.hypervisor import snapshot
+from testbed.vm.hypervisor.sockets import accept, listening
+from testbed.vm.machine import (
+    AGENT_SOCKET,
+    CONSOLE_SOCKET,
+    DISK_SOCKET,
+    HOST_TAG,
+    OVERLAY,
+    DiskBoot,
+    Hypervisor,
+    Machine,
+)
+
+if TYPE_CHECKING:
+    from testbed.vm.agent.ssh import Session
+
+BOOT_SECONDS = 300
+DISK_BOOT_SECONDS = 600  # a whole distribution, perhaps under emulation
+STEP_SECONDS = 120
+
+_HOST_ROOT = "/run/testbed/host"
+_HOST_OPTIONS = "ro,trans=virtio,version=9p2000.L,cache=loose,msize=262144,X-mount.mkdir"
+
+
+class Oops(GuestLost):
+    """The guest's kernel crashed. During a check, the disk is to blame."""
+
+
+class Guest:
+    def __init__(
+        self,
+        hypervisor: Hypervisor,
+        machine: Machine,
+        size: int,
+        cancellation: Cancellation,
+        saved: Path | None = None,
+    ) -> None:
+        self._machine, self._cancellation = machine, cancellation
+        self._blank = Overlay(size, machine.sector)
+        self._root = "/"  # what commands see as their root
+        self._session: Session | None = None
+        with ExitStack() as cleanup:
+            scope = ProcessScope()
+            self._folder = scope.folder
+            cleanup.callback(scope.close)
+            self._server = NbdServer(scope.folder / DISK_SOCKET, self._blank)
+            cleanup.callback(self._server.close)
+            self.console = Console(scope.folder / CONSOLE_SOCKET)
+            cleanup.callback(self.console.close)
+            listener = cleanup.enter_context(listening(scope.folder / AGENT_SOCKET))
+            if isinstance(machine.boot, DiskBoot):
+                disk_image.overlay(machine.boot, scope.folder / OVERLAY, cancellation)
+            incoming = scope.folder / snapshot.SOCKET
+            self._vm = hypervisor.start(machine, scope, incoming if saved else None)
+            cleanup.callback(self._vm.destroy)
+            cleanup.callback(self.insert, Overlay.over(self._blank))  # libvirt's way to end a guest flushes
+            if saved:
+                snapshot.restore(saved, incoming, self._watch)
+            self._channel = Channel(self._log_in() or accept(listener, self._watch), self._watch)
+            cleanup.callback(self._hang_up)
+            self._greet(starting=not saved or self._session is not None)
+            self._cleanup = cleanup.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def save(self, path: Path) -> None:
+        """The guest does not run afterwards. A disk image's overlay goes beside `path`."""
+        snapshot.save(self._vm, self._folder / snapshot.SOCKET, path, self._watch_machine)
+        if isinstance(self._machine.boot, DiskBoot):
+            shutil.copyfile(self._folder / OVERLAY, path.with_name(OVERLAY))
+
+    def reset(self) -> None:
+        """Hard-reset the machine; `await_boot` comes next. Close the trace first: that fixes the cut."""
+        self.insert(Overlay.over(self._blank))
+        self._vm.reset()
+        if self._session:
+            self._session.close()
+
+    def await_boot(self) -> None:
+        """Afterwards the guest has lost what was uploaded to it."""
+        if line := self._log_in():
+            self._channel.close()
+            self._channel = Channel(line, self._watch)
+        self._greet(starting=True)
+
+    def enter_host(self) -> None:
+        """Give commands the host's root for theirs. A guest cannot be saved after this."""
+        status, output = self.tool(["mount", "-t", "9p", "-o", _HOST_OPTIONS, HOST_TAG, _HOST_ROOT])
+        if status != 0:
+            raise Inconclusive(
+                f"the guest cannot mount the host's root. Kernel {self.kernel} needs CONFIG_9P_FS "
+                f"and CONFIG_NET_9P_VIRTIO.\n{output}"
+            )
+        self._root = _HOST_ROOT
+
+    def insert(self, device: Device) -> None:
+        """Swap the test disk. The guest must have released the old one."""
+        self._server.insert(device)
+
+    def upload(self, archive: Path) -> None:
+        if archive.stat().st_size > self._machine.memory // 3:
+            raise Inconclusive(
+                "the plan's files take over a third of the guest's memory. Raise [guest] memory."
+            )
+        with archive.open("rb") as file:
+            while chunk := file.read(limits.MiB):
+                self._ask("upload", blob=chunk)
+        if (reply := self._ask("upload")).get("status") != 0:
+            raise Inconclusive(
+                f"the guest cannot unpack the plan's files:\n{text.tail(str(reply.get('output')))}"
+            )
+
+    def tool(self, words: Sequence[str], seconds: float = STEP_SECONDS) -> tuple[int, str]:
+        """Run a program of the guest's system, outside the sandbox: its exit status and the end of its output."""
+        reply = self._ask("tool", seconds, words=list(words))
+        status = reply.get("status")
+        return status if isinstance(status, int) else -1, text.tail(str(reply.get("output")))
+
+    def mount(self, filesystem: Filesystem, seconds: float = STEP_SECONDS) -> str | None:
+        """Why it did not mount, or None."""
+        reply = self._ask("mount", seconds, type=filesystem.type, options=filesystem.mount)
+        if reply.get("oom"):
+            raise Inconclusive("the guest ran out of memory while mounting. Raise [guest] memory.")
+        return text.tail(str(reply["failure"])) if "failure" in reply else None
+
+    def sync(self, seconds: float = STEP_SECONDS) -> None:
+        self._ask("sync", seconds)
+
+    def release(self, seconds: float = STEP_SECONDS) -> None:
+        """Unmount the test disk if it is mounted, and forget all that was read from it."""
+        self._ask("release", seconds)
+
+    def digest(self, entries: int, size: int, seconds: float = STEP_SECONDS) -> str | None:
+        """Of the mounted tree, unless it is larger than this or cannot be read."""
+        digest = self._ask("digest", seconds, entries=entries, bytes=size).get("digest")
+        return digest[:64] if isinstance(digest, str) else None
+
+    def start(self, command: Command) -> Running:
+        """Start a command in /data. Nothing else may be asked of the guest until it has been ended."""
+        return Running(self._channel, command, self._root, lambda: self._server.last_request)
+
+    def check_health(self) -> None:
+        """Raise if the host failed the guest's disk: what the guest saw after that means nothing."""
+        if failure := self._server.failure:
+            if isinstance(failure, OSError):
+                raise HostError(f"the guest's disk could not be served, since {reason_for(failure)}")
+            raise failure
+
+    def _ask(
+        self, op: str, seconds: float = STEP_SECONDS, blob: bytes = b"", **arguments: Any
+    ) -> dict[str, Any]:
+        self._channel.send({"op": op, **arguments}, blob)
+        message = self._channel.receive(time.monotonic() + seconds)
+        self.check_health()
+        if message is None:
+            raise Hung(self._with_console(f"the guest did not finish {op} in {seconds:.0f} s."))
+        reply = message[0]
+        if reply.get("event") != "done" or "error" in reply:
+            raise GuestLost(f"the agent failed: {text.tail(str(reply.get('error', 'a malformed message')))}")
+        return reply
+
+    def _log_in(self) -> socket.socket | None:
+        """The line to the agent, if this machine's is over SSH."""
+        if not isinstance(self._machine.boot, DiskBoot):
+            return None
+        from testbed.vm.agent import ssh  # paramiko is slow to import, and most runs do without
+
+        self._session = ssh.Session(self._machine.boot.login, ssh.forwarded_port(self._vm))
+        return self._session.line
+
+    def _hang_up(self) -> None:
+        self._channel.close()
+        if self._session:
+            self._session.close()
+
+    def _greet(self, starting: bool) -> None:
+        seconds = DISK_BOOT_SECONDS if self._session else BOOT_SECONDS
+        if starting and not self._channel.await_greeting(time.monotonic() + seconds):
+            if self._session:  # another try would take as long, and end the same
+                raise Inconclusive(self._with_console(self._session.why_silent(seconds)))
+            raise GuestLost(self._with_console(f"the guest did not boot in {seconds} s."))
+        facts = self._ask("hello", blob=os.urandom(64), time=time.time())
+        self.kernel, self.device, self.clock = (
+            text.tail(str(facts.get(name)), 1) for name in ("kernel", "device", "clock")
+        )
+        # A guest that sees no cache sends no flush, and every record would look lost.
+        if (facts.get("write_cache"), facts.get("sector")) != ("write back", self._machine.sector):
+            raise HostError(
+                "the guest does not see the disk's write cache and sector size. Check the hypervisor."
+            )
+
+    def _watch(self) -> None:
+        self._watch_machine()
+        if self._session and self._session.failure:
+            raise self._session.failure
+
+    def _watch_machine(self) -> None:
+        self._cancellation.check()
+        self.check_health()
+        if self.console.panicked:
+            raise (Oops if self.console.oopsed else GuestLost)(
+                self._with_console("the guest's kernel panicked.")
+            )
+        if failure := self._vm.failure():
+            raise GuestLost(self._with_console(failure))
+
+    def _with_console(self, message: str) -> str:
+        end = self.console.summary()
+        return f"{message} Its console ends:\n{end}" if end else message

@@ -1,0 +1,1 @@
+"""Starting a machine under QEMU or libvirt, and saving and restoring it."""

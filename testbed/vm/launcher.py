@@ -1,0 +1,131 @@
+"""From a cell to ready guests: its hypervisor, a saved guest to restore, and a formatted disk."""
+
+import inspect
+import logging
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from testbed.base.cancellation import Cancellation
+from testbed.base.files import sha256
+from testbed.disk.overlay import Overlay
+from testbed.errors import HostError, Inconclusive
+from testbed.image import cache, initramfs
+from testbed.plan.cell import Cell
+from testbed.plan.tables.guest import HOST_IMAGE
+from testbed.vm import machine
+from testbed.vm.agent.command import Command
+from testbed.vm.guest import Guest
+from testbed.vm.hypervisor import accelerator, domain_xml, qemu
+from testbed.vm.machine import Hypervisor, Machine
+from testbed.vm.systems import images as images
+from testbed.vm.systems import system_of
+
+_log = logging.getLogger(__name__)
+
+_SAVED, _DISK = "guest", "disk"
+_FORMAT_SECONDS = 1800
+# Run before saving, so that no restored guest pays for loading these.
+_FILESYSTEMS, _HOST_MODULES = ["ext4", "xfs", "btrfs", "f2fs"], ["9p", "9pnet_virtio"]
+_WARM_UP = "python3 -c 'import subprocess, zlib, mmap'; mark point warm; tar --version"
+# A saved guest fits only the very machine that these describe.
+_DESCRIBERS = (machine, qemu, domain_xml)
+
+
+def hypervisor_for(cell: Cell) -> Hypervisor:
+    if cell.guest.hypervisor == "qemu":
+        return qemu.Qemu()
+    try:
+        from testbed.vm.hypervisor import libvirt as virt
+    except ImportError as error:
+        raise HostError(
+            f'hypervisor = "libvirt" needs libvirt-python ({error}). '
+            "Run `pip install 'powerloss-testbed[libvirt]'`; `testbed doctor` lists the rest."
+        ) from None
+    return virt.connect(cell.guest.uri)
+
+
+class Launcher:
+    """`archives` are the tar files that each of its guests gets."""
+
+    def __init__(self, cell: Cell, archives: Sequence[Path], cancellation: Cancellation) -> None:
+        self._cell, self.archives, self._cancellation = cell, archives, cancellation
+        self.hypervisor = hypervisor_for(cell)
+        self._system = system_of(cell, cancellation)
+        self._on_host = cell.guest.image == HOST_IMAGE
+        self.packages = self._system.packages
+        self.accelerator, self.speed = accelerator.choose(self._system.trusted_kernel, cancellation)
+
+    @property
+    def image_digest(self) -> str:
+        return str(self._saved.facts["image"])
+
+    def start(self, cold: bool = False) -> Guest:
+        """A fresh guest: restored, unless `cold` asks for a boot."""
+        guest = self._guest(self._saved.folder, restoring=not cold)
+        try:
+            self.upload_payload(guest)
+        except BaseException:
+            guest.close()
+            raise
+        return guest
+
+    def upload_payload(self, guest: Guest) -> None:
+        if self._on_host:
+            guest.enter_host()
+        for archive in self.archives:
+            guest.upload(archive)
+
+    def formatted(self, guest: Guest) -> Overlay:
+        """An empty filesystem of the cell's kind."""
+        command, disk = self._cell.filesystem.mkfs_command, self._cell.disk
+
+        def build(folder: Path) -> dict[str, Any]:
+            overlay = Overlay(disk.size, disk.sector)
+            guest.insert(overlay)
+            status, output = guest.tool([*command, guest.device], _FORMAT_SECONDS)
+            guest.release()
+            if status != 0:
+                raise Inconclusive(f"`{' '.join(command)}` failed. Check mkfs and the disk's size.\n{output}")
+            overlay.save(folder / _DISK)
+            return {}
+
+        # mkfs tools choose features by what the running kernel has.
+        key = {**self._system.identity, "mkfs": command, "disk": [disk.size, disk.sector]}
+        label = f"empty {self._cell.filesystem.type} disk of {disk.size >> 20} MiB"
+        return Overlay.load(cache.obtain("disk", key, label, build, self._cancellation).folder / _DISK)
+
+    def _guest(self, folder: Path, restoring: bool) -> Guest:
+        guest, disk = self._cell.guest, self._cell.disk
+        boot = self._system.boot(folder, restoring)
+        described = Machine(boot, guest.memory, guest.cpus, disk.sector, self.accelerator)
+        saved = folder / _SAVED if restoring else None
+        return Guest(self.hypervisor, described, disk.size, self._cancellation, saved)
+
+    @cached_property
+    def _saved(self) -> cache.Entry:
+        modules = [*_FILESYSTEMS, *(_HOST_MODULES if self._on_host else [])]
+
+        def build(folder: Path) -> dict[str, Any]:
+            _log.info("booting a guest to save (once)")
+            digest = self._system.prepare(folder)
+            with self._guest(folder, restoring=False) as guest:
+                guest.tool(["modprobe", "-qa", *modules])
+                warming = guest.start(Command(_WARM_UP))
+                warming.wait(120)
+                warming.end()
+                guest.save(folder / _SAVED)
+            return {"image": digest}
+
+        guest, disk = self._cell.guest, self._cell.disk
+        key = {
+            **self._system.identity,
+            # A disk image gets its agent anew at each login.
+            "agent": None if guest.ssh else cache.name_of({"agent": initramfs.agent().hex()}),
+            "machine": [guest.memory, guest.cpus, disk.size, disk.sector, self.accelerator, self._on_host],
+            "boot": [modules, _WARM_UP, *(sha256(Path(inspect.getfile(module))) for module in _DESCRIBERS)],
+            "hypervisor": self.hypervisor.version(),
+            "host": accelerator.host_cpu() if self.accelerator == "kvm" else None,
+        }
+        return cache.obtain("saved", key, f"saved guest ({self._system.label})", build, self._cancellation)

@@ -1,0 +1,1 @@
+"""Running the user's commands in a guest: `setup`, `run` and `recover`."""

@@ -1,0 +1,33 @@
+"""A filesystem's own checker, run in the guest on the unmounted test disk."""
+
+from testbed.errors import Inconclusive
+from testbed.plan.tables.filesystems import Filesystem
+from testbed.vm.guest import Guest
+
+_NOT_FOUND = 127
+
+
+def damage(guest: Guest, filesystem: Filesystem, seconds: float) -> str | None:
+    """What the checker said, if it found any."""
+    status, output = _run(guest, filesystem.traits.check, seconds)
+    return output if filesystem.traits.finds_damage(status, output) else None
+
+
+def repair(guest: Guest, filesystem: Filesystem, seconds: float) -> None:
+    """Its exit status says whether it changed anything; the next mount says whether that was enough."""
+    if filesystem.traits.mount_first:
+        guest.mount(filesystem, seconds)
+        guest.release(seconds)
+    _run(guest, filesystem.traits.repair, seconds)
+
+
+def _run(guest: Guest, command: str, seconds: float) -> tuple[int, str]:
+    status, output = guest.tool([*command.split(), guest.device], seconds)
+    if status == _NOT_FOUND:
+        raise Inconclusive(f"the guest cannot run `{command}`. Install it in the guest's image.\n{output}")
+    if status < 0:  # neither its silence nor a half-done repair is the disk's fault
+        raise Inconclusive(
+            f"`{command}` died of signal {-status}. Raise [guest] memory, or do without it.\n{output}"
+        )
+    guest.release(seconds)
+    return status, output

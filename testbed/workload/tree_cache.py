@@ -1,0 +1,41 @@
+"""Equal trees recover alike, so `recover` need run only once for each. A digest is taken only where it pays."""
+
+import threading
+
+from testbed.base.limits import MiB
+from testbed.judge.evidence import Observation
+
+# Past these, reading the whole tree costs more than most recoveries do.
+MAX_ENTRIES, MAX_BYTES = 300, 4 * MiB
+
+_FIRST_CREDIT, _MAX_CREDIT, _HIT_CREDIT = 12, 48, 4
+_RETRY_EVERY = 8
+_MAX_REMEMBERED = 512 * MiB
+
+
+class TreeCache:
+    """A digest reads every file, so it also makes a check decide less. After many misses it is seldom tried."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[str | None, str], Observation] = {}
+        self._credit = _FIRST_CREDIT
+        self._skipped = self._weight = 0
+        self._lock = threading.Lock()
+
+    def worth_trying(self) -> bool:
+        with self._lock:
+            self._skipped = 0 if self._credit > 0 else (self._skipped + 1) % _RETRY_EVERY
+            return not self._skipped
+
+    def recall(self, scenario: str | None, digest: str | None) -> Observation | None:
+        with self._lock:
+            seen = self._known.get((scenario, digest)) if digest else None
+            change = _HIT_CREDIT if seen else -1 if digest else -_FIRST_CREDIT // 2
+            self._credit = max(0, min(_MAX_CREDIT, self._credit + change))
+            return seen
+
+    def remember(self, scenario: str | None, digest: str, seen: Observation) -> None:
+        with self._lock:
+            if self._weight < _MAX_REMEMBERED:
+                self._weight += seen.weight
+                self._known[scenario, digest] = seen

@@ -1,0 +1,144 @@
+"""What the rules make of given evidence: the turns that are hard to stage with the real programs of test_causes."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from testbed.disk.crash_states import BlockCrashModel
+from testbed.disk.overlay import Overlay
+from testbed.explain.alignment import Alignment
+from testbed.explain.causes.rules import diagnose
+from testbed.explain.context import Case, Traced
+from testbed.explain.disk_inspector import Held, Lookups
+from testbed.explain.tracing import Retrace
+from testbed.judge.history import History
+from testbed.plan.loader import cells_of
+from testbed.results import Violation, Witness
+from testbed.syscalls import strace
+from testbed.syscalls.changes import Changes, Entry
+from testbed.trace import marks
+from testbed.trace.format import Note, Trace, TraceWriter
+
+BEFORE = {".": Entry("d", 0, 0), "a": Entry("f", 12, 10), "b": Entry("f", 13, 10)}
+APPEND_A, APPEND_B = (f'pwrite64(3</data/{name}>, ""..., 5, 10) = 5' for name in "ab")
+OVERWRITE_A = 'pwrite64(3</data/a>, ""..., 5, 0) = 5'
+SYNC_A, SYNC_B = (f"fsync(3</data/{name}>) = 0" for name in "ab")
+MAP_A = "mmap(NULL, 4096, PROT_READ|PROT_WRITE, MAP_SHARED, 3</data/a>, 0) = 0x7f0000"
+BEGIN, ACK = "begin k 1", "ack k 1"
+FAULTS = {"eio": "failed write", "power": "power cut"}
+FAILED_SYNC_A = "fsync(3</data/a>) = -1 EIO (Input/output error)"
+
+
+@pytest.fixture
+def cause(tmp_path):
+    def find(
+        *steps, kind="lost", reads="ab", crashed=None, owner=None, method="replay", detail="", once=False
+    ):
+        """A step is a call, a mark, or what the disk got. The power fails at `cut`, or else at the end."""
+        writer, output, positions, cut = TraceWriter(tmp_path / "trace", 4096, 4096), b"", [], None
+        for time, step in enumerate(steps):
+            writer._now = lambda time=time: time * 1_000_000
+            if "(" in step:
+                output += f"7 {time}.0 {step} <0.0>\n".encode()
+            elif " " in step:
+                writer.mark(marks.parse(step.encode()))
+                positions.append(len(output))
+            elif step == "cut":
+                cut = writer.events
+            elif step in FAULTS:
+                writer.note(Note("disk", {"event": FAULTS[step]}))
+            else:
+                writer.write(0, b"x" * 4096) if step == "write" else writer.flush()
+        writer.close()
+        trace, calls = Trace(tmp_path / "trace"), strace.parse(output)
+        cut = cut or len(trace.events)
+        found = {"kind": kind, "key": "k", "explanation": "", "promised": True, "confirmed": True, "count": 1}
+        violation = Violation(**found, trace="run", cut=cut, state=Witness(upto=cut), detail=detail)
+        looks = SimpleNamespace(
+            lookups=Lookups(set(reads)),
+            watch_recover=lambda *_: None,
+            listing=lambda _: BEFORE | (crashed or {}),
+            held=lambda _, sectors: dict.fromkeys(sectors, Held(frozenset(owner or ""))),
+            checksums=lambda _, sizes: dict.fromkeys(sizes, b"same"),
+        )
+        alignment = Alignment(trace, Retrace(trace, BEFORE, calls, positions, 0, True))
+        traced = Traced(Changes(BEFORE, calls), alignment, None)
+        (cell,) = cells_of({"workload": {"run": "x", "recover": "x"}, "crash": {"method": method}}, Path())
+        history, model = (
+            History([], trace.marks(), len(trace.events)),
+            BlockCrashModel(trace, Overlay(4096, 4096)),
+        )
+        return diagnose(Case(cell, violation, model, history, looks, {}, traced), kind == "lost", once).name
+
+    return find
+
+
+def test_a_file_that_recover_never_reads_is_not_blamed(cause):
+    steps = BEGIN, APPEND_A, SYNC_A, APPEND_B, ACK
+    assert (cause(*steps), cause(*steps, reads="a")) == ("file-not-synced", "undecided")
+
+
+def test_a_change_that_reached_the_disk_anyway_is_not_blamed(cause):
+    steps = BEGIN, APPEND_A, 'unlink("b") = 0', ACK
+    assert cause(*steps) == "undecided"
+    assert cause(*steps, crashed={"a": Entry("f", 12, 15)}) == "directory-not-synced"
+
+
+def test_what_no_call_shows_is_not_called_unwritten(cause):
+    assert cause(BEGIN, ACK) == "not-written"
+    assert cause("io_uring_setup(8, {}) = 4", BEGIN, ACK) == "undecided"
+    assert cause(MAP_A, BEGIN, "msync(0x7f0000, 4096, MS_ASYNC) = 0", ACK) == "file-not-synced"
+    assert cause(MAP_A, BEGIN, "msync(0x7f0000, 4096, MS_SYNC) = 0", ACK) == "undecided"
+
+
+def test_a_kill_is_never_put_down_to_a_missing_sync(cause):
+    assert cause(BEGIN, APPEND_A, ACK, method="kill") == "undecided"
+    assert cause(BEGIN, ACK, APPEND_A, method="kill") == "not-written"
+
+
+def test_an_append_in_flight_is_no_mistake_until_a_later_sync_overtakes_it(cause):
+    assert cause(BEGIN, APPEND_A, "write", "cut", "flush", SYNC_A, ACK, kind="corrupt") == "undecided"
+    assert (
+        cause(BEGIN, APPEND_A, APPEND_B, "write", "cut", "flush", SYNC_B, ACK, kind="corrupt")
+        == "file-not-synced"
+    )
+
+
+def test_an_overwrite_is_blamed_only_where_the_sectors_are_the_files(cause):
+    steps = BEGIN, OVERWRITE_A, "write", "cut", "write", "flush", SYNC_A, ACK
+    assert (cause(*steps, kind="corrupt", owner="a"), cause(*steps, kind="corrupt")) == (
+        "overwrite-in-place",
+        "undecided",
+    )
+
+
+def test_an_error_is_the_programs_only_if_a_call_reported_it(cause):
+    assert cause(BEGIN, APPEND_A, "eio", FAILED_SYNC_A, ACK) == "error-ignored"
+    assert cause(BEGIN, APPEND_A, "eio", SYNC_A, ACK) == "undecided"
+
+
+@pytest.mark.parametrize(
+    ("remedy", "expected"),
+    [([SYNC_A], "error-ignored"), ([OVERWRITE_A, SYNC_A], "undecided"), ([APPEND_B, SYNC_B], "undecided")],
+)
+def test_writing_again_heeds_an_error_and_syncing_again_does_not(cause, remedy, expected):
+    assert cause(BEGIN, APPEND_A, "eio", FAILED_SYNC_A, *remedy, ACK) == expected
+
+
+def test_an_error_outside_the_records_own_work_is_not_called_ignored(cause):
+    assert cause(APPEND_A, "eio", FAILED_SYNC_A, BEGIN, APPEND_A, SYNC_A, ACK) == "undecided"
+    assert cause(BEGIN, APPEND_A, ACK, "cut", "eio", FAILED_SYNC_A) == "file-not-synced"
+
+
+def test_a_second_crash_is_blamed_only_if_one_crash_never_showed_it(cause):
+    steps = BEGIN, APPEND_A, ACK
+    assert cause(*steps, "power", "write") == "second-crash"
+    assert cause(*steps, "power", "write", once=True) == "undecided"
+    assert cause(*steps, "write") == "file-not-synced"
+
+
+def test_a_hang_is_not_put_down_to_the_filesystem_and_a_refused_mount_is(cause):
+    steps = BEGIN, APPEND_A, "write", ACK
+    assert cause(*steps, kind="unmountable", detail="the guest did not finish mount in 60 s.") == "undecided"
+    assert cause(*steps, kind="unmountable", detail="mount: Structure needs cleaning") == "filesystem"

@@ -1,0 +1,94 @@
+"""Kernels: the recipe's two, and one from a build tree."""
+
+import re
+import shutil
+
+import pytest
+from support.direct import cell_of
+from support.driving import ROOT, classes, kinds
+
+from testbed.base.cancellation import Cancellation
+from testbed.errors import UsageError
+from testbed.image import kconfig, kernel
+
+PLAN = """
+[workload]
+run = "mark begin a 1; echo a 1 > file; $SYNC; mark ack a 1"
+recover = "cat file 2>/dev/null; true"
+[crash]
+checks = 0
+[matrix]
+sync = ["true", "sync file ."]
+"""
+GOOD = "# Linux/x86 6.9.0 Kernel Configuration\n" + "".join(
+    f"CONFIG_{name}=y\n" for name in (*kconfig.BUILT_IN, *kconfig.MAY_BE_MODULES)
+)
+
+
+def assert_catches_a_missing_sync(run, name, release):
+    careless, careful = run.cell(kernel=name, sync="true"), run.cell(kernel=name, sync="sync file .")
+    assert (kinds(careless), classes(careless)) == ({"lost"}, {"unsynced"}), careless["reason"]
+    assert careful["verdict"] == "pass"
+    assert re.match(release, careful["context"]["kernel"])
+
+
+@pytest.mark.guest
+def test_the_axis_chooses_the_kernel(testbed):
+    run = testbed.run(PLAN + "kernel = [6.1, 6.12]")
+    assert_catches_a_missing_sync(run, "6.1", r"6\.1\.")
+    assert_catches_a_missing_sync(run, "6.12", r"6\.12\.")
+
+
+@pytest.mark.guest
+def test_a_build_tree_boots(testbed, shipped):
+    """A real kernel's files, laid out as `make` leaves them."""
+    tree = testbed.folder / "linux"
+    shutil.copytree(shipped / "modules/kernel", tree)
+    (tree / "arch/x86/boot").mkdir(parents=True)
+    shutil.copy(shipped / "bzImage", tree / "arch/x86/boot")
+    shutil.copy(shipped / "config", tree / ".config")
+    mine = 'kernel = ["mine"]\n[kernels.mine]\nimage = "linux/arch/x86/boot/bzImage"\n'
+    refused = testbed.run(PLAN + mine)
+    assert refused.status == 2
+    assert "CONFIG_VIRTIO_BLK=m" in refused.stderr
+    assert_catches_a_missing_sync(testbed.run(PLAN + mine + 'modules = "linux"'), "mine", ".*cloud")
+
+
+def obtain(tree, image, config):
+    """For what is refused on sight, a header is kernel enough."""
+    (tree / "arch/x86/boot").mkdir(parents=True)
+    (tree / "arch/x86/boot/bzImage").write_bytes(image)
+    (tree / ".config").write_text(config)
+    tables = {"kernels": {"mine": {"image": "arch/x86/boot/bzImage"}}, "matrix": {"kernel": ["mine"]}}
+    cell = cell_of(tree, {}, **tables)
+    return kernel.obtain(cell.recipe, cell.kernel, Cancellation())
+
+
+HEADER = (bytes(0x202) + b"HdrS" + bytes(8) + b"\0\1").ljust(0x300, b"\0") + b"6.9.0-mine (me@here) #1"
+
+
+@pytest.mark.parametrize(
+    ("image", "config", "message"),
+    [
+        (b"#!/bin/sh\n", GOOD, "is not a Linux kernel"),
+        (HEADER, GOOD.replace("CONFIG_EROFS_FS=y", ""), r"6.9.0-mine cannot .* with CONFIG_EROFS_FS=y\.$"),
+        (HEADER, GOOD.replace("UNIX=y", "UNIX=m"), r"with CONFIG_UNIX=y\.$"),
+        (
+            HEADER,
+            GOOD.replace("OVERLAY_FS=y", "OVERLAY_FS=m"),
+            "CONFIG_OVERLAY_FS=m, and those modules were not",
+        ),
+    ],
+    ids=["script", "absent", "module", "no-modules"],
+)
+def test_an_unfit_kernel_is_refused_with_what_it_lacks(tmp_path, image, config, message):
+    with pytest.raises(UsageError, match=message):
+        obtain(tmp_path, image, config)
+
+
+def test_the_docs_list_exactly_the_options_that_are_checked():
+    page = (ROOT / "docs/guests.md").read_text()
+    for row, options in (("built in", kconfig.BUILT_IN), ("built in, or modules", kconfig.MAY_BE_MODULES)):
+        assert set(re.findall(r"`(\w+)`", re.search(rf"^\| {row} \|.*", page, re.MULTILINE)[0])) == set(
+            options
+        )

@@ -1,0 +1,175 @@
+"""The terminal, Markdown, CSV and JUnit, each read back by a parser."""
+
+import csv
+import io
+import os
+import subprocess
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+from support import made
+
+from testbed.report import wording
+from testbed.results import Trial
+
+MARKUP = "<b>x</b> & **y** `z` [a](b) ~~s~~ _i_ | \\ ]]> [red]r[/red] {{7*7}} &amp; www.example.org"
+CONTROL = "\x1b[2J\x00\x07\u202e"
+FORMULAS = ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "\t=1", "\uff1d1", "'quoted"]
+
+
+def explained(cell, _folder):
+    for violation in cell.violations:
+        violation.explanation += ". The log was never synced"
+        violation.source = "app.py:12"
+
+
+@pytest.fixture
+def mixed(tmp_path):
+    modes = ["safe", "lossy", "lossy:control", "broken", "safe:control"]
+    made.make(tmp_path / "my run", modes, expect_fail=["lossy:control", "safe:control"], edit=explained)
+    return "my run"
+
+
+@pytest.fixture
+def hostile(tmp_path):
+    def everywhere(cell, _folder):
+        cell.notes = [MARKUP + CONTROL, "# no heading\n\n- no list", "1. no list"]
+        for violation in cell.violations:
+            violation.explanation = violation.source = MARKUP + CONTROL
+            violation.detail = f"```\n{MARKUP}\n```{CONTROL}"
+
+    made.make(tmp_path / "run", [f"lossy:{MARKUP}{CONTROL}"], [("k", MARKUP)], plan=MARKUP, edit=everywhere)
+    return "run"
+
+
+@pytest.mark.parametrize("form", ["", "md", "junit", "html"])
+def test_a_failure_says_what_why_where_and_how_to_see_it_again(cli, mixed, form):
+    text = cli("report", mixed, *(["--format", form] if form else [])).stdout.replace("&#39;", "'")
+    places = [
+        text.index(words)
+        for words in (
+            "'k1' was acknowledged as 'one', but is missing. The log was never synced",
+            "app.py:12",
+            "testbed inspect 'my run' v",
+        )
+    ]
+    assert places == sorted(places)
+    assert "the guest did not boot." in text
+    assert "it should fail, and no check showed a failure" in text
+
+
+@pytest.mark.parametrize("name", ["it's $(here) `x` *", "-run", "new\nline'\\", os.fsdecode(b"caf\xe9")])
+def test_a_shell_reads_the_command_back(tmp_path, name):
+    command = wording.inspect_command(type(tmp_path)(name), "v1")
+    script = f'testbed() {{ printf "%s\\0" "$@"; }}; {command}'
+    _, path, violation, _ = subprocess.check_output(["bash", "-c", script], cwd=tmp_path).split(b"\0")
+    assert (os.path.normpath(path), violation) == (os.fsencode(name), b"v1")
+    assert not path.startswith(b"-") and command.isprintable()
+
+
+def test_the_command_does_not_name_latest(cli, mixed, tmp_path):
+    (tmp_path / "latest").symlink_to(mixed)
+    assert "testbed inspect 'my run' v1" in cli("report", "latest").stdout
+
+
+@pytest.mark.parametrize("columns", [80, 100, None])
+def test_the_terminal_fits_and_leaves_no_trailing_spaces(cli, mixed, monkeypatch, columns):
+    if columns:
+        monkeypatch.setenv("COLUMNS", str(columns))
+    lines = cli("report", mixed).stdout.splitlines()
+    assert all(line == line.rstrip() for line in lines)
+    assert max(map(len, lines)) <= (columns or 120)
+    assert "fail: 2 of 5 cells as expected, 2 not, 1 inconclusive" in lines
+
+
+def test_a_reason_that_many_cells_share_is_given_once(cli, tmp_path):
+    made.make(tmp_path / "run", [f"broken:{number}" for number in range(5)])
+    text = cli("report", "run").stdout
+    assert "mode=broken:2\nand 2 more cells\n  inconclusive: the guest did not boot.\n" in text
+    assert text.count("did not boot") == 1
+
+
+def test_trials_say_where_they_struck(cli, tmp_path):
+    def struck(cell, _folder):
+        cell.trials = [Trial(trace=t, cut=3, struck=f"at the point {t!r}") for t in ("early", "run")]
+
+    made.make(tmp_path / "run", ["safe", "lossy"], edit=struck)
+    text = cli("report", "run").stdout
+    assert "struck at the point 'early'; at the point 'run'" in text
+    assert "struck: at the point 'run', in trial 2 of 2" in text
+
+
+def test_junit_counts_surprises_and_never_skips(cli, mixed, tmp_path):
+    suite = ElementTree.parse(tmp_path / mixed / "junit.xml").find("testsuite")
+    assert [suite.get(name) for name in ("tests", "failures", "errors", "skipped")] == ["5", "2", "1", "0"]
+    problems = [[e.tag for e in case if e.tag in ("failure", "error", "skipped")] for case in suite]
+    assert problems == [[], ["failure"], [], ["error"], ["failure"]]
+    assert "was never synced" in suite[1].find("failure").get("message")
+
+
+def test_csv_has_every_cell_violation_and_record(cli, mixed):
+    rows = list(csv.DictReader(io.StringIO(cli("report", mixed, "--format", "csv").stdout)))
+    assert [row["verdict"] for row in rows if row["row"] == "cell"] == [
+        "pass",
+        "fail",
+        "fail",
+        "inconclusive",
+        "pass",
+    ]
+    lossy = [row for row in rows if row["params.mode"] == "lossy"]
+    assert [(r["key"], r["class"], r["exposed_to"]) for r in lossy if r["row"] == "record"] == [
+        ("k1", "unsynced", "end"),
+        ("k2", "unsynced", "end"),
+    ]
+    assert [r["inspect"] for r in lossy if r["row"] == "violation"] == [
+        "testbed inspect 'my run' v1",
+        "",
+    ]  # the second was not confirmed
+
+
+def test_no_field_of_the_csv_is_a_formula(cli, tmp_path):
+    records = [(f"=k{number}", formula) for number, formula in enumerate(FORMULAS)]
+    made.make(tmp_path / "run", ["safe"], [*records, ("plain", 'a;=1,"b"')])
+    rows = csv.DictReader(io.StringIO(cli("report", "run", "--format", "csv").stdout))
+    assert [(row["key"], row["value"]) for row in rows if row["row"] == "record"] == [
+        *((f"'{key}", f"'{value}") for key, value in records),
+        ("plain", 'a;=1,"b"'),
+    ]
+
+
+def test_users_text_is_not_markdown(cli, hostile):
+    parser = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+    blocks = parser.parse(cli("report", hostile, "--format", "md").stdout)
+    inline = [token for block in blocks for token in block.children or ()]
+    assert {token.type for token in inline} == {"text", "strong_open", "strong_close"}
+    assert sum(MARKUP in token.content for token in inline) == 5
+    assert {"# no heading  - no list", "1. no list"} <= {token.content for token in inline}
+    assert any(block.type == "fence" and f"```\n{MARKUP}\n```" in block.content for block in blocks)
+
+
+def test_users_text_is_not_xml(cli, hostile):
+    case = ElementTree.fromstring(cli("report", hostile, "--format", "junit").stdout).find("*/testcase")
+    assert case.get("name") == f"filesystem=ext4 mode=lossy:{MARKUP}" + r"\x1b[2J\x00\x07\u202e"
+    assert MARKUP in case.find("failure").text
+
+
+@pytest.mark.parametrize("form", ["", "md", "csv", "junit", "html"])
+def test_no_control_character_gets_through(cli, hostile, form):
+    run = cli("report", hostile, *(["--format", form] if form else []))
+    assert run.status == 0
+    assert not set(run.stdout) & set("\x1b\x00\x07\u202e")
+    assert form or MARKUP in run.stdout
+
+
+def test_a_result_file_alone_renders_without_timelines(cli, mixed, tmp_path):
+    (tmp_path / mixed / "result.json").rename(tmp_path / "kept.json")
+    page = cli("report", "kept.json", "--format", "html").stdout
+    assert "No timeline: a result file holds no traces" in page
+    assert "testbed inspect RUN v1" in page
+
+
+def test_a_damaged_trace_costs_only_its_timeline(cli, mixed, tmp_path):
+    (tmp_path / mixed / "cells/002/run.trace").write_bytes(b"")
+    page = cli("report", mixed, "--format", "html").stdout
+    assert (page.count("is not a whole trace"), page.count('class="timeline"')) == (1, 3)

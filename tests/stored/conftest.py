@@ -1,1 +1,0 @@
-from reports.conftest import cli  # noqa: F401

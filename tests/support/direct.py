@@ -1,0 +1,27 @@
+"""One guest, with no crash around it."""
+
+from contextlib import contextmanager
+
+from testbed.base.cancellation import Cancellation
+from testbed.plan import loader
+from testbed.vm.agent.command import Command
+from testbed.vm.launcher import Launcher
+
+
+def cell_of(folder, guest, **tables):
+    workload = {"run": "true", "recover": "true"}
+    return loader.cells_of({"guest": guest, "workload": workload, **tables}, folder)[0]
+
+
+@contextmanager
+def started(folder, guest, **tables):
+    launcher = Launcher(cell_of(folder, guest, **tables), [], Cancellation())
+    with launcher.start() as running:
+        yield launcher, running
+
+
+def status_of(guest, line):
+    running = guest.start(Command(line))
+    assert running.wait(120)
+    running.end()
+    return running.status

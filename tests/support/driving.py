@@ -1,0 +1,94 @@
+"""Driving the testbed as a user does: through its command."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+WORKLOADS = ROOT / "tests/support/workloads"
+
+
+@dataclass
+class Run:
+    status: int
+    stdout: str
+    stderr: str
+    folder: Path | None = None
+
+    @property
+    def json(self):
+        return json.loads(self.stdout)
+
+    @property
+    def cells(self):
+        return self.json["cells"]
+
+    def cell(self, **params):
+        (found,) = [cell for cell in self.cells if params.items() <= cell["params"].items()]
+        return found
+
+
+class Testbed:
+    __test__ = False
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+        self.program = [sys.executable, "-m", "testbed"]
+        self._runs = 0
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text).lstrip("\n"), "utf-8")
+        return path
+
+    def start(self, *words, **options):
+        return subprocess.Popen(
+            [*self.program, *map(str, words)],
+            cwd=self.folder,
+            env=self.environment,
+            text=True,
+            **{"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options},
+        )
+
+    def __call__(self, *words, timeout=900, **options):
+        with self.start(*words, **options) as process:
+            try:
+                stdout, stderr = process.communicate(timeout=timeout)
+            finally:
+                process.kill()
+        assert "\nTraceback" not in "\n" + stderr, stderr  # a workload's own is indented
+        return Run(process.returncode, stdout, stderr)
+
+    def run(self, plan, *flags, jobs=1):
+        """Run a plan with --json: a path, a bundled plan's name, or the plan's text."""
+        if "\n" in str(plan):
+            plan = self.write("plan.toml", plan)
+        self._runs += 1
+        out = self.folder / f"run-{self._runs}"
+        result = self("run", plan, "--json", "--out", out, "--jobs", jobs, *flags)
+        result.folder = out
+        return result
+
+
+def basic(name):
+    """A bundled plan's text, with no checks beyond the basic states."""
+    text, found = re.subn(r"(?m)^checks = \d+", "checks = 0", (ROOT / f"plans/{name}.toml").read_text())
+    assert found == 1
+    return text
+
+
+def classes(cell):
+    """The classes of the records that `run` made."""
+    return {record["class"] for record in cell["records"] if record["ack"] != 0}
+
+
+def kinds(cell):
+    """The ways in which a cell fails."""
+    return {v["kind"] for v in cell["violations"] if v["promised"] and v["confirmed"]}

@@ -1,0 +1,108 @@
+"""Run folders made with no guest: the traces and observations are written here, and all else is real."""
+
+import tomllib
+from datetime import UTC, datetime
+from pathlib import Path
+
+from testbed.disk.crash_states import BlockCrashModel
+from testbed.disk.overlay import Overlay
+from testbed.judge import verdict
+from testbed.judge.evidence import Evidence, Execution, Observation, Sighting
+from testbed.judge.history import History
+from testbed.plan import loader
+from testbed.results import CellContext, CellResult, Coverage, RunContext, decimal
+from testbed.runner import run
+from testbed.search.explorer import Explorer
+from testbed.store import folder as store
+from testbed.trace.format import Trace, TraceWriter
+from testbed.trace.marks import Mark
+
+PLAN = '[workload]\nrun = "true"\nrecover = "true"\n[matrix]\nmode = ["any"]\n'
+SIZE = 1 << 26
+
+
+def make(path, modes, records=(("k1", "one"), ("k2", "two")), plan="sample", expect_fail=(), edit=None):
+    """A cell for each mode: `safe` flushes before each ack, `lossy` never does, and `broken` has no evidence.
+
+    What follows a colon in a mode is only its name. `edit` may change each cell's result before it is saved.
+    """
+    folder = store.RunFolder.create(plan, path, datetime.now(UTC))
+    folder.write(store.PLAN, PLAN)
+    (template,) = loader.cells_of(tomllib.loads(PLAN), Path())
+    archive = folder.add_archive(lambda target: target.write_bytes(bytes(1024)))
+    results = []
+    for number, mode in enumerate(modes, 1):
+        expected = "fail" if mode in expect_fail else "pass"
+        update = {"name": f"{number:03}", "params": {**template.params, "mode": mode}, "expected": expected}
+        cell = template.model_copy(update=update)
+        place = folder.cell(cell.name)
+        place.begin(store.StoredCell(cell=cell, archives=[archive]))
+        evidence, result = _cell(place.path, cell, mode.partition(":")[0], records)
+        if edit:
+            edit(result, place.path)
+        place.finish(evidence, result)
+        results.append(result)
+    context = RunContext(
+        testbed="0",
+        qemu="0",
+        accelerator="tcg",
+        command=f"testbed run {plan}",
+        plan=plan,
+        started="2026-01-01",
+    )
+    return run.finish(folder, context, results)
+
+
+def write_trace(path, records, flush):
+    writer = TraceWriter(path, SIZE, 4096)
+    for number, (key, value) in enumerate(records):
+        writer.mark(Mark("begin", key, value))
+        if number < 8:
+            writer.write(number * 4096, bytes([1]) * 4096)
+        if flush:
+            writer.flush()
+        writer.mark(Mark("ack", key, value))
+    writer.close()
+    return Trace(path)
+
+
+def _cell(path, cell, mode, records):
+    evidence, histories, coverage = Evidence("replay", problem="the guest did not boot."), {}, Coverage()
+    if mode != "broken":
+        trace, base = write_trace(path / "run.trace", records, mode == "safe"), Overlay(SIZE, 4096)
+        base.save(path / "run.disk")
+        histories["run"] = history = History((), trace.marks(), len(trace.events))
+        evidence = _evidence(history, records, mode == "safe")
+        states = decimal(Explorer(BlockCrashModel(trace, base), [(0, history.last_cut)], 0).states)
+        coverage = Coverage(states=states, decided=states, checks=3, exhaustive=True)
+    judged = verdict.judge(evidence, histories, cell.promises)
+    return evidence, CellResult(
+        name=cell.name,
+        params=cell.params,
+        verdict=judged.verdict,
+        expected=cell.expected,
+        as_expected=verdict.as_expected(judged, cell.expected, None),
+        reason=judged.reason,
+        promises=list(cell.promises),
+        violations=judged.violations,
+        records=judged.records,
+        coverage=coverage,
+        context=CellContext(method="replay"),
+    )
+
+
+def _evidence(history, records, safe):
+    whole, end = Observation(records=tuple(sorted(records))), history.last_cut
+    evidence = Evidence("replay", base=Observation(), control=whole, control_trace="run", basic=True)
+    execution = Execution("run", decided=[(0, end)])
+    if safe:
+        for count, record in enumerate(history.records, 1):
+            seen = evidence.number(Observation(records=tuple(sorted(records[:count]))))
+            execution.sightings.append(Sighting(seen, record.begin, record.ack))
+    else:
+        nothing = evidence.number(Observation())
+        execution.sightings.append(Sighting(nothing, 0, end))
+        execution.repeats.append(Sighting(nothing, history.records[0].ack, history.records[0].ack))
+        execution.kept.append(Sighting(nothing, 0, end))
+    evidence.executions.append(execution)
+    return evidence
