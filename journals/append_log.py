@@ -1,4 +1,4 @@
-"""An append-only log of checksummed records. $MODE says what it does before it calls one saved."""
+"""The bundled workload `append-log`: a log of checksummed records, each saved as $MODE says."""
 
 import os
 import sys

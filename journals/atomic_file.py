@@ -1,4 +1,4 @@
-"""One file that is replaced whole, as settings are. $MODE says how."""
+"""The bundled workload `atomic-file`: one file, such as settings, replaced whole as $MODE says."""
 
 import os
 import sys

@@ -27,6 +27,8 @@ _TEXT = bytes(range(32, 127)) + b"\n"
 
 
 class Entry:
+    """One line of the log, with its hash."""
+
     def __init__(self, sequence: int, previous: str, body: bytes) -> None:
         self.sequence = sequence
         self.previous = previous
@@ -48,7 +50,7 @@ class Entry:
 
 
 class Chain:
-    """What `verify` found: the entries up to the first fault, the bytes that they fill, and the fault."""
+    """The result of `verify`: the entries before the first fault, their size in bytes, and the fault."""
 
     def __init__(self) -> None:
         self.entries: list[Entry] = []
@@ -66,9 +68,10 @@ class Chain:
 
 
 def verify(data: bytes, head: tuple[int, str] | None = None) -> Chain:
-    """The state is intact, short, torn, zero-filled, hole, altered, removed or reordered.
+    """Verify a log's chain of hashes, up to its first fault.
 
-    `head` is the sequence number and hash of an entry that the log is known to have held.
+    The result's state is intact, short, torn, zero-filled, hole, altered, removed or reordered. `head` is the
+    sequence number and hash of an entry that the log is known to have held.
     """
     chain = Chain()
     while chain.size < len(data):
@@ -89,13 +92,13 @@ def verify(data: bytes, head: tuple[int, str] | None = None) -> Chain:
 
 
 def may_be_log(data: bytes) -> bool:
-    """Any other file would otherwise pass for a log whose first entry is torn."""
+    """Whether the data looks like an audit log. `verify` takes any file for one with a torn first entry."""
     opening = f"1 {GENESIS} ".encode()
     return opening.startswith(data[: len(opening)].rstrip(b"\0")) or bool(_lines(data, 0))
 
 
 def _lines(data: bytes, start: int) -> list[re.Match[bytes]]:
-    """As `_LINE.finditer`, which would take quadratic time over text that starts many entries and ends none."""
+    """Find the lines that look like entries. `_LINE.finditer` would take quadratic time on unended ones."""
     texts = (text.span() for text in _PRINTABLE.finditer(data, start))
     ended = ((begin, end) for begin, end in texts if _END.fullmatch(data, max(begin, end - 66), end))
     return [match for begin, end in ended if (match := _LINE.search(data, begin, end))]
@@ -109,7 +112,7 @@ def _sound(match: re.Match[bytes] | None) -> Entry | None:
 
 
 def _following(data: bytes, start: int) -> list[tuple[int, Entry]]:
-    """The sound entries from `start` on, each with its offset."""
+    """Return the entries from `start` on that match their hash, each with its offset."""
     lines = ((match.start(), _sound(match)) for match in _lines(data, start))
     return [(offset, entry) for offset, entry in lines if entry]
 

@@ -25,14 +25,14 @@ def create(path: str) -> None:
 
 
 def load(path: str) -> Chain:
-    """Verify a log after a restart, and make it ready to go on. Tampering is for a person to look at."""
+    """Verify a log after a restart, and cut off a damaged end. Exit if it was tampered with."""
     with open(path, "rb") as log:
         data = log.read()
     chain = verify(data)
     if chain.state in TAMPERED:
         raise SystemExit(f"{path} was tampered with: {chain.explanation}. Restore it from a copy.")
     if rest := data[chain.size :].rstrip(b"\0"):
-        # What a crash left is evidence too, so it is set aside, not thrown away.
+        # An investigator may need the damaged end, so it is saved in a file of its own.
         with open(f"{path}.after-{len(chain.entries)}", "ab") as aside:
             aside.write(rest)
             aside.flush()
@@ -44,7 +44,7 @@ def load(path: str) -> Chain:
 
 
 class Writer:
-    """Goes on from a loaded chain. With a public key it is write-blind: it cannot read what it wrote."""
+    """Appends entries to a loaded chain. With a public key it seals them, and cannot read them back."""
 
     def __init__(self, path: str, mode: str, chain: Chain, public_key: bytes | None = None) -> None:
         self._file = Appender(path, mode, chain.size)
@@ -53,7 +53,7 @@ class Writer:
         self._staged = b""
 
     def stage(self, fields: Fields) -> Entry:
-        """Chain an entry. It reaches the file with the next `write`."""
+        """Add an entry to the chain. It reaches the file with the next `write`."""
         if fields.get("evidence") not in EVIDENCE:
             raise ValueError(f"an entry needs an evidence class, one of {', '.join(EVIDENCE)}")
         body = json.dumps(fields, separators=(",", ":")).encode()
@@ -68,7 +68,7 @@ class Writer:
         return entry
 
     def write(self) -> bool:
-        """True if the mode now calls everything so far saved; false if that waits for `commit`."""
+        """Write the staged entries. Return True if the mode counts them as saved, without a `commit`."""
         data, self._staged = self._staged, b""
         return self._file.append(data)
 

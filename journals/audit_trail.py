@@ -1,4 +1,4 @@
-"""The journal `audit-log`: one entry of each evidence class, saved as $MODE says and sealed if $SEALED."""
+"""The bundled workload `audit-log`: an entry for each evidence label, saved by $MODE, sealed if $SEALED."""
 
 import hashlib
 import os
@@ -12,7 +12,7 @@ PUBLIC_KEY = "audit.pub"
 
 
 def _record(entry: Entry) -> tuple[str, str]:
-    """The hash is all that a write-blind log can say of its own entry."""
+    """Return an entry's key and value for marks. The value is its hash, since a sealed body is unreadable."""
     return f"entry-{entry.sequence}", entry.hash[:16]
 
 

@@ -1,4 +1,4 @@
-"""The ways in which programs append to a file and then call it saved. Not all of them are right."""
+"""Appending to a file in each of the durability modes that programs use. Some are not durable."""
 
 import os
 
@@ -43,7 +43,7 @@ class Appender:
         self._fd = os.open(path, os.O_RDWR | _OPEN_FLAGS[mode])
 
     def append(self, data: bytes) -> bool:
-        """True if this mode now calls everything so far saved; false if that waits for `commit`."""
+        """Append data. Return True if the mode counts all so far as saved, or False if it needs `commit`."""
         if self._mode == "buffered":
             self._buffer += data
             return True
@@ -89,7 +89,7 @@ class Appender:
             view.flush()
 
     def _write_direct(self, data: bytes) -> None:
-        """O_DIRECT takes whole blocks from aligned memory, so a part block is read, filled and padded."""
+        """Write with O_DIRECT. It needs whole, aligned blocks, so a partial block is read and padded."""
         import mmap
 
         kept = self._offset % BLOCK

@@ -8,14 +8,14 @@ HEADER = 8
 
 def encode(key: str, value: str, size: int) -> bytes:
     line = f"{key} {value}\n".encode()
-    # Random filler makes every sector of every record distinct, so no lost write can hide.
+    # Random filler makes every sector of every record distinct, so any lost write is detected.
     body = line + os.urandom(max(0, size - HEADER - len(line)))
     checked = (HEADER + len(body)).to_bytes(4, "little") + body
     return crc32(checked).to_bytes(4, "little") + checked
 
 
 def decode(data: bytes) -> tuple[list[str], int]:
-    """The lines of the records up to the first bad one, and the offset at which they end."""
+    """Return the lines of the records before the first bad one, and the offset at which they end."""
     lines = []
     start = 0
     while True:

@@ -1,4 +1,4 @@
-"""The journal `gateway`: carries out $ACTIONS at the destination, each once, under $CONTROLLER."""
+"""The bundled workload `gateway`: carries out $ACTIONS at the destination, each once, under $CONTROLLER."""
 
 import json
 import os
@@ -15,7 +15,7 @@ RECEIPT = ("attempt", "approval", "operation", "target", "provider_receipt", "di
 
 
 def outbox(action: Action) -> bytes:
-    """The caller's copy of a payload. The journal has only its digest, so a retry asks for it again."""
+    """Return the caller's copy of a payload. The log has only its digest, so a retry asks for it again."""
     kind = action.facts["kind"]
     payload: dict[str, object] = {"folder": FOLDER, "uploader": UPLOADER, "content": f"confidential {kind}"}
     if kind == "purchase":
@@ -44,7 +44,7 @@ def run() -> None:
     journal = Journal(recovering=False)
     controller = CONTROLLERS[os.environ["CONTROLLER"]](journal, outbox)
     for proposal in proposals():
-        # A caller that asks twice is answered from the journal.
+        # A caller that asks twice is answered from the log.
         action = journal.actions.get(proposal.facts["action"], proposal)
         if action.state == "proposed":
             controller.start(action)

@@ -1,4 +1,4 @@
-"""What a gateway does about an action, above all when it has heard nothing. Only `Reconcile` is right."""
+"""The gateway's controllers, which differ in how they handle a missing answer. Only `Reconcile` is right."""
 
 import hashlib
 import sys
@@ -30,7 +30,7 @@ RETRY = {
 
 
 class Reconcile:
-    """Finds out what became of an attempt before it makes another."""
+    """The correct controller: it finds out what became of an attempt before it makes another."""
 
     def __init__(self, journal: Journal, outbox: "Callable[[Action], bytes]") -> None:
         self.journal = journal
@@ -81,7 +81,10 @@ class Reconcile:
         self.conclude(action, answer, "reply")
 
     def resume(self, action: Action) -> None:
-        """After silence or a restart. The log may end early, so even an unsent action is looked up."""
+        """Continue an action after no answer or a restart.
+
+        The log may have lost its end, so even an action that seems unsent is looked up.
+        """
         if RETRY[action.facts["kind"]] == "at once":
             self.retry(action)
             return
@@ -118,7 +121,7 @@ class Reconcile:
         return answer["matches"][0] | {"lag": answer["lag"]}, "search"
 
     def retry(self, action: Action) -> None:
-        """Called only when another attempt cannot make a second effect."""
+        """Send the action again, if its rule allows. Call it only when that cannot make a second effect."""
         rule = RETRY[action.facts["kind"]]
         if rule == "never":
             self.give_up(action, "a person decides whether to pay")
@@ -144,7 +147,7 @@ class Reconcile:
         self.complete(action, outcome, reason, answer.get("receipt", ""))
 
     def complete(self, action: Action, outcome: str, reason: str, provider_receipt: str = "") -> None:
-        """This entry is the receipt."""
+        """Log the action's outcome. This entry is its receipt."""
         receipt = {name: action.facts[name] for name in ("approval", "operation", "digest")}
         receipt |= {"attempt": str(action.attempts), "target": remote.target(action.facts["kind"])}
         receipt |= {"provider_receipt": provider_receipt, "versions": VERSIONS}
@@ -152,7 +155,7 @@ class Reconcile:
         self.journal.save()
 
     def block(self, action: Action, reason: str) -> None:
-        """Leave it open, for the next recovery or for its owner. Asking again does not move the deadline."""
+        """Log the outcome as unknown, for the next recovery or the owner. The first deadline is kept."""
         deadline = action.facts.get("deadline", str(int(time.time()) + DEADLINE_SECONDS))
         facts = {"outcome": "unknown", "reason": reason, "owner": OWNER, "deadline": deadline}
         self.journal.note(action, "reconciliation-read", source="gateway", **facts)
@@ -160,7 +163,7 @@ class Reconcile:
 
 
 class BlindRetry(Reconcile):
-    """Takes silence for failure, and sends the action again under a new key."""
+    """A faulty controller: it treats no answer as failure, and sends the action again under a new key."""
 
     def resume(self, action: Action) -> None:
         if action.attempts >= MAX_ATTEMPTS:
@@ -172,7 +175,7 @@ class BlindRetry(Reconcile):
 
 
 class NeverRetry(Reconcile):
-    """Makes no duplicates, by never finishing what was interrupted."""
+    """A faulty controller: it avoids duplicates by never finishing an interrupted action."""
 
     def retry(self, action: Action) -> None:
         if action.attempts and RETRY[action.facts["kind"]] == "at once":
@@ -182,7 +185,7 @@ class NeverRetry(Reconcile):
 
 
 class DispatchFirst(Reconcile):
-    """Keeps the log off the critical path: it sends first and writes the intent afterwards."""
+    """A faulty controller: to save time, it sends first and logs the intent afterwards."""
 
     def begin(self, action: Action) -> None:
         answer = self.send(action)

@@ -1,4 +1,4 @@
-"""The gateway's memory: actions, as its audit log tells them. The log holds digests, never payloads."""
+"""The gateway's state: its actions, rebuilt from its audit log. The log holds digests, never payloads."""
 
 import os
 import time
@@ -11,7 +11,7 @@ LOG = "audit.log"
 
 
 class Action:
-    """One thing to be done once. `facts` is all that its entries say, the later over the earlier."""
+    """A remote action, to be done once. `facts` merges the fields of its entries; later ones win."""
 
     def __init__(self, **facts: str) -> None:
         self.facts = facts
@@ -34,15 +34,17 @@ class Action:
 
     def learn(self, fields: Fields) -> None:
         self.evidence.append(fields["evidence"])
-        # An outcome stands until the next entry, which either repeats it or has put it in doubt.
+        # Each entry clears the last outcome, unless it states one itself.
         self.facts |= {"outcome": "", "reason": ""} | fields
 
 
 class Journal:
+    """The gateway's own log, and the actions that it describes."""
+
     def __init__(self, recovering: bool) -> None:
         chain = audit_log.load(LOG)
         self.actions: dict[str, Action] = {}
-        # The entries that `run` wrote and marked. Those of a recovery are nobody's records.
+        # The entries that `run` wrote and marked. A recovery's entries are not marked, so they are left out.
         self.records: list[tuple[str, str]] = []
         for entry in chain.entries:
             fields = entry.fields()
@@ -63,7 +65,7 @@ class Journal:
         self._unsaved.append((*_record(self._log.stage(fields)), evidence))
 
     def save(self) -> None:
-        """Returns when $MODE calls the entries saved, which is only as true as the mode."""
+        """Write and commit the new entries, then acknowledge them. They are only as durable as $MODE is."""
         batch = marks.Batch()
         for record in [] if self._recovering else self._unsaved:
             batch.begin(*record)
@@ -81,6 +83,6 @@ class Journal:
 
 
 def _record(entry: Entry) -> tuple[str, str]:
-    """An entry's key and value in marks. Its hash covers the time, so it would differ from trial to trial."""
+    """Return an entry's key and value for marks. Not its hash, which covers the time and so varies."""
     fields = entry.fields()
     return f"entry-{entry.sequence}", f"{fields['action']} {fields['evidence']}"

@@ -1,4 +1,4 @@
-"""The gateway's line to its destination. Each call returns the destination's answer, or SILENCE."""
+"""The gateway's client for its destination. Each call returns the destination's answer, or SILENCE."""
 
 import json
 import os
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     Answer = dict[str, Any]
 
 SILENCE: "Answer" = {"state": "silence", "reason": "the destination did not answer"}
-# For calls that change nothing, where giving up early would gain nothing.
+# The timeout for calls that change nothing, where giving up early would gain nothing.
 PATIENCE_SECONDS = 120
 
 _PATHS = {
@@ -30,7 +30,7 @@ def approve(kind: str, operation: str, payload: bytes) -> "Answer":
 
 
 def send(kind: str, operation: str, approval: str, payload: bytes, midway: "Callable[[], None]") -> "Answer":
-    """`midway` is called when a part of the request has gone out."""
+    """Send an action. `midway` is called when part of the request has gone out."""
     timeout = int(os.environ["TIMEOUT"])
     if kind == "ssh-release":
         return _ssh(["release", operation, approval], payload, timeout, midway)
@@ -47,7 +47,7 @@ def search(folder: str, digest: str, uploader: str) -> "Answer":
 
 
 def wait(seconds: int) -> "Answer":
-    """Where a gateway in production sleeps. This destination's clock is logical, so it is told instead."""
+    """Advance the destination's logical clock. A gateway in production would sleep here."""
     return _http(f"POST /wait?seconds={seconds}")
 
 
@@ -62,7 +62,7 @@ def _http(
     timeout: int = PATIENCE_SECONDS,
     midway: "Callable[[], None] | None" = None,
 ) -> "Answer":
-    """One request on a bare socket: importing http.client would double the time of an emulated recovery."""
+    """Make one request on a bare socket: importing http.client would double an emulated recovery's time."""
     address = os.environ["TESTBED_DESTINATION"].removeprefix("http://")
     host, port = address.split(":")
     fields = {

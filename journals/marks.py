@@ -5,12 +5,12 @@ import os
 
 
 def begin(key: str, value: str | None, evidence: str | None = None) -> None:
-    """About to store this. A value of None is a deletion."""
+    """Mark that this value is about to be stored. A value of None is a deletion."""
     _record("begin", key, value, evidence)
 
 
 def ack(key: str, value: str | None, evidence: str | None = None) -> None:
-    """It is saved: from now on it must survive."""
+    """Mark that this value is saved: from now on it must survive a crash."""
     _record("ack", key, value, evidence)
 
 
@@ -19,7 +19,7 @@ def point(name: str) -> None:
 
 
 class Batch:
-    """Records that are begun one by one, and saved together."""
+    """Records that are begun one by one, and acknowledged together."""
 
     def __init__(self) -> None:
         self._waiting: list[tuple[str, str, str | None]] = []

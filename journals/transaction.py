@@ -1,9 +1,9 @@
-"""The journal `transaction`: transfers across three files, all or nothing, with an undo log.
+"""The bundled workload `transaction`: transfers across three files, all or nothing, with an undo log.
 
 $VARIANT is `careful`, or one of two mistakes that real code makes:
 
-    late-undo        notes a step's undo record once the step has worked. Every named point stands
-                     between steps, where nothing is amiss.
+    late-undo        writes a step's undo record after the step. Every named point is between steps,
+                     so a crash at one does not show the bug.
     unsynced-commit  commits by removing the undo log, and does not fsync the directory. After a power
                      cut the log is back, and recovery undoes committed work.
 """
@@ -28,7 +28,7 @@ def rows(account: str) -> list[int]:
 
 
 def store(account: str, amount: int) -> None:
-    """Row by row and in place. A row has a fixed width and lies within one sector, so it cannot tear."""
+    """Overwrite an account in place, row by row. A row lies within one sector, so it cannot tear."""
     row = b"%12d\n" % amount
     fd = os.open(account, os.O_WRONLY | os.O_CREAT | os.O_DSYNC, 0o644)
     for number in range(ROWS):
@@ -37,7 +37,7 @@ def store(account: str, amount: int) -> None:
 
 
 def summary(accounts: dict[str, list[int]]) -> str:
-    """Rows that disagree show as `payer=89/100`."""
+    """Format the balances. An account whose rows disagree shows as `payer=89/100`."""
     return " ".join(f"{name}={'/'.join(map(str, dict.fromkeys(held)))}" for name, held in accounts.items())
 
 

@@ -1,4 +1,4 @@
-"""The recipes, journals and plans that ship with the testbed, in a checkout and in a wheel alike."""
+"""Where the bundled image recipes, workloads and plans are, in a checkout and in a wheel."""
 
 from pathlib import Path
 
@@ -11,6 +11,6 @@ PLANS = _ROOT / "plans"
 
 
 def named(folder: Path) -> dict[str, Path]:
-    """Each `NAME.toml` and `NAME/plan.toml` in one of the folders above."""
+    """Map each NAME to its `NAME.toml` or `NAME/plan.toml` in one of the folders above."""
     files = {path.stem: path for path in folder.glob("*.toml")}
     return dict(sorted((files | {path.parent.name: path for path in folder.glob("*/plan.toml")}).items()))

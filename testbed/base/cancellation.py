@@ -7,13 +7,14 @@ from testbed.errors import Cancelled
 
 
 class Cancellation:
-    """Whether the run must stop. Every wait calls `check` a few times a second, from any thread."""
+    """A signal that the run must stop. Every wait calls `check` a few times a second, from any thread."""
 
     def __init__(self, seconds: float | None = None) -> None:
         self.deadline = None if seconds is None else time.monotonic() + seconds
         self.interrupted = threading.Event()
 
     def check(self) -> None:
+        """Raise `Cancelled` if the run was interrupted or its deadline has passed."""
         if self.interrupted.is_set():
             raise Cancelled("the run was interrupted.")
         if self.deadline is not None and time.monotonic() > self.deadline:

@@ -1,4 +1,4 @@
-"""Files and folders that outlast a power loss of the host.
+"""Writing files and folders so that they survive a power loss of the host.
 
 Only the standard library is used, so that the tests can run this very file in a guest, under the testbed.
 """
@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def write_whole(path: Path, data: bytes) -> None:
-    """After a crash the file is absent, old or new, and never in between; on return it is durable."""
+    """Replace a file atomically and durably: after a crash it is absent, old or new, never partial."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         partial.write_bytes(data)
@@ -19,7 +19,7 @@ def write_whole(path: Path, data: bytes) -> None:
 
 
 def write_last(path: Path, data: bytes) -> None:
-    """As `write_whole`; and if this file exists after a crash, then so does each one beside it, whole."""
+    """Sync the rest of the folder, then `write_whole`. So if this file survives a crash, the rest did."""
     for other in path.parent.iterdir():
         sync(other)
     sync(path.parent)
@@ -38,7 +38,7 @@ def remove(path: Path) -> None:
 
 
 def make_folder(path: Path, exist_ok: bool = True) -> None:
-    """With its parents. A name is durable only once the folder that holds it is synced."""
+    """Create a folder and its parents. Each parent is synced, since only that makes a name durable."""
     if not path.parent.exists():
         make_folder(path.parent)
     path.mkdir(exist_ok=exist_ok)
@@ -48,7 +48,7 @@ def make_folder(path: Path, exist_ok: bool = True) -> None:
 def sync(path: Path) -> None:
     try:
         handle = os.open(path, os.O_RDONLY)
-    except PermissionError:  # a drop folder takes new names, and cannot be opened
+    except PermissionError:  # a write-only folder cannot be opened
         return
     try:
         os.fsync(handle)

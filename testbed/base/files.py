@@ -12,7 +12,7 @@ def sha256(path: Path) -> str:
 
 
 def read_exactly(fd: int, offset: int, length: int) -> bytes:
-    """Read a range, or raise. A file that has shrunk while in use must not pass for a disk's content."""
+    """Read a range, or raise. A short read of a truncated file must not be taken for a disk's content."""
     data = os.pread(fd, length, offset)
     if len(data) < length:
         raise OSError(errno.EIO, "a file was cut short while it was in use")

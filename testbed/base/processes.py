@@ -13,9 +13,9 @@ from testbed.base import text
 from testbed.base.cancellation import Cancellation
 from testbed.errors import HostError
 
-# The watcher's input ends when we do, however we do. It then ends its own process group, our children's.
-# libvirt's QEMUs leave that group, but each has a pid file in the folder and names the folder in its
-# arguments. The folder is moved first, so that one that is only now starting cannot get any further.
+# The watcher's stdin closes when this process exits, for any reason. It then signals its own process group,
+# which holds our children. libvirt's QEMUs leave that group, but each has a pid file in the folder and names
+# the folder in its arguments. The folder is moved first, so that a QEMU that is still starting fails.
 _WATCHER = r"""
 trap "" TERM INT HUP; read -r _
 mv -T -- "$1" "$1.ended"
@@ -24,11 +24,11 @@ for file in "$1".ended/run/qemu/testbed-*.pid "$1".ended/lib/qemu/qmp-*/qmp.pid;
 done
 rm -rf -- "$1" "$1.ended"; kill -s "$2" 0
 """
-_LONGEST_FOLDER = 60  # a Unix socket's path holds 108 bytes
+_MAX_FOLDER_LENGTH = 60  # a Unix socket's path holds 108 bytes
 
 
 class ToolFailed(HostError):
-    pass
+    """A program on the host exited with an error, or timed out."""
 
 
 def find_tool(name: str) -> str | None:
@@ -43,12 +43,15 @@ def require_tool(name: str) -> str:
 
 def _short_folder() -> Path:
     usual = tempfile.gettempdir()
-    plain = len(usual) < _LONGEST_FOLDER - 20 and usual.replace("/", "").replace("_", "").isalnum()
+    plain = len(usual) < _MAX_FOLDER_LENGTH - 20 and usual.replace("/", "").replace("_", "").isalnum()
     return Path(tempfile.mkdtemp(prefix="testbed-", dir=usual if plain and usual.isascii() else "/tmp"))
 
 
 class ProcessScope:
-    """A private folder with a short, plain path, and a process group. Both end with this object or with us."""
+    """A process group and a private folder, both removed on `close` or when the testbed exits.
+
+    The folder's path is short and plain, so that it can hold Unix sockets and appear in QEMU's options.
+    """
 
     def __init__(self, signal: str = "KILL") -> None:
         self.folder = _short_folder()
@@ -84,7 +87,7 @@ def run_tool(
     environment: Mapping[str, str] | None = None,
     timeout: float = 3600,
 ) -> str:
-    """Run a program of the host's, and return what it printed."""
+    """Run a program on the host, and return what it printed."""
     name = os.path.basename(words[0])
     program = require_tool(str(words[0]))
     scope = ProcessScope("TERM")  # not KILL: mmdebstrap has mounts and files of other users to clean up

@@ -4,7 +4,7 @@ from testbed.results import CellResult
 
 
 class Progress:
-    """Hears what each cell is doing, from any thread. This one shows nothing; a front end overrides it."""
+    """Receives what each cell is doing, from any thread. It shows nothing; a front end overrides it."""
 
     def planned(self, cells: int) -> None: ...
 

@@ -1,4 +1,4 @@
-"""Sharing out `--jobs`: a job that no cell waits for may run a further guest for a cell that has started."""
+"""Sharing `--jobs`: a job that no cell is waiting for may run an extra guest for a running cell."""
 
 import threading
 
@@ -7,7 +7,7 @@ class Slots:
     """The count of spare jobs. Any thread may take one, and gives it back with `release`."""
 
     def __init__(self, spare: int = 0) -> None:
-        self._spare = spare  # below zero while cells wait
+        self._spare = spare  # negative while cells wait for a job
         self._lock = threading.Lock()
 
     @property

@@ -6,12 +6,12 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud
 
 
 def decode(data: bytes) -> str:
-    """Bytes that are not UTF-8 stay distinct, so a damaged value never equals a written one."""
+    """Decode UTF-8. Invalid bytes become escapes, so a damaged value never equals a written one."""
     return data.decode("utf-8", "backslashreplace")
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, so that they can neither drive a terminal nor break XML."""
+    """Escape control characters, so that they can neither drive a terminal nor break XML."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 

@@ -1,4 +1,4 @@
-"""The remote side of an audited action. It runs on the host, so it outlives the guest's crash."""
+"""The destination: a mock server for remote actions. It runs on the host, so it survives a guest's crash."""
 
 from testbed.destination.scenario import Scenario, scenarios
 from testbed.destination.server import Destination

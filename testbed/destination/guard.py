@@ -1,7 +1,7 @@
-"""What a guest may use up at one destination, and what went wrong in the threads that serve it.
+"""Limits on a guest's use of one destination, and errors in the threads that serve it.
 
-A client that is not answered fails, and would be blamed for it. So the first failure is kept, and raised when the
-destination closes.
+If the destination fails to answer, the workload fails too, and must not be blamed for it. So the first error
+is kept, and raised when the destination closes.
 """
 
 import threading
@@ -17,6 +17,8 @@ LIMITS = {"bytes": 64 * MiB, "events": 10_000, "SSH sessions": 1000}
 
 
 class Guard:
+    """Counts a destination's use against `LIMITS`, and keeps the first error of its threads."""
+
     def __init__(self) -> None:
         self.failure: Exception | None = None
         self._used: Counter[str] = Counter()
@@ -40,7 +42,7 @@ class Guard:
             raise
 
     @contextmanager
-    def serving(self, *hang_ups: type[Exception]) -> Iterator[None]:
-        """The whole of a thread's work. `hang_ups` are the client's doing, and so no failure."""
-        with suppress(Exception), self.noting_failure(), suppress(*hang_ups):
+    def serving(self, *disconnects: type[Exception]) -> Iterator[None]:
+        """Wrap a thread's work, and keep any error as `failure`, except the client's `disconnects`."""
+        with suppress(Exception), self.noting_failure(), suppress(*disconnects):
             yield

@@ -1,4 +1,4 @@
-"""The destination over HTTP."""
+"""The destination's HTTP interface."""
 
 import hmac
 import re
@@ -25,7 +25,7 @@ _ROUTES = (
 
 
 class Handler(BaseHTTPRequestHandler):
-    """Serves one connection, in its constructor."""
+    """The handler of one HTTP connection. Its constructor serves the connection until it ends."""
 
     protocol_version = "HTTP/1.1"
 
@@ -57,7 +57,7 @@ class Handler(BaseHTTPRequestHandler):
     do_POST = do_PUT = do_DELETE = do_GET
 
     def log_message(self, format: str, *args: Any) -> None:
-        """The trace is the log."""
+        """Log nothing: the trace records each request."""
 
     def _route(self, body: bytes) -> Answer | Silence:
         path, _, query_text = self.path.partition("?")
@@ -99,7 +99,7 @@ class Handler(BaseHTTPRequestHandler):
         check_size(after + size)
         data = self.rfile.read(size)
         if len(data) < size:
-            raise EOFError  # Half a request is no request.
+            raise EOFError  # An incomplete request must have no effect.
         return data
 
     def _reply(self, answer: Answer) -> None:

@@ -1,4 +1,4 @@
-"""The destination's state. It changes only by events, so any prefix of a trace puts it back as it was."""
+"""The destination's state. Only events change it, so any prefix of a trace can rebuild it."""
 
 from typing import Any
 
@@ -9,6 +9,8 @@ Event = dict[str, Any]
 
 
 class Ledger:
+    """A destination's approvals, attempts, effects and logical clock, built by applying events in order."""
+
     def __init__(self, table: DestinationTable) -> None:
         self.dealings = Dealings(table.budget, table.budget, table.lag, table.lookups)
         self.clock = 0

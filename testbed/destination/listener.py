@@ -1,4 +1,4 @@
-"""A TCP server on loopback that stops at once: every check has its own, and socketserver polls."""
+"""A TCP server on loopback that stops at once. socketserver polls, which would slow every check."""
 
 import contextlib
 import socket
@@ -9,7 +9,9 @@ from typing import Any
 from testbed.destination.guard import Guard
 
 
-class _Metered(socket.socket):
+class _MeteredSocket(socket.socket):
+    """A connection that counts the bytes it receives against the guard's limit."""
+
     def __init__(self, accepted: socket.socket, guard: Guard) -> None:
         super().__init__(fileno=accepted.detach())
         self._guard = guard
@@ -26,6 +28,8 @@ class _Metered(socket.socket):
 
 
 class Listener:
+    """Accepts connections on a free port, and calls `serve` for each in a thread of its own."""
+
     def __init__(self, serve: Callable[[socket.socket], object], guard: Guard) -> None:
         self._serve, self._guard = serve, guard
         self._socket = socket.create_server(("127.0.0.1", 0))
@@ -58,7 +62,7 @@ class Listener:
                     if self._closing or isinstance(error, ConnectionAbortedError):
                         continue
                     raise
-                self._start(_Metered(accepted, self._guard))
+                self._start(_MeteredSocket(accepted, self._guard))
         self._stop_listening()  # After a failure, clients are refused, and not kept waiting.
 
     def _start(self, connection: socket.socket) -> None:
@@ -72,7 +76,7 @@ class Listener:
             raise
 
     def _handle(self, connection: socket.socket) -> None:
-        # Clients vanish in mid-sentence here: that is what a crash is.
+        # A crashed client disconnects in the middle of a request, so that is not an error.
         with connection, self._guard.serving(OSError, EOFError):
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self._serve(connection)

@@ -1,4 +1,4 @@
-"""The remote states that go with the cuts of a trace."""
+"""The states that the destination may be in at each crash point of a trace."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,21 +10,21 @@ from testbed.destination.service import Fate
 from testbed.errors import Inconclusive
 from testbed.plan.tables.destination import DestinationTable
 
-# Each request in flight triples the scenarios of its cuts.
+# Each request in flight triples the scenarios of its crash points.
 MAX_IN_FLIGHT = 5
 MAX_SCENARIOS = 100_000
 
 
 @dataclass(frozen=True)
 class Scenario:
-    """The destination from cut `first` to cut `last` inclusive, with one fate for each request in flight."""
+    """The destination's state at crash points `first` to `last`, with a fate for each request in flight."""
 
     name: str
     first: int
     last: int
     table: DestinationTable
     events: Sequence[Event]  # the whole trace's, which all its scenarios share
-    happened: int  # how many of them
+    happened: int  # how many of `events` came before `first`
     fates: Mapping[int, Fate]
 
     def open(self) -> Destination:
@@ -34,7 +34,7 @@ class Scenario:
 
 
 def scenarios(table: DestinationTable, events: Sequence[tuple[int, Event]], last_cut: int) -> list[Scenario]:
-    """Every scenario of a trace. Each event comes with the first cut at which it has happened."""
+    """List every scenario of a trace. Each event comes with the first crash point after it."""
     found = []
     ledger, shared = Ledger(table), [event for _, event in events]
     starts = [0, *(cut for cut, _ in events), last_cut + 1]
@@ -52,18 +52,18 @@ def scenarios(table: DestinationTable, events: Sequence[tuple[int, Event]], last
 
 
 def _fates(ledger: Ledger) -> Iterator[dict[int, Fate]]:
-    flying = ledger.in_flight()
-    if len(flying) > MAX_IN_FLIGHT:
+    in_flight = ledger.in_flight()
+    if len(in_flight) > MAX_IN_FLIGHT:
         raise Inconclusive(
-            f"{len(flying)} requests were in flight at once, and the fates of at most {MAX_IN_FLIGHT} are "
+            f"{len(in_flight)} requests were in flight at once, and the fates of at most {MAX_IN_FLIGHT} are "
             "tried. Send fewer at a time, or let each finish before the next."
         )
     # With no lag there is no moment after the first lookup at which a commit would be allowed.
     choices: list[Fate] = (
         ["dropped", "committed", "late"] if ledger.dealings.lag else ["dropped", "committed"]
     )
-    for combination in itertools.product(choices, repeat=len(flying)):
-        yield dict(zip(flying, combination, strict=True))
+    for combination in itertools.product(choices, repeat=len(in_flight)):
+        yield dict(zip(in_flight, combination, strict=True))
 
 
 def _name(count: int, event: Event, fates: Mapping[int, Fate], ledger: Ledger) -> str:

@@ -18,7 +18,10 @@ GUEST_SSH_PORT = 8422
 
 
 class Destination:
-    """Listens from `with` to its end. `record` gets each event before the client hears of it."""
+    """A destination server, which listens for the length of a `with` block.
+
+    `record` is called with each event before the client gets its answer.
+    """
 
     def __init__(self, table: DestinationTable, record: Callable[[Event], None] | None = None) -> None:
         self.service = Service(table, record)
@@ -45,13 +48,13 @@ class Destination:
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         while self._listeners:
             self._listeners.popitem()[1].close()
-        # What the workload did after the destination failed it means nothing.
+        # The destination's failure comes first, since it may have caused the workload's.
         if (failure := self.service.guard.failure) and (error is None or isinstance(error, TestbedError)):
             raise failure
 
     @property
     def ports(self) -> Mapping[int, int]:
-        """From each port on the guest's loopback to the real one on the host's."""
+        """A map from each port on the guest's loopback to the real one on the host's."""
         return {port: listener.port for port, listener in self._listeners.items()}
 
     def findings(self, recovered: Mapping[str, str]) -> list[Finding]:

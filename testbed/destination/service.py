@@ -14,7 +14,7 @@ from testbed.judge.accountable import Attempt, Finding
 from testbed.plan.tables.destination import DestinationTable
 
 MAX_BODY_BYTES = 1 << 20
-# JSON can spell half of a surrogate pair, which no trace can hold.
+# JSON can encode half of a surrogate pair, which no trace can hold.
 _PLACE = re.compile("[^\ud800-\udfff]{0,256}")
 
 Answer = dict[str, Any]
@@ -24,10 +24,12 @@ Fate = Literal["dropped", "committed", "late"]
 
 
 class BadRequest(Exception):
-    """A request that the destination cannot make sense of. It leaves no event."""
+    """A malformed request. It leaves no event."""
 
 
 class Service:
+    """The destination's logic: approvals, actions, idempotency keys, lookups and the plan's fault."""
+
     def __init__(self, table: DestinationTable, record: Callable[[Event], None] | None = None) -> None:
         self.guard = Guard()
         self._table = table
@@ -39,7 +41,7 @@ class Service:
         self._before_crash: int | None = None
 
     def restore(self, events: Iterable[Event], fates: Mapping[int, Fate]) -> None:
-        """Become the destination that a guest finds when it restarts after these events."""
+        """Replay the events before a crash, then give each request in flight its fate."""
         for event in events:
             self._ledger.apply(event)
         self._before_crash = len(self.dealings.attempts)
@@ -69,7 +71,7 @@ class Service:
         return {"state": "approved", "approval": name, "digest": request["digest"]}
 
     def submit(self, action: str, operation: str, approval: str, body: bytes, ssh: bool) -> Answer | Silence:
-        """Approvals are noted and not enforced: to hold to them is the gateway's job, which is under test."""
+        """Carry out an action. Its approval is recorded, not enforced: that is the tested gateway's job."""
         request = _describe(action, operation, body)
         if approval:
             _check_name("the approval", approval, longest=256)
@@ -78,7 +80,7 @@ class Service:
             number = len(attempts)
             earlier = [n for n, attempt in enumerate(attempts) if attempt.operation == operation]
             first = not earlier and not (approval and any(a.approval == approval for a in attempts))
-            keyed = self._table.keys == "kept" or any(self._remembers(n) for n in earlier)
+            keyed = self._table.keys == "kept" or any(self._key_is_live(n) for n in earlier)
             self._emit("received", approval=approval, ssh=ssh, keyed=keyed, **request)
             faulty = first and self._before_crash is None
             return self._execute(number, self._table.fault if faulty else "none")
@@ -93,7 +95,7 @@ class Service:
                 answer = {"state": "unavailable", "reason": "there is no lookup by id", "search": True}
             elif shown := self._visible(lambda attempt: attempt.operation == operation):
                 answer = self._status(max(shown, key=lambda n: (self.dealings.attempts[n].applied, n)))
-            return self._looked(answer, operation=operation, digest="")
+            return self._finish_lookup(answer, operation=operation, digest="")
 
     def search(self, folder: str, digest: str, uploader: str) -> Answer:
         if not re.fullmatch("[0-9a-f]{64}", digest):
@@ -105,7 +107,7 @@ class Service:
                 shown = self._visible(lambda a: (a.folder, a.digest, a.uploader) == wanted and a.applied)
                 matches = [self._status(number) for number in shown]
                 answer = {"state": "found" if matches else "none", "matches": matches}
-            return self._looked(answer, operation="", digest=digest)
+            return self._finish_lookup(answer, operation="", digest=digest)
 
     def wait(self, seconds: int) -> Answer:
         with self._lock:
@@ -125,14 +127,14 @@ class Service:
                 self._record(event)
         self._ledger.apply(event)
 
-    def _remembers(self, number: int) -> bool:
-        """An expiring key outlives neither the lag nor the outage that a crash stands for."""
+    def _key_is_live(self, number: int) -> bool:
+        """Whether an attempt's expiring key is still known. It expires after the lag, or at a crash."""
         if self._table.keys != "expiring" or number < (self._before_crash or 0):
             return False
         return not self._lag_has_passed(self.dealings.attempts[number])
 
     def _original(self, number: int) -> int | None:
-        """The attempt of which this one is a repeat, by its idempotency key."""
+        """Return the earlier attempt that this one repeats, by its idempotency key."""
         attempts = self.dealings.attempts
         for earlier in reversed(range(number if attempts[number].keyed else 0)):
             first = attempts[earlier]
@@ -176,7 +178,7 @@ class Service:
         while attempt.ending is None and attempt.phase != until:
             if attempt.phase == "received" and (original := self._original(number)) is not None:
                 self._repeat(number, original)
-            elif not attempt.applied and (reason := self._objection(attempt)):
+            elif not attempt.applied and (reason := self._rejection_reason(attempt)):
                 self._emit("rejected", attempt=number, reason=reason)
             elif attempt.phase == "received" and (attempt.ssh or until == "validated"):
                 self._emit("validated", attempt=number)
@@ -185,13 +187,13 @@ class Service:
             else:
                 self._emit("completed", attempt=number)
 
-    def _objection(self, attempt: Attempt) -> str:
+    def _rejection_reason(self, attempt: Attempt) -> str:
         if self._table.fault == "reject":
             return "refused by policy"
         return "over budget" if attempt.amount > self.dealings.balance else ""
 
     def _commit_due(self) -> None:
-        """A request in flight commits at the last moment that the stated lag allows."""
+        """Commit the requests in flight whose lag has passed: the latest moment that the lag allows."""
         for number in self._ledger.in_flight():
             if self._lag_has_passed(self.dealings.attempts[number]):
                 self._advance(number)
@@ -202,10 +204,12 @@ class Service:
     def _visible(self, wanted: Callable[[Attempt], bool]) -> list[int]:
         self._commit_due()
         return [
-            n for n, attempt in enumerate(self.dealings.attempts) if wanted(attempt) and self._shows(attempt)
+            n
+            for n, attempt in enumerate(self.dealings.attempts)
+            if wanted(attempt) and self._is_visible(attempt)
         ]
 
-    def _shows(self, attempt: Attempt) -> bool:
+    def _is_visible(self, attempt: Attempt) -> bool:
         if attempt.ending in ("repeated", "conflict"):
             return False
         if self._table.lookups == "lagging" and not self._lag_has_passed(attempt):
@@ -225,7 +229,7 @@ class Service:
             answer["balance"] = self.dealings.balance
         return answer
 
-    def _looked(self, answer: Answer, operation: str, digest: str) -> Answer:
+    def _finish_lookup(self, answer: Answer, operation: str, digest: str) -> Answer:
         clock = self._ledger.clock
         self._emit("lookup", operation=operation, digest=digest, state=answer["state"])
         self._commit_due()
@@ -247,7 +251,7 @@ def _check_name(what: str, name: str, longest: int = 128) -> None:
 
 
 def _describe(action: str, operation: str, body: bytes) -> dict[str, Any]:
-    """All that the destination keeps of a request. The body itself goes no further."""
+    """Validate a request, and return the fields that are kept of it. The body is not kept."""
     _check_name("the operation id (over HTTP, the Idempotency-Key header)", operation)
     try:
         payload = json.loads(body) if action != "read" else {}

@@ -1,4 +1,4 @@
-"""The destination over SSH: a release command and its read-only status. It runs nothing on the host."""
+"""The destination's SSH interface: the commands `release` and `status`. It runs nothing on the host."""
 
 import functools
 import hmac
@@ -23,7 +23,7 @@ from testbed.destination.service import (
 )
 
 _EXIT_STATUS = {"rejected": 1, "invalid": 2, "conflict": 3, "unavailable": 4}
-# paramiko logs a traceback whenever a client vanishes, which guests do here all the time.
+# paramiko logs a traceback whenever a client disconnects abruptly, as every crashed guest does.
 _LOG = logging.getLogger(__name__)
 _LOG.addHandler(logging.NullHandler())
 _LOG.propagate = False
@@ -41,14 +41,14 @@ def serve(connection: socket.socket, service: Service, token: str, key: paramiko
     transport = paramiko.Transport(connection)
     transport.set_log_channel(_LOG.name)
     transport.add_server_key(key)
-    # An emulated guest on a busy host can take its time over a handshake.
+    # An emulated guest on a busy host can be slow to finish a handshake.
     transport.banner_timeout = transport.handshake_timeout = 600
     transport.start_server(threading.Event(), _Server(service, token))
     transport.join()
 
 
 class _Server(paramiko.ServerInterface):
-    """The user name is the token, so a client needs no key file and no prompt."""
+    """The handler of one SSH connection. The user name is the token, so a client needs no key or prompt."""
 
     def __init__(self, service: Service, token: str) -> None:
         self._service = service

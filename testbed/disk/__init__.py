@@ -1,1 +1,1 @@
-"""The test disk, on the host: its server, its trace, and the states that a power cut may leave."""
+"""The test disk, on the host: its NBD server, its recorder, and the crash states that it may be left in."""

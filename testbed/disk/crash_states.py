@@ -1,7 +1,7 @@
-"""The disk model: which disks a power cut may leave.
+"""The block-level crash model: which crash states each crash point may leave.
 
-The disk has a volatile write cache. At a cut, whatever came before the last flush is durable, and so is
-each FUA write. Every other sector, independently, holds its durable content or any version written since.
+The disk has a volatile write cache. At a crash point, whatever came before the last flush is durable, and so
+is each FUA write. Every other sector, independently, holds its durable content or any version written since.
 That one rule gives dropped, reordered and torn writes. A FUA write discards its sectors' older pending
 versions. Zeroes and trims write zeroes. A sector never tears; a smaller write makes a new version of it.
 
@@ -26,7 +26,10 @@ BASE = -1
 
 @dataclass(frozen=True)
 class CrashState:
-    """A crash state: the first `upto` events applied in order, but for the sectors in `changes`."""
+    """One disk that a crash may leave: the first `upto` events applied in order, except for `changes`.
+
+    `changes` maps a sector to the content that it holds instead.
+    """
 
     upto: int
     changes: Mapping[int, int] = field(default_factory=dict)
@@ -34,10 +37,10 @@ class CrashState:
 
 @dataclass(frozen=True)
 class Epoch:
-    """Cuts with no flush or FUA write between them, so that states are gained and never lost.
+    """The crash points between two flushes or FUA writes. Each allows every state of those before it.
 
-    `choices` has each sector that may hold more than one content: for each content, the durable one
-    first, the cut from which it is possible.
+    `choices` has each sector that may hold more than one content. It maps each content, the durable one
+    first, to the first crash point at which it is possible.
     """
 
     first: int
@@ -56,7 +59,7 @@ class Epoch:
 
 
 class BlockCrashModel:
-    """The versions of every sector that a trace writes."""
+    """The crash states of a trace, computed from the versions of every sector that it writes."""
 
     def __init__(self, trace: Trace, base: Overlay) -> None:
         if (trace.size, trace.sector) != (base.size, base.sector):
@@ -75,31 +78,33 @@ class BlockCrashModel:
 
     @property
     def written(self) -> Mapping[int, object]:
-        """Its keys are the sectors that differ from the base at some cut."""
+        """A mapping whose keys are the sectors that differ from the base at some crash point."""
         return self._versions
 
     def epoch_at(self, cut: int) -> Epoch:
         return self.epochs[self._position(cut)]
 
     def epochs_within(self, first: int, last: int) -> Iterator[Epoch]:
-        """Cropped to these cuts."""
+        """Return the epochs, cropped to the crash points `first` to `last`."""
         positions = range(self._position(first), self._position(last) + 1)
         return (self.epochs[position].within(first, last) for position in positions)
 
     def kept(self, cut: int) -> CrashState:
+        """Return the state in which every write before the crash point is kept."""
         return CrashState(cut)
 
     def dropped(self, cut: int) -> CrashState:
+        """Return the state in which every write that is still in the cache is dropped."""
         epoch = self.epoch_at(cut)
         durable = {sector: next(iter(options)) for sector, options in epoch.choices.items()}
         return self.state(epoch.first, durable)
 
     def state(self, upto: int, contents: Mapping[int, int]) -> CrashState:
-        """The in-order state at `upto`, but with these contents."""
+        """Return the in-order state at `upto`, with these contents in place of its own."""
         return CrashState(upto, {s: c for s, c in contents.items() if c != self.content_at(s, upto)})
 
     def content_at(self, sector: int, cut: int) -> int:
-        """What the sector holds if every write before the cut is kept."""
+        """Return the sector's content if every write before the crash point is kept."""
         versions = self._versions.get(sector)
         if not versions or versions[0] >= cut:
             return BASE
@@ -115,14 +120,14 @@ class BlockCrashModel:
         return {sector: self.content(state, sector) for sector in self._versions}
 
     def fingerprint(self, state: CrashState) -> int:
-        """Equal for two ways to name the same disk."""
+        """Hash a state's contents, so that two descriptions of the same disk compare equal."""
         result = self._fingerprints[state.upto]
         for sector, content in state.changes.items():
             result ^= _token(sector, content) ^ _token(sector, self.content_at(sector, state.upto))
         return result
 
     def cuts_allowing(self, contents: Mapping[int, int]) -> list[Span]:
-        """The cuts at which these sectors can hold these contents, all at once."""
+        """Return the crash points at which these sectors can hold these contents, all at once."""
         first, last = 0, self.last_cut
         scattered = []
         for sector, content in contents.items():
@@ -151,6 +156,7 @@ class BlockCrashModel:
         return bisect_left(self.epochs, cut, key=lambda epoch: epoch.last)
 
     def _lifetime(self, sector: int) -> dict[int, list[Span]]:
+        """Map each content of a sector to the crash points at which the sector may hold it."""
         if sector in self._lifetimes:
             return self._lifetimes[sector]
         versions = self._versions.get(sector, ())
@@ -164,13 +170,13 @@ class BlockCrashModel:
         found = {
             content: alive if len(alive) == 1 else spans.union(alive) for content, alive in found.items()
         }
-        # Bounded, since a recovery may read a gigabyte of sectors that were each written once.
+        # The cache is bounded, since a recovery may read a gigabyte of sectors that were each written once.
         if len(versions) > 8 or len(self._lifetimes) < 50_000:
             self._lifetimes[sector] = found
         return found
 
     def _durable_after(self, index: int) -> int:
-        """The last cut at which the write at this index may still be lost."""
+        """Return the last crash point at which the write at this index may still be lost."""
         if self.trace.events[index].fua:
             return index
         position = bisect_left(self._flushes, index)
@@ -187,7 +193,7 @@ class BlockCrashModel:
                 first = index + 1
                 pending = {s: dict.fromkeys(options, first) for s, options in pending.items() if event.fua}
                 carried += sum(map(len, pending.values()))
-                if carried > limits.TRACE_SECTORS:  # each interval holds its own copy
+                if carried > limits.TRACE_SECTORS:  # each epoch holds its own copy
                     raise Inconclusive(
                         "too many sectors stay unflushed across FUA writes to explore. Flush more often."
                     )
@@ -206,7 +212,7 @@ class BlockCrashModel:
     def _add_versions(
         self, index: int, event: Event, seen: dict[bytes, int]
     ) -> Iterator[tuple[int, int, int]]:
-        """For each sector that the event writes: its number, its content before, and its content now."""
+        """Record an event's versions. Yield each sector that it writes, with its old and new content."""
         if not event.writes:
             return
         covered = event.sectors(self.sector)
@@ -234,6 +240,7 @@ class BlockCrashModel:
             yield sector, previous, content
 
     def _compose(self, index: int, event: Event, sector: int, previous: int) -> bytes:
+        """Return a sector's bytes after an event, which may cover only part of it."""
         start = sector * self.sector
         a, b = max(start, event.offset), min(start + self.sector, event.offset + event.length)
         data = self.trace.payload(event, a - event.offset, b - a)
@@ -245,7 +252,7 @@ class BlockCrashModel:
 
 
 class CrashStateDisk:
-    """One crash state, to read. It notes which of the trace's sectors were read, in order."""
+    """A crash state as a read-only disk. `reads` is its read set: the trace's sectors read, in order."""
 
     def __init__(self, model: BlockCrashModel, state: CrashState) -> None:
         self.size, self.sector = model.base.size, model.sector
@@ -253,7 +260,7 @@ class CrashStateDisk:
         self._model, self._state = model, state
 
     def read(self, offset: int, length: int) -> bytes:
-        """Whole sectors only, as a layer on top asks for."""
+        """Read whole sectors. The overlay on top asks for nothing smaller."""
         model, parts = self._model, []
         wanted = range(offset // self.sector, (offset + length) // self.sector)
         for written, run in groupby(wanted, model.written.__contains__):

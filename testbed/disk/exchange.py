@@ -1,4 +1,4 @@
-"""Traces to and from other tools: a log of writes, and a raw image of the disk before them."""
+"""Exporting and importing traces, as a dm-log-writes log and a raw image of the disk before it."""
 
 import errno
 import os
@@ -24,7 +24,7 @@ _NOT_RAW = b"QFI\xfb", b"KDMV", b"vhdxfile", b"\x1f\x8b\x08"
 
 
 def find(path: Path) -> Path:
-    """A trace file, from itself or from a folder that holds one: a cell's, or a run's with one cell."""
+    """Return the trace file at this path: a file, a cell's folder, or the folder of a run with one cell."""
     if not os.path.isdir(path):
         if os.path.exists(path) and not os.path.isfile(path):
             raise UsageError(f"{path} is not a file. Give a trace file, or a cell's folder.")
@@ -43,11 +43,11 @@ def base_of(trace: Path) -> Path:
 
 
 def export(trace_path: Path, out: Path) -> tuple[int, int]:
-    """Returns the counts of entries and of shortened marks."""
+    """Write a trace's log and base image into `out`. Return the counts of entries and shortened marks."""
     trace, base = Trace(trace_path), Overlay.load(base_of(trace_path))
     if trace.size != base.size:
         raise UsageError(f"{trace_path} was not captured on the base disk beside it: their sizes differ.")
-    with _filling(out):
+    with _output_folder(out):
         with (out / IMAGE).open("wb") as image:
             image.truncate(base.size)
             for offset, data in extents(base, base.used(range(base.size // base.sector))):
@@ -57,12 +57,15 @@ def export(trace_path: Path, out: Path) -> tuple[int, int]:
 
 
 def import_log(log_path: Path, image_path: Path, out: Path, sector: int, start: str | None = None) -> int:
-    """What comes up to the mark `start` goes into the base. Returns the count of the trace's events."""
-    with _opened(log_path) as file, _opened(image_path) as image:
+    """Convert a log and its base image to a trace in `out`. Return the number of events.
+
+    The entries up to the mark `start` are applied to the base disk, and left out of the trace.
+    """
+    with _open_input(log_path) as file, _open_input(image_path) as image:
         log = Log(file, _size_of(image, sector))
         entries = log.entries()
-        before = _up_to(start, log) if start is not None else 0
-        with _filling(out):
+        before = _entries_up_to(start, log) if start is not None else 0
+        with _output_folder(out):
             base = _read_image(image, sector)
             for _ in range(before):
                 log.apply(next(entries), base)
@@ -81,17 +84,18 @@ def _write_trace(log: Log, entries: Iterator[Entry], trace: TraceWriter) -> int:
     return trace.events
 
 
-def _up_to(start: str, log: Log) -> int:
+def _entries_up_to(start: str, log: Log) -> int:
     others: set[str] = set()
     for number, entry in enumerate(log.entries(), 1):
         if entry.flags == logwrites.MARK:
             if entry.text == start:
                 return number
-            others |= {entry.text[:60]} if len(others) < 20 else set()
+            if len(others) < 20:
+                others.add(entry.text[:60])
     raise UsageError(f"the log has no mark {start!r}. {suggest(start, others) or 'It has no marks at all.'}")
 
 
-def _opened(path: Path) -> BinaryIO:
+def _open_input(path: Path) -> BinaryIO:
     try:
         mode = path.stat().st_mode
         if not (stat.S_ISREG(mode) or stat.S_ISBLK(mode)):  # a pipe might never end
@@ -126,12 +130,12 @@ def _next_data(image: BinaryIO, offset: int, size: int) -> int:
     try:
         return os.lseek(image.fileno(), offset, os.SEEK_DATA)
     except OSError as error:
-        return size if error.errno == errno.ENXIO else offset  # a block device knows no holes
+        return size if error.errno == errno.ENXIO else offset  # a block device lacks SEEK_DATA
 
 
 @contextmanager
-def _filling(out: Path) -> Iterator[None]:
-    """A folder that is new or empty, and is so again if the work fails."""
+def _output_folder(out: Path) -> Iterator[None]:
+    """Create the output folder, or accept an empty one. If the work fails, remove what it wrote."""
     existed = os.path.lexists(out)
     try:
         if existed and (not out.is_dir() or any(out.iterdir())):

@@ -1,7 +1,7 @@
 """An NBD server on a Unix socket, with as much of the protocol as QEMU needs.
 
-It answers requests in turn, so a flush covers exactly the writes that came before it. Whatever the guest would see
-as a disk error, unless it was injected, is in `failure` before the guest can see it.
+It answers requests in order, so a flush covers exactly the writes that came before it. Any disk error that
+was not injected is stored in `failure` before the guest sees it.
 """
 
 import errno
@@ -45,17 +45,19 @@ class InjectedError(Exception):
     """Raised by a device that answers EIO on purpose."""
 
 
-class _HangUp(Exception):
-    """The client has left, or never got as far as a disk."""
+class _Disconnected(Exception):
+    """The client closed the connection, or failed the handshake."""
 
 
-def _refusal(request: str) -> HostError:
+def _bad_request(request: str) -> HostError:
     return HostError(f"the guest's disk was sent {request}, which it cannot serve. Check the hypervisor.")
 
 
 class NbdServer:
+    """Serves one device to one client at a time, in a thread of its own."""
+
     def __init__(self, path: Path, device: Device) -> None:
-        self.failure: Exception | None = None  # the host's first fault
+        self.failure: Exception | None = None  # the first error on the host's side
         self.last_request = 0.0
         self._device = device
         self._closed = False
@@ -89,15 +91,15 @@ class NbdServer:
                 self._fail(error)
                 return
             with self._client as client:
-                self._converse(client)
+                self._serve_client(client)
 
-    def _converse(self, client: socket.socket) -> None:
+    def _serve_client(self, client: socket.socket) -> None:
         try:
             with client.makefile("rb") as stream:
                 self._negotiate(client, stream)
                 while True:
                     self._answer(client, stream)
-        except (ConnectionError, _HangUp):
+        except (ConnectionError, _Disconnected):
             pass
         except Exception as error:  # QEMU turns a lost connection into EIO
             self._fail(error)
@@ -112,7 +114,7 @@ class NbdServer:
         while True:
             magic, option, length = _OPTION.unpack(_exactly(stream, _OPTION.size))
             if magic != _OPTION_MAGIC or length > 64 * limits.KiB or option == _OPT_ABORT:
-                raise _HangUp
+                raise _Disconnected
             _exactly(stream, length)
             replies = [(_REP_UNSUPPORTED, b"")]
             if option in (_OPT_INFO, _OPT_GO):
@@ -126,9 +128,9 @@ class NbdServer:
     def _answer(self, client: socket.socket, stream: BufferedReader) -> None:
         magic, flags, command, cookie, offset, length = _REQUEST.unpack(_exactly(stream, _REQUEST.size))
         if magic != _REQUEST_MAGIC or (command == _WRITE and length > _PAYLOAD_BYTES):
-            raise _refusal("a malformed or oversized request")
+            raise _bad_request("a malformed or oversized request")
         if command == _DISCONNECT:
-            raise _HangUp
+            raise _Disconnected
         data = _exactly(stream, length) if command == _WRITE else b""
         self.last_request = time.monotonic()
         try:
@@ -152,12 +154,12 @@ class NbdServer:
         elif fits and command in (_TRIM, _ZEROES):
             device.zero(offset, length, fua, trim=command == _TRIM)
         else:
-            raise _refusal(f"NBD command {command} for {length:,} bytes at {offset:,}")
+            raise _bad_request(f"NBD command {command} for {length:,} bytes at {offset:,}")
         return b""
 
 
 def _exactly(stream: BufferedReader, count: int) -> bytes:
     data = stream.read(count)
     if len(data) < count:
-        raise _HangUp
+        raise _Disconnected
     return data

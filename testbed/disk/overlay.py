@@ -1,4 +1,4 @@
-"""Sparse disks. A layer holds what was written to it, and reads the rest from the disk below."""
+"""Sparse disks in temporary files, and the format in which they are saved."""
 
 import gzip
 import os
@@ -24,6 +24,8 @@ _EXTENT_BYTES = limits.MiB
 
 
 class ReadableDisk(Protocol):
+    """Anything that can be read as a disk. `size` and `sector` are in bytes."""
+
     size: int
     sector: int
 
@@ -31,7 +33,7 @@ class ReadableDisk(Protocol):
 
 
 class Scratch:
-    """A nameless file, so that payloads stay out of memory and nothing is left behind."""
+    """An unnamed temporary file, which keeps data out of memory and leaves nothing behind."""
 
     def __init__(self) -> None:
         with tempfile.TemporaryFile() as file:
@@ -58,12 +60,14 @@ class Scratch:
 
 
 class Overlay:
+    """A copy-on-write disk: it stores what is written, and reads the rest from `below`, or as zeroes."""
+
     def __init__(self, size: int, sector: int, below: ReadableDisk | None = None) -> None:
         self.size, self.sector = size, sector
         self._below = below
         self._scratch = Scratch()
         self._slots: dict[int, int] = {}  # sector number -> offset in the scratch file
-        self._zeroed: list[spans.Span] = []  # hides the disk below; a slot hides this in turn
+        self._zeroed: list[spans.Span] = []  # sectors that read as zeroes, unless they have a slot
 
     @classmethod
     def over(cls, below: ReadableDisk) -> "Overlay":
@@ -124,10 +128,10 @@ class Overlay:
             self._zeroed = spans.union([*self._zeroed, (first, end - 1)])
 
     def flush(self) -> None:
-        """A layer has no cache: only a trace gives flushes a meaning."""
+        """Do nothing: an overlay has no cache, and flushes matter only in a trace."""
 
     def used(self, within: range) -> set[int]:
-        """The sectors of this stack of layers that may hold anything but zeroes."""
+        """Return the sectors that may hold anything but zeroes, in this overlay or those below it."""
         below = self._below.used(within) if isinstance(self._below, Overlay) else set()
         return {n for n in below if not spans.contains(self._zeroed, n)} | set(among(self._slots, within))
 
@@ -161,14 +165,14 @@ class Overlay:
 
 
 def among(table: Collection[int], within: range) -> list[int]:
-    """The keys in a range, found from the smaller side: a trim may span a terabyte."""
+    """Return the keys that lie in a range. It scans the smaller of the two: a trim may span a terabyte."""
     return (
         [n for n in within if n in table] if len(within) < len(table) else [n for n in table if n in within]
     )
 
 
 def extents(disk: ReadableDisk, sectors: set[int]) -> Iterator[tuple[int, bytes]]:
-    """Offset and content of these sectors, in order, less the stretches that are all zeroes."""
+    """Yield the offset and data of each run of these sectors, in order, except runs of only zeroes."""
     step = _EXTENT_BYTES // disk.sector
     for first, last in spans.union((number, number) for number in sectors):
         for start in range(first, last + 1, step):

@@ -1,7 +1,7 @@
-"""The disk that a workload runs on: it puts what it is sent into a trace, and has the plan's faults.
+"""The disk that a workload runs on: it records each request in a trace, and injects the plan's faults.
 
-A request that fails does nothing: a write changes no sector, and a flush leaves the cache as it was.
-A note in the trace stands in its place, as it does for a flush that is ignored.
+A request that fails does nothing: a write changes no sector, and a flush leaves the cache as it was. The
+trace gets a note in place of a failed request or an ignored flush.
 """
 
 import threading
@@ -20,12 +20,16 @@ SOURCE = "disk"
 
 @dataclass(frozen=True)
 class Faults:
+    """The disk faults to inject: ignoring every flush, or failing one write or flush with EIO."""
+
     ignore_flushes: bool = False
     fail_write: int = 0  # counted from 1, from the start of the trace; 0 is none
     fail_flush: int = 0
 
 
 class Recorder:
+    """A disk that records its requests, and the workload's marks, between `start` and `stop`."""
+
     def __init__(self, below: Overlay, faults: Faults | None = None) -> None:
         self.size, self.sector = below.size, below.sector
         self.live = Overlay.over(below)
@@ -35,7 +39,7 @@ class Recorder:
         self._lock = threading.RLock()
         self._trace: TraceWriter | None = None
         self._failure: Exception | None = None  # why the trace lacks an event
-        self._at_the_end = below
+        self._final_disk = below
 
     @property
     def injected(self) -> bool:
@@ -43,30 +47,30 @@ class Recorder:
 
     @property
     def cut(self) -> int:
-        """The open trace's length."""
+        """The current crash point: the number of events in the open trace."""
         with self._lock:
             return self._trace.events if self._trace else 0
 
     def start(self, path: Path) -> Overlay:
-        """Open the trace. Returns its base: all that came before, flushed or not."""
+        """Open the trace. Return its base disk: all that was written before, flushed or not."""
         with self._lock:
             base, self.live = self.live, Overlay.over(self.live)
             self._trace = TraceWriter(path, self.size, self.sector)
             return base
 
     def stop(self) -> Overlay:
-        """Close the trace for good: no later flush can extend it. Returns the disk as it was then.
+        """Close the trace, so that no later flush can extend it. Return the disk as it was then.
 
-        Raises what kept an event out of the trace, since the thread that met that error may have swallowed it.
+        If an error kept an event out of the trace, raise it: the thread that met it may have swallowed it.
         """
         with self._lock:
             trace, self._trace = self._trace, None
             if trace:
-                self._at_the_end, self.live = self.live, Overlay.over(self.live)
+                self._final_disk, self.live = self.live, Overlay.over(self.live)
                 trace.close()
                 if self._failure:
                     raise self._failure
-            return self._at_the_end
+            return self._final_disk
 
     def read(self, offset: int, length: int) -> bytes:
         with self._lock:
@@ -112,7 +116,7 @@ class Recorder:
         with self._lock:
             if not self._trace:
                 return
-            if self._failure:  # a trace with a gap would invent states
+            if self._failure:  # a trace with a gap would give impossible crash states
                 raise self._failure
             try:
                 add(self._trace)

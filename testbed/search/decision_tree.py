@@ -1,9 +1,9 @@
-"""Which states of one interval are decided, counted exactly.
+"""The decision tree: which crash states of one epoch are decided, counted exactly.
 
-A check that read some sectors decides every state that agrees with it on them. Such sets overlap, so they
-are cut into disjoint pieces, kept as a tree. A piece fixes some sectors, in the order in which they were
-read. Its *branch* (i, c) is for the states that agree with it on the first i, and hold c in the next one.
-A branch with no piece in it is undecided.
+A check decides every state that agrees with it on its read set. These sets of states overlap, so they are
+split into disjoint nodes. A node fixes the contents of some sectors, in the order in which they were read.
+Its *branch* (i, c) holds the states that agree with it on the first i sectors, and have content c in the next
+one. A branch with no node in it is *open*: its states are undecided.
 """
 
 import math
@@ -14,13 +14,15 @@ from random import Random
 
 from testbed.disk.crash_states import Epoch
 
-# Sets that share no order of reading can split each other without end. Stopping early only decides less.
+# Read sets in different orders can split each other into very many nodes. Stopping early only decides less.
 _MAX_STEPS = 2_000_000
 
 Branch = tuple[int, int]
 
 
 class Node:
+    """A set of crash states that agree on some sectors, and so give the same observation."""
+
     __slots__ = (
         "branches",
         "contents",
@@ -41,12 +43,12 @@ class Node:
         self.sectors, self.contents = array("q", fixed), array("q", fixed.values())
         self.branches: dict[Branch, Node] = {}
         self.states = 0
-        self.open = 0  # branches with no piece
-        self.since = 0  # the first cut that has a state in the branch that holds this piece
-        self.first = 0  # the first cut that has a state in the piece itself
+        self.open = 0  # the number of branches with no node
+        self.since = 0  # the first crash point that has a state in the branch that holds this node
+        self.first = 0  # the first crash point that has a state in the node itself
 
     def path(self, branch: Branch) -> dict[int, int]:
-        """All that is fixed in one of its branches."""
+        """Return the sector contents that all states in one of its branches share."""
         fixed: dict[int, int] = {}
         node = self
         while True:
@@ -58,11 +60,14 @@ class Node:
             node, branch = node.parent, node.via
 
     def fixed(self) -> dict[int, int]:
+        """Return the sector contents that all of its own states share."""
         inherited = self.parent.path(self.via) if self.parent else {}
         return inherited | dict(zip(self.sectors, self.contents, strict=True))
 
 
 class DecisionTree:
+    """The decided crash states of one epoch, and the observation that each gives."""
+
     def __init__(self, epoch: Epoch) -> None:
         self.epoch = epoch
         self._sizes = Counter(map(len, epoch.choices.values()))
@@ -75,7 +80,7 @@ class DecisionTree:
         return self.decided == self.states
 
     def lookup(self, content_of: Callable[[int], int]) -> int | None:
-        """The observation of a state, if it is decided."""
+        """Return the observation of a state, or None if it is undecided."""
         node = self.nodes[0] if self.nodes else None
         while node:
             for position, sector in enumerate(node.sectors):
@@ -87,7 +92,7 @@ class DecisionTree:
         return None
 
     def add(self, reads: Mapping[int, int], observation: int) -> bool:
-        """Decide the states that agree with `reads`. False if one was already decided otherwise."""
+        """Decide the states that agree with `reads`. Return False if one had another observation."""
         choices = self.epoch.choices
         fixed = {sector: content for sector, content in reads.items() if sector in choices}
         if not self.nodes:
@@ -96,7 +101,7 @@ class DecisionTree:
         agrees, steps, waiting = True, 0, [self.nodes[0]]
         while waiting and (steps < _MAX_STEPS or len(fixed) == len(choices)):
             node = waiting.pop()
-            branches, overlaps = self._meet(node, fixed)
+            branches, overlaps = self._overlap(node, fixed)
             agrees &= not overlaps or node.observation == observation
             steps += len(node.sectors)
             for branch in branches:
@@ -107,7 +112,7 @@ class DecisionTree:
         return agrees
 
     def undecided(self, random: Random) -> dict[int, int]:
-        """What is fixed in some open branch."""
+        """Pick an open branch at random, and return the sector contents that it fixes."""
         if not self.nodes:
             return {}
         node = random.choice(self.nodes)
@@ -123,8 +128,8 @@ class DecisionTree:
         cuts = (cut for node in self.nodes if node.open for cut in self._open_cuts(node))
         return min(cuts, default=self.epoch.first)
 
-    def _meet(self, node: Node, fixed: Mapping[int, int]) -> tuple[list[Branch], bool]:
-        """The piece's branches that hold states of this set, and whether the piece itself does."""
+    def _overlap(self, node: Node, fixed: Mapping[int, int]) -> tuple[list[Branch], bool]:
+        """Return the node's branches with states that agree with `fixed`, and whether the node has any."""
         branches: list[Branch] = []
         for position, (sector, content) in enumerate(zip(node.sectors, node.contents, strict=True)):
             if sector not in fixed:
@@ -134,7 +139,7 @@ class DecisionTree:
         return branches, True
 
     def _add_node(self, parent: Node | None, via: Branch, fixed: Mapping[int, int], observation: int) -> int:
-        """Returns the work that it took."""
+        """Add a node in the branch `via` of `parent`. Return the cost, in steps."""
         choices = self.epoch.choices
         inherited = parent.path(via) if parent else {}
         own = {sector: content for sector, content in fixed.items() if sector not in inherited}

@@ -1,7 +1,7 @@
 """Which crash state to check next, and what the checks so far decide. It knows nothing of guests.
 
-Order matters when the budget ends first: the basic states, then in-order prefixes, then one write or sector
-missing, then seeded subsets of what is still undecided; each spread evenly over the trace.
+The order matters if the budget runs out: the basic states, then in-order prefixes, then one write or sector
+missing, then seeded subsets of what is still undecided. Each stage is spread evenly over the trace.
 """
 
 from bisect import bisect_left
@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Probe:
-    """A crash state, a cut that can leave it, and the window that it belongs to."""
+    """A crash state to check, with a crash point that can leave it and the window that it belongs to."""
 
     window: int
     cut: int
@@ -32,12 +32,15 @@ class Probe:
 
 
 class Explorer:
-    """Each window is a range of cuts that is explored by itself: what is learned in one stays there."""
+    """Proposes crash states to check, and records the results in a decision tree for each epoch.
+
+    A window is a range of crash points that is explored by itself: a check decides states only in its own.
+    """
 
     def __init__(self, model: BlockCrashModel, windows: Sequence[Span], seed: int) -> None:
         self._model, self._windows, self._seed = model, windows, seed
         self._trees = [list(map(DecisionTree, model.epochs_within(*window))) for window in windows]
-        # States that gave a second, different observation; and all the cuts that can leave each.
+        # States that gave a second, different observation, with all the crash points that can leave each.
         self._dissent: list[tuple[Probe, int, list[Span]]] = []
 
     @property
@@ -49,7 +52,7 @@ class Explorer:
         return sum(tree.decided for _, tree in self._all())
 
     def showing(self, cuts: Mapping[int, Sequence[Span]]) -> int:
-        """How many decided states give one of these observations, at one of the cuts listed for it."""
+        """Count the decided states that give one of these observations, at a crash point listed for it."""
         return sum(
             node.states
             for _, tree in self._all()
@@ -65,7 +68,10 @@ class Explorer:
         return tree.lookup(partial(self._model.content, probe.state))
 
     def learn(self, probe: Probe, reads: Mapping[int, int] | None, observation: int) -> bool:
-        """With no `reads`, the check decides only its own state. False if it contradicts an earlier one."""
+        """Record a check's observation. Return False if it contradicts an earlier one.
+
+        `reads` is the check's read set. Without it, the check decides only its own state.
+        """
         fixed = self._model.contents(probe.state) if reads is None else reads
         cuts = self._cuts_allowing(probe.window, fixed)
         indexes = spans.union((self._index(probe.window, a), self._index(probe.window, b)) for a, b in cuts)
@@ -79,7 +85,7 @@ class Explorer:
         return agrees
 
     def basic(self) -> Iterator[Probe]:
-        """At every ack, flush and the end: all pending writes kept, and all dropped."""
+        """Yield the states that keep all pending writes, or drop all, at every ack, flush and the end."""
         for window, tree in self._all():
             epoch = tree.epoch
             yield Probe(window, epoch.first, self._model.dropped(epoch.first))
@@ -87,15 +93,15 @@ class Explorer:
                 yield Probe(window, cut, CrashState(cut))
 
     def beyond(self) -> Iterator[Probe]:
-        """Ends once every state is decided. It may offer states that are decided already."""
+        """Yield the states after the basic ones, until all are decided. Some may be decided already."""
         random = Random(self._seed)
         for stage in (self._prefixes, self._one_missing, self._subsets):
             trees = list(self._all())
             random.shuffle(trees)
-            yield from _in_turn(self._until_complete(w, tree, stage(tree, random)) for w, tree in trees)
+            yield from _round_robin(self._until_complete(w, tree, stage(tree, random)) for w, tree in trees)
 
     def inferred(self, count: int, checked: set[tuple[int, int]]) -> list[Probe]:
-        """A seeded sample of decided states that are not among `checked`, spread over the observations."""
+        """Sample the decided states that are not among `checked`, spread over the observations."""
         random = Random(f"audit {self._seed}")
         groups: dict[int, list[tuple[int, DecisionTree, Node]]] = {}
         for window, tree in self._all():
@@ -122,7 +128,7 @@ class Explorer:
         return [Sighting(number, *span) for number, where in cuts.items() for span in spans.union(where)]
 
     def kept(self) -> list[Sighting]:
-        """At each ack, what a disk that keeps every write gives."""
+        """Return the observation at each ack, for a disk that keeps every write."""
         probes = (
             Probe(w, cut, CrashState(cut))
             for w, span in enumerate(self._windows)
@@ -136,7 +142,7 @@ class Explorer:
         return spans.subtract(spans.union(self._windows), undecided)
 
     def witness(self, observation: int, cut: int) -> Probe:
-        """A state at this cut that gives this observation, with as many of the pending writes as may be."""
+        """Return a state that gives this observation at this crash point, dropping few sectors."""
         found = [
             Probe(probe.window, cut, self._model.state(cut, self._model.contents(probe.state)))
             for probe, seen, where in self._dissent
@@ -145,8 +151,8 @@ class Explorer:
         for window, (first, last) in enumerate(self._windows):
             if first <= cut <= last:
                 nodes = self._trees[window][self._index(window, cut)].nodes
-                showing = [node for node in nodes if node.observation == observation and node.first <= cut]
-                found += [Probe(window, cut, self._model.state(cut, p.fixed())) for p in showing[:50]]
+                matching = [node for node in nodes if node.observation == observation and node.first <= cut]
+                found += [Probe(window, cut, self._model.state(cut, n.fixed())) for n in matching[:50]]
         return min(found, key=lambda probe: len(probe.state.changes))
 
     def _all(self) -> Iterator[tuple[int, DecisionTree]]:
@@ -164,7 +170,7 @@ class Explorer:
         return [cut for cut in cuts if (mark := events[cut - 1].mark) and mark.verb == "ack"]
 
     def _writes(self, tree: DecisionTree, random: Random) -> list[int]:
-        """The indexes of the writes that may be pending in this interval, shuffled."""
+        """Return the indexes of the writes that may be pending in this epoch, shuffled."""
         events = self._model.trace.events
         first = self._model.epoch_at(tree.epoch.last).first
         found = [index for index in range(first, tree.epoch.last) if events[index].writes]
@@ -197,14 +203,14 @@ class Explorer:
             yield self._completed(tree, tree.undecided(random), random)
 
     def _completed(self, tree: DecisionTree, fixed: Mapping[int, int], random: Random) -> CrashState:
-        """The other sectors get random contents; how many of them keep their last write varies too."""
+        """Extend `fixed` to a whole state. A random share of the other sectors get random contents."""
         keep = random.choice((0.0, 0.0, 0.5, 0.9))
         choices = tree.epoch.choices
         free = {s: random.choice(list(options)) for s, options in choices.items() if random.random() >= keep}
         return self._model.state(tree.epoch.last, {**free, **fixed})
 
 
-def _in_turn(iterators: Iterable[Iterator[T]]) -> Iterator[T]:
+def _round_robin(iterators: Iterable[Iterator[T]]) -> Iterator[T]:
     waiting = deque(iterators)
     while waiting:
         iterator = waiting.popleft()

@@ -1,6 +1,7 @@
-"""What the calls changed, and which later call synced each change, by the promises that Linux makes.
+"""What system calls changed, and which later call synced each change, by Linux's guarantees.
 
-A file's data is synced by a sync of the file; its name, by a sync of the directory. Calls go by their index.
+A file's data is synced by a sync of the file, and its name by a sync of the directory. A call is identified
+by its index in the list of calls.
 """
 
 import posixpath
@@ -22,37 +23,41 @@ _SHARED = ("MAP_SHARED", "MAP_SHARED_VALIDATE")
 class Entry:
     """One name in a listing of /data."""
 
-    kind: str  # as `find` spells it: f, d, l, ...
+    kind: str  # as `find` prints it: f, d, l, ...
     inode: int
     size: int
 
 
 @dataclass(eq=False)
 class File:
-    names: list[tuple[int, str | None]]  # from which call on; None once it has no name
+    """A file or directory, followed through its renames, with the calls that synced it."""
+
+    names: list[tuple[int, str | None]]  # (first call, name); the name is None once it is unlinked
     size: int = 0
     inode: int | None = None  # known for a file that setup left
     is_folder: bool = False
-    mapped: int = NEVER  # from this call on it can be changed with no call
+    mapped: int = NEVER  # from this call on, it can be changed through mmap, with no call
     syncs: list[int] = field(default_factory=list)
-    hints: list[int] = field(default_factory=list)  # calls that write it back, and promise nothing
+    hints: list[int] = field(default_factory=list)  # calls that start write-back, but guarantee nothing
     renames: list["Change"] = field(default_factory=list)
-    waiting: list["Change"] = field(default_factory=list)  # for the next sync of this file
+    waiting: list["Change"] = field(default_factory=list)  # what the next sync of this file will sync
 
     def name(self, calls: int) -> str | None:
-        """After so many calls."""
+        """Return its name after this many calls."""
         return next((name for since, name in reversed(self.names) if since < calls), None)
 
 
 @dataclass(eq=False)
 class Change:
+    """One change that a call made to a file's data, attributes or name, and the call that synced it."""
+
     index: int
     what: What
     file: File
     path: str
-    size: int  # the file's, afterwards
+    size: int  # the file's size afterwards
     old_path: str | None = None  # of a rename
-    replaces: bool = False  # a write or truncate: bytes that the file had; a new name: one that was in use
+    replaces: bool = False  # it overwrites or truncates existing bytes, or reuses a name
     old_size: int = 0  # of a truncate
     direct: bool = False
     synced: int = NEVER
@@ -63,7 +68,9 @@ class Change:
 
 
 @dataclass
-class _Opened:
+class _OpenFile:
+    """An open file description: its flags and its offset."""
+
     appends: bool = False
     syncs: bool = False
     direct: bool = False
@@ -71,6 +78,8 @@ class _Opened:
 
 
 class Changes:
+    """All the changes that a list of calls made to /data, given its listing before them."""
+
     def __init__(self, before: Mapping[str, Entry], calls: Sequence[Syscall]) -> None:
         self.before, self.calls = before, calls
         self.all: list[Change] = []
@@ -83,14 +92,14 @@ class Changes:
         }
         self._used = set(before)
         self._waiting: set[File] = set()
-        self._opened: dict[tuple[File, int | None], _Opened] = {}
+        self._opened: dict[tuple[File, int | None], _OpenFile] = {}
         self._maps: list[tuple[range, File]] = []
         for self._index, call in enumerate(calls):
             if call.result >= 0:
                 self._follow(call)
 
     def pending(self, calls: int) -> list[Change]:
-        """Made by the first so many calls, and not synced by them."""
+        """Return the changes that the first `calls` calls made and did not sync."""
         return [change for change in self.all if change.index < calls <= change.synced]
 
     def _follow(self, call: Syscall) -> None:
@@ -108,9 +117,9 @@ class Changes:
         elif name in _COPIES and len(call.paths) == 2 and (target := call.paths[_COPIES[name] > 0]):
             self._write(call, target, call.number(_COPIES[name]), call.number(3) if _COPIES[name] else -1)
         elif path and name not in _COPIES:
-            self._follow_on(call, path)
+            self._follow_path_call(call, path)
 
-    def _follow_on(self, call: Syscall, path: str) -> None:
+    def _follow_path_call(self, call: Syscall, path: str) -> None:
         name = call.name
         if name in ("open", "openat", "openat2", "creat"):
             self._open(call, path)
@@ -137,7 +146,7 @@ class Changes:
             self._add("attributes", self._file(path), path)
 
     def _file(self, path: str) -> File:
-        if path not in self._files:  # reached by a way that was not followed, such as a symbolic link
+        if path not in self._files:  # reached in a way that is not tracked, such as by a symbolic link
             self._files[path] = File([(-1, path)])
         return self._files[path]
 
@@ -168,12 +177,12 @@ class Changes:
         elif (creat or call.has("O_TRUNC")) and self._file(path).size:
             self._truncate(path, 0)
         if creat or call.has("O_WRONLY", "O_RDWR"):
-            opened = _Opened(call.has("O_APPEND"), call.has("O_SYNC", "O_DSYNC"), call.has("O_DIRECT"))
+            opened = _OpenFile(call.has("O_APPEND"), call.has("O_SYNC", "O_DSYNC"), call.has("O_DIRECT"))
             self._opened[self._file(path), call.result] = self._opened[self._file(path), None] = opened
 
-    def _description(self, file: File, descriptor: int) -> _Opened:
-        """A descriptor that no open returned is a duplicate, most likely of the last one opened."""
-        return self._opened.get((file, descriptor)) or self._opened.setdefault((file, None), _Opened())
+    def _description(self, file: File, descriptor: int) -> _OpenFile:
+        """Look up a descriptor. One that no open returned is taken for a duplicate of the last opened."""
+        return self._opened.get((file, descriptor)) or self._opened.setdefault((file, None), _OpenFile())
 
     def _write(self, call: Syscall, path: str, descriptor: int, offset: int) -> None:
         if not call.result:
@@ -197,7 +206,10 @@ class Changes:
             self._add("truncate", file, path, size < old_size).old_size = old_size
 
     def _fill(self, call: Syscall, path: str) -> None:
-        """A clone's size is not known. Neither it nor a hole or zeroed range counts as a mere append."""
+        """Follow fallocate or a clone. A clone, hole or zeroed range counts as an overwrite.
+
+        A clone's size is not known, so the file's size stays as it was.
+        """
         file, allocates = self._file(path), call.name == "fallocate" and call.number(1) == 0
         if allocates:
             self._truncate(path, max(file.size, call.number(2) + call.number(3)))
@@ -213,7 +225,10 @@ class Changes:
     def _msync(self, call: Syscall) -> None:
         address = call.number(0)
         if file := next((file for span, file in reversed(self._maps) if address in span), None):
-            self._sync(file, attributes=False) if call.has("MS_SYNC") else file.hints.append(self._index)
+            if call.has("MS_SYNC"):
+                self._sync(file, attributes=False)
+            else:
+                file.hints.append(self._index)
 
     def _create(self, path: str, file: File) -> None:
         self._add("create", file, path, path in self._used)
@@ -255,6 +270,6 @@ class Changes:
         file.names.append((self._index, path))
 
     def _forget(self, path: str) -> None:
-        """A file with several links goes by the newest of them."""
+        """Remove a name. A file with several links is known by the newest, so only that one unnames it."""
         if (file := self._files.pop(path, None)) and file.names[-1][1] == path:
             file.names.append((self._index, None))

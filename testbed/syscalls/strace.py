@@ -1,4 +1,4 @@
-"""Reading strace's output. It comes from the guest, so a line that makes no sense is passed over."""
+"""Parsing strace's output. It comes from the guest, so a line that does not parse is skipped."""
 
 import posixpath
 import re
@@ -19,9 +19,9 @@ LOOKUPS = "%file,getdents64,fchdir"
 ROOT = "/data"
 _MAX_ARGUMENTS = 6
 _SOURCE = "/dev/null/@"  # see images/source_lines.py
-_LONGEST_PATH = 4096  # a chain of chdir calls would otherwise make every path as long as the output
-# A line may be megabytes long, so no pattern may scan it anew from each of its bytes. Hence the look at the
-# end of the line, and the brackets that need not close.
+_MAX_PATH_LENGTH = 4096  # a chain of chdir calls would otherwise make every path as long as the output
+# A line may be megabytes long, so each pattern must take linear time. Hence the lookahead to the end of the
+# line, and the optional closing brackets.
 _LINE = re.compile(
     rb"(?=.* <\d{1,9}\.\d{1,9}>$)(\d{1,9}) +(\d{1,12}\.\d{1,9}) (\w+)\((.*)\) += (\S.*?) <(\d{1,9}\.\d{1,9})>"
 )
@@ -43,6 +43,8 @@ _SHOWN_WITH = {
 
 @dataclass(frozen=True, slots=True)
 class Frame:
+    """One frame of the stack that made a call, as `strace -k` prints it."""
+
     program: str
     function: str
     offset: int
@@ -50,6 +52,8 @@ class Frame:
 
 @dataclass(slots=True)
 class Syscall:
+    """One completed system call, with its paths resolved."""
+
     position: int  # where its line ends in the output
     returned: float  # on the guest's clock
     name: str
@@ -77,7 +81,7 @@ class Syscall:
 
     @property
     def is_worth_showing(self) -> bool:
-        """It changes or syncs something on the test disk, or fails to."""
+        """Whether it changes or syncs something on the test disk, or tries to and fails."""
         if self.name in ("sync", "msync") or not any(self.paths):
             return self.name in ("sync", "msync")
         if self.name in _SHOWN_WITH:
@@ -86,7 +90,7 @@ class Syscall:
 
     @property
     def text(self) -> str:
-        """As strace wrote it, less the buffers and with files by their names."""
+        """The call as strace wrote it, without buffers, and with file names in place of descriptors."""
         shown = [
             _DESCRIPTOR.sub(rb"\2", argument).removeprefix(ROOT.encode() + b"/")
             for argument in self.arguments
@@ -111,9 +115,11 @@ def parse(output: bytes, start: int = 0) -> list[Syscall]:
 
 
 class _Reader:
+    """Turns lines into calls, tracking working directories and symbolic links to resolve their paths."""
+
     def __init__(self) -> None:
         self._folders: dict[int, str] = {}  # each process's working directory
-        self._folder = ROOT  # the last one seen: a process that has not shown its own has just inherited it
+        self._folder = ROOT  # the last one seen, which a new process is assumed to have inherited
         self._links: dict[str, str] = {}
         self._sources: dict[int, str] = {}
 
@@ -136,7 +142,7 @@ class _Reader:
         return Syscall(position, returned, call, arguments, result, list(map(_inside, paths)), source, error)
 
     def _learn_link(self, asked: str, real: str) -> None:
-        """An open shows where a linked directory leads, which a rename or an unlink does not."""
+        """Record where a linked directory leads. An open shows that, but a rename or an unlink does not."""
         (folder, last), (real_folder, real_last) = posixpath.split(asked), posixpath.split(real)
         if last == real_last and folder != real_folder and _inside(real):
             self._links[folder] = real_folder
@@ -156,12 +162,12 @@ class _Reader:
                 )
                 found.append(posixpath.join(self._links.get(folder, folder), last))
             after_descriptor = bool(descriptor)
-        return [path[:_LONGEST_PATH] for path in found]
+        return [path[:_MAX_PATH_LENGTH] for path in found]
 
 
 def _path_of(descriptor: re.Match[bytes]) -> str:
-    """A file that has lost its name is no longer the one at that path."""
-    return "" if descriptor[3] else _unescape(descriptor[2])[:_LONGEST_PATH]
+    """Return a descriptor's path, or "" if its file was deleted: the path may now name another file."""
+    return "" if descriptor[3] else _unescape(descriptor[2])[:_MAX_PATH_LENGTH]
 
 
 def _inside(path: str) -> str | None:

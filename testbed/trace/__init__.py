@@ -1,1 +1,1 @@
-"""The trace: its file format, the marks in it, and its exchange with dm-log-writes."""
+"""The trace: its file format, the marks in it, and conversion to and from dm-log-writes."""

@@ -1,6 +1,6 @@
-"""The trace file: every write, flush and mark, in the order in which the host took them.
+"""The trace file: every write, flush and mark, in the order in which the host received them.
 
-docs/formats.md gives the layout. Cut N is the moment after the first N events.
+docs/formats.md gives the layout. Crash point N (`cut` in the code) is the position after the first N events.
 """
 
 import dataclasses
@@ -32,6 +32,8 @@ _MARK = TypeAdapter(Mark)
 
 
 class EventKind(IntEnum):
+    """The type of an event, numbered as in the file."""
+
     WRITE = 1
     ZERO = 2
     TRIM = 3
@@ -42,7 +44,7 @@ class EventKind(IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class Note:
-    """Something that happened beside the disk, such as an event at the destination."""
+    """An event that is neither a disk request nor a mark, such as a request at the destination."""
 
     source: str
     data: dict[str, Any]
@@ -53,6 +55,8 @@ _NOTE = TypeAdapter(Note)
 
 @dataclass(frozen=True, slots=True)
 class Event:
+    """One entry of a trace. A write's data stays in the file, at offset `payload_at`."""
+
     kind: EventKind
     microseconds: int
     offset: int = 0
@@ -78,8 +82,8 @@ def too_many_sectors() -> Inconclusive:
     return Inconclusive(f"the trace writes over {limits.TRACE_SECTORS:,} sectors. Move bulk writes to setup.")
 
 
-class _Tally:
-    """The limits on a trace, the same for writing and for reading one."""
+class _LimitCounter:
+    """Counts events and enforces the limits on a trace, the same for writing and for reading one."""
 
     def __init__(self, sector: int) -> None:
         self._sector = sector
@@ -109,7 +113,7 @@ class _Tally:
 
 
 class WritableDisk(Protocol):
-    """Whatever takes the requests that change a disk: a disk itself, or a trace of one."""
+    """Anything that accepts writes, zeroes and flushes: a disk, or a trace writer."""
 
     def write(self, offset: int, data: bytes, fua: bool = False) -> None: ...
     def zero(self, offset: int, length: int, fua: bool = False, trim: bool = False) -> None: ...
@@ -117,11 +121,11 @@ class WritableDisk(Protocol):
 
 
 class TraceWriter:
-    """Not thread-safe: the recorder's lock is what gives events their one order."""
+    """Writes a trace file. It is not thread-safe: the recorder's lock puts the events in order."""
 
     def __init__(self, path: Path, size: int, sector: int) -> None:
         self.events = 0
-        self._tally = _Tally(sector)
+        self._counter = _LimitCounter(sector)
         self._started = time.monotonic()
         self._file = path.open("wb")
         self._file.write(_HEADER.pack(_MAGIC, FORMAT, sector, size))
@@ -152,7 +156,7 @@ class TraceWriter:
     def _add(
         self, kind: EventKind, offset: int = 0, length: int = 0, fua: bool = False, data: bytes = b""
     ) -> None:
-        self._tally.add(kind, offset, length)
+        self._counter.add(kind, offset, length)
         self._file.write(_EVENT.pack(kind, fua, self._now(), offset, length))
         self._file.write(data)
         self.events += 1
@@ -162,7 +166,7 @@ class TraceWriter:
 
 
 class Trace:
-    """A finished trace. Payloads stay in the file."""
+    """A finished trace, read from its file and validated. Write data is read on demand."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -193,7 +197,7 @@ class Trace:
         self.sector: int = sector
 
     def _read_events(self, file: BinaryIO) -> None:
-        tally = _Tally(self.sector)
+        counter = _LimitCounter(self.sector)
         while True:
             number, fua, microseconds, offset, length = _EVENT.unpack(file.read(_EVENT.size))
             if number == _END:
@@ -204,7 +208,7 @@ class Trace:
             if kind in (EventKind.MARK, EventKind.NOTE):
                 if length > _JSON_BYTES:
                     raise ValueError("an oversized mark")
-                tally.add(kind, offset, length)
+                counter.add(kind, offset, length)
                 payload = file.read(length)
                 mark = _MARK.validate_json(payload) if kind == EventKind.MARK else None
                 note = _NOTE.validate_json(payload) if kind == EventKind.NOTE else None
@@ -214,20 +218,20 @@ class Trace:
                 raise ValueError("a write beyond the disk")
             if kind == EventKind.FLUSH and (fua or length):
                 raise ValueError("a flush that writes")
-            tally.add(kind, offset, length)
+            counter.add(kind, offset, length)
             if kind == EventKind.WRITE:
                 file.seek(length, os.SEEK_CUR)
             self.events.append(Event(kind, microseconds, offset, length, bool(fua), at))
 
     def payload(self, event: Event, start: int = 0, length: int | None = None) -> bytes:
-        """Part of what a write, zero or trim put on the disk."""
+        """Read part of what a write, zero or trim put on the disk."""
         length = event.length - start if length is None else length
         if event.kind != EventKind.WRITE:
             return bytes(length)
         return read_exactly(self._fd, event.payload_at + start, length)
 
     def marks(self) -> list[tuple[int, Mark]]:
-        """Each mark, with the first cut at which it has been made."""
+        """Return each mark, with the first crash point that comes after it."""
         return [(index + 1, event.mark) for index, event in enumerate(self.events) if event.mark]
 
     def notes(self, source: str) -> list[tuple[int, dict[str, Any]]]:

@@ -24,12 +24,14 @@ END_MARK = "dm-log-writes-end"
 _SUPER = struct.Struct("<QQQI")  # magic, version, entries, sector size
 _ENTRY = struct.Struct("<QQQQ")  # sector, sector count, flags, length of a mark's text
 _SECTOR = 512  # of the logs that are written here
-_LONGEST_MARK = _SECTOR - _ENTRY.size - 1
-_PIECE = 32 * limits.MiB  # a longer write is taken in pieces, to bound memory
+_MAX_MARK_BYTES = _SECTOR - _ENTRY.size - 1
+_CHUNK_BYTES = 32 * limits.MiB  # a longer write is split, to bound memory
 
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """One entry of a log: a write, discard, flush or mark. Its data starts at offset `data_at`."""
+
     flags: int
     offset: int
     length: int
@@ -38,19 +40,21 @@ class Entry:
 
     @property
     def stored(self) -> int:
-        """The bytes of data that follow its header."""
+        """The number of data bytes that follow the entry's header."""
         return 0 if self.flags & DISCARD else self.length
 
 
 class Log:
-    """The log of a disk of this size. All of its headers are checked here, before any data is read."""
+    """A reader of a dm-log-writes log. It validates every header before any data is read."""
 
     def __init__(self, file: BinaryIO, disk_size: int) -> None:
         self._file, self._disk_size = file, disk_size
         self._end = file.seek(0, os.SEEK_END)
         self._sector, self._count = self._superblock()
         if sum(entry.stored for entry in self.entries()) > limits.TRACE_BYTES:
-            raise self._refusal(f"it writes over {limits.TRACE_BYTES >> 30} GiB", "Log a shorter workload.")
+            raise self._import_error(
+                f"it writes over {limits.TRACE_BYTES >> 30} GiB", "Log a shorter workload."
+            )
 
     def entries(self) -> Iterator[Entry]:
         at = self._sector
@@ -60,13 +64,15 @@ class Log:
             at = entry.data_at + entry.stored
 
     def apply(self, entry: Entry, disk: WritableDisk) -> None:
-        if entry.flags & FLUSH:  # it comes before the entry's own data
+        if entry.flags & FLUSH:  # the flush comes before the entry's own data
             disk.flush()
         fua = bool(entry.flags & FUA)
         if entry.flags & DISCARD and entry.length:
             disk.zero(entry.offset, entry.length, fua, trim=True)
-        for start in range(0, entry.stored, _PIECE):
-            data = self._read(entry.data_at + start, min(_PIECE, entry.stored - start), "an entry's data")
+        for start in range(0, entry.stored, _CHUNK_BYTES):
+            data = self._read(
+                entry.data_at + start, min(_CHUNK_BYTES, entry.stored - start), "an entry's data"
+            )
             if data.count(0) == len(data):
                 disk.zero(entry.offset + start, len(data), fua)
             else:
@@ -75,18 +81,20 @@ class Log:
     def _superblock(self) -> tuple[int, int]:
         magic, version, count, sector = _SUPER.unpack(self._read(0, _SUPER.size, "the superblock"))
         if magic != MAGIC:
-            raise self._refusal(
+            raise self._import_error(
                 "it does not start with a log's superblock",
                 "Give the log device, not the logged one, once its producer has closed it.",
             )
         if version != VERSION:
-            raise self._refusal(f"it has version {version}, and only version {VERSION} is known")
+            raise self._import_error(f"it has version {version}, and only version {VERSION} is known")
         if sector.bit_count() != 1 or not 512 <= sector <= 8 * limits.MiB:
-            raise self._refusal(f"its sector size, {sector}, is not a power of two from 512 bytes to 8 MiB")
+            raise self._import_error(
+                f"its sector size, {sector}, is not a power of two from 512 bytes to 8 MiB"
+            )
         if count >= self._end // sector:
-            raise self._refusal(f"it is truncated: {count:,} entries do not fit in {self._end:,} bytes")
+            raise self._import_error(f"it is truncated: {count:,} entries do not fit in {self._end:,} bytes")
         if count > limits.TRACE_EVENTS // 2:  # an entry may be a flush and a write
-            raise self._refusal(
+            raise self._import_error(
                 f"it has over {limits.TRACE_EVENTS // 2:,} entries", "Log a shorter workload."
             )
         return sector, count
@@ -94,40 +102,40 @@ class Log:
     def _entry(self, at: int, name: str) -> Entry:
         sector, count, flags, text_length = _ENTRY.unpack(self._read(at, _ENTRY.size, name))
         if flags >= 2 * METADATA:
-            raise self._refusal(f"{name} has unknown flags, {flags:#x}")
+            raise self._import_error(f"{name} has unknown flags, {flags:#x}")
         if not flags and not count:
-            raise self._refusal(f"{name} is blank")
-        said = ""
+            raise self._import_error(f"{name} is blank")
+        mark_text = ""
         if flags & MARK:
             if count or flags != MARK or text_length > min(self._sector - _ENTRY.size, limits.MARK_BYTES):
-                raise self._refusal(f"{name} is a malformed mark")
-            said = text.decode(self._read(at + _ENTRY.size, text_length, name).partition(b"\0")[0])
-        entry = Entry(flags, sector * self._sector, count * self._sector, at + self._sector, said)
+                raise self._import_error(f"{name} is a malformed mark")
+            mark_text = text.decode(self._read(at + _ENTRY.size, text_length, name).partition(b"\0")[0])
+        entry = Entry(flags, sector * self._sector, count * self._sector, at + self._sector, mark_text)
         if count and entry.offset + entry.length > self._disk_size:
-            raise self._refusal(
+            raise self._import_error(
                 f"{name} ends at byte {entry.offset + entry.length:,} of a disk of {self._disk_size:,}",
                 "Give a base disk as large as the one that was logged.",
             )
         if entry.data_at + entry.stored > self._end:
-            raise self._refusal(f"it is truncated, inside {name}")
+            raise self._import_error(f"it is truncated, inside {name}")
         return entry
 
     def _read(self, at: int, length: int, name: str) -> bytes:
         data = os.pread(self._file.fileno(), length, at)
         if len(data) < length:
-            raise self._refusal(f"it is truncated, inside {name}")
+            raise self._import_error(f"it is truncated, inside {name}")
         return data
 
-    def _refusal(self, cause: str, advice: str = "Copy it again, whole.") -> UsageError:
+    def _import_error(self, cause: str, advice: str = "Copy it again, whole.") -> UsageError:
         return UsageError(f"cannot import {self._file.name}: {cause}. {advice}")
 
 
-def mark_of(said: str) -> Mark:
-    """A line that `mark` would take is that mark; any other text names a point."""
+def mark_of(line: str) -> Mark:
+    """Convert a log's mark to ours. Text that the `mark` command would refuse becomes a named point."""
     try:
-        return marks.parse(said.encode())
+        return marks.parse(line.encode())
     except ValueError:
-        return Mark("point", "_".join(said.split()) or "_")
+        return Mark("point", "_".join(line.split()) or "_")
 
 
 def text_of(mark: Mark) -> str:
@@ -143,54 +151,58 @@ class _Writer:
         self.entries = self.shortened = 0
         file.seek(_SECTOR)
 
-    def header(self, flags: int, offset: int = 0, length: int = 0, said: bytes = b"") -> None:
+    def header(self, flags: int, offset: int = 0, length: int = 0, line: bytes = b"") -> None:
         if offset % _SECTOR or length % _SECTOR:
             raise UsageError(f"{self._trace.path} writes part of a sector, which a log cannot hold.")
-        header = _ENTRY.pack(offset // _SECTOR, length // _SECTOR, flags, len(said)) + said
+        header = _ENTRY.pack(offset // _SECTOR, length // _SECTOR, flags, len(line)) + line
         self._file.write(header.ljust(_SECTOR, b"\0"))
         self.entries += 1
 
-    def mark(self, said: str) -> None:
-        data = said.encode(errors="backslashreplace").replace(b"\0", b"\\x00")
-        if len(data) > _LONGEST_MARK:
-            # Left as it is, half a value would be imported as the record's own.
-            data = (b"shortened:" + data)[:_LONGEST_MARK]
+    def mark(self, line: str) -> None:
+        data = line.encode(errors="backslashreplace").replace(b"\0", b"\\x00")
+        if len(data) > _MAX_MARK_BYTES:
+            # Without the prefix, an import would take the truncated value for the record's real one.
+            data = (b"shortened:" + data)[:_MAX_MARK_BYTES]
             self.shortened += 1
-        self.header(MARK, said=data)
+        self.header(MARK, line=data)
 
     def write(self, event: Event, first: int, last: int) -> None:
-        """These bytes of the disk, from one event."""
+        """Log the part of an event that covers the disk's bytes `first` to `last`."""
         flags = FUA if event.fua else 0
         if event.kind == EventKind.TRIM:
             self.header(flags | DISCARD, first, last + 1 - first)
             return
-        for offset in range(first, last + 1, _PIECE):
-            length = min(_PIECE, last + 1 - offset)
+        for offset in range(first, last + 1, _CHUNK_BYTES):
+            length = min(_CHUNK_BYTES, last + 1 - offset)
             self.header(flags, offset, length)
             if event.kind == EventKind.WRITE:
                 self._file.write(self._trace.payload(event, offset - event.offset, length))
             else:
                 self._file.seek(length, os.SEEK_CUR)
 
-    def release(self, writes: list[Event]) -> None:
-        """The plain writes among these. A FUA write is in the log already: nothing older may land on it."""
-        forced: list[spans.Span] = []
-        pieces = []
+    def write_pending(self, writes: list[Event]) -> None:
+        """Log the non-FUA writes among these, and empty the list.
+
+        FUA writes are in the log already, so the bytes that a later one covers are left out.
+        """
+        fua_spans: list[spans.Span] = []
+        parts = []
         for event in reversed(writes):
             whole = event.offset, event.offset + event.length - 1
             if event.fua:
-                forced = spans.union([*forced, whole])
+                fua_spans = spans.union([*fua_spans, whole])
             else:
-                pieces += [(event, *piece) for piece in reversed(spans.subtract([whole], forced))]
-        for event, first, last in reversed(pieces):
+                parts += [(event, *part) for part in reversed(spans.subtract([whole], fua_spans))]
+        for event, first, last in reversed(parts):
             self.write(event, first, last)
         writes.clear()
 
 
 def write_log(trace: Trace, path: Path) -> tuple[int, int]:
-    """In the kernel's order: a plain write waits for the next flush, so marks and FUA writes overtake it.
+    """Write a trace as a log. Return the counts of entries and of shortened marks.
 
-    Replaying to a mark thus gives only what was durable then. Returns the counts of entries and of shortened marks.
+    The order is the kernel's: a plain write is logged at the next flush, after any marks and FUA writes in
+    between. So replaying up to a mark gives only what was durable then.
     """
     with path.open("wb") as file:
         log = _Writer(file, trace)
@@ -199,13 +211,13 @@ def write_log(trace: Trace, path: Path) -> tuple[int, int]:
             if event.mark:
                 log.mark(text_of(event.mark))
             elif event.kind == EventKind.FLUSH:
-                log.release(since_flush)
+                log.write_pending(since_flush)
                 log.header(FLUSH)
             elif event.writes and event.length:
                 since_flush.append(event)
                 if event.fua:
                     log.write(event, event.offset, event.offset + event.length - 1)
-        log.release(since_flush)
+        log.write_pending(since_flush)
         log.mark(END_MARK)
         file.seek(0)
         file.write(_SUPER.pack(MAGIC, VERSION, log.entries, _SECTOR))

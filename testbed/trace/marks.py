@@ -1,4 +1,4 @@
-"""A workload's word to the host, and the one-line form in which it travels."""
+"""Marks, by which a workload tells the host what it is storing, and their one-line text form."""
 
 import re
 from dataclasses import dataclass
@@ -13,17 +13,19 @@ _USAGE = "expected 'begin|ack [--evidence CLASS] KEY [VALUE | --deleted]' or 'po
 
 @dataclass(frozen=True, slots=True)
 class Mark:
+    """A workload's statement that it began a record, acknowledged one, or reached a named point."""
+
     verb: Literal["begin", "ack", "point"]
     key: str
     value: str | None = ""  # None is a deletion
     evidence: str | None = None
-    printed: bool = False  # matched by `ack_pattern`, and so known only some time after it was true
+    printed: bool = False  # matched by `ack_pattern`, so the host learns of it after a delay
     any_value: bool = False  # an `ack_pattern` with no group `value` promises only that the key is there
 
 
 def split_word(line: str) -> tuple[str, str]:
-    """The first word and the rest. Marks and `recover` share this, so their values compare equal."""
-    # Any key may be the start of a file, and so have a byte-order mark.
+    """Split off the first word. Marks and `recover`'s output share this, so their values compare equal."""
+    # A key may have been read from the start of a file, with a byte-order mark.
     first, *rest = _SEPARATOR.split(line.lstrip(_BLANKS + "\ufeff").rstrip(_BLANKS), maxsplit=1)
     return first, "".join(rest)
 

@@ -18,6 +18,8 @@ _BOOT_CODE_BYTES = 440
 
 
 class DiskImage:
+    """A disk image and its backing files, as `qemu-img` reports them."""
+
     def __init__(self, path: Path, cancellation: Cancellation) -> None:
         self.path, self._cancellation = path, cancellation
         try:
@@ -30,11 +32,11 @@ class DiskImage:
             ) from None
         self.format: str = chain[0]["format"]
         self._files = [Path(link["filename"]) for link in chain]
-        # Changes whenever the image does, and costs nothing like its digest.
+        # Changes whenever the image does, and is far cheaper than its digest.
         self.stamp = [[str(file), *_stamp(file.stat())] for file in self._files]
 
     def require_bootable(self) -> None:
-        """Or the firmware would wait in silence."""
+        """Raise unless the image has BIOS boot code. Without any, the firmware hangs with no message."""
         with tempfile.TemporaryDirectory() as scratch:
             first = Path(scratch) / "first"
             words = [TOOL, "dd", "-f", self.format, "bs=512", "count=1", f"if={self.path}", f"of={first}"]
@@ -47,7 +49,7 @@ class DiskImage:
             )
 
     def digest(self) -> str:
-        """SHA-256 of the file, followed by its backing files."""
+        """Return the SHA-256 of the file followed by its backing files."""
         digest = hashlib.sha256()
         for path in self._files:
             with path.open("rb") as file:

@@ -45,10 +45,12 @@ _HOST_OPTIONS = "ro,trans=virtio,version=9p2000.L,cache=loose,msize=262144,X-mou
 
 
 class Oops(GuestLost):
-    """The guest's kernel crashed. During a check, the disk is to blame."""
+    """The guest's kernel crashed. During a check, the crash state is taken to be the cause."""
 
 
 class Guest:
+    """A running guest with its test disk and agent. It boots, or resumes from `saved`, when created."""
+
     def __init__(
         self,
         hypervisor: Hypervisor,
@@ -75,12 +77,12 @@ class Guest:
             incoming = scope.folder / snapshot.SOCKET
             self._vm = hypervisor.start(machine, scope, incoming if saved else None)
             cleanup.callback(self._vm.destroy)
-            cleanup.callback(self.insert, Overlay.over(self._blank))  # libvirt's way to end a guest flushes
+            cleanup.callback(self.insert, Overlay.over(self._blank))  # libvirt flushes as it destroys a guest
             if saved:
                 snapshot.restore(saved, incoming, self._watch)
             self._channel = Channel(self._log_in() or accept(listener, self._watch), self._watch)
-            cleanup.callback(self._hang_up)
-            self._greet(starting=not saved or self._session is not None)
+            cleanup.callback(self._disconnect)
+            self._handshake(starting=not saved or self._session is not None)
             self._cleanup = cleanup.pop_all()
 
     def __enter__(self) -> Self:
@@ -93,27 +95,27 @@ class Guest:
         self._cleanup.close()
 
     def save(self, path: Path) -> None:
-        """The guest does not run afterwards. A disk image's overlay goes beside `path`."""
+        """Save the guest to `path`, and a disk image's overlay beside it. The guest then stays stopped."""
         snapshot.save(self._vm, self._folder / snapshot.SOCKET, path, self._watch_machine)
         if isinstance(self._machine.boot, DiskBoot):
             shutil.copyfile(self._folder / OVERLAY, path.with_name(OVERLAY))
 
     def reset(self) -> None:
-        """Hard-reset the machine; `await_boot` comes next. Close the trace first: that fixes the cut."""
+        """Hard-reset the machine. Close the trace first, to fix the crash point; call `await_boot` next."""
         self.insert(Overlay.over(self._blank))
         self._vm.reset()
         if self._session:
             self._session.close()
 
     def await_boot(self) -> None:
-        """Afterwards the guest has lost what was uploaded to it."""
-        if line := self._log_in():
+        """Wait for the agent after a reset. The files that were uploaded to the guest are gone."""
+        if connection := self._log_in():
             self._channel.close()
-            self._channel = Channel(line, self._watch)
-        self._greet(starting=True)
+            self._channel = Channel(connection, self._watch)
+        self._handshake(starting=True)
 
     def enter_host(self) -> None:
-        """Give commands the host's root for theirs. A guest cannot be saved after this."""
+        """Make the host's root the root of later commands. A guest cannot be saved after this."""
         status, output = self.tool(["mount", "-t", "9p", "-o", _HOST_OPTIONS, HOST_TAG, _HOST_ROOT])
         if status != 0:
             raise Inconclusive(
@@ -133,35 +135,35 @@ class Guest:
             )
         with archive.open("rb") as file:
             while chunk := file.read(limits.MiB):
-                self._ask("upload", blob=chunk)
-        if (reply := self._ask("upload")).get("status") != 0:
+                self._request("upload", blob=chunk)
+        if (reply := self._request("upload")).get("status") != 0:
             raise Inconclusive(
                 f"the guest cannot unpack the plan's files:\n{text.tail(str(reply.get('output')))}"
             )
 
     def tool(self, words: Sequence[str], seconds: float = STEP_SECONDS) -> tuple[int, str]:
-        """Run a program of the guest's system, outside the sandbox: its exit status and the end of its output."""
-        reply = self._ask("tool", seconds, words=list(words))
+        """Run a program in the guest, outside the sandbox. Return its status and the end of its output."""
+        reply = self._request("tool", seconds, words=list(words))
         status = reply.get("status")
         return status if isinstance(status, int) else -1, text.tail(str(reply.get("output")))
 
     def mount(self, filesystem: Filesystem, seconds: float = STEP_SECONDS) -> str | None:
-        """Why it did not mount, or None."""
-        reply = self._ask("mount", seconds, type=filesystem.type, options=filesystem.mount)
+        """Mount the test disk. Return the reason if that fails, or None."""
+        reply = self._request("mount", seconds, type=filesystem.type, options=filesystem.mount)
         if reply.get("oom"):
             raise Inconclusive("the guest ran out of memory while mounting. Raise [guest] memory.")
         return text.tail(str(reply["failure"])) if "failure" in reply else None
 
     def sync(self, seconds: float = STEP_SECONDS) -> None:
-        self._ask("sync", seconds)
+        self._request("sync", seconds)
 
     def release(self, seconds: float = STEP_SECONDS) -> None:
-        """Unmount the test disk if it is mounted, and forget all that was read from it."""
-        self._ask("release", seconds)
+        """Unmount the test disk if it is mounted, and drop all that the guest has cached from it."""
+        self._request("release", seconds)
 
     def digest(self, entries: int, size: int, seconds: float = STEP_SECONDS) -> str | None:
-        """Of the mounted tree, unless it is larger than this or cannot be read."""
-        digest = self._ask("digest", seconds, entries=entries, bytes=size).get("digest")
+        """Return a digest of the mounted tree, or None if it exceeds these limits or cannot be read."""
+        digest = self._request("digest", seconds, entries=entries, bytes=size).get("digest")
         return digest[:64] if isinstance(digest, str) else None
 
     def start(self, command: Command) -> Running:
@@ -169,13 +171,13 @@ class Guest:
         return Running(self._channel, command, self._root, lambda: self._server.last_request)
 
     def check_health(self) -> None:
-        """Raise if the host failed the guest's disk: what the guest saw after that means nothing."""
+        """Raise if the host failed to serve the disk, since the guest's later results are invalid."""
         if failure := self._server.failure:
             if isinstance(failure, OSError):
                 raise HostError(f"the guest's disk could not be served, since {reason_for(failure)}")
             raise failure
 
-    def _ask(
+    def _request(
         self, op: str, seconds: float = STEP_SECONDS, blob: bytes = b"", **arguments: Any
     ) -> dict[str, Any]:
         self._channel.send({"op": op, **arguments}, blob)
@@ -189,7 +191,7 @@ class Guest:
         return reply
 
     def _log_in(self) -> socket.socket | None:
-        """The line to the agent, if this machine's is over SSH."""
+        """Start an SSH session and return its socket to the agent. Only a disk image has one."""
         if not isinstance(self._machine.boot, DiskBoot):
             return None
         from testbed.vm.agent import ssh  # paramiko is slow to import, and most runs do without
@@ -197,18 +199,18 @@ class Guest:
         self._session = ssh.Session(self._machine.boot.login, ssh.forwarded_port(self._vm))
         return self._session.line
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         self._channel.close()
         if self._session:
             self._session.close()
 
-    def _greet(self, starting: bool) -> None:
+    def _handshake(self, starting: bool) -> None:
         seconds = DISK_BOOT_SECONDS if self._session else BOOT_SECONDS
         if starting and not self._channel.await_greeting(time.monotonic() + seconds):
-            if self._session:  # another try would take as long, and end the same
+            if self._session:  # not GuestLost: a retry would take as long, and fail the same way
                 raise Inconclusive(self._with_console(self._session.why_silent(seconds)))
             raise GuestLost(self._with_console(f"the guest did not boot in {seconds} s."))
-        facts = self._ask("hello", blob=os.urandom(64), time=time.time())
+        facts = self._request("hello", blob=os.urandom(64), time=time.time())
         self.kernel, self.device, self.clock = (
             text.tail(str(facts.get(name)), 1) for name in ("kernel", "device", "clock")
         )

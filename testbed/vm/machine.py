@@ -9,21 +9,21 @@ from testbed.plan.tables.guest import SshTable
 
 Accelerator = Literal["kvm", "tcg"]
 
-# The host listens on these, in the leash's folder, before the machine starts.
+# The host listens on these, in the process scope's folder, before the machine starts.
 DISK_SOCKET, AGENT_SOCKET, CONSOLE_SOCKET = "disk", "agent", "console"
 # The test disk's serial number, and the name of the agent's port.
 NAME = "testbed"
-# In the leash's folder too: what a disk image's guest writes to its own disk, as qcow2.
+# Also in that folder: the qcow2 file that takes a disk image's writes to its system disk.
 OVERLAY = "system.qcow2"
-HOST_TAG = "host"  # under which the host's root is offered over 9p
+HOST_TAG = "host"  # the 9p mount tag of the host's root
 
-# `restrict` lets nothing out. QEMU picks the port, so that no other program can take it first.
+# `restrict` blocks outgoing traffic. QEMU picks the port, so that no other program can take it first.
 NETWORK = "user,id=ssh,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:0-:22"
 NETWORK_CARD = "virtio-net-pci,netdev=ssh,romfile=,addr=0x10"
 
 KERNEL_ARGUMENTS = (
     "console=ttyS0 loglevel=3 oops=panic hostname=testbed "
-    # Nothing here needs defending, and emulated code is translated again for each new address.
+    # The guest needs no hardening, and emulated code is translated again for each new address.
     "mitigations=off nokaslr norandmaps init_on_alloc=0 randomize_kstack_offset=off audit=0 apparmor=0 "
     # Self-tests and watchdogs cost seconds, and a busy host would trip them.
     "cryptomgr.notests no_timer_check nowatchdog tsc=reliable rcupdate.rcu_expedited=1"
@@ -32,7 +32,7 @@ KERNEL_ARGUMENTS = (
 
 @dataclass(frozen=True)
 class KernelBoot:
-    """The hypervisor loads the kernel, and the agent answers on a virtio port."""
+    """A direct boot: the hypervisor loads the kernel, and the agent answers on a virtio port."""
 
     kernel: Path
     initramfs: Path
@@ -42,7 +42,7 @@ class KernelBoot:
 
 @dataclass(frozen=True)
 class DiskBoot:
-    """The firmware boots an overlay of this image, and the agent is started over SSH."""
+    """A boot from a disk image: the firmware boots an overlay of it, and the agent is started over SSH."""
 
     image: Path
     format: str
@@ -51,6 +51,8 @@ class DiskBoot:
 
 @dataclass(frozen=True)
 class Machine:
+    """A virtual machine's hardware, and how it boots. `memory` and `sector` are in bytes."""
+
     boot: KernelBoot | DiskBoot
     memory: int
     cpus: int
@@ -63,27 +65,31 @@ class Machine:
 
     @property
     def cpu(self) -> str:
-        """In QEMU's words. An old model is the fastest to emulate, but users' own programs may need AVX2."""
+        """QEMU's `-cpu` value. An old model emulates fastest, but users' own programs may need AVX2."""
         if self.accelerator == "kvm":
             return "host"
         return "max,-la57" if self.shares_host or isinstance(self.boot, DiskBoot) else "Westmere,+rdrand"
 
 
 class Vm(Protocol):
+    """A machine that a hypervisor has started."""
+
     def failure(self) -> str | None:
-        """None while it runs; afterwards, what the hypervisor had to say."""
+        """Return None while it runs, and afterwards the hypervisor's account of why it ended."""
 
     def reset(self) -> None:
-        """A hard reset, which sends the disk no flush."""
+        """Hard-reset the machine, without sending the disk a flush."""
 
     def ask(self, command: str, arguments: dict[str, Any] | None = None) -> Any:
-        """What QEMU's monitor returns for a QMP command."""
+        """Send a QMP command to QEMU's monitor, and return its result."""
 
     def destroy(self) -> None: ...
 
 
 class Hypervisor(Protocol):
+    """Something that starts machines: QEMU itself, or libvirt."""
+
     def version(self) -> str: ...
 
     def start(self, machine: Machine, scope: ProcessScope, incoming: Path | None) -> Vm:
-        """With `incoming`, it does not boot: it listens on that socket for a saved guest."""
+        """Start a machine. With `incoming`, it waits on that socket for a saved guest, and does not boot."""

@@ -15,45 +15,49 @@ Message = tuple[dict[str, Any], bytes]
 
 _GREETING = b"\0testbed-agent\0"
 _LENGTHS = struct.Struct("<II")
-_LONGEST_MESSAGE = limits.MiB
-_LONGEST_BACKLOG = 64 * limits.MiB
+_MAX_MESSAGE_BYTES = limits.MiB
+_MAX_BACKLOG_BYTES = 64 * limits.MiB
 _WATCH_SECONDS = 0.2
 
 
 class Channel:
-    """`watch` is called a few times a second during every wait, and raises if there is no hope left."""
+    """The connection to a guest's agent. Each message is a JSON object and a blob of bytes.
 
-    def __init__(self, line: socket.socket, watch: Callable[[], None]) -> None:
-        self._line, self._watch = line, watch
+    `watch` is called a few times a second during every wait. It raises if the guest is lost or the run is
+    cancelled.
+    """
+
+    def __init__(self, connection: socket.socket, watch: Callable[[], None]) -> None:
+        self._socket, self._watch = connection, watch
         self._incoming, self._outgoing = bytearray(), bytearray()
         self._watched = time.monotonic()
-        line.setblocking(False)
+        connection.setblocking(False)
         self.selector = selectors.PollSelector()  # others may register sockets, with a callable as data
-        self.selector.register(line, selectors.EVENT_READ)
+        self.selector.register(connection, selectors.EVENT_READ)
 
     def close(self) -> None:
-        self._line.close()
+        self._socket.close()
 
     def await_greeting(self, deadline: float) -> bool:
         while (at := self._incoming.find(_GREETING)) < 0:
             del self._incoming[: -len(_GREETING)]
-            if not self._pump(deadline):
+            if not self._poll(deadline):
                 return False
         del self._incoming[: at + len(_GREETING)]
         return True
 
     def send(self, message: dict[str, Any], blob: bytes = b"") -> None:
-        """Never blocks: the agent may itself be waiting for us to read."""
+        """Queue a message. It never blocks, since the agent may itself be waiting for the host to read."""
         header = json.dumps(message).encode()
         self._outgoing += _LENGTHS.pack(len(header), len(blob)) + header + blob
-        if len(self._outgoing) > _LONGEST_BACKLOG:
+        if len(self._outgoing) > _MAX_BACKLOG_BYTES:
             raise GuestLost("the guest has stopped reading from the host.")
         self._write()
 
     def receive(self, deadline: float) -> Message | None:
-        """None once the deadline, on the monotonic clock, has passed."""
+        """Return the next message, or None once the deadline, on the monotonic clock, has passed."""
         while (message := self._parse()) is None:
-            if not self._pump(deadline):
+            if not self._poll(deadline):
                 return None
         return message
 
@@ -62,7 +66,7 @@ class Channel:
             return None
         header, blob = _LENGTHS.unpack_from(self._incoming)
         middle, end = _LENGTHS.size + header, _LENGTHS.size + header + blob
-        if end > _LONGEST_MESSAGE:
+        if end > _MAX_MESSAGE_BYTES:
             raise GuestLost("the guest sent an oversized message.")
         if len(self._incoming) < end:
             return None
@@ -76,7 +80,8 @@ class Channel:
         del self._incoming[:end]
         return message, data
 
-    def _pump(self, deadline: float) -> bool:
+    def _poll(self, deadline: float) -> bool:
+        """Wait briefly, and serve the sockets that are ready. Return False if the deadline has passed."""
         now = time.monotonic()
         if now - self._watched >= _WATCH_SECONDS:
             self._watched = now
@@ -84,7 +89,7 @@ class Channel:
         if now > deadline:
             return False
         self.selector.modify(
-            self._line, selectors.EVENT_READ | (selectors.EVENT_WRITE if self._outgoing else 0)
+            self._socket, selectors.EVENT_READ | (selectors.EVENT_WRITE if self._outgoing else 0)
         )
         for key, events in self.selector.select(min(_WATCH_SECONDS, deadline - now)):
             if key.data:
@@ -98,24 +103,24 @@ class Channel:
 
     def _read(self) -> None:
         try:
-            data = self._line.recv(1 << 18)
+            data = self._socket.recv(1 << 18)
         except BlockingIOError:
             return
         except OSError:
             data = b""
         if not data:
-            self._hung_up()
+            self._raise_disconnected()
         self._incoming += data
 
     def _write(self) -> None:
         try:
-            del self._outgoing[: self._line.send(self._outgoing)]
+            del self._outgoing[: self._socket.send(self._outgoing)]
         except BlockingIOError:
             pass
         except OSError:
-            self._hung_up()
+            self._raise_disconnected()
 
-    def _hung_up(self) -> None:
-        time.sleep(0.2)  # so that the watch can see the hypervisor's exit, and give the better reason
+    def _raise_disconnected(self) -> None:
+        time.sleep(0.2)  # so that `watch` can see the hypervisor's exit, and raise a more exact error
         self._watch()
         raise GuestLost("the guest hung up.")

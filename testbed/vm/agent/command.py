@@ -1,4 +1,4 @@
-"""A shell command running in a guest, as the host follows it."""
+"""Running a shell command in a guest, and handling its output, marks and connections."""
 
 import math
 import selectors
@@ -22,29 +22,33 @@ CALLS_PIPE = "/run/testbed/calls"
 
 
 class Hung(GuestLost):
-    """The guest did not answer in time. During a check, the disk may be to blame."""
+    """The guest did not answer in time. During a check, the crash state may be the cause."""
 
 
 class Stop(Enum):
     """What a callback returns to end the wait."""
 
-    HOLD = 1  # the mark stays unanswered, so its maker goes no further
-    ANSWER = 2
+    HOLD = 1  # the `mark` call blocks, so that thread is stopped there at the crash
+    ANSWER = 2  # the `mark` call returns
 
 
 @dataclass(frozen=True)
 class Command:
+    """A shell command to run in a guest, with the callbacks that receive what it does."""
+
     line: str
     environment: Mapping[str, str] = field(default_factory=dict)
-    ports: Mapping[int, int] = field(default_factory=dict)  # on the guest's loopback, to the host's
+    ports: Mapping[int, int] = field(default_factory=dict)  # guest loopback port -> host port
     terminal: bool = False
     on_mark: Callable[[Mark], Stop | None] | None = None  # runs before the mark is answered
     on_stdout: Callable[[bytes], Stop | None] | None = None
-    # What the command wrote to CALLS_PIPE, and the guest's time. It runs before each mark, if only for the time.
+    # Gets what the command wrote to CALLS_PIPE, and the guest's time. It runs before each mark, even with no data.
     on_calls: Callable[[bytes, float], Stop | None] | None = None
 
 
 class Running:
+    """A command that has been started in a guest. Its callbacks run only while a method here waits."""
+
     def __init__(
         self, channel: Channel, command: Command, root: str, last_request: Callable[[], float]
     ) -> None:
@@ -70,7 +74,7 @@ class Running:
         return text.tail(text.decode(self._output["stderr"]), 15)
 
     def wait(self, seconds: float, idle_seconds: float | None = None) -> bool:
-        """Until it exits or a callback says to stop. False if it took too long, or was silent too long."""
+        """Wait until it exits or a callback says to stop. Return False on a timeout or an idle timeout."""
         started = active = time.monotonic()
         while self.status is None and not self._done:
             deadline = started + seconds
@@ -85,7 +89,7 @@ class Running:
         return True
 
     def linger(self, seconds: float) -> bool:
-        """Go on serving what it left running. True if a callback says to stop."""
+        """Keep serving the processes that it left running. Return True if a callback says to stop."""
         deadline = time.monotonic() + seconds
         while not self._done and (message := self._channel.receive(deadline)):
             if self._handle(*message):
@@ -106,7 +110,7 @@ class Running:
             self._handle(*message)
 
     def end(self, kill: bool = False) -> None:
-        """What is left gets SIGTERM, then SIGKILL; with `kill`, SIGKILL at once. No callback runs any more."""
+        """End its processes: SIGTERM then SIGKILL, or with `kill`, SIGKILL at once. No more callbacks run."""
         self._ending, self._killed = True, kill
         self._channel.send({"op": "end", "kill": kill})
         try:
@@ -117,7 +121,7 @@ class Running:
             raise Hung("a process in the guest did not die, even of SIGKILL.")
 
     def type(self, keys: bytes, rows: int, columns: int) -> None:
-        """Input for a command that has a terminal, and that terminal's size."""
+        """Send input to a command that has a terminal, along with the terminal's size."""
         self._channel.send({"op": "data", "window": f"{rows} {columns}"}, keys)
 
     @contextmanager
@@ -130,7 +134,7 @@ class Running:
             self._channel.selector.unregister(fd)
 
     def abandon(self) -> None:
-        """Let go of the host's side alone, as after a reset."""
+        """Close the host's side without telling the guest, as is needed after a reset."""
         self._tunnel.close()
 
     def _handle(self, message: Mapping[str, object], blob: bytes) -> Stop | None:

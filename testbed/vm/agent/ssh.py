@@ -1,4 +1,4 @@
-"""The line to the agent in a user's disk image: one SSH session, on loopback, with a pinned host key."""
+"""The connection to the agent in a user's disk image: one SSH session on loopback, with a pinned key."""
 
 import base64
 import hashlib
@@ -22,10 +22,10 @@ from testbed.vm.machine import Vm
 
 _HOME = "/run/testbed-agent"
 _STEP_SECONDS = 60
-_KNOCK_SECONDS, _MAX_KNOCKS = 5, 4
+_CONNECT_SECONDS, _MAX_PENDING_CONNECTIONS = 5, 4
 _CHUNK = 32768
 
-# A boot is met with several failed handshakes, and paramiko would print a traceback for each.
+# Several handshakes fail while a guest boots, and paramiko would print a traceback for each.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 
@@ -46,15 +46,15 @@ def private_key(login: SshTable) -> paramiko.PKey:
 
 
 class Session:
-    """Logs in once the guest is up, starts the agent, and carries `line` to and from it."""
+    """An SSH session that logs in once the guest is up, starts the agent, and relays the socket `line`."""
 
     def __init__(self, login: SshTable, port: int) -> None:
         self.failure: Exception | None = None
-        self.line, self._end = socket.socketpair()
+        self.line, self._relay_socket = socket.socketpair()
         self._login, self._port, self._key = login, port, private_key(login)
         self._closed = threading.Event()
         self._transport: paramiko.Transport | None = None
-        self._obstacle = "nothing answered on port 22"
+        self._last_problem = "nothing answered on port 22"
         threading.Thread(target=self._run, name="ssh", daemon=True).start()
 
     def close(self) -> None:
@@ -64,7 +64,7 @@ class Session:
 
     def why_silent(self, seconds: float) -> str:
         return (
-            f"the disk image was not reached over SSH in {seconds:.0f} s: {self._obstacle}. "
+            f"the disk image was not reached over SSH in {seconds:.0f} s: {self._last_problem}. "
             "It must boot from a virtio disk, use DHCP on a virtio network card, and start sshd."
         )
 
@@ -74,14 +74,14 @@ class Session:
                 if channel := self._attempt():
                     self._relay(channel)
                     return
-        except Exception as error:  # the guest's owner raises it, in its own thread
+        except Exception as error:  # `Guest` raises it, in the thread that uses the guest
             self.failure = None if self._closed.is_set() else error
         finally:
             self.close()
-            self._end.close()
+            self._relay_socket.close()
 
     def _attempt(self) -> paramiko.Channel | None:
-        if not (connection := self._knock()):
+        if not (connection := self._connect()):
             return None
         self._transport = transport = paramiko.Transport(connection)
         transport.banner_timeout = transport.handshake_timeout = transport.auth_timeout = _STEP_SECONDS
@@ -91,26 +91,28 @@ class Session:
             channel = transport.open_session(timeout=_STEP_SECONDS)
             channel.exec_command(_start_command(self._login.user))
         except (paramiko.SSHException, OSError, EOFError) as error:
-            self._obstacle = f"sshd hung up ({text.tail(repr(error), 1)})"
+            self._last_problem = f"sshd hung up ({text.tail(repr(error), 1)})"
             transport.close()
             self._closed.wait(1)
             return None
-        self._obstacle = "the login worked, but the agent did not start"
+        self._last_problem = "the login worked, but the agent did not start"
         return channel
 
-    def _knock(self) -> socket.socket | None:
-        """QEMU accepts at once, and tries a booting guest ever more rarely. So new calls join the old.
+    def _connect(self) -> socket.socket | None:
+        """Return a connection on which sshd has answered, or None if the session is closed first.
 
-        They are few, and none is given up: each starts an sshd, and many would starve a slow guest.
+        QEMU accepts at once, then retries the booting guest at ever longer intervals, so new connections are
+        opened beside the old. They are few, and none is abandoned: each starts an sshd, and many would starve
+        a slow guest.
         """
         waiting: list[socket.socket] = []
         try:
             while not self._closed.is_set():
-                if len(waiting) < _MAX_KNOCKS:
+                if len(waiting) < _MAX_PENDING_CONNECTIONS:
                     with suppress(OSError):
                         waiting.append(socket.create_connection(("127.0.0.1", self._port), _STEP_SECONDS))
                         waiting[-1].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                for connection in _readable(waiting, _KNOCK_SECONDS * max(1, len(waiting))):
+                for connection in _readable(waiting, _CONNECT_SECONDS * max(1, len(waiting))):
                     waiting.remove(connection)
                     with suppress(OSError):
                         if connection.recv(1, socket.MSG_PEEK):
@@ -148,21 +150,21 @@ class Session:
             )
 
     def _relay(self, channel: paramiko.Channel) -> None:
-        with suppress(OSError, EOFError):  # the agent's own words, below, say more
+        with suppress(OSError, EOFError):  # the agent's stderr, read below, explains more
             channel.sendall(_agent())
-        threading.Thread(target=_pump, args=(self._end.recv, channel.sendall), daemon=True).start()
-        started = _pump(channel.recv, self._end.sendall)
-        said = b""
+        threading.Thread(target=_copy, args=(self._relay_socket.recv, channel.sendall), daemon=True).start()
+        started = _copy(channel.recv, self._relay_socket.sendall)
+        stderr = b""
         channel.settimeout(5)
         with suppress(OSError):
-            while len(said) < _CHUNK and (more := channel.recv_stderr(_CHUNK)):
-                said += more
-        words = text.tail(text.decode(said))
+            while len(stderr) < _CHUNK and (more := channel.recv_stderr(_CHUNK)):
+                stderr += more
+        details = text.tail(text.decode(stderr))
         if started:
-            raise GuestLost(f"the SSH session to the guest ended. {words}".strip())
+            raise GuestLost(f"the SSH session to the guest ended. {details}".strip())
         raise UsageError(
             "guest.image: the agent did not start in it. It needs Python 3.9, tar, overlayfs, and for a user "
-            f"other than root, sudo with no password.\n{words}"
+            f"other than root, sudo with no password.\n{details}"
         )
 
 
@@ -174,8 +176,8 @@ def _readable(connections: list[socket.socket], seconds: float) -> list[socket.s
     return [connection for connection in connections if connection.fileno() in ready]
 
 
-def _pump(receive: Callable[[int], bytes], send: Callable[[bytes], None]) -> bool:
-    """Until either side ends. Whether the agent's greeting can have been among what passed."""
+def _copy(receive: Callable[[int], bytes], send: Callable[[bytes], None]) -> bool:
+    """Copy data until either side ends. Return whether it may have included the agent's greeting."""
     greeted = False
     with suppress(OSError, EOFError, paramiko.SSHException):
         while data := receive(_CHUNK):
@@ -185,7 +187,7 @@ def _pump(receive: Callable[[int], bytes], send: Callable[[bytes], None]) -> boo
 
 
 def _fingerprint(key: bytes) -> str:
-    """As `ssh-keygen -l` prints it."""
+    """Return a key's fingerprint, as `ssh-keygen -l` prints it."""
     return "SHA256:" + base64.b64encode(hashlib.sha256(key).digest()).decode().rstrip("=")
 
 

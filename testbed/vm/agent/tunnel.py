@@ -1,4 +1,4 @@
-"""The guest has no network. Connections to chosen ports of its loopback travel over the agent's channel."""
+"""Forwarding TCP connections from a guest, which has no network, over the agent's channel."""
 
 import selectors
 import socket
@@ -14,6 +14,8 @@ _STALL_SECONDS = 10
 
 
 class Tunnel:
+    """Connects chosen ports on the guest's loopback to ports on the host's, for one command."""
+
     def __init__(self, channel: Channel, ports: Mapping[int, int]) -> None:
         self._channel, self._ports = channel, ports
         self._open: dict[int, socket.socket] = {}
@@ -22,7 +24,7 @@ class Tunnel:
     def connect(self, number: object, port: object) -> None:
         if not isinstance(number, int) or not isinstance(port, int) or number in self._open:
             raise GuestLost("the guest sent a malformed message.")
-        # A workload that is cut off fails, and must not be blamed for it.
+        # Refusing the connection would make the workload fail, and it would be blamed for that.
         if len(self._open) >= _MAX_CONNECTIONS:
             raise Inconclusive(
                 f"over {_MAX_CONNECTIONS} connections to the host were open at once. Close each."
@@ -42,11 +44,14 @@ class Tunnel:
         self._channel.selector.register(end, selectors.EVENT_READ, partial(self._to_guest, number))
 
     def to_host(self, number: object, data: bytes) -> None:
-        """No data means that the guest has closed its side."""
+        """Pass on data from the guest. Empty data means that the guest has closed its side."""
         if not isinstance(number, int) or number not in self._open:
             return
         try:
-            self._open[number].sendall(data) if data else self._open[number].shutdown(socket.SHUT_WR)
+            if data:
+                self._open[number].sendall(data)
+            else:
+                self._open[number].shutdown(socket.SHUT_WR)
         except TimeoutError:  # to go on would drop bytes from the middle, and stall again at each message
             raise Inconclusive(
                 "a connection to the host stalled. Read each answer before sending more."

@@ -1,4 +1,4 @@
-"""KVM where it really works. On some nested hosts /dev/kvm opens, and guests hang under it."""
+"""Choosing between KVM and emulation. On some nested hosts /dev/kvm opens, but guests hang under it."""
 
 import os
 import re
@@ -14,12 +14,12 @@ from testbed.vm.machine import Accelerator
 
 
 def host_cpu() -> list[str]:
-    """Its model and flags. Under KVM a saved guest holds on to both."""
+    """Return the host CPU's model and flags. A guest saved under KVM depends on both."""
     return re.findall(r"^(?:model name|flags)\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)[:2]
 
 
 def obstacle() -> str | None:
-    """Why KVM is not even worth a try."""
+    """Return why KVM cannot work here, or None if it may."""
     if not os.path.exists("/dev/kvm"):
         return "there is no /dev/kvm"
     if not os.access("/dev/kvm", os.R_OK | os.W_OK):
@@ -30,26 +30,27 @@ def obstacle() -> str | None:
 
 
 def choose(kernel: Path | None, cancellation: Cancellation) -> tuple[Accelerator, str]:
-    """The accelerator, and a phrase that says so. A trial boot is remembered until the host restarts."""
+    """Return the accelerator, and a phrase that describes it. A test boot is cached until a reboot."""
     if reason := obstacle():
         return "tcg", f"emulation, since {reason}"
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    memory = (
+    result_file = (
         cache.root() / f"kvm-{cache.name_of({'boot': boot, 'qemu': qemu.version(), 'kernel': bool(kernel)})}"
     )
-    if memory.exists():
-        works = memory.read_text() == "works"
+    if result_file.exists():
+        works = result_file.read_text() == "works"
     else:
         works = boots(kernel, "kvm", 15, cancellation)
         with suppress(OSError):
-            durable.write_whole(memory, b"works" if works else b"hangs")  # another run may be reading
+            durable.write_whole(result_file, b"works" if works else b"hangs")  # another run may be reading
     return ("kvm", "KVM") if works else ("tcg", "emulation, since a trial guest did not boot under KVM")
 
 
 def boots(kernel: Path | None, accelerator: Accelerator, seconds: float, cancellation: Cancellation) -> bool:
-    """With no root to mount, a kernel that runs to its end panics, and that makes QEMU exit.
+    """Test whether a guest boots under this accelerator.
 
-    With no kernel that is known to be good, the firmware is tried alone: it finds no disk, and exits too.
+    A kernel with no root to mount panics at the end of its boot, and that makes QEMU exit. Without a kernel,
+    only the firmware is tested: it finds no disk, and exits too.
     """
     words = [qemu.PROGRAM, "-nodefaults", "-display", "none", "-no-reboot", "-accel", accelerator]
     words += ["-cpu", "max", "-m", "256M", "-serial", "stdio", "-boot", "reboot-timeout=0"]

@@ -1,4 +1,4 @@
-"""A machine as a libvirt domain's XML."""
+"""Rendering a machine as a libvirt domain's XML."""
 
 import os
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ _TEST_ALIAS = "ua-test"
 
 
 def describe(machine: Machine, folder: Path, incoming: Path | None, security: Sequence[str]) -> str:
-    """The domain is named after its folder. `security` lists the daemon's security models."""
+    """Return the XML of a domain named after `folder`. `security` lists the daemon's security models."""
     kind = "kvm" if machine.accelerator == "kvm" else "qemu"
     domain = Element("domain", {"type": kind, "xmlns:qemu": _QEMU_SCHEMA})
     _add(domain, "name", folder.name)
@@ -40,7 +40,7 @@ def describe(machine: Machine, folder: Path, incoming: Path | None, security: Se
     _port(devices, "serial", folder / CONSOLE_SOCKET)
     _add(devices, "controller", type="usb", model="none")
     _add(devices, "memballoon", model="none")
-    _run_as_us(domain, security)
+    _run_as_current_user(domain, security)
     arguments = _add(domain, "qemu:commandline")
     for word in words:
         _add(arguments, "qemu:arg", value=word)
@@ -128,8 +128,12 @@ def _port(devices: Element, kind: str, path: Path) -> Element:
     return port
 
 
-def _run_as_us(domain: Element, security: Sequence[str]) -> None:
-    """A system daemon's QEMU could not reach our sockets and cache, and libvirt would chown a user's image."""
+def _run_as_current_user(domain: Element, security: Sequence[str]) -> None:
+    """Have QEMU run as this user, with no relabelling.
+
+    Otherwise a system daemon's QEMU could not reach our sockets and cache, and libvirt would chown a user's
+    image.
+    """
     for model in security:
         if model == "dac":
             label = _add(domain, "seclabel", type="static", model=model, relabel="no")

@@ -1,4 +1,4 @@
-"""libvirt, with transient domains.
+"""Running machines under libvirt, as transient domains.
 
 With no `uri` its QEMU driver runs inside this process, in a folder of its own, so there is no daemon to
 start or to leave behind. With one, the daemon destroys our domains when our connection ends.
@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-# Read on import. Below this level, the embedded driver's remarks would fill the user's terminal.
+# Read on import. Below this level, the embedded driver's log would fill the user's terminal.
 os.environ.setdefault("LIBVIRT_DEBUG", "4")
 
 import libvirt
@@ -26,7 +26,7 @@ from testbed.errors import GuestLost, HostError
 from testbed.vm.hypervisor import domain_xml
 from testbed.vm.machine import Machine
 
-_OLDEST = 8_002_000  # the first with <qemu:override>
+_MIN_VERSION = 8_002_000  # the first with <qemu:override>
 # As root, the driver would otherwise want a log daemon, change files' owners, and make cgroups.
 _SETTINGS = """
 stdio_handler = "file"
@@ -44,7 +44,7 @@ _connecting = threading.Lock()
 
 
 def connect(uri: str | None) -> "Libvirt":
-    """One connection for all guests: a process can embed the driver only once."""
+    """Return the connection that all guests share, since a process can embed the driver only once."""
     with _connecting:
         if uri not in _connections or not _connections[uri].is_alive:
             _connections[uri] = Libvirt(uri)
@@ -57,7 +57,7 @@ def _start_events() -> None:
         while True:
             libvirt.virEventRunDefaultImpl()
 
-    libvirt.registerErrorHandler(lambda *_: None, None)  # or it prints each error that we also get raised
+    libvirt.registerErrorHandler(lambda *_: None, None)  # or libvirt prints each error that it raises
     libvirt.virEventRegisterDefaultImpl()
     threading.Thread(target=loop, name="libvirt", daemon=True).start()
 
@@ -72,6 +72,8 @@ def _embedded_root() -> Path:
 
 
 class Libvirt:
+    """The hypervisor that starts machines through one libvirt connection."""
+
     def __init__(self, uri: str | None) -> None:
         _start_events()
         self._root = None if uri else _embedded_root()
@@ -86,7 +88,7 @@ class Libvirt:
                     f"cannot use libvirt at {uri}: {error}. Start its daemon, or remove [guest] uri."
                 ) from None
             raise HostError(f"cannot start libvirt's QEMU driver: {error}. Run `testbed doctor`.") from None
-        if release < _OLDEST:
+        if release < _MIN_VERSION:
             raise HostError('this libvirt is older than 8.2. Upgrade it, or use hypervisor = "qemu".')
         self._security = [str(model.text) for model in host.iterfind("host/secmodel/model")]
 
@@ -98,18 +100,20 @@ class Libvirt:
         return self._version
 
     def start(self, machine: Machine, scope: ProcessScope, incoming: Path | None) -> "LibvirtVm":
-        described = domain_xml.describe(machine, scope.folder, incoming, self._security)
+        xml = domain_xml.describe(machine, scope.folder, incoming, self._security)
         flags = 0 if self._root else libvirt.VIR_DOMAIN_START_AUTODESTROY
         try:
-            created = self._connection.createXML(described, flags)
+            domain = self._connection.createXML(xml, flags)
         except libvirt.libvirtError as error:
             raise GuestLost(f"libvirt could not start the guest: {text.tail(str(error))}") from None
-        return LibvirtVm(created, self._root and self._root / f"log/qemu/{scope.folder.name}.log")
+        return LibvirtVm(domain, self._root and self._root / f"log/qemu/{scope.folder.name}.log")
 
 
 class LibvirtVm:
-    def __init__(self, created: Any, log: Path | None) -> None:
-        self._domain, self._log = created, log
+    """A machine that runs as a libvirt domain."""
+
+    def __init__(self, domain: Any, log: Path | None) -> None:
+        self._domain, self._log = domain, log
 
     def failure(self) -> str | None:
         try:
@@ -118,8 +122,8 @@ class LibvirtVm:
         except libvirt.libvirtError as error:
             if error.get_error_code() != libvirt.VIR_ERR_NO_DOMAIN:
                 return f"libvirt lost the guest: {error}."
-        said = text.decode(self._log.read_bytes()) if self._log and self._log.exists() else ""
-        return f"libvirt's domain {self._domain.name()} has ended. {text.tail(said, 3)}".strip()
+        log = text.decode(self._log.read_bytes()) if self._log and self._log.exists() else ""
+        return f"libvirt's domain {self._domain.name()} has ended. {text.tail(log, 3)}".strip()
 
     def reset(self) -> None:
         try:

@@ -1,4 +1,4 @@
-"""QEMU, started directly and steered over QMP."""
+"""Running machines under QEMU, started directly and controlled over QMP."""
 
 import json
 import socket
@@ -35,6 +35,8 @@ def version() -> str:
 
 
 class Qemu:
+    """The hypervisor that starts each machine as a QEMU child process."""
+
     def version(self) -> str:
         return version()
 
@@ -100,9 +102,11 @@ def _test_disk(machine: Machine, folder: Path) -> list[str]:
 
 
 class QemuVm:
+    """A machine that runs as a QEMU process, with a QMP connection to it."""
+
     def __init__(self, machine: Machine, scope: ProcessScope, incoming: Path | None) -> None:
         self._log = scope.folder / "qemu.log"
-        self._monitor, theirs = socket.socketpair()
+        self._monitor, qemu_end = socket.socketpair()
         self._monitor.settimeout(_QMP_SECONDS)
         self._replies = self._monitor.makefile("rb")
         self._greeted = False
@@ -113,18 +117,18 @@ class QemuVm:
             *(_kernel_boot(boot, folder) if isinstance(boot, KernelBoot) else _disk_boot(folder)),
             *_test_disk(machine, folder),
             *("-chardev", f"socket,id=console,path={folder / CONSOLE_SOCKET}", "-serial", "chardev:console"),
-            *("-chardev", f"socket,id=qmp,fd={theirs.fileno()}", "-mon", "chardev=qmp,mode=control"),
+            *("-chardev", f"socket,id=qmp,fd={qemu_end.fileno()}", "-mon", "chardev=qmp,mode=control"),
             *(("-incoming", f"unix:{incoming}") if incoming else ()),
         ]
-        with theirs, self._log.open("wb") as log:
-            self._process = scope.spawn(words, stdout=log, stderr=log, pass_fds=[theirs.fileno()])
+        with qemu_end, self._log.open("wb") as log:
+            self._process = scope.spawn(words, stdout=log, stderr=log, pass_fds=[qemu_end.fileno()])
 
     def failure(self) -> str | None:
         status = self._process.poll()
         if status is None:
             return None
-        said = text.tail(text.decode(self._log.read_bytes())) if self._log.exists() else ""
-        return f"QEMU {f'was killed by signal {-status}' if status < 0 else f'exited with {status}'}. {said}".strip()
+        log = text.tail(text.decode(self._log.read_bytes())) if self._log.exists() else ""
+        return f"QEMU {f'was killed by signal {-status}' if status < 0 else f'exited with {status}'}. {log}".strip()
 
     def reset(self) -> None:
         self.ask("system_reset")

@@ -17,32 +17,32 @@ SOCKET = "migration"
 _STALL_SECONDS = 120
 
 
-def save(vm: Vm, meeting: Path, target: Path, watch: Callable[[], None]) -> None:
+def save(vm: Vm, socket_path: Path, target: Path, watch: Callable[[], None]) -> None:
     def is_complete() -> bool:
         status = vm.ask("query-migrate").get("status")
         if status == "failed":
             raise GuestLost("QEMU could not save the guest.")
         return bool(status == "completed")
 
-    with sockets.listening(meeting) as listener:
+    with sockets.listening(socket_path) as listener:
         vm.ask("migrate-set-parameters", {"max-bandwidth": 1 << 40, "downtime-limit": 60_000})
-        vm.ask("migrate", {"uri": f"unix:{meeting}"})
+        vm.ask("migrate", {"uri": f"unix:{socket_path}"})
         with (
-            sockets.accept(listener, watch) as line,
-            line.makefile("rb") as stream,
+            sockets.accept(listener, watch) as connection,
+            connection.makefile("rb") as stream,
             target.open("wb") as file,
         ):
-            line.settimeout(_STALL_SECONDS)
+            connection.settimeout(_STALL_SECONDS)
             shutil.copyfileobj(stream, file)
     sockets.wait_until(is_complete, watch)
 
 
-def restore(saved: Path, meeting: Path, watch: Callable[[], None]) -> None:
-    with sockets.connect(meeting, watch) as line, saved.open("rb") as file:
-        line.settimeout(_STALL_SECONDS)
+def restore(saved: Path, socket_path: Path, watch: Callable[[], None]) -> None:
+    with sockets.connect(socket_path, watch) as connection, saved.open("rb") as file:
+        connection.settimeout(_STALL_SECONDS)
         try:
-            line.sendfile(file)
+            connection.sendfile(file)
         except OSError:
-            time.sleep(0.5)  # so that the watch can see the hypervisor's exit, and give the better reason
+            time.sleep(0.5)  # so that `watch` can see the hypervisor's exit, and raise a more exact error
             watch()
             raise GuestLost("the hypervisor did not take the saved guest.") from None

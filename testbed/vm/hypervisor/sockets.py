@@ -1,4 +1,4 @@
-"""Meeting a hypervisor on a Unix socket. `watch` raises once there is no hope left."""
+"""Unix sockets to and from a hypervisor. Each wait calls `watch`, which raises if the guest is lost."""
 
 import select
 import socket
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from testbed.errors import GuestLost
 
-_SECONDS = 300
+_TIMEOUT_SECONDS = 300
 
 
 def listening(path: Path) -> socket.socket:
@@ -27,19 +27,19 @@ def accept(listener: socket.socket, watch: Callable[[], None]) -> socket.socket:
 
 
 def connect(path: Path, watch: Callable[[], None]) -> socket.socket:
-    line = socket.socket(socket.AF_UNIX)
+    connection = socket.socket(socket.AF_UNIX)
     try:
-        wait_until(lambda: line.connect_ex(str(path)) == 0, watch)
+        wait_until(lambda: connection.connect_ex(str(path)) == 0, watch)
     except BaseException:
-        line.close()
+        connection.close()
         raise
-    return line
+    return connection
 
 
 def wait_until(ready: Callable[[], bool], watch: Callable[[], None]) -> None:
-    deadline = time.monotonic() + _SECONDS
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     while not ready():
         watch()
         if time.monotonic() > deadline:
-            raise GuestLost(f"the hypervisor did not answer in {_SECONDS} s.")
+            raise GuestLost(f"the hypervisor did not answer in {_TIMEOUT_SECONDS} s.")
         time.sleep(0.005)
