@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     Reply = dict[str, object]
 
 _RNDRESEEDCRNG = 0x5207
+_REPLY_BYTES = 1 << 19
 _UPLOAD = paths.HOME + "/upload.tar"
 _STOP_UDEV = "udevadm settle </dev/null; udevadm control --stop-exec-queue </dev/null"
 
@@ -30,6 +31,7 @@ class Agent:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._disk = Disk()
+        self._bytecode = b""
 
     def hello(self, request: Request, entropy: bytes) -> Reply:
         """Guests restored from one saved guest would otherwise share a clock and their random numbers."""
@@ -40,6 +42,7 @@ class Agent:
             fcntl.ioctl(pool, _RNDRESEEDCRNG)
         return {
             "kernel": os.uname().release,
+            "python": sys.implementation.cache_tag,
             "device": self._disk.device,
             "write_cache": self._disk.queue("write_cache"),
             "sector": int(self._disk.queue("physical_block_size")),
@@ -55,6 +58,29 @@ class Agent:
         reply = self.tool({"words": ["tar", "-xpmf", _UPLOAD, "--no-same-owner", "-C", paths.PAYLOAD]}, b"")
         os.unlink(_UPLOAD)
         return reply
+
+    def compile(self, request: Request, source: bytes) -> Reply:
+        """Compile a module, for `bytecode` to hand out. A child does it, since a huge one may use up the memory."""
+        from agent.bytecode import compiled
+
+        reading, writing = os.pipe()
+        if not (pid := os.fork()):
+            try:
+                with open(writing, "wb") as pipe:
+                    pipe.write(compiled(request["path"], source))
+                os._exit(0)
+            finally:
+                os._exit(1)
+        os.close(writing)
+        with open(reading, "rb") as output:
+            made = output.read()
+        self._bytecode = b"" if os.waitpid(pid, 0)[1] else made
+        return {}
+
+    def bytecode(self, request: Request, _: bytes) -> Reply:
+        """The next chunk of what was last compiled; an empty one ends it."""
+        chunk, self._bytecode = self._bytecode[:_REPLY_BYTES], self._bytecode[_REPLY_BYTES:]
+        return {"blob": chunk}
 
     def tool(self, request: Request, _: bytes) -> Reply:
         """Run one of the system's own programs, such as mkfs, outside any sandbox."""
@@ -144,7 +170,8 @@ def serve(channel: Channel) -> None:
             reply = getattr(agent, str(request["op"]))(request, blob)
         except Exception as error:
             reply = {"error": f"{request['op']}: {error}"}
-        channel.send({"event": "done", **reply})
+        blob = reply.pop("blob", b"")
+        channel.send({"event": "done", **reply}, blob)
 
 
 if __name__ == "__main__":

@@ -30,8 +30,8 @@ _INDEX_BYTES = 4 * MiB
 _TOTAL_BYTES = 64 * GiB
 _MAX_GROWTH = 100  # gzip shrinks an image a few times, and zeroes a thousand times
 _ENTRIES, _FILES = 500, 32
-# Saved guests and empty disks are made again in seconds, and QEMU trusts a saved guest as it trusts itself.
-_LOCAL_KINDS = ("saved", "disk")
+# These are made again with no network, and QEMU trusts a saved guest as it trusts itself.
+_LOCAL_KINDS = ("saved", "disk", "bytecode")
 _GZIP_MAGIC = b"\x1f\x8b"
 
 

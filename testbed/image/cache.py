@@ -26,10 +26,12 @@ from testbed.errors import HostError
 _log = logging.getLogger(__name__)
 
 DESCRIPTION = "entry.json"
-KINDS = ("root", "kernel", "pip", "saved", "disk")
+KINDS = ("root", "kernel", "pip", "saved", "disk", "bytecode")
 
 
 class Entry(BaseModel):
+    """One thing in the cache, as its entry.json describes it. `facts` is what its build learned."""
+
     kind: str
     name: str
     label: str

@@ -1,12 +1,13 @@
 """The initramfs, in the kernel's "newc" cpio format. It carries the agent, so no image has to."""
 
+import hashlib
 import stat
 from collections.abc import Mapping
 from functools import cache
 from pathlib import PurePosixPath
 
 from testbed.base import bundled
-from testbed.image.payload import python_files
+from testbed.image.payload import agent_files, host_tag, modules
 
 
 def archive(files: Mapping[str, bytes]) -> bytes:
@@ -23,8 +24,14 @@ def archive(files: Mapping[str, bytes]) -> bytes:
 
 @cache
 def agent() -> bytes:
-    files = {"init": (bundled.IMAGES / "init").read_bytes()}
-    return archive(files | python_files(bundled.IMAGES / "agent", "agent"))
+    return archive({"init": (bundled.IMAGES / "init").read_bytes()} | agent_files())
+
+
+@cache
+def agent_digest() -> str:
+    """It changes when `agent()` does; but it goes by the source, since two compilations of that may differ."""
+    sources = {"init": (bundled.IMAGES / "init").read_bytes()} | modules(bundled.IMAGES / "agent", "agent")
+    return hashlib.sha256(host_tag().encode() + archive(sources)).hexdigest()
 
 
 def _member(number: int, name: str, mode: int, data: bytes) -> bytes:

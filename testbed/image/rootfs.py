@@ -40,7 +40,13 @@ def obtain(recipe: Recipe, packages: Sequence[str], cancellation: Cancellation) 
         status = (folder / "status").read_text("utf-8")
         (folder / "status").unlink()
         versions = dict(re.findall(r"^Package: (\S+)\n(?:.+\n)*?Version: (\S+)", status, re.MULTILINE))
-        return {"packages": {name: versions.get(name, "") for name in (p.split("=")[0] for p in wanted)}}
+        # The version of `python3` itself may lag behind that of the interpreter which it depends on.
+        series = ".".join(versions.get("python3", "").split(".")[:2])
+        return {
+            "packages": {name: versions.get(name, "") for name in (p.split("=")[0] for p in wanted)},
+            "python": versions.get(f"python{series}-minimal"),
+            "glibc": versions.get("libc6"),
+        }
 
     key = {"suite": recipe.suite, "sources": recipe.sources, "packages": wanted, "hooks": _HOOKS}
     return cache.obtain("root", key, label, build, cancellation)

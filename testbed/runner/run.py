@@ -19,7 +19,7 @@ from testbed.base.progress import Progress
 from testbed.base.slots import Slots
 from testbed.crash import imported
 from testbed.errors import Cancelled, HostError, UsageError, is_full
-from testbed.image import payload
+from testbed.image import payload, pip_packages
 from testbed.judge import verdict
 from testbed.plan.cell import Cell
 from testbed.plan.imported import path_of
@@ -153,7 +153,7 @@ def _store_files(cells: Sequence[Cell], folder: RunFolder) -> list[Job]:
 
 def _with_pip(given: Sequence[Job], folder: RunFolder, cancellation: Cancellation) -> dict[str, Job]:
     """These archives are not in the agenda, since a run may be stopped before it has fetched them."""
-    pip = cache(lambda entry: folder.add_archive(partial(shutil.copyfile, entry / payload.PIP_ARCHIVE)))
+    pip = cache(lambda entry: folder.add_archive(partial(shutil.copyfile, entry / pip_packages.ARCHIVE)))
     whole = {job.cell.name: job for job in given}
     with suppress(Cancelled):
         for job in (job for job in given if job.cell.guest.pip):

@@ -40,6 +40,8 @@ BOOT_SECONDS = 300
 DISK_BOOT_SECONDS = 600  # a whole distribution, perhaps under emulation
 STEP_SECONDS = 120
 
+_COMPILE_SECONDS = 600
+_MODULE_BYTES = 8 * limits.MiB
 _HOST_ROOT = "/run/testbed/host"
 _HOST_OPTIONS = "ro,trans=virtio,version=9p2000.L,cache=loose,msize=262144,X-mount.mkdir"
 
@@ -141,6 +143,17 @@ class Guest:
                 f"the guest cannot unpack the plan's files:\n{text.tail(str(reply.get('output')))}"
             )
 
+    def compile(self, path: str, source: bytes) -> bytes:
+        """A module's .pyc file, from the agent's Python; or nothing, if that cannot compile it."""
+        if len(source) > _MODULE_BYTES:
+            return b""
+        self._request("compile", _COMPILE_SECONDS, source, path=path)
+        made = b""
+        while chunk := self._request("bytecode")["blob"]:
+            if len(made := made + chunk) > 8 * _MODULE_BYTES:
+                return b""
+        return made
+
     def tool(self, words: Sequence[str], seconds: float = STEP_SECONDS) -> tuple[int, str]:
         """Run a program in the guest, outside the sandbox. Return its status and the end of its output."""
         reply = self._request("tool", seconds, words=list(words))
@@ -188,7 +201,7 @@ class Guest:
         reply = message[0]
         if reply.get("event") != "done" or "error" in reply:
             raise GuestLost(f"the agent failed: {text.tail(str(reply.get('error', 'a malformed message')))}")
-        return reply
+        return reply | {"blob": message[1]}
 
     def _log_in(self) -> socket.socket | None:
         """Start an SSH session and return its socket to the agent. Only a disk image has one."""
@@ -196,7 +209,8 @@ class Guest:
             return None
         from testbed.vm.agent import ssh  # paramiko is slow to import, and most runs do without
 
-        self._session = ssh.Session(self._machine.boot.login, ssh.forwarded_port(self._vm))
+        boot = self._machine.boot
+        self._session = ssh.Session(boot.login, ssh.forwarded_port(self._vm), boot.agent.read_bytes())
         return self._session.line
 
     def _disconnect(self) -> None:
@@ -211,8 +225,8 @@ class Guest:
                 raise Inconclusive(self._with_console(self._session.why_silent(seconds)))
             raise GuestLost(self._with_console(f"the guest did not boot in {seconds} s."))
         facts = self._request("hello", blob=os.urandom(64), time=time.time())
-        self.kernel, self.device, self.clock = (
-            text.tail(str(facts.get(name)), 1) for name in ("kernel", "device", "clock")
+        self.kernel, self.device, self.clock, self.bytecode_tag = (
+            text.tail(str(facts.get(name)), 1) for name in ("kernel", "device", "clock", "python")
         )
         # A guest that sees no cache sends no flush, and every record would look lost.
         if (facts.get("write_cache"), facts.get("sector")) != ("write back", self._machine.sector):

@@ -14,7 +14,7 @@ from testbed.errors import HostError, Inconclusive
 from testbed.image import cache, initramfs
 from testbed.plan.cell import Cell
 from testbed.plan.tables.guest import HOST_IMAGE
-from testbed.vm import machine
+from testbed.vm import bytecode, machine
 from testbed.vm.agent.command import Command
 from testbed.vm.guest import Guest
 from testbed.vm.hypervisor import accelerator, domain_xml, qemu
@@ -55,6 +55,7 @@ class Launcher:
         self._system = system_of(cell, cancellation)
         self._on_host = cell.guest.image == HOST_IMAGE
         self.packages = self._system.packages
+        self._bytecode = bytecode.Archives(self._system.identity, cancellation)
         self.accelerator, self.speed = accelerator.choose(self._system.trusted_kernel, cancellation)
 
     @property
@@ -74,8 +75,9 @@ class Launcher:
     def upload_payload(self, guest: Guest) -> None:
         if self._on_host:
             guest.enter_host()
+        python = bytecode.HostRootPython(self._cancellation) if self._on_host else guest
         for archive in self.archives:
-            guest.upload(archive)
+            guest.upload(self._bytecode.ready_for(python, archive))
 
     def formatted(self, guest: Guest) -> Overlay:
         """An empty filesystem of the cell's kind."""
@@ -115,14 +117,16 @@ class Launcher:
                 warming = guest.start(Command(_WARM_UP))
                 warming.wait(120)
                 warming.end()
+                compiled = bytecode.for_agent(guest)
                 guest.save(folder / _SAVED)
+            if compiled:
+                self._system.add_to_agent(folder, compiled)
             return {"image": digest}
 
         guest, disk = self._cell.guest, self._cell.disk
         key = {
             **self._system.identity,
-            # A disk image gets its agent anew at each login.
-            "agent": None if guest.ssh else cache.name_of({"agent": initramfs.agent().hex()}),
+            "agent": initramfs.agent_digest(),
             "machine": [guest.memory, guest.cpus, disk.size, disk.sector, self.accelerator, self._on_host],
             "boot": [modules, _WARM_UP, *(sha256(Path(inspect.getfile(module))) for module in _DESCRIBERS)],
             "hypervisor": self.hypervisor.version(),

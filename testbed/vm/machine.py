@@ -47,6 +47,7 @@ class DiskBoot:
     image: Path
     format: str
     login: SshTable
+    agent: Path  # a tar file, sent at each login
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from testbed.base.cancellation import Cancellation
 from testbed.errors import HostError
-from testbed.image import cache, initramfs, kernel, payload, rootfs
+from testbed.image import cache, initramfs, kernel, payload, pip_packages, rootfs
 from testbed.plan.cell import Cell
 from testbed.plan.tables.guest import HOST_IMAGE, SshTable
 from testbed.vm.disk_image import DiskImage
@@ -15,7 +15,7 @@ from testbed.vm.machine import OVERLAY, DiskBoot, KernelBoot
 
 HOST_PYTHON = "/usr/bin/python3"
 
-_INITRAMFS = "initramfs"
+_INITRAMFS, _AGENT = "initramfs", "agent.tar"
 
 
 class System(Protocol):
@@ -27,6 +27,9 @@ class System(Protocol):
     def prepare(self, folder: Path) -> str:
         """Put what a first boot needs in the saved guest's folder. Returns the image's digest."""
 
+    def add_to_agent(self, folder: Path, files: dict[str, bytes]) -> None:
+        """Have every later start of the agent find these files too."""
+
     def boot(self, folder: Path, restoring: bool) -> KernelBoot | DiskBoot: ...
 
 
@@ -37,10 +40,11 @@ def images(cell: Cell, cancellation: Cancellation) -> list[cache.Entry]:
     # On the host's root, a journal finds its packages there.
     packages = () if cell.guest.image == HOST_IMAGE else cell.guest.packages
     booted = kernel.obtain(cell.recipe, cell.kernel, cancellation)
-    found = [rootfs.obtain(cell.recipe, packages, cancellation), booted]
-    return (
-        [*found, payload.obtain_pip(cell.recipe, cell.guest.pip, cancellation)] if cell.guest.pip else found
-    )
+    root = rootfs.obtain(cell.recipe, packages, cancellation)
+    if not cell.guest.pip:
+        return [root, booted]
+    target = pip_packages.Target.of(cell.recipe, root, booted)
+    return [root, booted, pip_packages.obtain(target, cell.guest.pip, cancellation)]
 
 
 def system_of(cell: Cell, cancellation: Cancellation) -> System:
@@ -72,6 +76,10 @@ class _Built:
         (folder / _INITRAMFS).write_bytes(drivers + initramfs.agent())
         return HOST_IMAGE if self._on_host else self._root.files[rootfs.IMAGE]
 
+    def add_to_agent(self, folder: Path, files: dict[str, bytes]) -> None:
+        with (folder / _INITRAMFS).open("ab") as file:
+            file.write(initramfs.archive(files))
+
     def boot(self, folder: Path, restoring: bool) -> KernelBoot:
         drives = (self._root.folder / rootfs.IMAGE, self._kernel.folder / kernel.MODULES)
         return KernelBoot(self._kernel.folder / kernel.IMAGE, folder / _INITRAMFS, drives, self._on_host)
@@ -90,9 +98,13 @@ class _OwnDisk:
         self.packages: dict[str, str] = {}
 
     def prepare(self, folder: Path) -> str:
+        self.add_to_agent(folder, {})
         return self._image.digest()
+
+    def add_to_agent(self, folder: Path, files: dict[str, bytes]) -> None:
+        (folder / _AGENT).write_bytes(payload.packed(payload.agent_files() | files))
 
     def boot(self, folder: Path, restoring: bool) -> DiskBoot:
         if restoring:  # the saved memory belongs with the disk as that boot left it
-            return DiskBoot(folder / OVERLAY, "qcow2", self._login)
-        return DiskBoot(self._image.path, self._image.format, self._login)
+            return DiskBoot(folder / OVERLAY, "qcow2", self._login, folder / _AGENT)
+        return DiskBoot(self._image.path, self._image.format, self._login, folder / _AGENT)

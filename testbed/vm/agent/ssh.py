@@ -10,13 +10,11 @@ import socket
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 
 import paramiko
 
-from testbed.base import bundled, text
+from testbed.base import text
 from testbed.errors import GuestLost, UsageError
-from testbed.image.payload import packed_python
 from testbed.plan.tables.guest import SshTable
 from testbed.vm.machine import Vm
 
@@ -48,7 +46,8 @@ def private_key(login: SshTable) -> paramiko.PKey:
 class Session:
     """An SSH session that logs in once the guest is up, starts the agent, and relays the socket `line`."""
 
-    def __init__(self, login: SshTable, port: int) -> None:
+    def __init__(self, login: SshTable, port: int, agent: bytes) -> None:
+        self._agent = agent
         self.failure: Exception | None = None
         self.line, self._relay_socket = socket.socketpair()
         self._login, self._port, self._key = login, port, private_key(login)
@@ -89,7 +88,7 @@ class Session:
             self._verify_host(transport)
             self._authenticate(transport)
             channel = transport.open_session(timeout=_STEP_SECONDS)
-            channel.exec_command(_start_command(self._login.user))
+            channel.exec_command(_start_command(self._login.user, len(self._agent)))
         except (paramiko.SSHException, OSError, EOFError) as error:
             self._last_problem = f"sshd hung up ({text.tail(repr(error), 1)})"
             transport.close()
@@ -151,7 +150,7 @@ class Session:
 
     def _relay(self, channel: paramiko.Channel) -> None:
         with suppress(OSError, EOFError):  # the agent's stderr, read below, explains more
-            channel.sendall(_agent())
+            channel.sendall(self._agent)
         threading.Thread(target=_copy, args=(self._relay_socket.recv, channel.sendall), daemon=True).start()
         started = _copy(channel.recv, self._relay_socket.sendall)
         stderr = b""
@@ -191,14 +190,9 @@ def _fingerprint(key: bytes) -> str:
     return "SHA256:" + base64.b64encode(hashlib.sha256(key).digest()).decode().rstrip("=")
 
 
-def _start_command(user: str) -> str:
+def _start_command(user: str, agent_bytes: int) -> str:
     script = (
-        f"PATH=$PATH:/usr/sbin:/sbin; mkdir -p {_HOME} && head -c {len(_agent())} | tar -xmf - -C {_HOME} "
+        f"PATH=$PATH:/usr/sbin:/sbin; mkdir -p {_HOME} && head -c {agent_bytes} | tar -xmf - -C {_HOME} "
         f"&& cd / && PYTHONPATH={_HOME} exec python3 -S -m agent ssh"
     )
     return shlex.join([*([] if user == "root" else ["sudo", "-n"]), "sh", "-c", script])
-
-
-@cache
-def _agent() -> bytes:
-    return packed_python(bundled.IMAGES / "agent", "agent")
