@@ -1,38 +1,60 @@
 """Unpacking single packages from a recipe's sources, with no root and whatever the host's own release."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from testbed.base.cancellation import Cancellation
 from testbed.base.processes import ToolFailed, run_tool
 from testbed.errors import UsageError
-from testbed.plan.tables.guest import Recipe
 
-KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+# Of the host's settings, these are about its own system. Its proxies and the like still apply.
+_FORGOTTEN = (
+    "APT::Default-Release",
+    "APT::Update::Pre-Invoke",
+    "APT::Update::Post-Invoke",
+    "APT::Update::Post-Invoke-Success",
+)
 
 
 class Apt:
-    def __init__(self, recipe: Recipe, folder: Path, cancellation: Cancellation) -> None:
+    """The host's apt, with sources, lists and keys of its own. It fetches the lists at once.
+
+    `keys` is a folder of keys to trust. With `signatures_only` it checks each source, and learns of no package.
+    """
+
+    def __init__(
+        self,
+        sources: Sequence[str],
+        keys: Path,
+        folder: Path,
+        cancellation: Cancellation,
+        signatures_only: bool = False,
+    ) -> None:
         self._folder, self._cancellation = folder, cancellation
         for name in ("lists/partial", "cache", "empty"):
             (folder / name).mkdir(parents=True)
-        (folder / "sources.list").write_text("\n".join(recipe.sources) + "\n", "utf-8")
+        (folder / "sources.list").write_text("\n".join(sources) + "\n", "utf-8")
         (folder / "status").touch()
+        forgotten = [*_FORGOTTEN, *(["Acquire::IndexTargets"] if signatures_only else [])]
+        (folder / "apt.conf").write_text("".join(f"#clear {name};\n" for name in forgotten), "utf-8")
         settings = {
             "APT::Architecture": "amd64",
             "APT::Architectures": "amd64",
+            "APT::Get::AllowUnauthenticated": "false",
             "APT::Sandbox::User": "root",  # or, as root, apt's own user could not reach the folder
+            "Acquire::AllowInsecureRepositories": "false",
             "Acquire::Languages": "none",
             "Acquire::Retries": "3",
             "Dir::Cache": folder / "cache",
             "Dir::Etc::SourceList": folder / "sources.list",
             "Dir::Etc::SourceParts": folder / "empty",
             "Dir::Etc::PreferencesParts": folder / "empty",
+            "Dir::Etc::TrustedParts": keys,
             "Dir::State::Lists": folder / "lists",
             "Dir::State::status": folder / "status",
-            **({"Dir::Etc::Trusted": KEYRING} if KEYRING.exists() else {}),
         }
-        self._options = [f"-o{name}={value}" for name, value in settings.items()]
+        self._options = ["-c", str(folder / "apt.conf"), *(f"-o{k}={v}" for k, v in settings.items())]
         self._run("apt-get", "update", "--error-on=any")
 
     def kernel_package(self, name: str) -> str:

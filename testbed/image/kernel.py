@@ -16,7 +16,7 @@ from testbed.base.cancellation import Cancellation
 from testbed.base.files import sha256
 from testbed.base.processes import ProcessScope, run_tool
 from testbed.errors import UsageError
-from testbed.image import cache, initramfs, kconfig
+from testbed.image import cache, initramfs, kconfig, keyring
 from testbed.image.apt import Apt
 from testbed.plan.tables.guest import KernelTable, Recipe
 
@@ -38,7 +38,7 @@ def obtain(recipe: Recipe, kernel: KernelTable, cancellation: Cancellation) -> c
     def build(folder: Path) -> dict[str, Any]:
         _log.info(f"fetching the kernel {kernel.package} (once)")
         with closing(ProcessScope()) as scope:
-            apt, tree = Apt(recipe, scope.folder / "apt", cancellation), scope.folder / "tree"
+            apt, tree = _apt(recipe, scope.folder, cancellation), scope.folder / "tree"
             apt.unpack(apt.kernel_package(str(kernel.package)), tree)
             image = next(tree.glob("boot/vmlinuz-*"), None)
             if image is None:
@@ -63,7 +63,7 @@ def _read_tree(image: str, modules: str | None) -> "_Build":
 def _from_tree(recipe: Recipe, built: "_Build", cancellation: Cancellation) -> cache.Entry:
     def fetch(folder: Path) -> dict[str, Any]:
         with closing(ProcessScope()) as scope:
-            apt = Apt(recipe, scope.folder / "apt", cancellation)
+            apt = _apt(recipe, scope.folder, cancellation)
             (folder / _BUSYBOX).write_bytes(_fetch_busybox(apt, scope.folder / "tree"))
         return {}
 
@@ -75,6 +75,11 @@ def _from_tree(recipe: Recipe, built: "_Build", cancellation: Cancellation) -> c
 
     key = {"built": built.stamp, "boot": _BOOT_MODULES, "layout": 1}
     return cache.obtain("kernel", key, f"kernel {built.release}, from a build tree", build, cancellation)
+
+
+def _apt(recipe: Recipe, scratch: Path, cancellation: Cancellation) -> Apt:
+    keys = keyring.gather(recipe.sources, scratch, cancellation)
+    return Apt(recipe.sources, keys, scratch / "apt", cancellation)
 
 
 def _fetch_busybox(apt: Apt, tree: Path) -> bytes:

@@ -3,21 +3,24 @@
 import logging
 import os
 import re
-import subprocess
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from testbed.base.cancellation import Cancellation
 from testbed.base.processes import ToolFailed, require_tool, run_tool
 from testbed.errors import BadSetting, HostError
-from testbed.image import cache
+from testbed.image import cache, keyring
 from testbed.plan.tables.guest import Recipe
 
 _log = logging.getLogger(__name__)
 
 IMAGE = "root.erofs"
 
+# Not $TMPDIR: the build's users must reach it, and the hooks cannot quote odd paths.
+_SCRATCH = "/var/tmp"
 _LEFT_OUT = "^(proc|sys|dev|tmp|run|var/cache/apt|var/lib/apt/lists|usr/share/(doc|man|info|locale))/."
 _HOOKS = [
     'mkdir -p "$1/lib/modules"',
@@ -54,24 +57,46 @@ def obtain(recipe: Recipe, packages: Sequence[str], cancellation: Cancellation) 
 
 def can_unshare() -> bool:
     """Whether mmdebstrap can have namespaces: as root a mount namespace, else one with subordinate ids."""
-    probe = ["unshare", "--mount"] if os.geteuid() == 0 else ["unshare", "--map-auto", "--map-root-user"]
+    return unshare_obstacle() is None
+
+
+def unshare_obstacle() -> str | None:
+    """Why it cannot, in the words of the tool that failed.
+
+    For an ordinary user mmdebstrap itself makes the attempt: it reads /etc/subuid in its own way, and AppArmor
+    may allow it what it refuses other programs. Inside, a build must mount, and give files to other users.
+    """
+    probe = ["unshare", "--mount", "true"]
+    if os.geteuid() != 0:
+        trial = f"mount -t tmpfs probe {_SCRATCH} && chown 1:1 {_SCRATCH}"
+        probe = ["mmdebstrap", "--unshare-helper", "unshare", "--mount", "sh", "-c", trial]
     try:
-        return subprocess.run([*probe, "true"], capture_output=True, timeout=30).returncode == 0
-    except (OSError, subprocess.TimeoutExpired):
-        return False
+        run_tool(probe, Cancellation(), cwd=Path("/"), timeout=30)
+    except HostError as failure:
+        lines = str(failure).splitlines()
+        return re.sub(r"^[EW]: | at /\S+ line \d+.*", "", lines[1] if lines[1:] else lines[0]).rstrip(".:")
+    return None
+
+
+@contextmanager
+def keyring_option(sources: Sequence[str], cancellation: Cancellation) -> Iterator[str]:
+    """The option that has mmdebstrap check these sources. It leaves no key and no host's path in the image."""
+    with tempfile.TemporaryDirectory(prefix="testbed-keys-", dir=_SCRATCH) as folder:
+        os.chmod(folder, 0o755)
+        yield f"--keyring={keyring.gather(sources, Path(folder), cancellation)}"
 
 
 def _bootstrap(recipe: Recipe, packages: list[str], folder: Path, cancellation: Cancellation) -> None:
+    require_tool("mmdebstrap")
     tools = os.path.dirname(require_tool("mkfs.erofs"))
-    unshares = can_unshare()
-    if not unshares and os.geteuid() != 0:
+    if (obstacle := unshare_obstacle()) and os.geteuid() != 0:
         raise HostError(
-            "building an image needs root or subordinate ids, and this user has neither. "
+            f"building an image needs root or subordinate ids, and this user has neither ({obstacle}). "
             "`testbed doctor` says how to get them; or use `testbed image import`."
         )
-    command = [
-        "mmdebstrap",
-        f"--mode={'unshare' if unshares else 'root'}",
+    arguments = [
+        f"--mode={'root' if obstacle else 'unshare'}",
+        "--skip=check/signed-by",  # a slow search for a key, whose answer goes unused with whole `deb` lines
         "--variant=essential",
         "--architectures=amd64",
         "--format=null",
@@ -81,10 +106,10 @@ def _bootstrap(recipe: Recipe, packages: list[str], folder: Path, cancellation: 
         os.devnull,
         *recipe.sources,
     ]
-    # The build's users must reach its temporary folder, and its hooks cannot quote odd paths.
-    environment = {"TMPDIR": "/var/tmp", "PATH": f"{tools}:{os.environ.get('PATH', '')}:/usr/sbin:/sbin"}
+    environment = {"TMPDIR": _SCRATCH, "PATH": f"{tools}:{os.environ.get('PATH', '')}:/usr/sbin:/sbin"}
     try:
-        run_tool(command, cancellation, cwd=folder, environment=environment)
+        with keyring_option(recipe.sources, cancellation) as keys:
+            run_tool(["mmdebstrap", keys, *arguments], cancellation, cwd=folder, environment=environment)
     except ToolFailed as failure:
         if unknown := re.search(r"Unable to locate package (\S+)|Package '(\S+)' has no inst", str(failure)):
             raise BadSetting(

@@ -1,23 +1,27 @@
 """What this host has, what it lacks, and the command that gets each."""
 
-import getpass
 import importlib.util
 import os
 import platform
 import pwd
+import re
 import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 from collections.abc import Iterator
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from testbed.base import bundled
 from testbed.base.cancellation import Cancellation
-from testbed.base.processes import find_tool, run_tool
-from testbed.errors import HostError
-from testbed.image import apt, cache, rootfs
+from testbed.base.processes import ProcessScope, find_tool, run_tool
+from testbed.errors import Cancelled, HostError
+from testbed.image import cache, keyring, rootfs
+from testbed.plan.tables.guest import DEFAULT_IMAGE
 from testbed.vm import disk_image, systems
 from testbed.vm.hypervisor import accelerator, qemu
 
@@ -26,10 +30,21 @@ _LIBVIRT_PACKAGES = ("libvirt-daemon", "libvirt-daemon-driver-qemu")
 _LIBVIRT_DRIVER = "libvirt/connection-driver/libvirt_driver_qemu.so"
 _LIBRARY_FOLDERS = (("/usr/lib", "*/"), ("/usr/lib", ""), ("/usr/lib64", ""), ("/usr/local/lib", "**/"))
 _LEAST_FREE_GIB = 2
+_NETWORK_SECONDS = 120
+_SUBORDINATE_IDS = {"--add-subuids": Path("/etc/subuid"), "--add-subgids": Path("/etc/subgid")}
+_SYSCTL = Path("/proc/sys")
+# The value of each that refuses an ordinary user a namespace, and one that allows it.
+_NAMESPACE_SETTINGS = {
+    "user.max_user_namespaces": ("0", "15000"),
+    "kernel.unprivileged_userns_clone": ("0", "1"),
+    "kernel.apparmor_restrict_unprivileged_userns": ("1", "0"),  # Ubuntu 24.04
+}
 
 
 @dataclass(frozen=True)
 class Requirement:
+    """One line of the doctor's answer. If it is not met, `packages` or else `advice` is the remedy."""
+
     need: Literal["run", "build", "optional"]
     ok: bool
     text: str
@@ -97,21 +112,67 @@ def _for_building() -> Iterator[Requirement]:
     )
     for tool, package in _BUILD_TOOLS.items():
         yield Requirement("build", bool(find_tool(tool)), f"{tool}, to build images", (package,))
-    yield Requirement(
-        "build", apt.KEYRING.exists(), "Debian's archive keys, to build images", ("debian-archive-keyring",)
-    )
-    if os.geteuid() == 0:
-        return
-    yield Requirement(
-        "build", bool(find_tool("newuidmap")), "newuidmap, to build images without root", ("uidmap",)
-    )
-    advice = (
-        f"sudo usermod --add-subuids 200000-265535 --add-subgids 200000-265535 {getpass.getuser()}"
-        "; on Ubuntu 24.04 also sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0"
-    )
-    yield Requirement(
-        "build", rootfs.can_unshare(), "subordinate ids, to build images without root", advice=advice
-    )
+    yield _archive_keys()
+    if os.geteuid() != 0:
+        yield from _without_root()
+
+
+def _archive_keys() -> Requirement:
+    """For the default recipe. Unless the host has that suite's keys, this tries what a build would."""
+    recipe = tomllib.loads(bundled.named(bundled.IMAGES)[DEFAULT_IMAGE].read_text("utf-8"))
+    text = f"Debian's archive keys for {recipe['suite']}, to build images"
+    if keyring.knows(recipe["suite"]):
+        return Requirement("build", True, text)
+    try:
+        with closing(ProcessScope()) as scope:
+            keyring.gather(recipe["sources"], scope.folder, Cancellation(_NETWORK_SECONDS))
+    except (HostError, Cancelled) as failure:
+        if not keyring.DEBIAN.exists():
+            return Requirement("build", False, text, (keyring.PACKAGE,))
+        untrusted = isinstance(failure, keyring.Untrusted)
+        why = "leads to no newer keys" if untrusted else "the mirror cannot be reached for newer keys"
+        advice = f"this host's keyring is too old, and {why}; {keyring.HOW_TO_UPDATE}"
+        return Requirement("build", False, text, advice=advice)
+    return Requirement("build", True, f"{text} (not in {keyring.DEBIAN}, but apt verified the sources)")
+
+
+def _without_root() -> Iterator[Requirement]:
+    has_mapper = bool(find_tool("newuidmap"))
+    yield Requirement("build", has_mapper, "newuidmap, to build images without root", ("uidmap",))
+    text = "subordinate ids, to build images without root"
+    if steps := _steps_to_subordinate_ids():
+        yield Requirement("build", False, text, advice=steps)
+    elif has_mapper and find_tool("mmdebstrap"):  # else they cannot be tried, and the lines above say why
+        obstacle = rootfs.unshare_obstacle()
+        advice = f"this user has them, but mmdebstrap cannot use them ({obstacle}); {_step_to_namespaces()}"
+        yield Requirement("build", obstacle is None, text, advice=advice)
+
+
+def _steps_to_subordinate_ids() -> str | None:
+    """None if this user has both kinds. mmdebstrap looks for them in these files alone."""
+    user, options = str(os.getuid()), []
+    with suppress(KeyError):
+        user = pwd.getpwuid(os.getuid()).pw_name
+    for option, path in _SUBORDINATE_IDS.items():
+        ranges = re.findall(r"^([^:\n]+):(\d+):(\d+)", _read(path), re.MULTILINE)
+        if not any(owner == user for owner, _, _ in ranges):
+            free = max([100_000, *(int(start) + int(count) for _, start, count in ranges)])
+            options += [option, f"{free}-{free + 65_535}"]
+    return shlex.join(["sudo", "usermod", *options, user]) if options else None
+
+
+def _step_to_namespaces() -> str:
+    for name, (refusing, allowing) in _NAMESPACE_SETTINGS.items():
+        if _read(_SYSCTL / name.replace(".", "/")).strip() == refusing:
+            return f"sudo sysctl {name}={allowing}"
+    return "build as root, or build on another machine and use `testbed image export` and `import`"
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text("utf-8", "replace")
+    except OSError:
+        return ""
 
 
 def _optional() -> Iterator[Requirement]:

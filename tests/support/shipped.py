@@ -10,8 +10,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from testbed.base.cancellation import Cancellation
 from testbed.image import rootfs
 
+SOURCE = "deb http://deb.debian.org/debian bookworm main"
 PACKAGES = (
     "e2fsprogs linux-image-cloud-amd64 tiny-initramfs mtools openssh-server python3 sudo syslinux "
     "syslinux-common systemd-sysv udev"
@@ -74,22 +76,27 @@ def obtain(cache: Path) -> Path:
 
 
 def _install(folder):
+    with rootfs.keyring_option([SOURCE], Cancellation()) as keys:
+        _bootstrap(folder, keys)
+    with tarfile.open(folder / "out.tar") as archive:
+        archive.extractall(folder)
+    (folder / "out.tar").unlink()
+
+
+def _bootstrap(folder, keys):
     subprocess.run(
         [
-            "mmdebstrap",
+            *("mmdebstrap", keys, "--skip=check/signed-by"),
             f"--mode={'unshare' if rootfs.can_unshare() else 'root'}",
             *("--variant=essential", "--format=null", "--quiet", f"--include={PACKAGES}"),
             '--customize-hook=chroot "$1" sh -c "$INSTALL"',
             "--customize-hook=download /tmp/out.tar out.tar",
-            *("bookworm", "/dev/null", "deb http://deb.debian.org/debian bookworm main"),
+            *("bookworm", "/dev/null", SOURCE),
         ],
         cwd=folder,
         env={**os.environ, "INSTALL": INSTALL, "TMPDIR": "/var/tmp"},
         check=True,
     )
-    with tarfile.open(folder / "out.tar") as archive:
-        archive.extractall(folder)
-    (folder / "out.tar").unlink()
 
 
 def _partition(folder):

@@ -1,0 +1,171 @@
+"""A host whose Python is not the guest's: pip packages are chosen for the guest, and compiled by it."""
+
+import io
+import os
+import sys
+import tarfile
+import zipfile
+
+import pytest
+from support.direct import cell_of
+
+from testbed.base.cancellation import Cancellation
+from testbed.errors import BadSetting
+from testbed.image import cache, pip_packages
+from testbed.image.pip_packages import Target
+
+OLD = Target(python="3.9.2", glibc="2.31", linux="5.10.0")  # no host has this Python
+# A build backend that needs nothing from an index. It hands over the wheel that lies beside it.
+BACKEND = """
+import glob, shutil
+def build_wheel(folder, config_settings=None, metadata_directory=None):
+    shutil.copy(name := glob.glob("*.whl")[0], folder)
+    return name
+"""
+
+
+class Index:
+    """A folder of packages, which pip's own configuration names."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        folder.mkdir()
+
+    def wheel(self, name, version="1", needs=(), tag="py3-none-any", python=">=3", files=None):
+        about = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\nRequires-Python: {python}\n"
+        info = f"{name}-{version}.dist-info"
+        members = {
+            f"{name}.py": "",
+            **(files or {}),
+            f"{info}/METADATA": about + "".join(f"Requires-Dist: {need}\n" for need in needs),
+            f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
+            f"{info}/RECORD": "",
+        }
+        with zipfile.ZipFile(path := self.folder / f"{name}-{version}-{tag}.whl", "w") as wheel:
+            for member, content in members.items():
+                wheel.writestr(member, content)
+        return path
+
+    def source(self, name, **options):
+        wheel = self.wheel(name, **options)
+        settings = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+        members = {"pyproject.toml": settings.encode(), "backend.py": BACKEND.encode()}
+        with tarfile.open(self.folder / f"{name}-1.tar.gz", "w:gz") as archive:
+            for file, data in {**members, wheel.name: wheel.read_bytes()}.items():
+                member = tarfile.TarInfo(f"{name}-1/{file}")
+                member.size = len(data)
+                archive.addfile(member, io.BytesIO(data))
+        wheel.unlink()
+
+
+@pytest.fixture
+def index(tmp_path, monkeypatch):
+    (tmp_path / "pip.conf").write_text(f"[install]\nno-index = true\nfind-links = {tmp_path}/index\n")
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+    monkeypatch.setenv("PIP_NO_CACHE_DIR", "1")
+    monkeypatch.delenv("PIP_FIND_LINKS", raising=False)
+    return Index(tmp_path / "index")
+
+
+@pytest.fixture
+def fetch(tmp_path, monkeypatch):
+    monkeypatch.setenv("TESTBED_CACHE", str(tmp_path / "cache"))
+    return lambda *requirements: pip_packages.obtain(OLD, requirements, Cancellation())
+
+
+def test_markers_versions_and_wheels_are_the_guests(index, fetch):
+    markers = {
+        "exact": "python_full_version == '3.9.2' and implementation_version == '3.9.2'",
+        "system": "platform_release == '5.10.0' and platform_machine == 'x86_64' and extra == 'more'",
+        "unwanted": "python_version >= '3.11'",
+    }
+    index.wheel("top", needs=[f"{name}; {marker}" for name, marker in markers.items()])
+    index.wheel("exact", tag="cp39-cp39-manylinux_2_31_x86_64")
+    index.wheel("exact", "2", tag="cp39-cp39-manylinux_2_34_x86_64")
+    index.wheel("system")
+    index.wheel("system", "2", python=">=3.9.3")
+    entry = fetch("top[more]", "unwanted; python_version >= '3.11'")
+    assert entry.facts["packages"] == {"top": "1", "exact": "1", "system": "1"}
+    with tarfile.open(entry.folder / pip_packages.ARCHIVE) as archive:
+        assert "usr/local/lib/python3.9/dist-packages/top.py" in archive.getnames()
+        assert not [name for name in archive.getnames() if name.endswith(".pyc")]
+
+
+def test_a_source_distribution_is_built_and_its_needs_are_the_guests(index, fetch):
+    index.source("top", needs=["native; python_version < '3.10'"], python="<3.10")
+    index.wheel("native", tag="cp39-cp39-manylinux2014_x86_64")
+    assert fetch("top").facts["packages"] == {"top": "1", "native": "1"}
+
+
+def test_what_was_compiled_for_the_hosts_python_is_refused(index, fetch):
+    host = f"cp3{sys.version_info.minor}"
+    index.source("native", tag=f"{host}-{host}-linux_x86_64")
+    with pytest.raises(
+        BadSetting, match=r"native-1 has no wheel for the guest's Python 3\.9.*guest\.packages"
+    ):
+        fetch("native")
+
+
+@pytest.mark.parametrize(
+    ("facts", "python", "glibc"),
+    [
+        (
+            {"packages": {"python3": "3.10.6-1"}, "python": "3.10.12-1~22.04", "glibc": "2.35-0"},
+            "3.10.12",
+            "2.35",
+        ),
+        ({"packages": {"python3": "3.11.2-1+b1"}}, "3.11.2", "2.36"),
+        ({"packages": {}}, "3.11.0", "2.36"),
+    ],
+    ids=["noted", "from release 0.1.0", "only in the recipe"],
+)
+def test_the_exact_version_comes_from_the_image(tmp_path, facts, python, glibc):
+    def entry(facts):
+        return cache.Entry(kind="", name="", label="", files={}, facts=facts)
+
+    target = Target.of(cell_of(tmp_path, {}).recipe, entry(facts), entry({"release": "6.1.0-40-amd64"}))
+    assert target == Target(python, glibc, "6.1.0")
+
+
+# Makes the testbed, and the pip that it starts, take their Python for another.
+ANOTHER_PYTHON = """
+import importlib.util, platform, sys
+platform.python_version = lambda: "3.99.0"
+if "testbed" in sys.orig_argv:
+    import testbed.cli, testbed.runner.run
+    sys.dont_write_bytecode, sys.implementation.cache_tag = True, "cpython-399"
+    importlib.util.MAGIC_NUMBER = b"\\xff\\xff\\r\\n"
+"""
+# Fails if an import has to compile, or finds no bytecode.
+IMPORTS = """
+import sys
+from importlib.machinery import SourceFileLoader
+SourceFileLoader.source_to_code = None
+sys.path.append("/journals")
+import top, needed, frames
+assert len(needed.BIG) == 1 << 20
+"""
+
+
+@pytest.mark.guest
+def test_the_guest_makes_its_own_bytecode(testbed, index):
+    index.wheel("top", needs=["needed; python_full_version < '3.11.3'"], files={"broken.py": "print 'x'"})
+    index.wheel("needed", files={"needed.py": f"BIG = '{'x' * (1 << 20)}'"})
+    testbed.write("site/sitecustomize.py", ANOTHER_PYTHON)
+    testbed.write("imports.py", IMPORTS)
+    path = f"{testbed.environment['PYTHONPATH']}:{testbed.folder}/site"
+    testbed.environment = {**os.environ, "PYTHONPATH": path}
+    run = testbed.run(
+        """
+        guest = { pip = "top", files = "imports.py" }
+        matrix.filesystem = "xfs"
+        crash.checks = 0
+        [workload]
+        journal = "append-log"
+        setup = "python3 /files/imports.py && python3 -S /journals/append_log.py setup"
+        """
+    )
+    assert (run.status, run.cell()["verdict"]) == (0, "pass"), run.stdout + run.stderr
+    initramfses = (path.read_bytes() for path in cache.root().glob("saved/*/initramfs"))
+    names = [f"agent/__pycache__/sandbox.cpython-{version}.pyc".encode() for version in (399, 311)]
+    assert any(all(name in data for name in names) for data in initramfses)

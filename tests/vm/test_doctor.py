@@ -1,0 +1,93 @@
+"""What `doctor` tells an ordinary user about building images. tests/image/test_keyring.py has the keys."""
+
+import os
+import pwd
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from testbed.vm import doctor
+
+USER = pwd.getpwuid(os.getuid()).pw_name
+# util-linux 2.37, as in Ubuntu 22.04.
+OLD_UNSHARE = f"""#!/bin/sh
+case "$*" in *--map-auto*|*--map-users*) echo "unshare: unrecognized option" >&2; exit 1;; esac
+exec {shutil.which("unshare")} "$@"
+"""
+# Root becomes `nobody`, with these subordinate ids in a mount namespace of its own.
+PROBE = """
+import os, subprocess, sys
+from testbed.image import rootfs
+if os.geteuid() == 0:
+    for name in ("subuid", "subgid"):
+        subprocess.run(["mount", "--bind", sys.argv[1], f"/etc/{name}"], check=True)
+    os.setgroups([]), os.setgid(65534), os.setuid(65534)
+print(rootfs.can_unshare())
+"""
+
+
+def probe(myself, ranges):
+    myself.folder.chmod(0o755)
+    myself.write("bin/unshare", OLD_UNSHARE).chmod(0o755)
+    ids = myself.write("ids", ranges)
+    environment = {**myself.environment, "PATH": f"{myself.folder}/bin:{os.defpath}", "TMPDIR": "/tmp"}
+    apart = ["unshare", "--mount"] if os.geteuid() == 0 else []
+    return subprocess.check_output([*apart, sys.executable, "-c", PROBE, ids], env=environment, text=True)
+
+
+def test_the_probe_needs_no_new_unshare_and_wants_more_than_one_id(myself):
+    """An ordinary user has the ids that built the tests' images, and cannot take them away."""
+    assert probe(myself, "nobody:300000:65536\n") == "True\n"
+    if os.geteuid() == 0:
+        assert probe(myself, "other:300000:65536\n") == probe(myself, "nobody:300000:1\n") == "False\n"
+
+
+@pytest.fixture
+def subordinate_ids(tmp_path, monkeypatch):
+    """The doctor's line about them, for an ordinary user on a host with these files."""
+
+    def line(subuid, subgid, mmdebstrap="exit 0", restricted="0"):
+        files = {
+            "subuid": subuid,
+            "subgid": subgid,
+            "mmdebstrap": f"#!/bin/sh\n{mmdebstrap}\n",
+            "kernel/apparmor_restrict_unprivileged_userns": restricted,
+        }
+        (tmp_path / "kernel").mkdir()
+        for name, content in files.items():
+            (tmp_path / name).write_text(content)
+            (tmp_path / name).chmod(0o755)
+        places = {"--add-subuids": tmp_path / "subuid", "--add-subgids": tmp_path / "subgid"}
+        monkeypatch.setattr(doctor, "_SUBORDINATE_IDS", places)
+        monkeypatch.setattr(doctor, "_SYSCTL", tmp_path)
+        monkeypatch.setattr(os, "geteuid", lambda: 1000)
+        monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+        (found,) = [line for line in doctor.examine() if "subordinate ids" in line.text]
+        return found
+
+    return line
+
+
+MINE = f"{USER}:100000:65536\n"
+REFUSED = "echo 'E: unshare() failed: Operation not permitted' >&2; exit 25"
+
+
+def test_ids_that_work_are_ok(subordinate_ids):
+    assert subordinate_ids(MINE, MINE).ok
+
+
+def test_the_advice_adds_only_what_is_missing_and_takes_no_other_users_ids(subordinate_ids):
+    line = subordinate_ids(MINE, "other:165536:65536\n")
+    assert (line.ok, line.remedy) == (False, f"sudo usermod --add-subgids 231072-296607 {USER}")
+
+
+@pytest.mark.parametrize(
+    ("restricted", "step"),
+    [("1", "sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0"), ("0", "build as root")],
+)
+def test_a_user_who_has_ids_is_told_what_else_is_in_the_way(subordinate_ids, restricted, step):
+    line = subordinate_ids(MINE, MINE, REFUSED, restricted)
+    assert not line.ok and "usermod" not in line.remedy
+    assert f"(unshare() failed: Operation not permitted); {step}" in line.remedy
