@@ -1,16 +1,19 @@
 """The NBD server, with QEMU's own client."""
 
 import errno
-import random
 import socket
 import struct
 import subprocess
 import tempfile
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.mutations import assert_reached, overwritten
 
 from testbed.base import limits
 from testbed.disk import nbd
@@ -117,20 +120,28 @@ def test_a_refused_request_is_not_the_disks_fault(disk, magic, command, offset, 
     assert (disk.server.failure is None) == served
 
 
+@st.composite
+def requests(draw):
+    offset = draw(st.sampled_from([0, 513, limits.TiB - 1, limits.TiB, 2**64 - 1]))
+    length = draw(st.sampled_from([1, 600, 0, 2**25 + 1, 2**32 - 1]))
+    command = draw(st.sampled_from([0, 1, 1, 3, 4, 6, 9]))
+    header = struct.pack(">IHHQQI", MAGIC, draw(st.integers(0, 3)), command, 0, offset, length)
+    return header + bytes(length if command == 1 and length < 1000 else 0)
+
+
 def test_fuzzed_requests_leave_the_server_serving(disk):
-    rng = random.Random(0)
-    for _ in range(200):
-        message = bytearray(HELLO)
-        for _ in range(4):
-            offset = rng.choice([0, 513, limits.TiB - 1, limits.TiB, 2**64 - 1])
-            length = rng.choice([0, 1, 600, 2**25 + 1, 2**32 - 1])
-            command = rng.choice([0, 1, 1, 3, 4, 6, 9])
-            message += struct.pack(">IHHQQI", MAGIC, rng.randrange(4), command, 0, offset, length)
-            message += bytes(length if command == 1 and length < 1000 else 0)
-        if rng.random() < 0.3:
-            message[rng.randrange(len(HELLO))] = rng.randrange(256)
-        send(disk, message)
+    outcomes = Counter()
+
+    @settings(max_examples=100)
+    @given(overwritten(HELLO, edits=(0, 0, 1)), st.lists(requests(), min_size=1, max_size=8))
+    def check(hello, sent):
+        send(disk, hello + b"".join(sent))
         failure, disk.server.failure = disk.server.failure, None
         assert failure is None or "cannot serve" in str(failure)
+        if hello == HELLO:
+            outcomes["refused" if failure else "served"] += 1
+
+    check()
+    assert_reached(outcomes, served=0.01, refused=0.1)
     assert disk.qemu_io("write -P 3 0 4k", "read -P 3 0 4k")
     assert all(offset + length <= limits.TiB for _, offset, length, _ in disk.events())

@@ -3,11 +3,13 @@
 import gzip
 import hashlib
 import json
-import random
 import tarfile
-from contextlib import suppress
+from collections import Counter
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.mutations import TWO_BYTES, assert_reached, one_in, overwritten
 
 from testbed.base.cancellation import Cancellation
 from testbed.errors import UsageError
@@ -21,6 +23,7 @@ def load(tmp_path, monkeypatch):
     monkeypatch.setenv("TESTBED_CACHE", str(tmp_path / "deep/cache"))
 
     def load(data):
+        (tmp_path / "archive").unlink(missing_ok=True)  # overwriting makes ext4 flush, which is slow
         (tmp_path / "archive").write_bytes(data)
         return archive.import_(tmp_path / "archive", Cancellation())
 
@@ -41,29 +44,40 @@ def opening(content, size):
     return header(f"{hashlib.sha256(index).hexdigest()}.json", 512) + index + header(MEMBER, size)
 
 
-def test_a_mangled_archive_is_refused_or_gives_the_very_file(load, tmp_path, seeds=range(150)):
-    content = b"root" * 128
+JUNK = st.sampled_from([b"../", b"/", b"\xff", b"\x80", b"7777", b"-1", b"x", b"S"]) | TWO_BYTES
+HEADER_FIELDS = 0, 124, 156, 345  # name, size, type, and the name's prefix
+
+
+@st.composite
+def mangled(draw, whole):
+    block = draw(st.sampled_from([0, 1024]))
+    offsets = st.sampled_from([block + field for field in HEADER_FIELDS]) | st.integers(0, 2047)
+    data = bytearray(draw(overwritten(whole, JUNK, offsets=offsets)))
+    # With a right checksum, the damage gets past tar's own check.
+    data[block + 148 : block + 156] = b" " * 8
+    data[block + 148 : block + 156] = b"%06o\0 " % sum(data[block : block + 512])
+    return draw(overwritten(gzip.compress(data, mtime=0))) if draw(one_in(3)) else bytes(data)
+
+
+def test_a_mangled_archive_is_refused_or_gives_the_very_file(load, tmp_path):
+    content, outcomes = b"root" * 128, Counter()
     whole = opening(content, 512) + content + bytes(1024)
     load(whole)
-    for chance in map(random.Random, seeds):
-        data = bytearray(whole)
-        junk = chance.choice(
-            [b"../", b"/", b"\xff", b"\x80", b"7777", b"-1", b"x", b"S", chance.randbytes(2)]
-        )
-        block = chance.choice([0, 1024])
-        at = chance.choice([block, block + 124, block + 156, block + 345, chance.randrange(2048)])
-        data[at : at + len(junk)] = junk
-        # With a right checksum, the damage gets past tar's own check.
-        data[block + 148 : block + 156] = b" " * 8
-        data[block + 148 : block + 156] = b"%06o\0 " % sum(data[block : block + 512])
-        if chance.random() < 0.3:
-            data = bytearray(gzip.compress(data, mtime=0))
-            data[chance.randrange(len(data))] ^= chance.randrange(256)
-        with suppress(UsageError):
+
+    @settings(max_examples=150)
+    @given(mangled(whole))
+    def check(data):
+        try:
             load(data)
-    files = {path.name: path for path in tmp_path.rglob("*") if path.is_file() and path.suffix != ".lock"}
-    assert (files.keys(), cache.leftovers()) == ({"archive", "entry.json", "image"}, [])
-    assert (cache.root() / MEMBER).read_bytes() == content
+            outcomes["accepted"] += 1
+        except UsageError:
+            outcomes["refused"] += 1
+        assert (cache.root() / MEMBER).read_bytes() == content
+
+    check()
+    assert_reached(outcomes, accepted=0.01, refused=0.25)
+    files = {path.name for path in tmp_path.rglob("*") if path.is_file() and path.suffix != ".lock"}
+    assert (files, cache.leftovers()) == ({"archive", "entry.json", "image"}, [])
 
 
 def test_a_small_archive_may_not_unpack_to_gigabytes(load):

@@ -1,12 +1,15 @@
 import codecs
 import os
-import random
 import re
 import subprocess
 import sys
-from contextlib import nullcontext, suppress
+from collections import Counter
+from contextlib import nullcontext
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.mutations import assert_reached, one_in, overwritten
 
 from testbed.base import bundled
 from testbed.errors import UsageError
@@ -375,16 +378,33 @@ FULL = (
 )
 
 
-def test_a_mangled_plan_loads_or_is_refused(load, seeds=range(200)):
+@st.composite
+def mangled_plans(draw):
+    text = FULL
+    for _ in range(draw(st.integers(1, 2))):
+        start, end = draw(
+            st.sampled_from([m.span() for m in re.finditer(r"""(?<== )("[^"\n]*"|.*)""", text)])
+        )
+        text = text[:start] + draw(st.sampled_from(ODD_VALUES)) + text[end:]
+    data = text.encode(draw(st.sampled_from(["utf-8", "utf-16"])))
+    return draw(overwritten(data)) if draw(one_in(5)) else data
+
+
+def test_a_mangled_plan_loads_or_is_refused(load):
     assert load(FULL)
-    for chance in map(random.Random, seeds):
-        text = FULL
-        for _ in range(chance.randint(1, 2)):
-            value = chance.choice(list(re.finditer(r"""(?<== )("[^"\n]*"|.*)""", text)))
-            text = text[: value.start()] + chance.choice(ODD_VALUES) + text[value.end() :]
-        data = bytearray(text.encode(chance.choice(["utf-8", "utf-16"])))
-        if chance.random() < 0.2:
-            data[chance.randrange(len(data))] = chance.randrange(256)
-        with suppress(UsageError):
-            for cell in load(bytes(data)):
-                assert Cell.model_validate_json(cell.model_dump_json()) == cell
+    outcomes = Counter()
+
+    @settings(max_examples=200)
+    @given(mangled_plans())
+    def check(data):
+        try:
+            cells = load(data)
+        except UsageError:
+            outcomes["refused"] += 1
+            return
+        outcomes["accepted"] += 1
+        for cell in cells:
+            assert Cell.model_validate_json(cell.model_dump_json()) == cell
+
+    check()
+    assert_reached(outcomes, accepted=0.01, refused=0.25)

@@ -1,10 +1,9 @@
 """From strace's lines to what was changed and what was synced."""
 
-import random
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.mutations import spliced
 
 from testbed.explain import symbols
 from testbed.explain.tracing import Output
@@ -112,27 +111,30 @@ def test_damaged_output_is_read_without_an_error():
     ]
     traced = "".join(f"7 1.5 {line} <0.1>\n > /files/a(main+0x1) [0x2]\n" for line in lines)
     whole = b"d 0 0 .\0f 12 10 old\0\0" + traced.encode()
-    pieces = [
-        b"",
+    junk = [
         b"\x1b[2J",
         "\x9b".encode(),
+        b"",
         b"\xff",
         b"\0",
         b"\n",
         b"9" * 5000,
         *(bytes([b]) for b in b'"\\<>(),/'),
     ]
-    chance, read = random.Random(0), []
-    for _ in range(300):
-        output = Output(bytearray(whole))
-        for _ in range(chance.randrange(1, 12)):
-            at = chance.randrange(len(output.data))
-            output.data[at : at + chance.randrange(3)] = chance.choice(pieces)
+    read = []
+
+    @settings(max_examples=150)
+    @given(spliced(whole, st.sampled_from(junk), edits=range(4, 12)))
+    def check(data):
+        output = Output(bytearray(data))
         made = output.calls()
         Changes(output.listing() if b"\0\0" in output.data else {}, made)
-        read += [call.text for call in made if call.is_worth_showing]
-    assert not set("".join(read)) & set("\x1b\x9b\0")
-    assert any(r"\x1b[2J" in text for text in read)  # the control: such lines were read, and not passed over
+        shown = [call.text for call in made if call.is_worth_showing]
+        assert not set("".join(shown)) & set("\x1b\x9b\0")
+        read.extend(shown)
+
+    check()
+    assert any(r"\x1b[2J" in text for text in read)  # damaged lines were read, and not all skipped
 
 
 @pytest.mark.parametrize("piece", ["<", "[", "{", '\\"', "1<", ") = x"])

@@ -1,13 +1,18 @@
 """Logs in and out, with no guest: made by hand, by qemu-io, and by a fuzzer."""
 
+import hashlib
+import itertools
 import os
 import struct
 import subprocess
 import tracemalloc
-from random import Random
+from collections import Counter
 
 import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
 from support.logs import DISCARD, FLUSH, FUA, MARK, entries_of, log_of, qemu_io, replayed
+from support.mutations import assert_reached, one_in, overwritten
 
 from testbed.base import limits
 from testbed.disk import exchange
@@ -19,6 +24,11 @@ from testbed.trace.marks import Mark
 
 SIZE = 64 * 1024
 A, B = b"a" * 4096, b"b" * 4096
+
+
+def noise(name, length):
+    """Bytes that differ for each name and in each sector, so that a misplaced write shows."""
+    return hashlib.shake_128(str(name).encode()).digest(length)
 
 
 def captured(folder, fill, size=SIZE, content=b""):
@@ -44,26 +54,39 @@ def final_disk(trace):
     return CrashStateDisk(model, CrashState(model.last_cut)).read(0, trace.size)
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_a_full_replay_of_an_export_is_the_final_disk(tmp_path, seed):
-    random = Random(seed)
-    disk = bytearray(random.randbytes(SIZE // 2) + bytes(SIZE // 2))
+# Each is a kind, a first sector, a count of sectors, and FUA.
+REQUESTS = st.tuples(
+    st.sampled_from(["write", "write", "write", "zero", "trim", "flush"]),
+    st.integers(0, 99),
+    st.integers(1, 28),
+    one_in(3),
+)
+
+
+@settings(max_examples=30)
+@given(requests=st.lists(REQUESTS, min_size=20, max_size=40))
+def test_a_full_replay_of_an_export_is_the_final_disk(tmp_path_factory, requests):
+    folder, before = tmp_path_factory.mktemp("export"), noise("base", SIZE // 2) + bytes(SIZE // 2)
+    disk = bytearray(before)
 
     def fill(trace):
-        for _ in range(40):
-            offset, fua = 512 * random.randrange(100), random.random() < 0.3
-            length, kind = 512 * random.randint(1, 28), random.choice("wwwztf")
-            if kind == "f":
+        for number, (kind, first, count, fua) in enumerate(requests):
+            offset, length = 512 * first, 512 * count
+            if kind == "flush":
                 trace.flush()
-                continue
-            disk[offset : offset + length] = data = random.randbytes(length) if kind == "w" else bytes(length)
-            trace.write(offset, data, fua) if kind == "w" else trace.zero(offset, length, fua, kind == "t")
+            elif kind == "write":
+                disk[offset : offset + length] = data = noise(number, length)
+                trace.write(offset, data, fua)
+            else:
+                disk[offset : offset + length] = bytes(length)
+                trace.zero(offset, length, fua, trim=kind == "trim")
 
-    exchange.export(captured(tmp_path / "cell", fill, content=bytes(disk)), tmp_path / "out")
-    log, base = ((tmp_path / "out" / name).read_bytes() for name in ("writes.log", "base.img"))
-    assert base != disk
+    exchange.export(captured(folder / "cell", fill, content=before), folder / "out")
+    assume(disk != before)
+    log, base = ((folder / "out" / name).read_bytes() for name in ("writes.log", "base.img"))
+    assert base == before
     assert replayed(log, base) == disk
-    assert final_disk(imported(tmp_path, log, base)) == disk
+    assert final_disk(imported(folder, log, base)) == disk
 
 
 def test_replaying_an_export_to_a_mark_gives_only_what_was_durable(tmp_path):
@@ -117,13 +140,13 @@ def test_what_precedes_the_start_mark_goes_into_the_base(tmp_path):
 
 
 @pytest.mark.parametrize("sector", [512, 4096])
-def test_a_log_from_qemu_io(testbed, tmp_path, sector):
-    before = Random(0).randbytes(SIZE)
+def test_a_log_from_qemu_io(cli, tmp_path, sector):
+    before = noise("base", SIZE)
     for name in ("before.img", "disk.img"):
         (tmp_path / name).write_bytes(before)
     commands = "write -P 1 0 8k", "flush", "write -z 4k 8k", "write -f -P 2 16k 4k", "discard 32k 8k"
     qemu_io(tmp_path / "disk.img", tmp_path / "log", commands, sector)
-    assert testbed("trace", "import", "log", "--base", "before.img", "--out", "trace").status == 0
+    assert cli("trace", "import", "log", "--base", "before.img", "--out", "trace").status == 0
     trace = Trace(tmp_path / "trace/run.trace")
     assert [(event.kind.name, event.offset, event.length) for event in trace.events] == [
         ("WRITE", 0, 8192),
@@ -207,34 +230,45 @@ def test_a_log_past_a_limit_is_refused_and_leaves_nothing(tmp_path, monkeypatch,
     assert len(imported(tmp_path, GOOD).events) == 5
 
 
+FIELD_OFFSETS = st.sampled_from(
+    [at + step for at in (512, 5120, 5632, 10240, 10752, 0) for step in (0, 8, 16, 24)]
+)
+FIELD_VALUES = st.one_of(
+    st.integers(0, 39), st.sampled_from([1 << bit for bit in range(64)]), st.integers(0, 2**64 - 1)
+).map(struct.Struct("<Q").pack)
+
+
+@st.composite
+def fuzzed_logs(draw):
+    log = draw(overwritten(GOOD, FIELD_VALUES, edits=(1, 2, 3), offsets=FIELD_OFFSETS))
+    return log[: draw(st.integers(0, len(log) - 1))] if draw(one_in(5)) else log
+
+
 def test_a_fuzzed_log_is_refused_or_replays_as_a_naive_reader_has_it(tmp_path):
-    random, refused = Random(7), 0
-    fields = [at + step for at in (0, 512, 5120, 5632, 10240, 10752) for step in (0, 8, 16, 24)]
-    tracemalloc.start()
-    try:
-        for number in range(400):
-            log = bytearray(GOOD)
-            for _ in range(random.randint(1, 3)):
-                value = random.choice(
-                    [random.randrange(40), 1 << random.randrange(64), random.getrandbits(64)]
-                )
-                struct.pack_into("<Q", log, random.choice(fields), value)
-            log = bytes(log[: random.randrange(len(log))] if random.random() < 0.2 else log)
-            (folder := tmp_path / str(number)).mkdir()
-            try:
-                trace = imported(folder, log)
-            except UsageError:
-                refused += 1
-            else:
-                assert final_disk(trace) == replayed(log, bytes(SIZE)), number
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert 100 < refused < 380
-    assert peak < 16 << 20
+    outcomes, numbers = Counter(), itertools.count()
+
+    @settings(max_examples=250)
+    @given(fuzzed_logs())
+    def check(log):
+        (folder := tmp_path / str(next(numbers))).mkdir()
+        tracemalloc.start()
+        try:
+            trace = imported(folder, log)
+        except UsageError:
+            outcomes["refused"] += 1
+        else:
+            outcomes["accepted"] += 1
+            assert final_disk(trace) == replayed(log, bytes(SIZE))
+        finally:
+            peak = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+        assert peak < 16 << 20
+
+    check()
+    assert_reached(outcomes, accepted=0.05, refused=0.25)
 
 
-def test_show_prints_a_timeline_that_cannot_drive_a_terminal(testbed, tmp_path):
+def test_show_prints_a_timeline_that_cannot_drive_a_terminal(cli, tmp_path):
     def fill(trace):
         trace.write(4096, A + B)
         trace.mark(Mark("ack", "key", "\x1b[2J"))
@@ -242,7 +276,7 @@ def test_show_prints_a_timeline_that_cannot_drive_a_terminal(testbed, tmp_path):
         trace.zero(0, 4096, fua=True, trim=True)
 
     captured(tmp_path / "cell", fill)
-    rows = [line.split(maxsplit=2) for line in testbed("trace", "show", "cell").stdout.splitlines()[4:]]
+    rows = [line.split(maxsplit=2) for line in cli("trace", "show", "cell").stdout.splitlines()[4:]]
     assert [(cut, event) for cut, _, event in rows] == [
         ("1", "write sectors 1-2, 8,192 bytes"),
         ("2", r"ack key \x1b[2J  (1 write unflushed)"),
@@ -251,7 +285,7 @@ def test_show_prints_a_timeline_that_cannot_drive_a_terminal(testbed, tmp_path):
     ]
 
 
-def test_inputs_that_are_not_what_they_should_be(testbed, tmp_path):
+def test_inputs_that_are_not_what_they_should_be(cli, tmp_path):
     imported(tmp_path, GOOD)
     os.mkfifo(tmp_path / "pipe")
     subprocess.run(["qemu-img", "create", "-qf", "qcow2", tmp_path / "qcow2", "1M"], check=True)
@@ -264,5 +298,5 @@ def test_inputs_that_are_not_what_they_should_be(testbed, tmp_path):
         with pytest.raises(UsageError, match=cause):
             exchange.import_log(tmp_path / log, tmp_path / image, tmp_path / out, 4096)
     assert (tmp_path / "imported/run.trace").exists()
-    refusal = testbed("trace", "show", "log")
+    refusal = cli("trace", "show", "log")
     assert (refusal.status, "not a whole trace" in refusal.stderr) == (2, True)
