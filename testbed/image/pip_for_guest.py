@@ -15,17 +15,25 @@ from typing import Any
 
 def main() -> None:
     from pip._internal.cli import cmdoptions
+    from pip._internal.cli.req_command import RequirementCommand
     from pip._vendor.packaging.markers import Marker
 
     guest, evaluate = json.loads(sys.argv.pop(1)), Marker.evaluate
+    make_resolver = RequirementCommand.make_resolver
 
     def evaluate_for_guest(marker: Marker, environment: Any = None, *more: Any, **options: Any) -> bool:
         return evaluate(marker, {**(environment or {}), **guest}, *more, **options)
+
+    def resolve_for_guest(**settings: Any) -> Any:
+        """An older `pip install` holds a package's Requires-Python against the host's, whatever its options."""
+        settings["py_version_info"] = settings["options"].python_version
+        return make_resolver(**settings)
 
     def allow_source_distributions(*_: Any, **__: Any) -> None:
         """`pip_packages` checks what was built from them."""
 
     Marker.evaluate = evaluate_for_guest  # type: ignore[assignment, method-assign]
+    RequirementCommand.make_resolver = staticmethod(resolve_for_guest)  # type: ignore[assignment, method-assign]
     cmdoptions.check_dist_restriction = allow_source_distributions
     runpy.run_module("pip", run_name="__main__", alter_sys=True)
 

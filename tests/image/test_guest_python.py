@@ -33,6 +33,7 @@ class Index:
 
     def wheel(self, name, version="1", needs=(), tag="py3-none-any", python=">=3", files=None):
         about = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\nRequires-Python: {python}\n"
+        about += "Provides-Extra: more\n"
         info = f"{name}-{version}.dist-info"
         members = {
             f"{name}.py": "",
