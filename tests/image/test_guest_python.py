@@ -7,6 +7,7 @@ import tarfile
 import zipfile
 
 import pytest
+from support.accounts import copy_images
 from support.direct import cell_of
 
 from testbed.base.cancellation import Cancellation
@@ -137,14 +138,22 @@ if "testbed" in sys.orig_argv:
     sys.dont_write_bytecode, sys.implementation.cache_tag = True, "cpython-399"
     importlib.util.MAGIC_NUMBER = b"\\xff\\xff\\r\\n"
 """
-# Fails if an import has to compile, or finds no bytecode.
+# Fails if an import has to compile.
 IMPORTS = """
-import sys
 from importlib.machinery import SourceFileLoader
 SourceFileLoader.source_to_code = None
-sys.path.append("/journals")
-import top, needed, frames
+import top, needed
 assert len(needed.BIG) == 1 << 20
+"""
+OWN_COMMANDS = """
+guest = { pip = "top", files = "imports.py" }
+crash.checks = 0
+workload = { run = "python3 /files/imports.py && sync && mark ack k v", recover = "echo k v" }
+"""
+BUNDLED = """
+matrix.mode = "fsync"
+crash.checks = 0
+workload.journal = "append-log"
 """
 
 
@@ -154,19 +163,17 @@ def test_the_guest_makes_its_own_bytecode(testbed, index):
     index.wheel("needed", files={"needed.py": f"BIG = '{'x' * (1 << 20)}'"})
     testbed.write("site/sitecustomize.py", ANOTHER_PYTHON)
     testbed.write("imports.py", IMPORTS)
+    # A cache of its own, so that all is made anew, and no real plan gets these packages.
+    copy_images(own := testbed.folder / "cache")
     path = f"{testbed.environment['PYTHONPATH']}:{testbed.folder}/site"
-    testbed.environment = {**os.environ, "PYTHONPATH": path}
-    run = testbed.run(
-        """
-        guest = { pip = "top", files = "imports.py" }
-        matrix.filesystem = "xfs"
-        crash.checks = 0
-        [workload]
-        journal = "append-log"
-        setup = "python3 /files/imports.py && python3 -S /journals/append_log.py setup"
-        """
-    )
-    assert (run.status, run.cell()["verdict"]) == (0, "pass"), run.stdout + run.stderr
-    initramfses = (path.read_bytes() for path in cache.root().glob("saved/*/initramfs"))
-    names = [f"agent/__pycache__/sandbox.cpython-{version}.pyc".encode() for version in (399, 311)]
-    assert any(all(name in data for name in names) for data in initramfses)
+    testbed.environment = {**os.environ, "PYTHONPATH": path, "TESTBED_CACHE": str(own)}
+    for plan in (OWN_COMMANDS, BUNDLED):
+        run = testbed.run(plan)
+        assert run.status == 0, run.stdout + run.stderr
+        assert run.cell()["verdict"] == "pass"
+    (initramfs,) = own.glob("saved/*/initramfs")
+    for version in (399, 311):
+        assert f"agent/__pycache__/sandbox.cpython-{version}.pyc".encode() in initramfs.read_bytes()
+    compiled = b"".join(path.read_bytes() for path in own.glob("bytecode/*/payload.tar"))
+    assert b"journals/__pycache__/frames.cpython-311.pyc" in compiled
+    assert b"cpython-399" not in compiled
