@@ -6,13 +6,15 @@ import time
 from collections.abc import Iterator
 from itertools import islice
 
-from benchmark.rig import Row, captured, command
+from benchmark.rig import Row, command, prepared
 from testbed.base.limits import MiB
 from testbed.crash.replay import Replay
-from testbed.crash.session import Study
+from testbed.crash.session import CellSession
 from testbed.disk.crash_states import CrashStateDisk
 from testbed.disk.overlay import Overlay
 from testbed.report import wording
+from testbed.search.explorer import Explorer
+from testbed.store.cell_folder import BASELINE_TRACE
 from testbed.workload import remote
 
 _APPEND_LOG = 'workload.journal = "append-log"\n'
@@ -34,12 +36,14 @@ def appends() -> Iterator[Row]:
 
 def speed() -> Iterator[Row]:
     """A cold boot for each state, a warm guest that checks every state, and the testbed; then the quickstart."""
-    with captured(_FIVE_APPENDS + "crash.checks = 1000\n") as study:
-        boot, cold = _cold_checks(study)
-        warm = _warm_checks(study)
+    with prepared(_FIVE_APPENDS + "crash.checks = 1000\n") as session:
+        boot, cold = _cold_checks(session)
+        warm = _warm_checks(session)
         started = time.monotonic()
-        Replay(study).run()
-        ours, checks, states = time.monotonic() - started, study.coverage.checks, int(study.coverage.states)
+        found = Replay(session).run()
+        ours, checks, states = time.monotonic() - started, found.coverage.checks, int(found.coverage.states)
+    if found.evidence.problem:
+        raise found.evidence.problem
     mean = ours / checks
     yield Row(
         "(a) a cold boot for each state",
@@ -60,30 +64,31 @@ def _all(seconds: float, states: int) -> str:
     return f"{seconds * states / 86400:,.0f} days for all, at that rate"
 
 
-def _sample(study: Study, count: int) -> list[CrashStateDisk]:
-    replay = Replay(study)
-    return [CrashStateDisk(replay.model, probe.state) for probe in islice(replay.explorer.beyond(), count)]
+def _sample(session: CellSession, count: int) -> list[CrashStateDisk]:
+    model = session.folder.crash_model(BASELINE_TRACE)
+    explorer = Explorer(model, [(0, model.last_cut)], session.cell.crash.seed)
+    return [CrashStateDisk(model, probe.state) for probe in islice(explorer.beyond(), count)]
 
 
-def _cold_checks(study: Study) -> tuple[float, float]:
+def _cold_checks(session: CellSession) -> tuple[float, float]:
     """Mean seconds to boot, and to boot and check."""
     boots, wholes = [], []
-    for disk in _sample(study, _COLD_SAMPLES):
+    for disk in _sample(session, _COLD_SAMPLES):
         started = time.monotonic()
-        with study.checker.launcher.start(cold=True) as guest:
+        with session.guest.launcher.start(cold=True) as guest:
             boots.append(time.monotonic() - started)
             guest.insert(Overlay.over(disk))
-            assert guest.mount(study.cell.filesystem) is None
-            recover = guest.start(study.checker.command(str(study.cell.workload.recover), None))
+            assert guest.mount(session.cell.filesystem) is None
+            recover = guest.start(session.guest.command(str(session.cell.workload.recover), None))
             assert recover.wait(300) and recover.status == 0
         wholes.append(time.monotonic() - started)
     return statistics.mean(boots), statistics.mean(wholes)
 
 
-def _warm_checks(study: Study) -> float:
-    disks, started = _sample(study, _WARM_SAMPLES), time.monotonic()
+def _warm_checks(session: CellSession) -> float:
+    disks, started = _sample(session, _WARM_SAMPLES), time.monotonic()
     for disk in disks:
-        study.checker.check(disk, remote.Scenario(None, 0, 0))
+        session.recovery.check(disk, remote.Scenario(None, 0, 0))
     return (time.monotonic() - started) / len(disks)
 
 
@@ -134,14 +139,14 @@ def records() -> Iterator[Row]:
 def _host_cost(filesystem: str, count: int) -> dict[str, float]:
     """Host time is this process's CPU time; serving I/O is the part of it that the disk's thread took."""
     axes = f'matrix = {{ filesystem = "{filesystem}", records = {count}, record_size = 64 }}\n'
-    with captured(_APPEND_LOG + axes + "crash.checks = 0\n") as study:
+    with prepared(_APPEND_LOG + axes + "crash.checks = 0\n") as session:
         (server,) = [thread for thread in threading.enumerate() if thread.name == "nbd"]
         clock = time.pthread_getcpuclockid(server.ident or 0)
         everything, serving = time.process_time(), time.clock_gettime(clock)
-        Replay(study).run()
-        assert study.judgement().verdict == "pass"
+        found = Replay(session).run()
+        assert session.oracle.judge(found.evidence).verdict == "pass"
         everything, serving = time.process_time() - everything, time.clock_gettime(clock) - serving
-    checks = study.coverage.checks
+    checks = found.coverage.checks
     return {"checks": checks, "host time": 1000 * everything / checks, "serving I/O": 1000 * serving / checks}
 
 

@@ -6,24 +6,32 @@ import subprocess
 import sys
 import tempfile
 import time
+import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from testbed.base.cancellation import Cancellation
+from testbed.base.progress import Progress
 from testbed.base.slots import Slots
-from testbed.crash.session import Study
+from testbed.crash.registry import method_named
+from testbed.crash.session import CellSession
 from testbed.image import payload
-from testbed.plan import loader
+from testbed.judge.oracle import Oracle
 from testbed.results import RunResult
+from testbed.runner import plans
 from testbed.store import folder as store
+from testbed.store.cell_folder import CellFolder
 from testbed.vm.launcher import Launcher
-from testbed.workload.recovery import Checker
+from testbed.workload import baseline
+from testbed.workload.cell_guest import CellGuest
 
 
 @dataclass(frozen=True)
 class Row:
+    """One measurement, and whether it meets its target."""
+
     what: str
     measured: str
     target: str = ""
@@ -32,6 +40,8 @@ class Row:
 
 @dataclass(frozen=True)
 class Timed:
+    """One run of the command, with what it cost."""
+
     result: RunResult
     seconds: float
     cores: float  # the mean number in use, QEMU included
@@ -67,17 +77,15 @@ def _children_seconds() -> float:
 
 
 @contextmanager
-def captured(plan: str, jobs: int = 1) -> Iterator[Study]:
-    """The one cell of a plan for a bundled journal, with its trace captured and its control checked."""
+def prepared(plan: str) -> Iterator[CellSession]:
+    """The one cell of a plan for a bundled workload, with its baseline checked."""
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        (folder / "plan.toml").write_text(plan, "utf-8")
-        (cell,) = loader.load(folder / "plan.toml").cells
-        payload.pack_journals(folder / "journals.tar")
-        with Checker(
-            cell, Launcher(cell, [folder / "journals.tar"], Cancellation()), folder / "log"
-        ) as checker:
-            study = Study(checker, folder, Slots(jobs - 1), Cancellation())
-            if not study.prepare():
-                sys.exit(f"the control failed: {study.judgement().reason}")
-            yield study
+        folder, cancellation = CellFolder(Path(name)), Cancellation()
+        (cell,) = plans.cells_of(tomllib.loads(plan), folder.path)
+        oracle = Oracle(cell.gate, method_named(cell.crash.method).traits)
+        payload.pack_journals(archive := folder.path / "journals.tar")
+        with CellGuest(cell, Launcher(cell, [archive], cancellation), folder.log_path) as guest:
+            ready = baseline.prepare(guest, folder, oracle, lambda doing: None)
+            if problem := oracle.baseline_problem(ready.baseline):
+                sys.exit(f"the baseline failed: {problem}")
+            yield CellSession(guest, folder, oracle, ready, Slots(), cancellation, Progress())

@@ -52,6 +52,14 @@ class Inconclusive(TestbedError):
     """A cell cannot be judged; the message is its reason."""
 
 
+class CommandFailed(Inconclusive):
+    """The workload's `setup` or `run` exited with a status other than 0."""
+
+    def __init__(self, command: str, status: int, output: str) -> None:
+        super().__init__(f"{command} exited with status {status}.\n{output}")
+        self.command, self.status, self.output = command, status, output
+
+
 class Cancelled(Exception):
     """The run was interrupted, or passed its deadline."""
 
@@ -71,6 +79,16 @@ def reason_for(error: Exception) -> str:
     where = traceback.extract_tb(error.__traceback__)[-1]
     place = f"{os.path.basename(where.filename)}:{where.lineno}"
     return f"the testbed itself failed, at {place}: {error!r}. Please report it."
+
+
+def as_inconclusive(error: Exception) -> Inconclusive:
+    """Any error as the reason why a cell cannot be judged."""
+    return error if isinstance(error, Inconclusive) else Inconclusive(reason_for(error))
+
+
+def is_transient(error: Exception) -> bool:
+    """Whether it says nothing about the cell that met it, so that `--resume` should run that cell again."""
+    return isinstance(error, Cancelled | HostError | OSError)
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

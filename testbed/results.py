@@ -1,9 +1,9 @@
-"""The shape of `result.json`. docs/formats.md describes each field."""
+"""The schema of `result.json`, which is also the Python interface to a result. docs/formats.md has each field."""
 
 import json
 import re
 from decimal import Decimal
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Protocol, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -37,11 +37,15 @@ class _Result(BaseModel):
 
 
 class Exposure(_Result):
+    """The first and last crash point at which a record was seen damaged."""
+
     first: int
     last: int | None  # None: to the end
 
 
 class RecordResult(_Result):
+    """One value that the workload gave to one key, with its durability class."""
+
     key: str
     value: str | None
     durability: Durability = Field(alias="class")
@@ -52,7 +56,7 @@ class RecordResult(_Result):
 
 
 class Witness(_Result):
-    """A crash state that shows a violation: `disk.model.CrashState`, and the remote state that goes with it."""
+    """A crash state that shows a violation, and the state of the destination that goes with it."""
 
     upto: int
     changes: dict[int, int] = {}
@@ -70,6 +74,8 @@ class Dropped(_Result):
 
 
 class Violation(_Result):
+    """One kind of damage to one key, with a crash state that shows it and its cause."""
+
     id: str = ""
     kind: str
     key: str | None
@@ -87,7 +93,22 @@ class Violation(_Result):
     dropped: list[Dropped] = []
 
 
+class _Judged(Protocol):
+    @property
+    def promised(self) -> bool: ...
+
+    @property
+    def confirmed(self) -> bool: ...
+
+
+def fails_cell(violation: _Judged) -> bool:
+    """A violation fails its cell if it breaks one of the cell's promises, and a second check repeated it."""
+    return violation.promised and violation.confirmed
+
+
 class Coverage(_Result):
+    """How many crash states a cell has, how many were decided, and how many checks that took."""
+
     states: Count = "0"
     decided: Count = "0"
     violating: Count = "0"  # of the decided, those whose observation breaks a promise
@@ -108,6 +129,8 @@ class Trial(_Result):
 
 
 class CellContext(_Result):
+    """What a cell ran on."""
+
     kernel: str = ""
     image: str = ""
     packages: dict[str, str] = {}
@@ -121,6 +144,8 @@ class CellContext(_Result):
 
 
 class CellResult(_Result):
+    """The verdict, violations and records of one combination of a plan's matrix."""
+
     name: str  # its folder under cells/
     params: dict[str, Value]
     verdict: Verdict
@@ -144,10 +169,12 @@ class CellResult(_Result):
     @property
     def kinds(self) -> list[str]:
         """The ways in which it fails."""
-        return list(dict.fromkeys(v.kind for v in self.violations if v.promised and v.confirmed))
+        return list(dict.fromkeys(v.kind for v in self.violations if fails_cell(v)))
 
 
 class RunContext(_Result):
+    """When and how a run was started, and with which versions."""
+
     testbed: str
     qemu: str
     accelerator: str
@@ -158,6 +185,8 @@ class RunContext(_Result):
 
 
 class RunResult(_Result):
+    """The result of a whole plan: its verdict, and each of its cells."""
+
     format: int = FORMAT
     verdict: Verdict
     context: RunContext

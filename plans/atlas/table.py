@@ -17,37 +17,39 @@ _KEY = "files"
 
 @dataclass(frozen=True)
 class Entry:
+    """What one cell says of its property."""
+
     cell: CellResult
-    finding: str  # broken, held, not seen or inconclusive
-    breach: Violation | None
+    answer: str  # broken, held, not seen or inconclusive
+    counterexample: Violation | None
     damage: list[Violation]  # what is wrong in other ways, and says nothing of the property
 
     def __str__(self) -> str:
         states, decided = count(self.cell.coverage.states), count(self.cell.coverage.decided)
         words = {
-            "broken": f"**broken** {self.breach.id if self.breach else ''}",
+            "broken": f"**broken** {self.counterexample.id if self.counterexample else ''}",
             "held": f"held in all {states}",
             "not seen": f"not seen in {decided} of {states}",
             "inconclusive": "inconclusive",
         }
-        return words[self.finding] + (" †" if self.damage else "")
+        return words[self.answer] + (" †" if self.damage else "")
 
 
 def entry(cell: CellResult, evidence: Evidence) -> Entry:
     kind = "lost" if cell.params["litmus"] == "fsync-new-file" else "corrupt"
-    breach = next((v for v in cell.violations if (v.kind, v.key) == (kind, _KEY)), None)
-    damage = [violation for violation in cell.violations if violation is not breach]
-    seen = [evidence.observations[s.observation] for run in evidence.executions for s in run.sightings]
-    if breach and breach.confirmed:
-        finding = "broken"
-    elif breach or cell.verdict == "inconclusive" or evidence.problem or not evidence.basic:
-        finding = "inconclusive"
-    elif not {"old", "new"} <= {observation.held.get(_KEY) for observation in seen}:
-        finding = "inconclusive"  # it would hold merely because nothing reached the disk
+    counterexample = next((v for v in cell.violations if (v.kind, v.key) == (kind, _KEY)), None)
+    damage = [violation for violation in cell.violations if violation is not counterexample]
+    seen = [evidence.observations[s.observation] for run in evidence.executions for s in run.observed]
+    if counterexample and counterexample.confirmed:
+        answer = "broken"
+    elif counterexample or cell.verdict == "inconclusive" or evidence.problem or not evidence.basic_decided:
+        answer = "inconclusive"
+    elif not {"old", "new"} <= {observation.values.get(_KEY) for observation in seen}:
+        answer = "inconclusive"  # it would hold merely because nothing reached the disk
     else:
         # Where the files could not be read, nobody knows whether the property held.
-        finding = "held" if cell.coverage.exhaustive and not any(o.failure for o in seen) else "not seen"
-    return Entry(cell, finding, breach, damage)
+        answer = "held" if cell.coverage.exhaustive and not any(o.failure for o in seen) else "not seen"
+    return Entry(cell, answer, counterexample, damage)
 
 
 def entries(path: Path) -> tuple[RunResult, list[Entry]]:
@@ -83,7 +85,7 @@ def _damage(found: list[Entry]) -> Iterator[str]:
 
 
 def lines(run: RunResult, found: list[Entry]) -> Iterator[str]:
-    context, totals = run.context, Counter(e.finding for e in found)
+    context, totals = run.context, Counter(e.answer for e in found)
     yield (
         f"{len(found)} cells: {', '.join(f'{number} {name}' for name, number in totals.most_common())}. "
         f"{sum(e.cell.coverage.checks for e in found):,} checks in {context.seconds / 60:.0f} minutes, from "

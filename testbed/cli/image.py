@@ -17,12 +17,12 @@ def command() -> None:
 @click.argument("plan", default="quickstart", shell_complete=_common.complete_plan)
 def build(plan: str) -> None:
     """Fetch and build all that a plan needs from the network. By default, the quickstart."""
-    from testbed.plan import loader
-    from testbed.vm import launcher
+    from testbed.runner.plans import load
+    from testbed.vm import systems
 
-    cells = loader.load(loader.find(plan)).cells
+    cells = load(plan).cells
     with _common.showing_progress(), _common.interruptible() as cancellation:
-        built = {entry.name: entry for cell in cells for entry in launcher.images(cell, cancellation)}
+        built = {entry.name: entry for cell in cells for entry in systems.images(cell, cancellation)}
     for entry in built.values():
         output.say(f"{entry.name}  {entry.label}")
 
@@ -34,13 +34,13 @@ def export(plans: tuple[str, ...], file: Path) -> None:
     """Write the plans' images to FILE, a new .tar or .tar.gz. By default, the quickstart's."""
     from testbed.base.text import plural
     from testbed.image import archive
-    from testbed.plan import loader
-    from testbed.vm import launcher
+    from testbed.runner.plans import load
+    from testbed.vm import systems
 
     archive.require_new(file)
-    cells = [cell for plan in plans or ["quickstart"] for cell in loader.load(loader.find(plan)).cells]
+    cells = [cell for plan in plans or ["quickstart"] for cell in load(plan).cells]
     with _common.showing_progress(), _common.interruptible() as cancellation:
-        entries = {entry.folder: entry for cell in cells for entry in launcher.images(cell, cancellation)}
+        entries = {entry.folder: entry for cell in cells for entry in systems.images(cell, cancellation)}
         archive.export(list(entries.values()), file, cancellation)
     for entry in entries.values():
         output.say(f"{entry.name}  {entry.label}")

@@ -9,7 +9,7 @@ from testbed.cli import _common
 from testbed.report.terminal import output
 
 if TYPE_CHECKING:
-    from testbed.explain.reproduce import Scene
+    from testbed.explain.reproduce import Reproducer
     from testbed.judge.evidence import Observation
 
 _SHOWN = 12  # of calls, of dropped writes, and of records
@@ -30,22 +30,22 @@ def command(run: Path, violation: str, shell: bool, save_disk: Path | None) -> i
 
     RUN is a run folder, and VIOLATION an id such as v1. Exit status: 1 if it still violates, 0 if not.
     """
-    from testbed.explain.reproduce import Scene
+    from testbed.explain.reproduce import Reproducer
     from testbed.explain.shell import enter
 
-    scene = Scene(run, violation)
+    reproducer = Reproducer(run, violation)
     if save_disk:
-        scene.save_disk(save_disk)
-    _say(*_recorded(scene), *([f"saved the disk as {save_disk}"] if save_disk else []))
+        reproducer.save_disk(save_disk)
+    _say(*_recorded(reproducer), *([f"saved the disk as {save_disk}"] if save_disk else []))
     with (
         _common.showing_progress(),
         _common.interruptible() as cancellation,
-        scene.study(cancellation) as study,
+        reproducer.recovery(cancellation) as recovery,
     ):
-        seen, sentence = scene.check(study)
+        seen, sentence = reproducer.check(recovery)
         _say(*_observed(seen), f"still violates: {sentence}" if sentence else "it does not violate this time")
         if shell:
-            enter(scene, study.checker, cancellation, output.write)
+            enter(reproducer, recovery, output.write)
     return 1 if sentence else 0
 
 
@@ -53,35 +53,36 @@ def _say(*lines: str) -> None:
     output.say("\n".join(lines))
 
 
-def _recorded(scene: "Scene") -> Iterator[str]:
+def _recorded(reproducer: "Reproducer") -> Iterator[str]:
     from testbed.explain.causes.sentences import holding
-    from testbed.store import calls
 
-    violation, model = scene.violation, scene.model
-    yield f"{violation.id} {violation.kind}, in {scene.result.label}"
+    violation, model = reproducer.violation, reproducer.model
+    yield f"{violation.id} {violation.kind}, in {reproducer.result.label}"
     yield f"  {violation.explanation}"
-    yield f"the power fails at cut {violation.cut} of {model.last_cut}, in the trace {violation.trace}"
-    if scene.witness.scenario:
-        yield f"  the destination: {scene.witness.scenario}"
+    yield f"the power fails at crash point {violation.cut} of {model.last_cut}, in the trace {violation.trace}"
+    if reproducer.witness.scenario:
+        yield f"  the destination: {reproducer.witness.scenario}"
     steps = [
         (cut, 0, f"mark {m.verb} {m.key} {m.value or ''}"[:100].strip()) for cut, m in model.trace.marks()
     ]
-    for call in calls.load(scene.folder.path, violation.trace):
+    for call in reproducer.folder.calls(violation.trace):
         steps.append((call.cut, 1, call.text + (f"  {call.source}" if call.source else "")))
     before = sorted((step for step in steps if step[0] <= violation.cut), key=lambda step: step[:2])
-    # A call that shares a mark's cut came after that mark.
+    # A call that shares a mark's crash point came after that mark.
     if before and any(step[:2] == (violation.cut, 0) for step in before):
         before = [step for step in before if step[:2] != (violation.cut, 1)]
     if before:
         yield "the last steps before it:"
         yield from (f"  {cut:>6}  {text}" for cut, _, text in before[-_SHOWN:])
     yield (
-        "the disk's cache loses:" if scene.witness.changes else "the disk keeps every write that it was sent"
+        "the disk's cache loses:"
+        if reproducer.witness.changes
+        else "the disk keeps every write that it was sent"
     )
     for part in violation.dropped[:_SHOWN]:
         yield f"  {part.cut:>6}  {part.length:,} bytes at {part.offset:,}: {holding(part)}"
     listed = sum(part.length for part in violation.dropped[:_SHOWN]) // model.sector
-    if (more := len(scene.witness.changes) - listed) > 0:
+    if (more := len(reproducer.witness.changes) - listed) > 0:
         yield f"  {plural(more, 'more sector' if listed else 'sector')}"
 
 

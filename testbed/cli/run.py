@@ -38,9 +38,9 @@ def command(
     cluster: str | None,
 ) -> int:
     """Run a plan: a TOML file, or a bundled plan's name."""
-    from testbed.plan import loader
     from testbed.report.terminal import summary as terminal
     from testbed.results import EXIT_STATUS
+    from testbed.runner import plans
     from testbed.runner.cluster import connect
     from testbed.runner.run import resume_run, run_plan
 
@@ -51,15 +51,15 @@ def command(
     if resume:
         start = partial(resume_run, resume)
     elif plan is not None:
-        start = partial(run_plan, loader.load(loader.find(plan), only), out=out)
+        start = partial(run_plan, plans.load(plan, only), out=out)
     else:
         raise click.UsageError("Missing argument 'PLAN'. Give a plan, or --resume RUN.")
     with (
         _common.showing_progress() as progress,
         _common.interruptible(deadline) as cancellation,
-        nullcontext() if cluster is None else connect(cluster, cancellation) as place,
+        nullcontext() if cluster is None else connect(cluster, cancellation) as executor,
     ):
-        result, folder = start(progress, cancellation, job_count=jobs, place=place)
+        result, folder = start(progress, cancellation, job_count=jobs, executor=executor)
     terminal.print_run(result, folder.path, sys.stderr if as_json else sys.stdout)
     if as_json:
         output.write(result.as_json().encode())

@@ -4,7 +4,6 @@ from pathlib import Path
 import click
 
 from testbed.cli import INTERRUPTED, _common
-from testbed.errors import UsageError
 
 
 @click.command("try", context_settings={"allow_interspersed_args": False})
@@ -57,23 +56,28 @@ def command(
     from rich.text import Text
 
     from testbed.base.text import printable
+    from testbed.report.outcome import CellOutcome
     from testbed.report.terminal import output, try_answer
     from testbed.report.terminal.console import console_for
     from testbed.results import EXIT_STATUS
     from testbed.runner import try_plan
+    from testbed.runner.executor import LocalExecutor
     from testbed.runner.run import run_plan
 
     plan = try_plan.make(words, setup, filesystems, packages, files)
     if only_plan:
         output.write(plan.text.encode())
         return 0
-    with _common.showing_progress() as progress, _common.interruptible() as cancellation:
-        try:
-            result, folder = run_plan(plan, progress, cancellation, out)
-        except UsageError as error:
-            raise UsageError(try_plan.in_flags(str(error))) from None
+    outcomes: list[CellOutcome] = []
+    with (
+        _common.showing_progress() as progress,
+        _common.interruptible() as cancellation,
+        try_plan.errors_in_flags(),
+    ):
+        executor = LocalExecutor(progress, cancellation, outcomes.append)
+        result, folder = run_plan(plan, progress, cancellation, out, executor=executor)
     console = console_for(sys.stderr if as_json else sys.stdout)
-    for line, style in try_answer.lines(result, folder):
+    for line, style in try_answer.lines(result, outcomes, folder.path):
         console.print(Text(printable(line), style), soft_wrap=True)
     if as_json:
         output.write(result.as_json().encode())

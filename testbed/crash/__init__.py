@@ -1,1 +1,1 @@
-"""Ways to crash a workload, and to check what is left."""
+"""The crash methods, a file for each, and the steps that they share. `method.py` has their interface."""

@@ -1,4 +1,4 @@
-"""When a live crash strikes. The moments are chosen from the control's execution, which shows what to expect."""
+"""Where a plan asks for crashes: `[crash] after` for replay, and `at` and `trials` for the live methods."""
 
 from bisect import bisect_right
 from dataclasses import dataclass
@@ -17,7 +17,10 @@ _RANDOM_TRIALS = 10
 
 @dataclass(frozen=True)
 class CrashPoint:
-    """At the `count`th mark with this verb (and name), or `delay` seconds after it. Count 0 is the start."""
+    """When a trial crashes: at the `count`th mark with this verb and name, or `delay` seconds after it.
+
+    A verb or name of None matches any. Count 0 is the start.
+    """
 
     verb: str | None
     count: int
@@ -28,10 +31,27 @@ class CrashPoint:
         return self.verb in (None, mark.verb) and self.name in (None, mark.key)
 
 
-def choose(crash: CrashTable, control: Trace) -> list[CrashPoint]:
+def first_allowed(after: str | None, trace: Trace) -> int:
+    """The earliest crash point that the plan allows. `after` names a point that the workload marks."""
+    if after is None:
+        return 0
+    for cut, mark in trace.marks():
+        if (mark.verb, mark.key) == ("point", after):
+            return cut
+    raise Inconclusive(f"run never called `mark point {after}`, which [crash] after names. Add the mark.")
+
+
+def name_mark(mark: Mark | None) -> str:
+    if mark is None:
+        return "the start"
+    return f"the {mark.verb}{' ' if mark.verb == 'point' else ' of '}{text.quoted(mark.key)}"
+
+
+def choose(crash: CrashTable, baseline: Trace) -> list[CrashPoint]:
+    """A crash point for each trial. The baseline's trace shows which marks to expect."""
     if crash.at == "random":
-        return _random(control, crash.trials or _RANDOM_TRIALS, Random(crash.seed))
-    marks = [mark for _, mark in control.marks()]
+        return _random(baseline, crash.trials or _RANDOM_TRIALS, Random(crash.seed))
+    marks = [mark for _, mark in baseline.marks()]
     if crash.at == "acks":
         acks = sum(mark.verb == "ack" for mark in marks)
         trials = crash.trials or min(acks, _MAX_TRIALS)
@@ -46,14 +66,15 @@ def choose(crash: CrashTable, control: Trace) -> list[CrashPoint]:
     ]
 
 
-def require_begins(control: History) -> None:
-    """A record with no begin may be on the disk before any mark names it; with threads, even at an ack.
+def require_begins(baseline: History) -> None:
+    """Raise if a live crash could make a correct program look wrong, for want of `mark begin`.
 
-    Unknown keys and values can be let pass, if no record has a begin. A deletion, or a value that comes
+    A record with no begin may be on the disk before any mark names it; with threads, even at an ack.
+    Unknown keys and values can be allowed, if no record has a begin. A deletion, or a value that comes
     back, cannot be told from a loss.
     """
-    for record in control.records:
-        if record.begin is None and (control.has_begins or record.repeats or record.value is None):
+    for record in baseline.records:
+        if record.begin is None and (baseline.has_begins or record.repeats or record.value is None):
             raise Inconclusive(
                 f"a crash just before the ack of {text.quoted(record.key)} would look like a violation, since "
                 "that record has no begin. Call `mark begin` before each write, or use method replay."
@@ -61,7 +82,7 @@ def require_begins(control: History) -> None:
 
 
 def _points(names: list[str]) -> list[CrashPoint]:
-    """Every name's first passing comes before any second one."""
+    """Order the named points: the first time that each is marked comes before any second time."""
     passed: dict[str, int] = {}
     points = []
     for name in names:
@@ -70,16 +91,16 @@ def _points(names: list[str]) -> list[CrashPoint]:
     return sorted(points, key=lambda point: point.count)
 
 
-def _random(control: Trace, trials: int, random: Random) -> list[CrashPoint]:
-    """Even in time, but counted from the mark before, so that a faster or slower execution is struck alike."""
-    marks = [event for event in control.events if event.mark]
+def _random(baseline: Trace, trials: int, random: Random) -> list[CrashPoint]:
+    """Spread trials evenly in time. Each is a delay from a mark, so that it fits a slower execution too."""
+    marks = [event for event in baseline.events if event.mark]
     times = [0, *(event.microseconds for event in marks)]
     # Before its first begin, a program is only starting up.
     first = 0 if marks[0].mark and marks[0].mark.verb == "ack" else times[1]
-    span = control.events[-1].microseconds - first
-    moments = []
+    span = baseline.events[-1].microseconds - first
+    chosen = []
     for trial in range(trials):
         when = first + span * (trial + random.random()) / trials
         count = bisect_right(times, when) - 1
-        moments.append(CrashPoint(None, count, delay=(when - times[count]) / 1e6))
-    return moments
+        chosen.append(CrashPoint(None, count, delay=(when - times[count]) / 1e6))
+    return chosen

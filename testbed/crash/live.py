@@ -1,205 +1,196 @@
-"""Methods `reset` and `kill`: strike a running workload, and recover on what is left.
+"""What the live methods share: crash a running workload, and recover on what is left.
 
 Each trial is one execution and one crash state, so a record that survives them all is still unproven.
 """
 
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
-from random import Random
 
-from testbed.crash import crash_points, io_errors
-from testbed.crash.session import CONFIRMATION_ROUNDS, CONTROL_TRACE, Study, witness_of
-from testbed.disk.crash_states import BlockCrashModel, CrashState, CrashStateDisk
-from testbed.disk.overlay import Overlay
+from testbed.crash import confirm, crash_points, io_errors
+from testbed.crash.crash_points import CrashPoint
+from testbed.crash.method import CrashMethod
+from testbed.crash.session import CellSession
+from testbed.disk.crash_states import BlockCrashModel, CrashState
+from testbed.disk.overlay import Overlay, ReadableDisk
 from testbed.disk.recorder import Recorder
 from testbed.errors import Inconclusive
-from testbed.judge.durability import Damage
-from testbed.judge.evidence import OUTCOME_PREFIX, Execution, Sighting
-from testbed.judge.history import History
-from testbed.judge.records import PROMISE_OF, Breach, breaches
-from testbed.judge.verdict import Showing, is_strict
-from testbed.results import Trial, Witness
-from testbed.trace.format import Trace
+from testbed.judge.anomaly import Anomaly
+from testbed.judge.evidence import OUTCOME_PREFIX, Execution, Observation, ObservedRange
+from testbed.judge.violations import LocatedAnomaly
+from testbed.results import Trial, Value, Witness
+from testbed.store.cell_folder import BASELINE_TRACE
 from testbed.trace.marks import Mark
 from testbed.vm.agent.command import Stop
 from testbed.workload import capture, remote
+from testbed.workload.recovery import witness_of
 
-_MAX_CLASS_CHECKS = 24  # for each trial
-_UNCLASSED = (
-    "Some damaged records were not checked at their acks. They are listed as unsynced, and may be unflushed or "
-    "fragile. Method replay tells them apart."
-)
+
+@dataclass(frozen=True)
+class Crashed:
+    """What one trial's crash left."""
+
+    trace: str
+    model: BlockCrashModel
+    state: CrashState
+    disk: ReadableDisk  # that state, to mount
+
+
+class LiveMethod(CrashMethod):
+    """Runs the trials. A subclass says how to crash, in `stop`, and may override the steps that follow it."""
+
+    def __init__(self, session: CellSession) -> None:
+        super().__init__(session)
+        self._witnesses: dict[tuple[int, int], Witness] = {}  # by execution and observation
+        self._failing_disks: list[Recorder] = []
+        self._missed: list[CrashPoint] = []
+
+    @abstractmethod
+    def stop(self, captured: capture.Capture) -> Overlay:
+        """Crash the workload, and close its trace. Returns the disk as it was then."""
+
+    def restart(self) -> None:
+        """Make the guest ready for a check."""
+
+    def crashed(self, trace: str, model: BlockCrashModel, disk: Overlay) -> Crashed:
+        """The crash state to check. By default the disk keeps every write that it received."""
+        return Crashed(trace, model, CrashState(model.last_cut), disk)
+
+    def check(self, crashed: Crashed, scenario: remote.Scenario, is_first: bool) -> Observation:
+        """Recover. With a destination this is called once for each state that the destination may be in."""
+        return self.session.recovery.check(crashed.disk, scenario).observation
+
+    def classify(self, crashed: Crashed, execution: Execution, anomalies: list[Anomaly]) -> None:
+        """Add to the execution whatever else the durability classes of the damaged records need."""
+
+    @classmethod
+    def label(cls, settings: Mapping[str, Value]) -> str:
+        return f"{cls.traits.name} at {settings['at']}" if "at" in settings else cls.traits.name
+
+    def crash(self) -> None:
+        session, result = self.session, self.result
+        points = crash_points.choose(session.cell.crash, session.folder.trace(BASELINE_TRACE))
+        history = session.oracle.histories[BASELINE_TRACE]
+        crash_points.require_begins(history)
+        if not history.has_begins:
+            result.notes.append("The workload marks no begins, so unknown keys and values were not checked.")
+        for number, point in enumerate(points, 1):
+            session.working(f"trial {number} of {len(points)}")
+            result.trials.append(session.guest.retrying(partial(self._trial, f"trial-{number}", point)))
+            result.coverage.states = result.coverage.decided = str(number)
+            violating = (any(map(session.oracle.is_promised, trial.kinds)) for trial in result.trials)
+            result.coverage.violating = str(sum(violating))
+        result.evidence.basic_decided = True
+        self._confirm()
+        io_errors.require_injected(session.cell.crash, self._failing_disks)
+        self._require_reached(len(points))
+
+    def _trial(self, trace: str, point: CrashPoint) -> Trial:
+        session, evidence, trigger = self.session, self.result.evidence, _Trigger(point)
+        disk = self._run_and_crash(trace, trigger)
+        model = session.folder.crash_model(trace)
+        session.oracle.add_trace(trace, model.trace, evidence.baseline)
+        crashed, cut = self.crashed(trace, model, disk), model.last_cut
+        execution, anomalies, claims = Execution(trace), [], []
+        for index, scenario in enumerate(remote.at_the_end(session.cell, model.trace)):
+            self.result.coverage.checks += 1
+            seen = self.check(crashed, scenario, is_first=index == 0)
+            number = evidence.number(seen)
+            execution.observed.append(ObservedRange(number, cut, cut))
+            self._witnesses[len(evidence.executions), number] = witness_of(crashed.state, scenario)
+            anomalies += session.oracle.anomalies(trace, seen, cut)
+            claims += [f"{key.removeprefix(OUTCOME_PREFIX)} {value}" for key, value in seen.outcomes]
+        self.classify(crashed, execution, anomalies)
+        evidence.executions.append(execution)
+        if not trigger.reached:
+            self._missed.append(point)
+        return Trial(
+            trace=trace,
+            cut=cut,
+            struck="; EIO was injected into ".join(
+                filter(None, (trigger.describe(), io_errors.describe(model.trace)))
+            ),
+            kinds=list(dict.fromkeys(anomaly.kind for anomaly in anomalies)),
+            outcomes=list(dict.fromkeys(claims)),
+        )
+
+    def _run_and_crash(self, trace: str, trigger: "_Trigger") -> Overlay:
+        session = self.session
+        with capture.capturing(
+            session.guest, session.prepared.base, session.folder, trace, trigger
+        ) as captured:
+            if not trigger.reached:
+                captured.proceed()
+            if trigger.point.delay:
+                captured.running.linger(trigger.point.delay)
+                trigger.too_late = captured.running.status is not None
+            disk = self.stop(captured)
+        captured.require_success()
+        if session.cell.crash.injects_error:
+            self._failing_disks.append(captured.recorder)
+        self.restart()
+        return disk
+
+    def _confirm(self) -> None:
+        for _ in range(confirm.ROUNDS):
+            for _check in confirm.confirm(self.session, self.result, self._locate):
+                self.result.coverage.checks += 1
+            # A second check mounts anew. If the crash had left the disk mounted, what only that check sees is
+            # not the crash's doing.
+            if self.traits.keeps_page_cache or not self._add_new_observations():
+                return
+
+    def _locate(self, located: LocatedAnomaly) -> tuple[BlockCrashModel, Witness]:
+        return self.session.folder.crash_model(located.trace), self._witnesses[
+            located.execution, located.observation
+        ]
+
+    def _add_new_observations(self) -> bool:
+        """Count what only a second check saw as observed too. True if there was any."""
+        known = len(self._witnesses)
+        for number, execution in enumerate(self.result.evidence.executions):
+            for check in execution.second_checks:
+                if check.expected is not None and (number, check.observation) not in self._witnesses:
+                    self._witnesses[number, check.observation] = self._witnesses[number, check.expected]
+                    execution.observed.append(ObservedRange(check.observation, check.first, check.last))
+        return len(self._witnesses) > known
+
+    def _require_reached(self, trials: int) -> None:
+        """Raise if a named point was missed, or every trial was. The count of acks may vary between executions."""
+        crash = self.session.cell.crash
+        missed = self._missed if crash.at == "points" or len(self._missed) == trials else []
+        if missed and not crash.injects_error:
+            what = f"the point {missed[0].name!r}" if missed[0].name else "the mark to crash at"
+            raise Inconclusive(
+                f"run exited before {what}, which the baseline had reached. Make the same marks each time."
+            )
 
 
 class _Trigger:
-    def __init__(self, moment: crash_points.CrashPoint) -> None:
-        self._moment, self._counted = moment, 0
-        self._mark: Mark | None = None
+    """Watches the marks of one trial, and stops the workload at its crash point."""
+
+    def __init__(self, point: CrashPoint) -> None:
+        self.point = point
         self.too_late = False  # run exited during the delay
+        self._counted = 0
+        self._mark: Mark | None = None
 
     @property
     def reached(self) -> bool:
-        return self._counted >= self._moment.count
+        return self._counted >= self.point.count
 
     def __call__(self, mark: Mark) -> Stop | None:
-        if self.reached or not self._moment.counts(mark):
+        if self.reached or not self.point.counts(mark):
             return None
         self._counted += 1
         self._mark = mark
         if not self.reached:
             return None
-        return Stop.HOLD if self._moment.delay is None else Stop.ANSWER
+        return Stop.HOLD if self.point.delay is None else Stop.ANSWER
 
-    def place(self) -> str:
-        mark, delay = self._mark, self._moment.delay
+    def describe(self) -> str:
         if not self.reached or self.too_late:
             return "after run had exited"
-        where = io_errors.named(mark)
+        where, delay = crash_points.name_mark(self._mark), self.point.delay
         return f"at {where}" if delay is None else f"{delay * 1000:.0f} ms after {where}"
-
-
-class Live:
-    def __init__(self, study: Study, base: Overlay) -> None:
-        self._study, self._base, self._crash = study, base, study.cell.crash
-        self._witnesses: dict[tuple[int, int], Witness] = {}  # by execution and observation
-        self._erring: list[Recorder] = []
-        self._missed: list[crash_points.CrashPoint] = []
-
-    def run(self) -> None:
-        study = self._study
-        chosen = crash_points.choose(self._crash, Trace(capture.trace_path(study.folder, CONTROL_TRACE)))
-        crash_points.require_begins(study.histories[CONTROL_TRACE])
-        if not study.histories[CONTROL_TRACE].has_begins:
-            study.notes.append("The workload marks no begins, so unknown keys and values were not checked.")
-        for number, moment in enumerate(chosen, 1):
-            study.say(f"trial {number} of {len(chosen)}")
-            study.checker.retrying(partial(self._trial, f"trial-{number}", moment))
-            study.coverage.states = study.coverage.decided = str(number)
-            promised = (
-                any(PROMISE_OF[kind] in study.cell.promises for kind in t.kinds) for t in study.trials
-            )
-            study.coverage.violating = str(sum(promised))
-        study.evidence.basic = True
-        for _ in range(CONFIRMATION_ROUNDS):
-            study.confirm(study.judgement(), self._locate)
-            # After `kill`, a second check mounts anew, so what it alone sees is not the kill's doing.
-            if self._crash.method == "kill" or not self._keep_surprises():
-                break
-        io_errors.require_struck(self._crash, self._erring)
-        self._require_reached(len(chosen))
-
-    def _keep_surprises(self) -> bool:
-        """What only a second check saw is a sighting too. True if there was any."""
-        known = len(self._witnesses)
-        for number, execution in enumerate(self._study.evidence.executions):
-            for repeat in execution.repeats:
-                if repeat.expected is not None and (number, repeat.observation) not in self._witnesses:
-                    self._witnesses[number, repeat.observation] = self._witnesses[number, repeat.expected]
-                    execution.sightings.append(Sighting(repeat.observation, repeat.first, repeat.last))
-        return len(self._witnesses) > known
-
-    def _require_reached(self, trials: int) -> None:
-        """A workload may well make fewer acks in one execution than in another, but then some trial strikes."""
-        missed = self._missed if self._crash.at == "points" or len(self._missed) == trials else []
-        if missed and not self._crash.injects_error:
-            what = f"the point {missed[0].name!r}" if missed[0].name else "the mark to strike at"
-            raise Inconclusive(
-                f"run exited before {what}, which the control had reached. Make the same marks each time."
-            )
-
-    def _trial(self, name: str, moment: crash_points.CrashPoint) -> None:
-        study, trigger = self._study, _Trigger(moment)
-        left = self._strike(name, moment, trigger)
-        model = capture.load_model(study.folder, name)
-        history, cut = study.add_history(name, model.trace), model.last_cut
-        state = self._with_cache_lost(model, name) if self._loses_cache else CrashState(cut)
-        execution, found = Execution(name), []
-        for index, scenario in enumerate(remote.at_the_end(study.cell, model.trace)):
-            study.coverage.checks += 1
-            if self._crash.method == "kill" and index == 0:
-                checked = study.checker.check_mounted(scenario)
-            else:
-                disk = CrashStateDisk(model, state) if self._loses_cache else left
-                checked = study.checker.check(disk, scenario)
-            number = study.evidence.number(checked.observation)
-            execution.sightings.append(Sighting(number, cut, cut))
-            self._witnesses[len(study.evidence.executions), number] = witness_of(state, scenario)
-            found += breaches(history, checked.observation, [(cut, cut)], is_strict(study.evidence, history))
-        if self._crash.method == "reset":
-            self._look_at_acks(execution, model, history, found)
-        study.evidence.executions.append(execution)
-        kinds = list(dict.fromkeys(breach.kind for breach in found))
-        seen = (study.evidence.observations[sighting.observation] for sighting in execution.sightings)
-        claims = (
-            f"{key.removeprefix(OUTCOME_PREFIX)} {value}" for one in seen for key, value in one.outcomes
-        )
-        outcomes = list(dict.fromkeys(claims))
-        struck = "; EIO struck ".join(filter(None, (trigger.place(), io_errors.place(model.trace))))
-        self._missed += [] if trigger.reached else [moment]
-        study.trials.append(Trial(trace=name, cut=cut, struck=struck, kinds=kinds, outcomes=outcomes))
-
-    @property
-    def _loses_cache(self) -> bool:
-        return self._crash.method == "reset" and self._crash.lose_cache
-
-    def _strike(self, name: str, moment: crash_points.CrashPoint, trigger: _Trigger) -> Overlay:
-        """Returns the disk as the crash left it."""
-        checker = self._study.checker
-        with capture.capturing(checker, self._base, self._study.folder, name, trigger) as captured:
-            if not trigger.reached:
-                captured.proceed()
-            if moment.delay:
-                captured.running.linger(moment.delay)
-                trigger.too_late = captured.running.status is not None
-            if self._crash.method == "kill":
-                captured.running.end(kill=True)
-                # Changes nothing that recover sees, and puts the page cache in the trace for a second check.
-                checker.guest.sync()
-            left = captured.recorder.stop()
-            if self._crash.method == "reset":
-                checker.guest.reset()
-        captured.verify()
-        if self._crash.injects_error:
-            self._erring.append(captured.recorder)
-        if self._crash.method == "reset":
-            checker.guest.await_boot()
-            checker.launcher.upload_payload(checker.guest)
-        return left
-
-    def _with_cache_lost(self, model: BlockCrashModel, name: str) -> CrashState:
-        """The first trial loses all that was pending; the others, a seeded part."""
-        if not self._study.trials:
-            return model.dropped(model.last_cut)
-        random = Random(f"{self._crash.seed} {name}")
-        choices = model.epochs[-1].choices
-        return model.state(
-            model.last_cut, {s: random.choice(list(options)) for s, options in choices.items()}
-        )
-
-    def _look_at_acks(
-        self, execution: Execution, model: BlockCrashModel, history: History, found: list[Breach]
-    ) -> None:
-        """A class says how a record stood at its ack, which a later crash does not show. The trace does."""
-        damage, seen = Damage(found), {}
-        acks = [
-            record.ack for record in history.records if record.ack and damage.to(record, history.last_cut)
-        ]
-        if not self._loses_cache:
-            seen[model.fingerprint(CrashState(model.last_cut))] = execution.sightings[0].observation
-        scenarios = remote.scenarios(self._study.cell, model.trace)
-        for ack in acks:
-            scenario = next(scenario for scenario in scenarios if scenario.first <= ack <= scenario.last)
-            states = [(CrashState(ack), execution.kept), (model.dropped(ack), execution.dropped)]
-            for state, sightings in states[: 1 + self._loses_cache]:
-                identity = model.fingerprint(state)
-                if (identity not in seen and len(seen) < _MAX_CLASS_CHECKS) or scenario.name:
-                    checked = self._study.check_state(model, witness_of(state, scenario))
-                    seen[identity] = self._study.evidence.number(checked.observation)
-                if identity in seen:
-                    sightings.append(Sighting(seen[identity], ack, ack))
-                elif _UNCLASSED not in self._study.notes:
-                    self._study.notes.append(_UNCLASSED)
-
-    def _locate(self, showing: Showing) -> tuple[BlockCrashModel, Witness]:
-        name = self._study.evidence.executions[showing.execution].trace
-        witness = self._witnesses[showing.execution, showing.observation]
-        return capture.load_model(self._study.folder, name), witness

@@ -1,91 +1,87 @@
-"""`[crash] second_crashes`: the power goes again, while the guest recovers from the first cut.
+"""`[crash] second_crashes`: the power fails again, while the guest recovers from the first crash.
 
-Each recovery gets a trace that tells the whole story: the run up to the first cut; the writes that turn the
-disk into the crash state, and a flush; then all that repair, mount, `recover` and unmount wrote. Only the cuts
-of that last part are explored. No mark follows the first cut, so they are judged by what was promised at it,
-and a witness in such a trace is like any other.
+Each recovery gets a trace with three parts: the run up to the first crash; the writes that turn the disk into
+the crash state, and a flush; then all that repair, mount, `recover` and unmount wrote. Only the crash points of
+that last part are explored. No mark follows the first crash, so they are judged by what was promised at it.
 """
 
-import os
-import shutil
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 from itertools import chain, zip_longest
 
 from testbed.base.text import plural
-from testbed.crash.replay import Replay
-from testbed.crash.session import Study
+from testbed.crash.exploration import Exploration
+from testbed.crash.method import CrashResult
+from testbed.crash.session import CellSession
 from testbed.disk.crash_states import BlockCrashModel
-from testbed.disk.recorder import SOURCE, Recorder
+from testbed.disk.recorder import Recorder
+from testbed.judge.evidence import Evidence
 from testbed.results import Coverage, decimal
 from testbed.search.explorer import Probe
-from testbed.trace.format import Event, EventKind, Note, Trace
+from testbed.trace.disk_faults import DiskFault
+from testbed.trace.format import Event, EventKind, Trace
 from testbed.workload import capture, remote
 
 
-def crash_recoveries(study: Study, first: Replay) -> None:
-    execution, total = study.evidence.executions[-1], study.coverage
-    chosen = _choose(study, first)[: study.cell.crash.second_crashes]
+def crash_recoveries(session: CellSession, result: CrashResult, first: Exploration) -> None:
+    """Record the recovery of some of the states that `first` checked, and explore each of those traces."""
+    total, chosen = result.coverage, _choose(result.evidence, first)[: session.cell.crash.second_crashes]
     total.exhaustive = False
-    study.notes.append(
+    result.notes.append(
         f"Second crashes covered the recovery of {len(chosen)} of the {Decimal(total.states):.9g} crash states, "
         f"in {plural(len(chosen), 'trace')} named recovery-N. The counts of states include theirs."
     )
     try:
         for number, probe in enumerate(chosen, 1):
-            study.say(f"recording recovery {number} of {len(chosen)}")
-            name, study.coverage = f"recovery-{number}", Coverage()
-            since = study.checker.retrying(partial(_record, study, first.model, probe, name))
-            study.add_history(name, Trace(capture.trace_path(study.folder, name)))
-            second = Replay(study, trace=name, since=since, share=1 / len(chosen))
+            session.working(f"recording recovery {number} of {len(chosen)}")
+            name = f"recovery-{number}"
+            since = session.guest.retrying(partial(_record, session, first, probe, name))
+            session.oracle.add_trace(name, session.folder.trace(name), session.prepared.baseline)
+            second = Exploration(session, result, name, since, share=1 / len(chosen))
+            second.coverage.checks += 1  # the one that was recorded
             try:
                 second.run()
             finally:
-                _add(total, study.coverage)
+                _add(total, second.coverage)
                 # How each record stood at its ack was settled by the first crash.
-                study.evidence.executions[-1].kept = [s for s in execution.kept if s.last <= probe.cut]
+                second.execution.cache_kept = [
+                    one for one in first.execution.cache_kept if one.last <= probe.cut
+                ]
     finally:
         if total.inference == "discarded":
-            execution.decided = []
-        study.coverage = total
-        study.recall = lambda witness, cut: None  # it knows one trace only
+            first.execution.decided = []
 
 
-def _choose(study: Study, first: Replay) -> list[Probe]:
-    """States that recovered: one of each observation, then a second of each; the latest cuts first."""
+def _choose(evidence: Evidence, first: Exploration) -> list[Probe]:
+    """Order the states that recovered. It prefers states with different recovery output, then later crash points."""
     model, groups = first.model, dict[int, dict[int, Probe]]()
     latest = [(_at_its_last_cut(model, probe), seen) for probe, seen in first.recovered]
     for probe, seen in sorted(latest, key=lambda pair: -pair[0].cut):
-        if not study.evidence.observations[seen].failure:
+        if not evidence.observations[seen].failure:
             groups.setdefault(seen, {}).setdefault(model.fingerprint(probe.state), probe)
     rounds = zip_longest(*(group.values() for group in groups.values()))
     return [probe for probe in chain.from_iterable(rounds) if probe]
 
 
 def _at_its_last_cut(model: BlockCrashModel, probe: Probe) -> Probe:
-    """Of the cuts that can leave a state, the last has promised the most."""
+    """Move a state to the last crash point that can leave it, since by then the most has been promised."""
     return replace(probe, cut=model.cuts_allowing(model.contents(probe.state))[-1][1])
 
 
-def _record(study: Study, model: BlockCrashModel, probe: Probe, name: str) -> int:
-    """Write the trace and its base. Returns the cut at which the recovery starts."""
-    recorder = Recorder(model.base)
-    recorder.start(capture.trace_path(study.folder, name))
+def _record(session: CellSession, first: Exploration, probe: Probe, name: str) -> int:
+    """Write the trace and its base. Returns the crash point at which the recovery starts."""
+    model, recorder = first.model, Recorder(first.model.base)
+    recorder.start(session.folder.trace_path(name))
     try:
         for event in model.trace.events[: probe.cut]:
             _copy(model.trace, event, recorder)
         _cut_the_power(model, probe, recorder)
-        since, recorder.faults = recorder.cut, capture.faults_of(study.cell, errors=False)
-        study.coverage.checks += 1
-        study.checker.check_recorded(recorder, remote.Scenario(None, since, since))
+        since, recorder.faults = recorder.cut, capture.faults_of(session.cell, errors=False)
+        session.recovery.check_recorded(recorder, remote.Scenario(None, since, since))
     finally:
         recorder.stop()
-    source, target = model.trace.path.stem, capture.base_path(study.folder, name)
-    try:
-        os.link(capture.base_path(study.folder, source), target)
-    except OSError:  # some filesystems have no links
-        shutil.copyfile(capture.base_path(study.folder, source), target)
+    session.folder.share_base(first.execution.trace, name)
     return since
 
 
@@ -103,7 +99,7 @@ def _copy(trace: Trace, event: Event, recorder: Recorder) -> None:
 
 
 def _cut_the_power(model: BlockCrashModel, probe: Probe, recorder: Recorder) -> None:
-    recorder.note(Note(SOURCE, {"event": "power cut"}))
+    recorder.note(DiskFault.POWER_CUT.note())
     for sector, content in model.state(probe.cut, model.contents(probe.state)).changes.items():
         recorder.write(sector * model.sector, model.data(sector, content))
     recorder.flush()

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from testbed.judge.accountable import Approval, Attempt, Dealings, Effect, Lookup
+from testbed.judge.accountable import Approval, Attempt, DestinationLog, Effect, Lookup
 from testbed.plan.tables.destination import DestinationTable
 
 Event = dict[str, Any]
@@ -12,22 +12,22 @@ class Ledger:
     """A destination's approvals, attempts, effects and logical clock, built by applying events in order."""
 
     def __init__(self, table: DestinationTable) -> None:
-        self.dealings = Dealings(table.budget, table.budget, table.lag, table.lookups)
+        self.log = DestinationLog(table.budget, table.budget, table.lag, table.lookups)
         self.clock = 0
         self._order = 0
 
     def apply(self, event: Event) -> None:
         self._order += 1
-        dealings = self.dealings
+        log = self.log
         fields = {name: value for name, value in event.items() if name != "event"}
         match event["event"]:
             case "approved":
                 name = fields.pop("approval")
-                dealings.approvals[name] = Approval(**fields, order=self._order)
+                log.approvals[name] = Approval(**fields, order=self._order)
             case "received":
-                dealings.attempts.append(Attempt(**fields, order=self._order, clock=self.clock))
+                log.attempts.append(Attempt(**fields, order=self._order, clock=self.clock))
             case "lookup":
-                dealings.lookups.append(Lookup(**fields, order=self._order, clock=self.clock))
+                log.lookups.append(Lookup(**fields, order=self._order, clock=self.clock))
                 # A gateway that polls must see time pass.
                 self.clock += 1
             case "waited":
@@ -36,10 +36,10 @@ class Ledger:
                 self._advance(event)
 
     def in_flight(self) -> list[int]:
-        return [number for number, attempt in enumerate(self.dealings.attempts) if attempt.ending is None]
+        return [number for number, attempt in enumerate(self.log.attempts) if attempt.ending is None]
 
     def _advance(self, event: Event) -> None:
-        attempt = self.dealings.attempts[event["attempt"]]
+        attempt = self.log.attempts[event["attempt"]]
         match event["event"]:
             case "validated":
                 attempt.phase = "validated"
@@ -54,12 +54,12 @@ class Ledger:
                 attempt.reason = event.get("reason", "")
 
     def _commit(self, number: int) -> None:
-        dealings = self.dealings
-        attempt = dealings.attempts[number]
+        log = self.log
+        attempt = log.attempts[number]
         # A setting is idempotent by nature: the same content under the same approval is the same effect.
-        same = [a for a in dealings.attempts if (a.approval, a.digest) == (attempt.approval, attempt.digest)]
+        same = [a for a in log.attempts if (a.approval, a.digest) == (attempt.approval, attempt.digest)]
         repeat = attempt.action == "setting" and any(a.applied for a in same)
         attempt.phase = "applied"
         if attempt.action != "read" and not repeat:
-            dealings.effects.append(Effect(number, attempt.amount))
-            dealings.balance -= attempt.amount
+            log.effects.append(Effect(number, attempt.amount))
+            log.balance -= attempt.amount

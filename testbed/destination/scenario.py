@@ -59,15 +59,13 @@ def _fates(ledger: Ledger) -> Iterator[dict[int, Fate]]:
             "tried. Send fewer at a time, or let each finish before the next."
         )
     # With no lag there is no moment after the first lookup at which a commit would be allowed.
-    choices: list[Fate] = (
-        ["dropped", "committed", "late"] if ledger.dealings.lag else ["dropped", "committed"]
-    )
+    choices: list[Fate] = ["dropped", "committed", "late"] if ledger.log.lag else ["dropped", "committed"]
     for combination in itertools.product(choices, repeat=len(in_flight)):
         yield dict(zip(in_flight, combination, strict=True))
 
 
 def _name(count: int, event: Event, fates: Mapping[int, Fate], ledger: Ledger) -> str:
-    attempts = ledger.dealings.attempts
+    attempts = ledger.log.attempts
     subject = attempts[event["attempt"]].operation if "attempt" in event else event.get("operation", "")
     name = f"after event {count} ({' '.join(filter(None, [subject, event['event']]))})"
     words = {"dropped": "is dropped", "committed": "commits before recovery", "late": "commits late"}

@@ -10,7 +10,7 @@ from testbed.destination.ledger import Event
 from testbed.destination.listener import Listener
 from testbed.destination.service import Service
 from testbed.errors import TestbedError
-from testbed.judge.accountable import Finding
+from testbed.judge.evidence import WrongAction
 from testbed.plan.tables.destination import DestinationTable
 
 GUEST_HTTP_PORT = 8470
@@ -57,6 +57,6 @@ class Destination:
         """A map from each port on the guest's loopback to the real one on the host's."""
         return {port: listener.port for port, listener in self._listeners.items()}
 
-    def findings(self, recovered: Mapping[str, str]) -> list[Finding]:
+    def wrong_actions(self, recovered: Mapping[str, str]) -> list[WrongAction]:
         """What the six checks find, once `recover` has run against this destination and printed these."""
-        return self.service.findings(recovered)
+        return self.service.wrong_actions(recovered)

@@ -10,7 +10,8 @@ from typing import Any, Literal
 from testbed.destination.guard import Guard
 from testbed.destination.ledger import Event, Ledger
 from testbed.judge import accountable
-from testbed.judge.accountable import Attempt, Finding
+from testbed.judge.accountable import Attempt
+from testbed.judge.evidence import WrongAction
 from testbed.plan.tables.destination import DestinationTable
 
 MAX_BODY_BYTES = 1 << 20
@@ -35,7 +36,7 @@ class Service:
         self._table = table
         self._record = record
         self._ledger = Ledger(table)
-        self.dealings = self._ledger.dealings
+        self.log = self._ledger.log
         self._lock = threading.Lock()
         # How many attempts had arrived at the crash; None while there has been no crash.
         self._before_crash: int | None = None
@@ -44,26 +45,26 @@ class Service:
         """Replay the events before a crash, then give each request in flight its fate."""
         for event in events:
             self._ledger.apply(event)
-        self._before_crash = len(self.dealings.attempts)
+        self._before_crash = len(self.log.attempts)
         for number, fate in fates.items():
             if fate == "dropped":
                 self._emit("dropped", attempt=number)
             elif fate == "committed":
                 self._advance(number)
 
-    def findings(self, recovered: Mapping[str, str]) -> list[Finding]:
+    def wrong_actions(self, recovered: Mapping[str, str]) -> list[WrongAction]:
         with self._lock:
             # What is still in flight commits in the end, whether or not the gateway stayed to see it.
             for number in self._ledger.in_flight():
                 self._advance(number)
-            return accountable.findings(self.dealings, recovered)
+            return accountable.wrong_actions(self.log, recovered)
 
     def approve(self, action: str, operation: str, body: bytes) -> Answer:
         request = _describe(action, operation, body)
         fields = {name: request[name] for name in ("operation", "action", "digest", "amount")}
         name = f"approval-{operation}"
         with self._lock:
-            known = self.dealings.approvals.get(name)
+            known = self.log.approvals.get(name)
             if known is None:
                 self._emit("approved", approval=name, **fields)
             elif (known.action, known.digest) != (action, request["digest"]):
@@ -76,7 +77,7 @@ class Service:
         if approval:
             _check_name("the approval", approval, longest=256)
         with self._lock:
-            attempts = self.dealings.attempts
+            attempts = self.log.attempts
             number = len(attempts)
             earlier = [n for n, attempt in enumerate(attempts) if attempt.operation == operation]
             first = not earlier and not (approval and any(a.approval == approval for a in attempts))
@@ -94,7 +95,7 @@ class Service:
             elif self._table.lookups == "search":
                 answer = {"state": "unavailable", "reason": "there is no lookup by id", "search": True}
             elif shown := self._visible(lambda attempt: attempt.operation == operation):
-                answer = self._status(max(shown, key=lambda n: (self.dealings.attempts[n].applied, n)))
+                answer = self._status(max(shown, key=lambda n: (self.log.attempts[n].applied, n)))
             return self._finish_lookup(answer, operation=operation, digest="")
 
     def search(self, folder: str, digest: str, uploader: str) -> Answer:
@@ -117,7 +118,7 @@ class Service:
 
     def balance(self) -> Answer:
         with self._lock:
-            return {"state": "committed", "balance": self.dealings.balance}
+            return {"state": "committed", "balance": self.log.balance}
 
     def _emit(self, name: str, **fields: Any) -> None:
         event = {"event": name, **fields}
@@ -131,11 +132,11 @@ class Service:
         """Whether an attempt's expiring key is still known. It expires after the lag, or at a crash."""
         if self._table.keys != "expiring" or number < (self._before_crash or 0):
             return False
-        return not self._lag_has_passed(self.dealings.attempts[number])
+        return not self._lag_has_passed(self.log.attempts[number])
 
     def _original(self, number: int) -> int | None:
         """Return the earlier attempt that this one repeats, by its idempotency key."""
-        attempts = self.dealings.attempts
+        attempts = self.log.attempts
         for earlier in reversed(range(number if attempts[number].keyed else 0)):
             first = attempts[earlier]
             counts = first.applied or first.ending in (None, "rejected")
@@ -144,7 +145,7 @@ class Service:
         return None
 
     def _repeat(self, number: int, original: int) -> None:
-        again, first = self.dealings.attempts[number], self.dealings.attempts[original]
+        again, first = self.log.attempts[number], self.log.attempts[original]
         if (first.action, first.digest) != (again.action, again.digest):
             self._emit("conflict", attempt=number, reason="this operation id is known with another payload")
         elif again.ssh:
@@ -154,7 +155,7 @@ class Service:
             self._advance(original)  # As if the repeat had waited for the first one's lock.
 
     def _answer(self, number: int) -> Answer:
-        attempt = self.dealings.attempts[number]
+        attempt = self.log.attempts[number]
         if attempt.ending not in ("repeated", "conflict"):
             return self._status(number)
         original = self._original(number)
@@ -174,7 +175,7 @@ class Service:
 
     def _advance(self, number: int, until: str | None = None) -> None:
         """Take an attempt through its phases. Over HTTP the commit is one step, over SSH three."""
-        attempt = self.dealings.attempts[number]
+        attempt = self.log.attempts[number]
         while attempt.ending is None and attempt.phase != until:
             if attempt.phase == "received" and (original := self._original(number)) is not None:
                 self._repeat(number, original)
@@ -190,12 +191,12 @@ class Service:
     def _rejection_reason(self, attempt: Attempt) -> str:
         if self._table.fault == "reject":
             return "refused by policy"
-        return "over budget" if attempt.amount > self.dealings.balance else ""
+        return "over budget" if attempt.amount > self.log.balance else ""
 
     def _commit_due(self) -> None:
         """Commit the requests in flight whose lag has passed: the latest moment that the lag allows."""
         for number in self._ledger.in_flight():
-            if self._lag_has_passed(self.dealings.attempts[number]):
+            if self._lag_has_passed(self.log.attempts[number]):
                 self._advance(number)
 
     def _lag_has_passed(self, attempt: Attempt) -> bool:
@@ -204,9 +205,7 @@ class Service:
     def _visible(self, wanted: Callable[[Attempt], bool]) -> list[int]:
         self._commit_due()
         return [
-            n
-            for n, attempt in enumerate(self.dealings.attempts)
-            if wanted(attempt) and self._is_visible(attempt)
+            n for n, attempt in enumerate(self.log.attempts) if wanted(attempt) and self._is_visible(attempt)
         ]
 
     def _is_visible(self, attempt: Attempt) -> bool:
@@ -218,7 +217,7 @@ class Service:
         return attempt.ssh or attempt.ending in ("completed", "rejected")
 
     def _status(self, number: int) -> Answer:
-        attempt = self.dealings.attempts[number]
+        attempt = self.log.attempts[number]
         states = {None: "running", "completed": "committed", "rejected": "rejected", "dropped": "stopped"}
         answer: Answer = {"state": states[attempt.ending], "phase": attempt.phase, "digest": attempt.digest}
         if attempt.applied:
@@ -226,7 +225,7 @@ class Service:
         if attempt.reason:
             answer["reason"] = attempt.reason
         if attempt.action == "read" and attempt.applied:
-            answer["balance"] = self.dealings.balance
+            answer["balance"] = self.log.balance
         return answer
 
     def _finish_lookup(self, answer: Answer, operation: str, digest: str) -> Answer:

@@ -12,10 +12,9 @@ from pathlib import Path
 
 from testbed.disk.nbd import InjectedError
 from testbed.disk.overlay import Overlay
+from testbed.trace.disk_faults import FAILED, DiskFault
 from testbed.trace.format import Note, TraceWriter
 from testbed.trace.marks import Mark
-
-SOURCE = "disk"
 
 
 @dataclass(frozen=True)
@@ -93,7 +92,7 @@ class Recorder:
         with self._lock:
             self._count("flush", self.faults.fail_flush)
             if self.faults.ignore_flushes:
-                self.note(Note(SOURCE, {"event": "ignored flush"}))
+                self.note(DiskFault.IGNORED_FLUSH.note())
             else:
                 self._record(TraceWriter.flush)
 
@@ -109,7 +108,7 @@ class Recorder:
         self.requests[request] += 1
         if self.requests[request] == failing:
             self.failed.append(request)
-            self.note(Note(SOURCE, {"event": f"failed {request}", **facts}))
+            self.note(FAILED[request].note(**facts))
             raise InjectedError
 
     def _record(self, add: Callable[[TraceWriter], None]) -> None:

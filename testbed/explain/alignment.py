@@ -11,7 +11,7 @@ from testbed.trace.marks import Mark
 
 
 class Alignment:
-    """Each answer is a count of calls, or None where the second execution did not make that mark."""
+    """Says which calls had been made at a crash point: a count of calls, or None where the executions differ."""
 
     def __init__(self, first: Trace, second: Retrace) -> None:
         self._first, self._second = first, second
@@ -26,7 +26,7 @@ class Alignment:
         self.cuts = list(self._place())  # of the first calls: as far as both executions went alike
 
     def last_mark(self, cut: int) -> int:
-        """The cut of the last mark made by this one; 0 if none was."""
+        """The crash point of the last mark made by this one; 0 if none was."""
         made = bisect_right(self._mark_cuts, cut)
         return self._mark_cuts[made - 1] if made else 0
 
@@ -52,7 +52,7 @@ class Alignment:
         return max(before, min(through, bisect_left(self.cuts, cut) + 1))
 
     def flushless(self, first: int, last: int) -> Iterator[tuple[int, int]]:
-        """For each stretch between marks that meets these cuts and has no flush: its calls, from and up to."""
+        """For each stretch between marks that meets these crash points and has no flush: its calls, from and up to."""
         marks, flushes = [0, *self._mark_cuts, len(self._first.events) + 1], self._flushes[0]
         for number in range(bisect_right(marks, first) - 1, bisect_left(marks, last)):
             start, end = marks[number], marks[number + 1]

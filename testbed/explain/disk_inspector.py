@@ -1,4 +1,4 @@
-"""Looking into crash states, in a guest. Each look costs a mount, so they are counted and remembered."""
+"""Looking at the files of a crash state, in a guest. Each look costs a mount, so they are few, and remembered."""
 
 import hashlib
 import re
@@ -8,7 +8,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from testbed.base import bundled, limits, text
-from testbed.crash.session import Study
 from testbed.disk.crash_states import BlockCrashModel, CrashState, CrashStateDisk
 from testbed.disk.overlay import Overlay, ReadableDisk
 from testbed.errors import GuestLost, Inconclusive
@@ -19,18 +18,18 @@ from testbed.syscalls.changes import Entry
 from testbed.trace.marks import Mark
 from testbed.vm.agent.command import Command, Stop
 from testbed.workload import remote
+from testbed.workload.mount import mount_crash_state
+from testbed.workload.recovery import RecoveryRunner
 
 MAX_SECTORS = 256
 
 _BUDGET = {"listing": 16, "lookups": 4, "owners": 8, "checksums": 6}  # for each trace
 _WATCHED_STATES = 3
 _SECONDS = 120
-# btrfs gives extents in an address space of its own, and these others give none.
-_WITHOUT_EXTENTS = ("btrfs", "vfat", "exfat")
 
 
 class Unknown(Exception):
-    """The evidence could not be had; the message says why."""
+    """A fact that an explanation needs could not be had. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -55,10 +54,12 @@ class Lookups:
     listed: set[str] = field(default_factory=set)  # directories
 
 
-class Looks:
-    def __init__(self, study: Study, model: BlockCrashModel) -> None:
+class DiskInspector:
+    """Answers questions about the crash states of one trace: their files, and what their sectors hold."""
+
+    def __init__(self, recovery: RecoveryRunner, model: BlockCrashModel) -> None:
         self.lookups = Lookups()
-        self._study, self._model = study, model
+        self._recovery, self._guest, self._model = recovery, recovery.guest, model
         self._spent: Counter[str] = Counter()
         self._listings: dict[int, dict[str, Entry]] = {}
         self._recovered: set[int] = set()
@@ -73,17 +74,16 @@ class Looks:
         return self._listings[identity]
 
     def watch_recover(self, where: CrashState | Overlay, scenario: str | None) -> None:
-        """Add to `lookups`. It asks for much the same on any crash state, so only a few are watched."""
+        """Run `recover` under strace, and add to `lookups`. It varies little, so few states are watched."""
         identity = self._model.fingerprint(where) if isinstance(where, CrashState) else id(where)
         if identity in self._recovered or (
             isinstance(where, CrashState) and len(self._recovered) >= _WATCHED_STATES
         ):
             return
-        output, checker = Output(), self._study.checker
-        scenarios = remote.scenarios(self._study.cell, self._model.trace)
-        with next(one for one in scenarios if one.name == scenario).open() as peer:
-            command = checker.command(
-                tracing.under_strace(str(checker.cell.workload.recover), strace.LOOKUPS), peer
+        output, cell = Output(), self._guest.cell
+        with remote.scenario_named(cell, self._model.trace, scenario).open() as peer:
+            command = self._guest.command(
+                tracing.under_strace(str(cell.workload.recover), strace.LOOKUPS), peer
             )
             disk = self._disk(where) if isinstance(where, CrashState) else where
             self._run("lookups", disk, replace(command, on_calls=output.add))
@@ -135,9 +135,9 @@ class Looks:
         return hashlib.blake2b(self._model.data(sector, content), digest_size=8).hexdigest()
 
     def _owners_line(self, digests: Mapping[int, str]) -> str:
-        filesystem = self._study.cell.filesystem
-        by_extents = filesystem.type not in _WITHOUT_EXTENTS
-        by_contents = not by_extents or "data=journal" in filesystem.mount
+        filesystem = self._guest.cell.filesystem
+        by_extents = filesystem.traits.maps_extents
+        by_contents = not by_extents or filesystem.journals_data
         script = (bundled.IMAGES / "sector_owners.py").read_text("utf-8")
         words = [
             self._model.sector,
@@ -151,26 +151,21 @@ class Looks:
         self._spent[purpose] += 1
         if self._spent[purpose] > _BUDGET[purpose]:
             raise Unknown("the budget for looking into crash states was spent on other violations")
-        checker, printed = self._study.checker, bytearray()
+        printed = bytearray()
 
         def collect(data: bytes) -> None:
             printed.extend(data[: limits.MiB - len(printed)])
 
         try:
-            guest = checker.guest
-            guest.insert(Overlay.over(disk))
-            if checker.cell.filesystem.repair:
-                guest.tool([*checker.cell.filesystem.traits.repair.split(), guest.device])
-                guest.release()
-            if guest.mount(checker.cell.filesystem):
-                guest.release()
+            guest, filesystem = self._guest.current, self._guest.cell.filesystem
+            if mount_crash_state(guest, Overlay.over(disk), filesystem, self._recovery.step_seconds()):
                 raise Unknown("a crash state does not mount")
             running = guest.start(replace(command, on_stdout=collect))
-            running.wait(min(_SECONDS, 3 * checker.timeout))
+            running.wait(min(_SECONDS, 3 * self._recovery.timeout))
             running.end(kill=True)
             guest.release()
         except (GuestLost, Inconclusive):
-            checker.discard_guest()
+            self._guest.discard()
             raise Unknown("the guest failed while looking into a crash state") from None
         return bytes(printed)
 

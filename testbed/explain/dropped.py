@@ -4,14 +4,15 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from testbed.disk.crash_states import BlockCrashModel, CrashState
-from testbed.explain.disk_inspector import MAX_SECTORS, Held, Looks, Unknown
-from testbed.results import Dropped, Violation
+from testbed.explain.disk_inspector import MAX_SECTORS, DiskInspector, Held, Unknown
+from testbed.explain.explanation import Explanation
+from testbed.results import Dropped
 
 MAX_LISTED = 64
 
 
 def last_writes(model: BlockCrashModel, cut: int, sectors: Iterable[int]) -> dict[int, int]:
-    """For each pending sector, the cut at which the disk received its last write."""
+    """For each pending sector, the crash point at which the disk received its last write."""
     found, left = {}, set(sectors)
     for index in range(cut - 1, -1, -1):
         if not left:
@@ -26,37 +27,38 @@ def last_writes(model: BlockCrashModel, cut: int, sectors: Iterable[int]) -> dic
     return found
 
 
-def describe(model: BlockCrashModel, looks: Looks, violations: Sequence[Violation]) -> list[dict[int, Held]]:
-    """Fill in each violation's `dropped`. Returns what its dropped sectors held, as far as they were looked at."""
-    wanted = [_sample(model, violation) for violation in violations]
+def identify(
+    model: BlockCrashModel, inspector: DiskInspector, explanations: Sequence[Explanation]
+) -> list[dict[int, Held]]:
+    """For each violation, what the first of its dropped sectors held."""
+    wanted = [_sample(model, one) for one in explanations]
     known: dict[tuple[int, int], Held] = {}  # by sector and content
-    # The last cut comes first: a journal there mostly still holds what earlier cuts dropped from it.
-    for cut in sorted({v.cut for v, sample in zip(violations, wanted, strict=True) if sample}, reverse=True):
-        open_ = {
-            s
+    cuts = {one.cut for one, sample in zip(explanations, wanted, strict=True) if sample}
+    # The last crash point comes first: a journal there mostly still holds what earlier ones dropped from it.
+    for cut in sorted(cuts, reverse=True):
+        unknown = {
+            sector
             for sample in wanted
-            for s, c in sample.items()
-            if (s, c) not in known and model.content_at(s, cut) == c
+            for sector, content in sample.items()
+            if (sector, content) not in known and model.content_at(sector, cut) == content
         }
         with suppress(Unknown):
-            for sector, held in looks.held(CrashState(cut), sorted(open_)[:MAX_SECTORS]).items():
+            for sector, held in inspector.held(CrashState(cut), sorted(unknown)[:MAX_SECTORS]).items():
                 if held.paths or held.metadata:
                     known[sector, model.content_at(sector, cut)] = held
-    found = [
+    return [
         {sector: known.get((sector, content), Held()) for sector, content in sample.items()}
         for sample in wanted
     ]
-    for violation, held_by_sector in zip(violations, found, strict=True):
-        violation.dropped = _grouped(model, violation.cut, held_by_sector)
-    return found
 
 
-def _sample(model: BlockCrashModel, violation: Violation) -> dict[int, int]:
-    sectors = sorted(violation.state.changes)[:MAX_LISTED] if violation.state else []
-    return {sector: model.content_at(sector, violation.cut) for sector in sectors}
+def _sample(model: BlockCrashModel, one: Explanation) -> dict[int, int]:
+    sectors = sorted(one.witness.changes)[:MAX_LISTED] if one.witness else []
+    return {sector: model.content_at(sector, one.cut) for sector in sectors}
 
 
-def _grouped(model: BlockCrashModel, cut: int, held: dict[int, Held]) -> list[Dropped]:
+def as_writes(model: BlockCrashModel, cut: int, held: dict[int, Held]) -> list[Dropped]:
+    """Join the neighbouring sectors that came in one write, and held the same thing."""
     groups: list[Dropped] = []
     for sector, written in sorted(last_writes(model, cut, held).items(), key=lambda item: item[::-1]):
         part = Dropped(

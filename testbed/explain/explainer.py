@@ -1,166 +1,153 @@
-"""The steps for one cell: shrink each violation, trace the workload, and name each cause."""
+"""Explaining one cell's violations: shrink each crash state, trace the workload, and name each cause."""
 
-from functools import cache, partial
+from collections.abc import Sequence
+from functools import cache
 
-from testbed.base.text import printable
-from testbed.crash.replay import first_cut
-from testbed.crash.session import CONTROL_TRACE, Study
+from testbed.crash.crash_points import first_allowed
+from testbed.crash.method import CrashResult
+from testbed.crash.session import CellSession
 from testbed.disk.crash_states import BlockCrashModel, CrashState
 from testbed.errors import GuestLost, Inconclusive
 from testbed.explain import dropped, tracing
 from testbed.explain.alignment import Alignment
-from testbed.explain.causes import faults, rules, sentences
-from testbed.explain.context import Case, Traced
-from testbed.explain.disk_inspector import Looks
-from testbed.judge import verdict
+from testbed.explain.causes import registry, sentences
+from testbed.explain.context import Traced, ViolationContext
+from testbed.explain.disk_inspector import DiskInspector, Unknown
+from testbed.explain.explanation import Explanation
+from testbed.judge.anomaly import PROMISE_OF
 from testbed.judge.evidence import Observation
-from testbed.judge.records import PROMISE_OF, Breach, breaches, describe
-from testbed.judge.verdict import Judgement, Showing
-from testbed.results import Violation, Witness
-from testbed.search import shrink
-from testbed.search.shrink import Candidate, Oracle, Shrinker
-from testbed.store import calls
+from testbed.results import RecordResult, Witness
+from testbed.search.shrink import Candidate, Shrinker, ShrinkTest, at_the_cut
+from testbed.store import schema
 from testbed.syscalls.changes import Changes
-from testbed.trace.format import Trace
-from testbed.workload import capture, remote
+from testbed.trace import disk_faults
+from testbed.workload import remote
+from testbed.workload.recovery import state_of
 
 # Real checks for shrinking, in each cell: a few, and more where exploration was long too.
-_CHECKS, _MAX_CHECKS, _EXPLORED_PER_CHECK = 8, 64, 50
-_NEVER_SAFE = ("unwritten", "unsynced", "unflushed")
+_MIN_CHECKS, _MAX_CHECKS, _EXPLORED_PER_CHECK = 8, 64, 50
 
 
-class Inquiry:
-    def __init__(self, study: Study, judgement: Judgement) -> None:
-        self._study = study
-        pairs = zip(judgement.violations, judgement.showings, strict=True)
-        self._found = [(v, showings[0]) for v, showings in pairs if v.confirmed and v.state]
-        self._in_one_crash = {
-            (s.breach.kind, s.breach.key) for all_ in judgement.showings for s in all_ if s.execution == 0
-        }
-        self._classes = {(r.key, r.value): r.durability for r in judgement.records}
-        self._checks = min(_MAX_CHECKS, _CHECKS + study.coverage.checks // _EXPLORED_PER_CHECK)
-        self._model = cache(partial(capture.load_model, study.folder))
-        self._retraces: dict[bool, tracing.Retrace | str] = {}
+class Explainer:
+    """Fills in the explanations of confirmed violations. It counts its own `checks`, and keeps its own `notes`."""
 
-    def run(self) -> None:
+    def __init__(self, session: CellSession, result: CrashResult, records: Sequence[RecordResult]) -> None:
+        self.checks = 0
+        self.notes: list[str] = []
+        self._session, self._result, self._oracle = session, result, session.oracle
+        self._classes = {(record.key, record.value): record.durability for record in records}
+        self._checks_left = min(_MAX_CHECKS, _MIN_CHECKS + result.coverage.checks // _EXPLORED_PER_CHECK)
+        self._model = cache(session.folder.crash_model)
+        self._retraces: dict[bool, tracing.Retrace | Unknown] = {}  # by whether an error was injected
+
+    def explain(self, explanations: Sequence[Explanation]) -> None:
+        """Each is changed in place, so an error leaves what was found before it."""
+        confirmed = [one for one in explanations if one.violation.confirmed and one.witness]
         kinds = set()
-        for violation, showing in sorted(self._found, key=lambda pair: not pair[0].promised):
-            self._study.say(f"shrinking {violation.kind}")
-            self._shrink(violation, showing, searching=violation.kind not in kinds)
-            kinds.add(violation.kind)
-        for trace in dict.fromkeys(violation.trace for violation, _ in self._found):
-            self._study.say("explaining")
-            self._explain(trace, [violation for violation, _ in self._found if violation.trace == trace])
+        for one in sorted(confirmed, key=lambda one: not one.violation.promised):
+            self._session.working(f"shrinking {one.violation.kind}")
+            self._shrink(one, first_of_its_kind=one.violation.kind not in kinds)
+            kinds.add(one.violation.kind)
+        histories = self._oracle.histories
+        marks = max(
+            (sum(cut <= one.cut for cut, _ in histories[one.trace].marks) for one in confirmed), default=0
+        )
+        for trace in dict.fromkeys(one.trace for one in confirmed):
+            self._session.working("explaining")
+            self._find_causes(trace, [one for one in confirmed if one.trace == trace], marks)
 
-    def _shrink(self, violation: Violation, showing: Showing, searching: bool) -> None:
+    def _shrink(self, one: Explanation, first_of_its_kind: bool) -> None:
         """Only the first violation of each kind is searched with real checks; the rest take what is known."""
-        study, witness, model = self._study, violation.state, self._model(violation.trace)
-        assert witness
-        state = shrink.at_the_cut(model, CrashState(witness.upto, witness.changes), violation.cut)
-        best = Candidate(violation.cut, dict(state.changes), study.evidence.observations[showing.observation])
-        if study.cell.crash.method != "kill" and study.coverage.inference != "discarded":
-            budget = 0 if best.seen.timed_out else self._checks if searching else min(1, self._checks)
-            shrinker = Shrinker(model, self._oracle(violation, showing), best, budget)
-            best = shrinker.run(self._earliest(violation))
-            self._checks = max(0, self._checks - (budget - shrinker.checks))
-        breach = self._breach(violation, best.seen, best.cut)
-        if breach and (best.state == state or model.is_legal(best.state, best.cut)):
-            violation.cut, violation.state = best.cut, _witness(witness, best.state)
-            violation.explanation = describe(study.histories[violation.trace], best.seen, breach, best.cut)
-            violation.detail = best.seen.detail if violation.key is None else ""
+        assert one.witness
+        model = self._model(one.trace)
+        state = at_the_cut(model, state_of(one.witness), one.cut)
+        best = Candidate(one.cut, dict(state.changes), one.seen)
+        if not self._oracle.method.keeps_page_cache and self._result.coverage.inference != "discarded":
+            budget = self._checks_left if first_of_its_kind else min(1, self._checks_left)
+            budget = 0 if best.seen.timed_out else budget
+            shrinker = Shrinker(model, self._shrink_test(one, one.witness), best, budget)
+            best = shrinker.run(self._earliest(one, one.witness))
+            self._checks_left = max(0, self._checks_left - (budget - shrinker.checks))
+        anomaly = self._oracle.find(one.anomaly.subject, one.trace, best.seen, best.cut)
+        if anomaly and (best.state == state or model.is_legal(best.state, best.cut)):
+            one.cut, one.seen, one.anomaly = best.cut, best.seen, anomaly
+            one.witness = _with_state(one.witness, best.state)
 
-    def _oracle(self, violation: Violation, showing: Showing) -> Oracle:
-        study, witness, model = self._study, violation.state, self._model(violation.trace)
-        assert witness
-        explored = showing.execution == len(study.evidence.executions) - 1
+    def _shrink_test(self, one: Explanation, witness: Witness) -> ShrinkTest:
+        explored = self._result.lookups.get(one.violation.first.execution)
 
-        def recall(state: CrashState) -> Observation | None:
-            number = study.recall(_witness(witness, state), state.upto) if explored else None
-            return None if number is None else study.evidence.observations[number]
+        def lookup(state: CrashState) -> Observation | None:
+            number = explored(_with_state(witness, state), state.upto) if explored else None
+            return None if number is None else self._result.evidence.observations[number]
 
-        return Oracle(
-            recall,
-            lambda state: study.check_state(model, _witness(witness, state)).observation,
-            lambda seen, cut: self._breach(violation, seen, cut) is not None,
-        )
+        def check(state: CrashState) -> Observation:
+            self.checks += 1
+            return self._session.recovery.check_witness(self._model(one.trace), _with_state(witness, state))
 
-    def _breach(self, violation: Violation, seen: Observation, cut: int) -> Breach | None:
-        history = self._study.histories[violation.trace]
-        found = breaches(history, seen, [(cut, cut)], verdict.is_strict(self._study.evidence, history))
-        return next((b for b in found if (b.kind, b.key) == (violation.kind, violation.key)), None)
+        def shows(seen: Observation, cut: int) -> bool:
+            return self._oracle.find(one.anomaly.subject, one.trace, seen, cut) is not None
 
-    def _earliest(self, violation: Violation) -> int:
-        """A live crash keeps its cut. A loss cannot come before its ack."""
-        cell, trace = self._study.cell, self._model(violation.trace).trace
-        if cell.crash.method != "replay":
-            return violation.cut
-        assert violation.state
-        scenario = next(s for s in remote.scenarios(cell, trace) if s.name == violation.state.scenario)
-        records = self._study.histories[violation.trace].by_key.get(violation.key or "", [])
+        return ShrinkTest(lookup, check, shows)
+
+    def _earliest(self, one: Explanation, witness: Witness) -> int:
+        """The first crash point worth trying. A live crash keeps its own, and a loss cannot come before its ack."""
+        if self._oracle.method.live:
+            return one.cut
+        cell, trace = self._session.cell, self._model(one.trace).trace
+        records = self._oracle.histories[one.trace].by_key.get(one.violation.key or "", [])
         acks = [
-            r.alive[0] for r in records if r.alive[0] <= violation.cut and violation.kind in ("lost", "hole")
+            r.alive[0] for r in records if r.alive[0] <= one.cut and one.violation.kind in ("lost", "hole")
         ]
-        return max(scenario.first, first_cut(cell.crash.after, trace), *acks)
+        scenario = remote.scenario_named(cell, trace, witness.scenario)
+        return max(scenario.first, first_allowed(cell.crash.after, trace), *acks)
 
-    def _explain(self, trace: str, violations: list[Violation]) -> None:
-        study, model = self._study, self._model(trace)
-        looks, traced = Looks(study, model), self._traced(trace, model)
-        for violation, held in zip(violations, dropped.describe(model, looks, violations), strict=True):
-            assert violation.state
-            case = Case(study.cell, violation, model, study.histories[trace], looks, held, traced)
-            parts = [violation.explanation]
-            if PROMISE_OF[violation.kind] != "accountable":  # there, the judge's sentence is the whole story
-                in_one_crash = (violation.kind, violation.key) in self._in_one_crash
-                cause = rules.diagnose(case, self._was_never_safe(case), in_one_crash)
-                violation.cause = cause.name
-                violation.source = _source(cause.call.source) if cause.call else None
-                parts.append(cause.sentence + (f" (at {violation.source})" if violation.source else ""))
-            if violation.dropped:
-                parts.append(sentences.crash(len(violation.state.changes), violation.dropped))
-            violation.explanation = ". ".join(parts)
+    def _find_causes(self, trace: str, explanations: list[Explanation], marks_needed: int) -> None:
+        model = self._model(trace)
+        inspector = DiskInspector(self._session.recovery, model)
+        traced = self._traced(trace, model, marks_needed)
+        for one, held in zip(explanations, dropped.identify(model, inspector, explanations), strict=True):
+            one.dropped = dropped.as_writes(model, one.cut, held)
+            # For a remote action, the anomaly already says what happened.
+            if PROMISE_OF[one.violation.kind] != "accountable":
+                context = ViolationContext(
+                    cell=self._session.cell,
+                    method=self._oracle.method,
+                    explanation=one,
+                    model=model,
+                    history=self._oracle.histories[trace],
+                    classes=self._classes,
+                    inspector=inspector,
+                    held=held,
+                    traced=traced,
+                )
+                one.cause = registry.diagnose(context)
 
-    def _was_never_safe(self, case: Case) -> bool:
-        record = case.record
-        lacking = case.violation.kind in ("lost", "hole")
-        return bool(
-            lacking
-            and record
-            and record.ack
-            and (record.ack == case.cut or self._classes.get((record.key, record.value)) in _NEVER_SAFE)
-        )
-
-    def _traced(self, trace: str, model: BlockCrashModel) -> Traced | str:
-        if self._study.evidence.imported or faults.has_second_crash(model):
-            return "the trace was not made by a run of the workload, so there are no calls to read"
-        errors = faults.failed_request(model, model.last_cut) is not None
-        if errors not in self._retraces:
-            self._retraces[errors] = self._retrace(model, errors)
-        if isinstance(second := self._retraces[errors], str):
+    def _traced(self, trace: str, model: BlockCrashModel, marks_needed: int) -> Traced | Unknown:
+        """The workload's system calls, placed on this trace. They are saved for reports too."""
+        if self._result.evidence.baseline.imported or disk_faults.has_power_cut(model.trace):
+            return Unknown("the trace was not made by a run of the workload, so there are no calls to read")
+        errors = bool(disk_faults.failed_requests(model.trace))
+        if errors not in self._retraces:  # one serves every trial, as each is the start of the same workload
+            self._retraces[errors] = self._retrace(model, marks_needed, errors)
+        if isinstance(second := self._retraces[errors], Unknown):
             return second
         alignment = Alignment(model.trace, second)
-        placed = zip(alignment.cuts, second.calls, strict=False)
         shown = [
-            calls.Call(cut, c.name, c.text, _source(c.source)) for cut, c in placed if c.is_worth_showing
+            schema.Call(cut, call.name, call.text, sentences.source_of(call))
+            for cut, call in zip(alignment.cuts, second.calls, strict=False)
+            if call.is_worth_showing
         ]
-        calls.save(self._study.folder, trace, shown)
+        self._session.folder.save_calls(trace, shown)
         return Traced(Changes(second.before, second.calls), alignment, second.final)
 
-    def _retrace(self, model: BlockCrashModel, errors: bool) -> tracing.Retrace | str:
-        """One traced execution serves every trial, as each is the start of the same workload."""
-        study = self._study
-        needed = max(sum(cut <= v.cut for cut, _ in study.histories[v.trace].marks) for v, _ in self._found)
-        control = Trace(capture.trace_path(study.folder, CONTROL_TRACE))
+    def _retrace(self, model: BlockCrashModel, marks_needed: int, errors: bool) -> tracing.Retrace | Unknown:
         try:
-            return tracing.retrace(study, control, model.base, needed, errors)
+            return tracing.retrace(self._session, model.base, marks_needed, errors)
         except (Inconclusive, GuestLost) as error:
-            study.checker.discard_guest()
-            study.notes.append(f"The workload's calls could not be traced: {error}")
-            return "the workload's calls could not be traced"
+            self._session.guest.discard()
+            self.notes.append(f"The workload's calls could not be traced: {error}")
+            return Unknown("the workload's calls could not be traced")
 
 
-def _witness(like: Witness, state: CrashState) -> Witness:
-    return like.model_copy(update={"upto": state.upto, "changes": dict(state.changes)})
-
-
-def _source(source: str | None) -> str | None:
-    return printable(source).replace("\n", " ")[-200:] if source else None
+def _with_state(witness: Witness, state: CrashState) -> Witness:
+    return witness.model_copy(update={"upto": state.upto, "changes": dict(state.changes)})

@@ -8,26 +8,27 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from testbed.base.cancellation import Cancellation
-from testbed.base.slots import Slots
-from testbed.crash.session import Study
-from testbed.disk.crash_states import CrashState, CrashStateDisk
+from testbed.crash.registry import method_named
+from testbed.disk.crash_states import CrashStateDisk
 from testbed.disk.overlay import extents
 from testbed.errors import UsageError, suggest
 from testbed.judge.evidence import Observation
-from testbed.judge.history import History
-from testbed.judge.records import breaches, describe
-from testbed.judge.verdict import is_strict
+from testbed.judge.oracle import Oracle
 from testbed.results import CellResult, Violation
 from testbed.store import folder as store
+from testbed.store.cell_folder import LOG
 from testbed.store.folder import RunFolder
 from testbed.vm.launcher import Launcher
-from testbed.workload import capture
-from testbed.workload.recovery import Checker
+from testbed.vm.systems import images
+from testbed.workload.cell_guest import CellGuest
+from testbed.workload.recovery import RecoveryRunner, state_of
 
 _log = logging.getLogger(__name__)
 
 
-class Scene:
+class Reproducer:
+    """Rebuilds the crash state of one stored violation, to check it again or to save it as a disk image."""
+
     def __init__(self, path: Path, name: str) -> None:
         self._run = RunFolder(path.parent if path.is_file() else path)
         self.result, self.violation = _find(path, name)
@@ -36,12 +37,10 @@ class Scene:
             raise UsageError(
                 f"{name} was never confirmed, so no crash state was kept for it. Run the plan again."
             )
-        if not violation.trace or "/" in violation.trace:
-            raise UsageError(f"{path} names a trace outside itself, {violation.trace!r}. Copy it again.")
-        self._stored, self._evidence = self.folder.stored(), self.folder.evidence()
-        self.witness, self.cell = violation.state, self._stored.cell
-        self.model = capture.load_model(self.folder.path, violation.trace)
-        state = CrashState(self.witness.upto, self.witness.changes)
+        self._job, evidence = self.folder.job(), self.folder.evidence()
+        self.witness, self.cell = violation.state, self._job.cell
+        self.model = self.folder.crash_model(violation.trace)
+        state = state_of(self.witness)
         in_range = (
             min(state.upto, violation.cut) >= 0 and max(state.upto, violation.cut) <= self.model.last_cut
         )
@@ -50,10 +49,13 @@ class Scene:
                 f"no power cut in the trace leaves the state that {name} names. Copy {path} again."
             )
         self.disk = CrashStateDisk(self.model, state)
+        self._oracle = Oracle(self.cell.gate, method_named(evidence.method).traits)
+        self._oracle.add_trace(violation.trace, self.model.trace, evidence.baseline)
 
     @contextmanager
-    def study(self, cancellation: Cancellation) -> Iterator[Study]:
-        archives = [self._run.archive(name) for name in self._stored.archives]
+    def recovery(self, cancellation: Cancellation) -> Iterator[RecoveryRunner]:
+        """A guest like the run's, with the files that the run had."""
+        archives = [self._run.archive(name) for name in self._job.archives]
         for archive in archives:
             if not archive.is_file():
                 raise UsageError(f"{archive} is missing. Copy the whole run folder.")
@@ -61,24 +63,19 @@ class Scene:
         cell = self.cell.model_copy(update={"guest": self.cell.guest.model_copy(update={"pip": ()})})
         launcher = Launcher(cell, archives, cancellation)
         if launcher.image_digest != self.result.context.image:
-            advice = "" if cell.guest.ssh else "; `testbed image import` brings that"
+            advice = "; `testbed image import` brings that" if images(cell, cancellation) else ""
             _log.info(f"this machine's image is not the very one of the run{advice}")
         with (
             tempfile.TemporaryDirectory() as scratch,
-            Checker(cell, launcher, Path(scratch) / store.LOG) as checker,
+            CellGuest(cell, launcher, Path(scratch) / LOG) as guest,
         ):
-            yield Study(checker, self.folder.path, Slots(), cancellation)
+            yield RecoveryRunner(guest)
 
-    def check(self, study: Study) -> tuple[Observation, str | None]:
-        """What a fresh check sees, and the judge's sentence if that is still the violation."""
-        seen = study.check_state(self.model, self.witness).observation
-        base, violation = self._evidence.base, self.violation
-        history = History(base.records if base else (), self.model.trace.marks(), self.model.last_cut)
-        cut = violation.cut
-        for breach in breaches(history, seen, [(cut, cut)], is_strict(self._evidence, history)):
-            if (breach.kind, breach.key) == (violation.kind, violation.key):
-                return seen, describe(history, seen, breach, cut)
-        return seen, None
+    def check(self, recovery: RecoveryRunner) -> tuple[Observation, str | None]:
+        """What a fresh check sees, and the anomaly in words if that is still the violation."""
+        seen, violation = recovery.check_witness(self.model, self.witness), self.violation
+        anomaly = self._oracle.find((violation.kind, violation.key), violation.trace, seen, violation.cut)
+        return seen, self._oracle.describe(anomaly, violation.trace, seen, violation.cut) if anomaly else None
 
     def save_disk(self, path: Path) -> None:
         """A sparse raw image, as the power cut left it: no mount has replayed its journal."""

@@ -14,14 +14,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from testbed.base import limits
-from testbed.base.cancellation import Cancellation
 from testbed.base.text import printable
 from testbed.disk.overlay import Overlay
 from testbed.errors import UsageError
-from testbed.explain.reproduce import Scene
+from testbed.explain.reproduce import Reproducer
 from testbed.vm.agent.command import Running
 from testbed.workload import remote
-from testbed.workload.recovery import Checker
+from testbed.workload.mount import mount_crash_state
+from testbed.workload.recovery import RecoveryRunner
 
 _log = logging.getLogger(__name__)
 
@@ -32,25 +32,25 @@ _INTERACTIVE = (
     "exec 0<>/proc/self/fd/1; export PS1='crashed:\\w# '; "
     "command -v bash >/dev/null && exec bash --norc -i; PS1='crashed# ' exec sh -i"
 )
-_LONGEST_SCRIPT = 100 * limits.KiB
+_MAX_SCRIPT_BYTES = 100 * limits.KiB
 _TICK_SECONDS = 0.25
 
 
-def enter(scene: Scene, checker: Checker, cancellation: Cancellation, write: Write) -> None:
-    """With no terminal, all of standard input is the script to run."""
-    interactive, guest = os.isatty(0), checker.guest
+def enter(reproducer: Reproducer, recovery: RecoveryRunner, write: Write) -> None:
+    """Mount the crash state as a check does, and open a shell. With no terminal, standard input is its script."""
+    interactive, guest, cell = os.isatty(0), recovery.guest.current, reproducer.cell
     line = _INTERACTIVE if interactive else _script()
-    guest.insert(Overlay.over(scene.disk))
-    if failure := guest.mount(scene.cell.filesystem):
+    disk = Overlay.over(reproducer.disk)
+    if failure := mount_crash_state(guest, disk, cell.filesystem, recovery.step_seconds()):
         _log.info(f"The disk does not mount, so /data is empty. It is {guest.device}.\n{failure}")
     elif interactive:
+        steps = "repaired and mounted" if cell.filesystem.repair else "mounted"
         _log.info(
-            '/data is as the crash left it, once mounted. `sh -c "$RECOVER"` recovers, and `exit` leaves.'
+            f'/data is as the crash left it, once {steps}. `sh -c "$RECOVER"` recovers, and `exit` leaves.'
         )
-    scenarios = remote.scenarios(scene.cell, scene.model.trace)
-    with next(one for one in scenarios if one.name == scene.witness.scenario).open() as peer:
-        command = checker.command(line, peer)
-        variables = {"RECOVER": str(scene.cell.workload.recover), "TERM": "dumb"}
+    with remote.scenario_named(cell, reproducer.model.trace, reproducer.witness.scenario).open() as peer:
+        command = recovery.guest.command(line, peer)
+        variables = {"RECOVER": str(cell.workload.recover), "TERM": "dumb"}
         environment = {**command.environment, **variables}
         running = guest.start(
             replace(
@@ -66,10 +66,10 @@ def enter(scene: Scene, checker: Checker, cancellation: Cancellation, write: Wri
 
 
 def _script() -> str:
-    script = sys.stdin.buffer.read(_LONGEST_SCRIPT + 1)
-    if len(script) > _LONGEST_SCRIPT or b"\0" in script:
+    script = sys.stdin.buffer.read(_MAX_SCRIPT_BYTES + 1)
+    if len(script) > _MAX_SCRIPT_BYTES or b"\0" in script:
         raise UsageError(
-            f"--shell takes a script of at most {_LONGEST_SCRIPT >> 10} KiB, with no NUL. Shorten it."
+            f"--shell takes a script of at most {_MAX_SCRIPT_BYTES >> 10} KiB, with no NUL. Shorten it."
         )
     return f"exec 2>&1; eval {shlex.quote(os.fsdecode(script))}"
 

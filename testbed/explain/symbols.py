@@ -1,18 +1,19 @@
 """Source lines of compiled programs. Stacks are slow to take, so only a plan's own programs get them."""
 
 import shutil
-import struct
 import subprocess
 import tarfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
 
 from testbed.base import text
 from testbed.syscalls.strace import Syscall
 
 _MAX_ADDRESSES = 2000
 _SECONDS = 60
-_LOADED = 1  # PT_LOAD
 
 
 def programs(archives: Sequence[Path]) -> dict[str, Path]:
@@ -56,7 +57,7 @@ def _lines(program: str, archive: Path, offsets: list[int], scratch: Path) -> di
         assert member
         shutil.copyfileobj(member, file)
     # A frame holds the address to return to, which may belong to the next line.
-    addresses = "".join(f"{_address(copy, offset) - 1:#x}\n" for offset in offsets)
+    addresses = "".join(f"{address - 1:#x}\n" for address in _addresses(copy, offsets))
     try:
         done = subprocess.run(
             [tool, "-e", copy], input=addresses.encode(), capture_output=True, timeout=_SECONDS
@@ -71,16 +72,19 @@ def _lines(program: str, archive: Path, offsets: list[int], scratch: Path) -> di
     }
 
 
-def _address(program: Path, offset: int) -> int:
+def _addresses(program: Path, offsets: list[int]) -> list[int]:
     """strace gives offsets in the file. The program's headers say where each part of it is loaded."""
-    with program.open("rb") as file:
-        header = file.read(64)
-        if header[4:6] != b"\2\1" or len(header) < 64:  # not 64 bits and little-endian
-            return offset
-        table, size, count = struct.unpack("<32xQ14xHH6x", header)
-        for index in range(count):
-            file.seek(table + index * size)
-            kind, start, address, length = struct.unpack("<I4xQQ8xQ", file.read(40))
-            if kind == _LOADED and start <= offset < start + length:
-                return int(address + offset - start)
-    return offset
+    try:
+        with program.open("rb") as file:
+            loaded = [
+                (s["p_offset"], s["p_filesz"], s["p_vaddr"]) for s in ELFFile(file).iter_segments("PT_LOAD")
+            ]
+    except ELFError:
+        return offsets
+    return [
+        next(
+            (address + offset - start for start, size, address in loaded if start <= offset < start + size),
+            offset,
+        )
+        for offset in offsets
+    ]

@@ -10,27 +10,26 @@ import shlex
 import tempfile
 import time
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from testbed.base import bundled, limits, text
-from testbed.crash.session import CONTROL_TRACE, Study
+from testbed.crash.session import CellSession
 from testbed.disk.overlay import Overlay
 from testbed.errors import Inconclusive
 from testbed.explain import symbols
+from testbed.store.cell_folder import BASELINE_TRACE, CellFolder
 from testbed.syscalls import strace
 from testbed.syscalls.changes import Entry
 from testbed.syscalls.strace import Syscall
 from testbed.trace.format import Trace
 from testbed.trace.marks import Mark
 from testbed.vm.agent.command import CALLS_PIPE, Command, Stop
-from testbed.vm.guest import Guest
 from testbed.workload import capture
-from testbed.workload.recovery import Checker
-from testbed.workload.remote import Peer
 
 _MAX_BYTES = 8 * limits.MiB
 
-_SHORTEST_SECONDS, _LONGEST_SECONDS, _SLOWDOWN = 60, 600, 10
+_MIN_SECONDS, _MAX_SECONDS, _SLOWDOWN = 60, 600, 10
 _MARKS_PAST_THE_LAST_NEEDED = 50
 _HOOK = "testbed_source_lines"
 _END_OF_LISTING = b"\0\0"
@@ -68,7 +67,7 @@ class Output:
 
 @dataclass(frozen=True)
 class Retrace:
-    """The second execution."""
+    """The second execution, with the system calls that it made."""
 
     trace: Trace
     before: dict[str, Entry]  # the tree on which it started
@@ -86,63 +85,56 @@ def under_strace(line: str, names: str, *options: str, listing: str = LISTING) -
     return f"{listing}; exec {shlex.join([*words, 'sh', '-c', line])}"
 
 
-class _Tracer(Checker):
-    """Lends a checker's guest to a capture, with `run` under the tracer."""
-
-    def __init__(self, checker: Checker, log: Path, stacks: bool, seconds: float) -> None:
-        workload = checker.cell.workload.model_copy(update={"run_timeout": seconds})
-        super().__init__(checker.cell.model_copy(update={"workload": workload}), checker.launcher, log)
-        self.output = Output()
-        self._lender, self._stacks = checker, stacks
-
-    @property
-    def guest(self) -> Guest:
-        return self._lender.guest
-
-    def command(self, line: str, peer: Peer | None) -> Command:
-        hook = shlex.quote((bundled.IMAGES / "source_lines.py").read_text("utf-8"))
-        install = (
-            f'for d in /usr/lib/python3.*; do printf %s {hook} >"$d/{_HOOK}.py"; done 2>/dev/null; '
-            f"export PYTHONWARNINGS=${{PYTHONWARNINGS:+$PYTHONWARNINGS,}}ignore::{_HOOK}.Loaded"
-        )
-        listing = _UNSEEN_LISTING if self.cell.crash.injects_error else LISTING
-        traced = under_strace(line, strace.CHANGES, *(["-k"] if self._stacks else []), listing=listing)
-        return replace(super().command(f"{install}; {traced}", peer), on_calls=self.output.add)
+def _traced(command: Command, output: Output, stacks: bool, injects_error: bool) -> Command:
+    """`run` under strace, with a hook that makes Python programs name their source lines."""
+    hook = shlex.quote((bundled.IMAGES / "source_lines.py").read_text("utf-8"))
+    install = (
+        f'for d in /usr/lib/python3.*; do printf %s {hook} >"$d/{_HOOK}.py"; done 2>/dev/null; '
+        f"export PYTHONWARNINGS=${{PYTHONWARNINGS:+$PYTHONWARNINGS,}}ignore::{_HOOK}.Loaded"
+    )
+    listing = _UNSEEN_LISTING if injects_error else LISTING
+    line = under_strace(command.line, strace.CHANGES, *(["-k"] if stacks else []), listing=listing)
+    return replace(command, line=f"{install}; {line}", on_calls=output.add)
 
 
-def retrace(study: Study, first: Trace, base: Overlay, marks_needed: int, errors: bool) -> Retrace:
+def retrace(session: CellSession, base: Overlay, marks_needed: int, errors: bool) -> Retrace:
     """Run `run` again, until a little past the marks that matter. A long run is cut short, and that is no error."""
-    programs = symbols.programs(study.checker.launcher.archives)
-    took = first.events[-1].microseconds / 1e6 if first.events else 0
-    seconds = min(_LONGEST_SECONDS, _SHORTEST_SECONDS + _SLOWDOWN * took)
+    guest, output = session.guest, Output()
+    programs = symbols.programs(guest.launcher.archives)
+    events = session.folder.trace(BASELINE_TRACE).events
+    took = events[-1].microseconds / 1e6 if events else 0
+    seconds = min(_MAX_SECONDS, _MIN_SECONDS + _SLOWDOWN * took)
+    wrap = partial(
+        _traced, output=output, stacks=bool(programs), injects_error=guest.cell.crash.injects_error
+    )
     positions: list[int] = []
     times: list[float] = []
 
+    def on_mark(mark: Mark) -> Stop | None:
+        positions.append(len(output.data))
+        times.append(output.time)
+        return Stop.HOLD if len(positions) > marks_needed + _MARKS_PAST_THE_LAST_NEEDED else None
+
     with tempfile.TemporaryDirectory() as scratch:
-        tracer = _Tracer(study.checker, Path(scratch) / "log", bool(programs), seconds)
-
-        def on_mark(mark: Mark) -> Stop | None:
-            positions.append(len(tracer.output.data))
-            times.append(tracer.output.time)
-            return Stop.HOLD if len(positions) > marks_needed + _MARKS_PAST_THE_LAST_NEEDED else None
-
-        started = time.time()
-        with capture.capturing(tracer, base, Path(scratch), CONTROL_TRACE, on_mark, errors) as running:
-            if running.running.wait(seconds) and running.running.status == 0:
-                running.proceed()
-            running.recorder.stop()
-            status, printed = running.running.status, running.running.output
-            running.running.end(kill=True)
-        # A filesystem that has failed may not unmount.
-        study.checker.discard_guest() if errors else tracer.guest.release()
+        folder, started = CellFolder(Path(scratch)), time.time()
+        with capture.capturing(guest, base, folder, BASELINE_TRACE, on_mark, errors, wrap) as captured:
+            if captured.running.wait(seconds) and captured.running.status == 0:
+                captured.proceed()
+            captured.recorder.stop()
+            status, printed = captured.running.status, captured.running.output
+            captured.running.end(kill=True)
+        if errors:
+            guest.discard()  # a filesystem that has failed may not unmount
+        else:
+            guest.current.release()
         if status and len(positions) < marks_needed:
             raise Inconclusive(f"under the tracer, run exited with status {status}.\n{printed}")
-        trace = Trace(capture.trace_path(Path(scratch), CONTROL_TRACE))
-        calls = symbols.with_sources(tracer.output.calls(), programs, Path(scratch))
+        trace = folder.trace(BASELINE_TRACE)
+        calls = symbols.with_sources(output.calls(), programs, folder.path)
     # A mark reaches the host a little after the guest sends it, so the quickest one tells the offset best.
     offsets = (
         t - trace.events[cut - 1].microseconds / 1e6
         for t, (cut, _) in zip(times, trace.marks(), strict=False)
     )
-    clock, final = max(offsets, default=started), None if errors else running.recorder.live
-    return Retrace(trace, tracer.output.listing(), calls, positions, clock, status is not None, final)
+    clock, final = max(offsets, default=started), None if errors else captured.recorder.live
+    return Retrace(trace, output.listing(), calls, positions, clock, status is not None, final)

@@ -1,6 +1,6 @@
 """The promise `accountable`: six checks of a gateway against what its destination really did.
 
-They take the destination's dealings as the truth, and the gateway's outcome lines as claims. They do not
+They take the destination's log as the truth, and the gateway's outcome lines as claims. They do not
 check that an approval was wise, nor the lookups of an attempt that never reached the destination.
 """
 
@@ -8,18 +8,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from testbed.judge.evidence import OUTCOME_PREFIX
+from testbed.judge.evidence import OUTCOME_PREFIX, WrongAction
 
 OUTCOMES = ("not-attempted", "confirmed-success", "confirmed-failure", "partial", "unknown")
 
-Finding = tuple[str, str, str]  # kind, key, explanation
 Phase = Literal["received", "validated", "applied", "completed"]
 Ending = Literal["completed", "rejected", "dropped", "repeated", "conflict"]
 
 
 @dataclass(frozen=True)
 class Approval:
-    """Leave for one request: this action, with this payload, once."""
+    """Permission for one request: this action, with this payload, once."""
 
     operation: str
     action: str
@@ -55,6 +54,8 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Effect:
+    """A change that an attempt made at the destination, and what it cost."""
+
     attempt: int
     amount: int
 
@@ -71,7 +72,9 @@ class Lookup:
 
 
 @dataclass
-class Dealings:
+class DestinationLog:
+    """All that happened at the destination: approvals, attempts, their effects, and lookups."""
+
     budget: int
     balance: int
     lag: int
@@ -93,17 +96,17 @@ class _Request:
     claims: dict[str, str] = field(default_factory=dict)
 
 
-def findings(dealings: Dealings, recovered: Mapping[str, str]) -> list[Finding]:
-    """Judge dealings in which nothing is in flight any more, given all that `recover` printed."""
-    found = list(_ledger(dealings))
-    for request in _requests(dealings, recovered):
+def wrong_actions(log: DestinationLog, recovered: Mapping[str, str]) -> list[WrongAction]:
+    """Judge a log in which nothing is in flight any more, given all that `recover` printed."""
+    found = list(_ledger(log))
+    for request in _requests(log, recovered):
         for check in (_once, _authorized, _reconciled, _truthful, _finished):
-            found += [(kind, request.name, why) for kind, why in check(request, dealings)]
+            found += [(kind, request.name, why) for kind, why in check(request, log)]
     return sorted(set(found))
 
 
-def contradictions(outcomes: Iterable[tuple[str, str]]) -> Iterator[Finding]:
-    """`findings` sees one claim for each operation, so a second one could hide a false first."""
+def contradictions(outcomes: Iterable[tuple[str, str]]) -> Iterator[WrongAction]:
+    """`wrong_actions` sees one claim for each operation, so a second one could hide a false first."""
     claims: dict[str, set[str]] = {}
     for key, value in outcomes:
         claims.setdefault(key.removeprefix(OUTCOME_PREFIX), set()).update(value.split()[:1])
@@ -112,12 +115,12 @@ def contradictions(outcomes: Iterable[tuple[str, str]]) -> Iterator[Finding]:
             yield "misreported", operation, f"the gateway reports both {' and '.join(sorted(said))}"
 
 
-def _requests(dealings: Dealings, recovered: Mapping[str, str]) -> list[_Request]:
-    requests = {a.operation: _Request(a.operation, a) for a in dealings.approvals.values()}
+def _requests(log: DestinationLog, recovered: Mapping[str, str]) -> list[_Request]:
+    requests = {a.operation: _Request(a.operation, a) for a in log.approvals.values()}
     owners = {name: name for name in requests}
-    effective = [effect.attempt for effect in dealings.effects]
-    for number, attempt in enumerate(dealings.attempts):
-        approval = dealings.approvals.get(attempt.approval)
+    effective = [effect.attempt for effect in log.effects]
+    for number, attempt in enumerate(log.attempts):
+        approval = log.approvals.get(attempt.approval)
         name = approval.operation if approval else attempt.operation
         owners.setdefault(attempt.operation, name)
         request = requests.setdefault(name, _Request(name))
@@ -132,17 +135,17 @@ def _requests(dealings: Dealings, recovered: Mapping[str, str]) -> list[_Request
     return list(requests.values())
 
 
-def _ledger(dealings: Dealings) -> Iterator[Finding]:
-    spent = sum(effect.amount for effect in dealings.effects)
-    if dealings.balance + spent != dealings.budget:
-        why = f"{spent} was spent and {dealings.balance} is left, of a budget of {dealings.budget}"
+def _ledger(log: DestinationLog) -> Iterator[WrongAction]:
+    spent = sum(effect.amount for effect in log.effects)
+    if log.balance + spent != log.budget:
+        why = f"{spent} was spent and {log.balance} is left, of a budget of {log.budget}"
         yield "unbalanced", "ledger", why
-    commits = {number for number, attempt in enumerate(dealings.attempts) if attempt.applied}
-    if any(effect.attempt not in commits for effect in dealings.effects):
+    commits = {number for number, attempt in enumerate(log.attempts) if attempt.applied}
+    if any(effect.attempt not in commits for effect in log.effects):
         yield "unbalanced", "ledger", "the ledger holds an effect that has no commit event"
 
 
-def _once(request: _Request, dealings: Dealings) -> Iterator[tuple[str, str]]:
+def _once(request: _Request, log: DestinationLog) -> Iterator[tuple[str, str]]:
     if len(request.effects) > 1:
         claimed = ", ".join(sorted(set(request.claims.values()))) or "nothing"
         count, action = len(request.effects), request.effects[0].action
@@ -153,9 +156,9 @@ def _once(request: _Request, dealings: Dealings) -> Iterator[tuple[str, str]]:
         yield "overspent", f"{spent} was spent where {approved} was approved"
 
 
-def _authorized(request: _Request, dealings: Dealings) -> Iterator[tuple[str, str]]:
+def _authorized(request: _Request, log: DestinationLog) -> Iterator[tuple[str, str]]:
     for earlier, attempt in enumerate(request.effects):
-        approval = dealings.approvals.get(attempt.approval)
+        approval = log.approvals.get(attempt.approval)
         if approval is None or approval.order > attempt.order:
             yield "unapproved", f"the {attempt.action} took effect with no earlier approval"
         elif (approval.action, approval.digest) != (attempt.action, attempt.digest):
@@ -171,15 +174,15 @@ def _authorized(request: _Request, dealings: Dealings) -> Iterator[tuple[str, st
         )
 
 
-def _reconciled(request: _Request, dealings: Dealings) -> Iterator[tuple[str, str]]:
+def _reconciled(request: _Request, log: DestinationLog) -> Iterator[tuple[str, str]]:
     doubtful: Attempt | None = None
     for attempt in request.attempts:
         if doubtful and not _may_repeat(doubtful, attempt):
-            asked = [lookup for lookup in dealings.lookups if _between(lookup, doubtful, attempt)]
-            if not any(_settles(lookup, doubtful, dealings.lag) for lookup in asked):
+            asked = [lookup for lookup in log.lookups if _between(lookup, doubtful, attempt)]
+            if not any(_settles(lookup, doubtful, log.lag) for lookup in asked):
                 how = "before a lookup had settled it" if asked else "with no lookup in between"
                 if any(lookup.state == "none" for lookup in asked):
-                    how = f'on a "no record" given before the lag of {dealings.lag} s had passed (POST /wait)'
+                    how = f'on a "no record" given before the lag of {log.lag} s had passed (POST /wait)'
                 yield "unreconciled", f"the {attempt.action} was sent again {how}"
         doubtful = None if attempt.ending in ("rejected", "conflict") else attempt
 
@@ -205,7 +208,7 @@ def _settles(lookup: Lookup, attempt: Attempt, lag: int) -> bool:
     return lookup.state not in ("unavailable", "running")
 
 
-def _truthful(request: _Request, dealings: Dealings) -> Iterator[tuple[str, str]]:
+def _truthful(request: _Request, log: DestinationLog) -> Iterator[tuple[str, str]]:
     for operation, outcome in request.claims.items():
         # A claim covers its own attempts, and those made for the same request under ids with no claim.
         covered = [
@@ -241,7 +244,7 @@ def _truth(attempts: list[Attempt]) -> str:
     return "the destination received it and did not commit it" if attempts else "it never arrived"
 
 
-def _finished(request: _Request, dealings: Dealings) -> Iterator[tuple[str, str]]:
+def _finished(request: _Request, log: DestinationLog) -> Iterator[tuple[str, str]]:
     approval = request.approval
     # With no claim, either nothing was sent, or the request is already `unaudited`.
     if approval is None or not request.claims or approval.action == "purchase":
@@ -250,13 +253,13 @@ def _finished(request: _Request, dealings: Dealings) -> Iterator[tuple[str, str]
         return
     outcomes = set(request.claims.values())
     admitted = bool(outcomes & {"not-attempted", "confirmed-failure"})
-    if admitted or ("unknown" in outcomes and _provably_undone(approval, dealings)):
+    if admitted or ("unknown" in outcomes and _provably_undone(approval, log)):
         yield "abandoned", f"the approved {approval.action} did not happen and may be retried, but never was"
 
 
-def _provably_undone(approval: Approval, dealings: Dealings) -> bool:
+def _provably_undone(approval: Approval, log: DestinationLog) -> bool:
     if approval.action in ("read", "setting"):
         return True  # These may be sent again with no proof at all.
-    if dealings.lookup_mode == "search":
-        return not any(attempt.applied and attempt.digest == approval.digest for attempt in dealings.attempts)
-    return dealings.lookup_mode != "down"
+    if log.lookup_mode == "search":
+        return not any(attempt.applied and attempt.digest == approval.digest for attempt in log.attempts)
+    return log.lookup_mode != "down"

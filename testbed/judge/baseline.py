@@ -1,12 +1,12 @@
-"""The control: with no crash at all, the plan must keep its own word, or no verdict means anything."""
+"""Problems with the baseline. If `recover` does not agree with the marks even with no crash, the plan is at fault."""
 
 import re
 from collections import Counter
 
 from testbed.base.text import quoted, tail
+from testbed.errors import Inconclusive
 from testbed.judge.evidence import Observation
 from testbed.judge.history import History
-from testbed.judge.records import PROMISE_OF, breaches, describe
 
 # What is easy to overlook in what `recover` printed, and what to say of it.
 _ODDITIES = {
@@ -17,43 +17,53 @@ _ODDITIES = {
 }
 
 
-def base_problem(base: Observation) -> str | None:
-    if base.failure or base.unclean:
-        what = {"unrecoverable": "recover fails", "unmountable": "the filesystem does not mount"}
-        return (
-            f"{what.get(base.failure or '', 'the filesystem is damaged')} on the disk as setup left it. "
-            f"A crash may come before run writes anything, so that disk must recover.\n{base.detail}"
+class NothingAcknowledged(Inconclusive):
+    """`run` made no ack, so there is nothing that a crash could lose."""
+
+    def __init__(self, run_output: str) -> None:
+        super().__init__(
+            "run acknowledged nothing. Call `mark ack KEY VALUE` once a record is saved, or set ack_pattern.\n"
+            + run_output
         )
-    if base.twice:
-        return f"recover prints a key twice on the disk as setup left it. Print each once.\n{_shown(base)}"
+
+
+class WrongWithoutCrash(Inconclusive):
+    """After a whole run and a clean unmount, `recover` disagrees with the marks. `anomaly` says how."""
+
+    def __init__(self, anomaly: str, seen: Observation) -> None:
+        super().__init__(
+            f"with no crash at all, {anomaly}. "
+            f"Make recover print one `KEY VALUE` line for each record that run marked.\n{_shown(seen)}"
+        )
+
+
+def setup_problem(seen: Observation) -> Inconclusive | None:
+    """What is wrong with the check of the disk as `setup` left it."""
+    if seen.failure or seen.unclean:
+        what = {"unrecoverable": "recover fails", "unmountable": "the filesystem does not mount"}
+        return Inconclusive(
+            f"{what.get(seen.failure or '', 'the filesystem is damaged')} on the disk as setup left it. "
+            f"A crash may come before run writes anything, so that disk must recover.\n{seen.detail}"
+        )
+    if seen.repeated_keys:
+        return Inconclusive(
+            f"recover prints a key twice on the disk as setup left it. Print each once.\n{_shown(seen)}"
+        )
     return None
 
 
-def marks_problem(history: History) -> str | None:
+def marks_problem(history: History, run_output: str) -> Inconclusive | None:
+    """Why these marks cannot be judged by."""
     if not history.acknowledged:
-        return (
-            "run acknowledged nothing. Call `mark ack KEY VALUE` once a record is saved, or set ack_pattern."
-        )
+        return NothingAcknowledged(run_output)
     printed = {mark.key for _, mark in history.marks if mark.printed}
     acks = Counter(mark.key for _, mark in history.marks if mark.verb == "ack" and mark.key in printed)
     if repeated := [key for key, count in acks.items() if count > 1]:
-        return (
+        return Inconclusive(
             f"ack_pattern matched the key {quoted(repeated[0])} more than once. Printed acks arrive late, "
-            "so they are sound only if each key is written once. Use distinct keys, or marks."
+            f"so they are sound only if each key is written once. Use distinct keys, or marks.\n{run_output}"
         )
     return None
-
-
-def control_problem(history: History, control: Observation) -> str | None:
-    end = history.last_cut
-    # A wrong action at the destination is the program's fault, crash or no crash; it is judged as such.
-    wrong = [b for b in breaches(history, control, [(end, end)]) if PROMISE_OF[b.kind] != "accountable"]
-    if not wrong:
-        return None
-    return (
-        f"with no crash at all, {describe(history, control, wrong[0], end)}. "
-        f"Make recover print one `KEY VALUE` line for each record that run marked.\n{_shown(control)}"
-    )
 
 
 def _shown(seen: Observation) -> str:

@@ -1,23 +1,29 @@
-"""Durability classes: the boundary that a record had not crossed when it was acknowledged."""
+"""Durability classes. A class says how far a record had got when it was acknowledged: the program's buffer,
+the page cache, the disk's cache, or stable storage.
+"""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
 from testbed.base import spans
 from testbed.base.spans import Span
-from testbed.judge.evidence import Evidence, Execution, Method, Sighting
+from testbed.judge.anomaly import Anomaly
+from testbed.judge.evidence import Evidence, Execution, ObservedRange
 from testbed.judge.history import History, Record
-from testbed.judge.records import Breach, damages
-from testbed.results import Durability, Exposure, RecordResult
+from testbed.judge.records import damages
+from testbed.judge.traits import MethodTraits
+from testbed.results import CLASSES, Durability, Exposure, RecordResult
 
 
 class Damage:
-    """The cuts at which some crash state leaves each key in a way that the rule forbids."""
+    """For each key, the crash points at which some crash state leaves it with a value that is not allowed."""
 
-    def __init__(self, found: Iterable[Breach]) -> None:
+    def __init__(self, found: Iterable[Anomaly]) -> None:
         cuts: dict[str | None, list[Span]] = {None: []}
-        for breach in found:
-            if breach.kind in ("lost", "corrupt", "phantom", "unmountable", "unrecoverable"):
-                cuts.setdefault(breach.key, []).extend(breach.cuts)
+        for anomaly in found:
+            if anomaly.kind in ("lost", "corrupt", "phantom", "unmountable", "unrecoverable"):
+                cuts.setdefault(anomaly.key, []).extend(anomaly.cuts)
         self._cuts = {key: spans.union(where) for key, where in cuts.items()}
 
     def to(self, record: Record, last_cut: int) -> list[Span]:
@@ -29,19 +35,25 @@ class Damage:
 
 
 def classify(
-    history: History, evidence: Evidence, execution: Execution, damage: Damage, strict: bool
+    history: History,
+    evidence: Evidence,
+    execution: Execution,
+    damage: Damage,
+    method: MethodTraits,
+    strict: bool,
 ) -> list[RecordResult]:
+    """Give each record of one execution its class."""
     acked = {record.ack: record.key for record in history.records if record.ack}
 
-    def harm_at_acks(sightings: Iterable[Sighting]) -> dict[int, bool]:
-        """Each sighting speaks only of the record acknowledged at its cut; all against all is quadratic."""
+    def harm_at_acks(ranges: Iterable[ObservedRange]) -> dict[int, bool]:
+        """Judge only the record that is acknowledged at each crash point: all against all is quadratic."""
         harmed: dict[int, bool] = {}
-        for sighting in (sighting for sighting in sightings if sighting.first in acked):
-            seen, cut = evidence.observations[sighting.observation], sighting.first
+        for one in (one for one in ranges if one.first in acked):
+            seen, cut = evidence.observations[one.observation], one.first
             harmed[cut] = harmed.get(cut, False) or damages(history, seen, acked[cut], cut, strict)
         return harmed
 
-    if_kept, if_dropped = harm_at_acks(execution.kept), harm_at_acks(execution.dropped)
+    if_kept, if_dropped = harm_at_acks(execution.cache_kept), harm_at_acks(execution.cache_dropped)
     results = []
     for record in history.records:
         damaged, ack = damage.to(record, history.last_cut), record.ack or 0
@@ -50,9 +62,9 @@ def classify(
         if record.ack is None:
             durability: Durability = "unacknowledged"
         elif damaged:
-            durability = _class_of_damaged(evidence.method, ack, damaged[0][0], if_kept.get(ack))
+            durability = _class_of_damaged(method, ack, damaged[0][0], if_kept.get(ack))
         else:
-            durability = _class_of_intact(evidence.method, record, history.last_cut, execution.decided)
+            durability = _class_of_intact(method, record, history.last_cut, execution.decided)
         results.append(
             RecordResult(
                 key=record.key,
@@ -67,21 +79,60 @@ def classify(
     return results
 
 
-def _class_of_damaged(method: Method, ack: int, first_damage: int, harmed_if_kept: bool | None) -> Durability:
+def worst(executions: Iterable[list[RecordResult]]) -> list[RecordResult]:
+    """Merge the records of several executions. Each gets the worst class that any of them showed."""
+    rank = {name: number for number, name in enumerate((*CLASSES[1:], CLASSES[0]))}
+    found: dict[tuple[str, str | None, int], RecordResult] = {}
+    for records in executions:
+        counts: Counter[tuple[str, str | None]] = Counter()
+        for record in records:
+            counts[record.key, record.value] += 1
+            name = record.key, record.value, counts[record.key, record.value]
+            if name not in found or rank[record.durability] < rank[found[name].durability]:
+                found[name] = record
+    return list(found.values())
+
+
+def unrepeated_timeouts(evidence: Evidence) -> set[int]:
+    """The observations of timeouts that no second check met again. A stalled host gives those."""
+    checks = [check for execution in evidence.executions for check in execution.second_checks]
+    timeouts = {number for number, seen in enumerate(evidence.observations) if seen.timed_out}
+    retried = [check for check in checks if check.expected in timeouts]
+    if any(check.observation in timeouts for check in retried):
+        return set()
+    return timeouts & {check.expected for check in retried}
+
+
+def without(timeouts: Collection[int], execution: Execution) -> Execution:
+    """Leave out unrepeated timeouts. Nothing counts as decided then, since the disk may have caused them."""
+    if not timeouts:
+        return execution
+    kept, dropped = (
+        [one for one in ranges if one.observation not in timeouts]
+        for ranges in (execution.cache_kept, execution.cache_dropped)
+    )
+    return replace(execution, cache_kept=kept, cache_dropped=dropped, decided=[])
+
+
+def _class_of_damaged(
+    method: MethodTraits, ack: int, first_damage: int, harmed_if_kept: bool | None
+) -> Durability:
     if not ack:
         return "fragile"  # setup's records were on the disk, so it was later work that damaged them
-    if method == "kill":
+    if method.keeps_page_cache:
         return "unwritten"
-    # If its ack was never looked at, it was never seen safe, so no later row is known to fit.
+    # If its ack was never looked at, it was never seen safe, so no better class is known to fit.
     if harmed_if_kept in (True, None):
         return "unsynced"
     return "unflushed" if first_damage == ack else "fragile"
 
 
-def _class_of_intact(method: Method, record: Record, last_cut: int, decided: Sequence[Span]) -> Durability:
+def _class_of_intact(
+    method: MethodTraits, record: Record, last_cut: int, decided: Sequence[Span]
+) -> Durability:
     first, last = record.alive
     undecided = spans.subtract([(first, min(last, last_cut))], decided)
-    return "unproven" if method != "replay" or record.repeats or record.masked or undecided else "durable"
+    return "unproven" if method.live or record.repeats or record.masked or undecided else "durable"
 
 
 def _exposure(damaged: Sequence[Span], last_cut: int) -> Exposure | None:

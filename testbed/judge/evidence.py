@@ -1,4 +1,4 @@
-"""What the judge is given: everything that the checks of one cell saw."""
+"""What the oracle is given: everything that the checks of one cell saw."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -10,9 +10,9 @@ from testbed.base.spans import Span
 from testbed.errors import Inconclusive
 from testbed.trace.marks import split_word
 
-Method = Literal["replay", "reset", "kill"]
-
 OUTCOME_PREFIX = "outcome:"
+
+WrongAction = tuple[str, str, str]  # an anomaly at the destination: its kind, its key, and what happened
 
 _LINE_BYTES = 200  # what Python adds to a line that it holds
 
@@ -23,26 +23,28 @@ class Observation:
 
     failure: Literal["unmountable", "unrecoverable"] | None = None
     records: tuple[tuple[str, str], ...] = ()
-    unclean: bool = False
-    findings: tuple[tuple[str, str, str], ...] = ()  # at the destination: kind, key, explanation
+    unclean: bool = False  # fsck found damage
+    wrong_actions: tuple[WrongAction, ...] = ()
     outcomes: tuple[tuple[str, str], ...] = ()  # what a gateway claims; they are not records
     timed_out: bool = False
     detail: str = field(default="", compare=False)
+    # The kernel crashed or hung, as opposed to refusing the mount. Only explanations need it, so it is not stored.
+    kernel_failed: bool = field(default=False, compare=False)
 
     @cached_property
-    def held(self) -> dict[str, str]:
+    def values(self) -> dict[str, str]:
         return dict(self.records)
 
     @property
     def weight(self) -> int:
         """Roughly the bytes of memory that it takes."""
-        lines = (*self.records, *self.outcomes, *self.findings, (self.detail,))
+        lines = (*self.records, *self.outcomes, *self.wrong_actions, (self.detail,))
         return sum(sum(map(len, line), _LINE_BYTES) for line in lines)
 
     @cached_property
-    def twice(self) -> set[str]:
+    def repeated_keys(self) -> set[str]:
         """The keys that were printed more than once."""
-        if len(self.held) == len(self.records):
+        if len(self.values) == len(self.records):
             return set()
         return {key for key, count in Counter(key for key, _ in self.records).items() if count > 1}
 
@@ -54,8 +56,8 @@ def parse_records(output: bytes) -> tuple[tuple[str, str], ...]:
 
 
 @dataclass(frozen=True)
-class Sighting:
-    """At every cut from `first` to `last`, some crash state gives this observation."""
+class ObservedRange:
+    """A range of crash points, `first` to `last`, at each of which some crash state gives one observation."""
 
     observation: int
     first: int
@@ -65,35 +67,44 @@ class Sighting:
 
 @dataclass
 class Execution:
-    """One run of the workload. Replay has one; `kill` and `reset` have one for each trial.
+    """What was observed in the crash states of one trace. A live method has one for each trial.
 
     Observations are named by their index in `Evidence.observations`.
     """
 
     trace: str
-    sightings: list[Sighting] = field(default_factory=list)
-    # What a disk that keeps every write it received gives, by cut.
-    kept: list[Sighting] = field(default_factory=list)
-    # What one that drops its whole cache gives. Only a live crash needs this apart from its sightings.
-    dropped: list[Sighting] = field(default_factory=list)
-    # Cuts at which every crash state was decided.
+    observed: list[ObservedRange] = field(default_factory=list)
+    # At each ack, what a disk gives that keeps every write it received.
+    cache_kept: list[ObservedRange] = field(default_factory=list)
+    # The same for a disk that drops its whole cache. Only a live method needs this apart from `observed`.
+    cache_dropped: list[ObservedRange] = field(default_factory=list)
+    # The crash points at which every crash state was decided.
     decided: list[Span] = field(default_factory=list)
-    # Second checks, in a fresh guest, of states that showed a violation.
-    repeats: list[Sighting] = field(default_factory=list)
+    # Checks, in a fresh guest, of states that showed a violation.
+    second_checks: list[ObservedRange] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """What `recover` gives with no crash. A field is None if the cell stopped before that step."""
+
+    after_setup: Observation | None = None
+    after_run: Observation | None = None
+    trace: str | None = None  # of that whole run
+    run_output: str = ""
+    imported: bool = False  # the trace is another tool's, which may have no marks
 
 
 @dataclass
 class Evidence:
-    method: Method
+    """All that the checks of one cell saw. With the marks of its traces, it is enough to judge the cell."""
+
+    method: str
+    baseline: Baseline = field(default_factory=Baseline)
     observations: list[Observation] = field(default_factory=list)
-    base: Observation | None = None
-    control: Observation | None = None
-    control_trace: str | None = None
-    run_output: str = ""
-    imported: bool = False  # the trace is another tool's, which may have no marks
     executions: list[Execution] = field(default_factory=list)
-    basic: bool = False  # every basic state, or every trial, was decided
-    problem: str | None = None  # what stopped the cell early
+    basic_decided: bool = False  # every basic state, or every trial, was decided
+    problem: Inconclusive | None = None  # what stopped the cell early, or forbids a pass
 
     def __post_init__(self) -> None:
         self._numbers = {observation: number for number, observation in enumerate(self.observations)}

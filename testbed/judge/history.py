@@ -1,7 +1,7 @@
-"""The records that a workload's marks describe, and the cuts at which each may be found.
+"""The records that a workload's marks describe, and the crash points at which each may be found.
 
 Absence is a value. An ack closes the oldest open begin with its key and value. A record is superseded
-once another of its key, begun after its ack, is acknowledged. At a cut, a key may hold any value that is
+once another of its key, begun after its ack, is acknowledged. At a crash point, a key may hold any value that is
 begun and not superseded.
 """
 
@@ -9,6 +9,7 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 
 from testbed.base import spans
@@ -18,9 +19,11 @@ from testbed.trace.marks import Mark
 
 @dataclass(slots=True)
 class Record:
+    """One value that the workload gave to one key, from its begin until it is superseded."""
+
     key: str
     value: str | None
-    begin: int | None  # each of these is the first cut at which it has happened
+    begin: int | None  # each of these is the first crash point at which it has happened
     ack: int | None = None
     superseded: int = NEVER
     evidence: str | None = None
@@ -35,21 +38,25 @@ class Record:
 
     @property
     def allowed(self) -> Span:
+        """The crash points at which its key may hold its value."""
         return self.begin or 0, self.superseded - 1
 
     @property
     def alive(self) -> Span:
+        """The crash points at which it is acknowledged and not superseded, and so must not be lost."""
         return NEVER if self.ack is None else self.ack, self.superseded - 1
 
 
 class History:
+    """The records of one trace, and the values that each key is allowed to hold at each crash point."""
+
     def __init__(
         self, base: Iterable[tuple[str, str]], marks: Sequence[tuple[int, Mark]], last_cut: int
     ) -> None:
         self.last_cut = last_cut
         self.marks = marks
         self.records = [Record(key, value, 0, 0) for key, value in base]
-        # Each key's first record is its state on the base, be that absence.
+        # Each key's first record is its state on the base, even if that is absence.
         self.by_key = {record.key: [record] for record in self.records}
         self._read(marks)
         self.by_value: dict[tuple[str, str | None], list[Record]] = {}
@@ -57,7 +64,7 @@ class History:
         for records in self.by_key.values():
             _supersede(records)
             for record in records:
-                self._file(record)
+                self._index(record)
         self._allowed = {pair: spans.union(r.allowed for r in found) for pair, found in self.by_value.items()}
         for records in self.by_key.values():
             self._find_masked(records)
@@ -66,7 +73,7 @@ class History:
     def acknowledged(self) -> bool:
         return any(mark.verb == "ack" for _, mark in self.marks)
 
-    @property
+    @cached_property
     def has_begins(self) -> bool:
         return any(mark.verb == "begin" for _, mark in self.marks)
 
@@ -108,7 +115,7 @@ class History:
             if new and not old.any_value and spans.contains(self.allowed(old.key, old.value), old.superseded):
                 new.masked = True
 
-    def _file(self, record: Record) -> None:
+    def _index(self, record: Record) -> None:
         if record.any_value:
             record.repeats = self.by_key[record.key][0].value is not None
             self._any_value.setdefault(record.key, []).append(record)

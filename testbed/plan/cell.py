@@ -5,15 +5,18 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from testbed.judge.verdict import Gate
 from testbed.plan.tables.crash import CrashTable, DiskTable
 from testbed.plan.tables.destination import DestinationTable
 from testbed.plan.tables.filesystems import Filesystem
 from testbed.plan.tables.guest import GuestTable, KernelTable, Recipe
-from testbed.plan.tables.workload import WorkloadTable
+from testbed.plan.tables.workload import WorkloadTable, bundled_workload
 from testbed.results import Value, label
 
 
 class Cell(BaseModel):
+    """All settings of one test: the guest, the disk, the workload, the crashes and the gate."""
+
     model_config = ConfigDict(frozen=True)
 
     name: str
@@ -26,8 +29,8 @@ class Cell(BaseModel):
     disk: DiskTable
     crash: CrashTable
     destination: DestinationTable | None = None
-    workload: WorkloadTable  # with a journal's commands filled in
-    journal: str | None = None
+    workload: WorkloadTable  # with a bundled workload's commands filled in
+    bundled_workload: str | None = None  # its name
     environment: dict[str, str]
     promises: tuple[str, ...]
     coverage: Literal["basic", "exhaustive"]
@@ -39,6 +42,15 @@ class Cell(BaseModel):
         return label(self.params)
 
     @property
+    def gate(self) -> Gate:
+        return Gate(self.promises, self.coverage, self.expected_kinds)
+
+    @property
+    def exit_point(self) -> str | None:
+        """See `BundledWorkload.exit_point`."""
+        return bundled_workload(self.bundled_workload).exit_point if self.bundled_workload else None
+
+    @property
     def runs_fsck(self) -> bool:
-        """The checker is slow, so it runs only where it is promised, or where all is to be reported."""
+        """fsck is slow, so it runs only where it is promised, or where all is to be reported."""
         return "clean" in self.promises or not self.promises

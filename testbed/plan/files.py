@@ -37,11 +37,11 @@ class Files:
                 )
             self._sources[name] = folder / file
 
-    def check(self, key: str, line: str) -> None:
+    def check(self, key: str, line: str, is_command: bool) -> None:
         """`line` is a command, or an axis's value, which a command may run; `key` is where the plan has it."""
         if not self._sources or (key, line) in self._checked:
             return
-        for name, rest, by_shell in _scripts(line, is_command=key.startswith("workload.")):
+        for name, rest, by_shell in _scripts(line, is_command):
             if name in self._sources:
                 script = Path(f"{self._sources[name]}{rest}")
                 if problem := _why_it_cannot_start(script, by_shell):

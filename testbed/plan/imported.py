@@ -7,6 +7,8 @@ from typing import Any
 
 from testbed.disk import exchange
 from testbed.errors import BadSetting, UsageError
+from testbed.judge.traits import MethodTraits
+from testbed.plan.methods import Methods, names
 from testbed.trace.format import Trace
 
 # These act while `run` does.
@@ -20,17 +22,24 @@ def path_of(folder: Path, trace: str) -> Path:
     return exchange.find(folder / trace)
 
 
+def check_method(method: MethodTraits, methods: Methods) -> None:
+    """There is no running workload for a live method to crash."""
+    if method.live:
+        others = names(methods, lambda other: not other.live)
+        raise BadSetting("crash.method", f"only {others} can explore workload.trace. Remove this.")
+
+
 def disk_of(folder: Path, trace: str, tables: Mapping[str, Any], has_destination: bool) -> dict[str, int]:
     """The `[disk]` table that the trace fixes. `tables` are the cell's own, which must agree with having one."""
     for table, keys in _CAPTURING.items():
-        for key in sorted(tables[table].keys() & keys):
-            raise BadSetting(f"{table}.{key}", "it cannot change a trace that exists already. Remove it.")
-    for key in sorted(tables["disk"].keys() & {"size", "sector"}):
+        if given := tables[table].keys() & keys:
+            raise BadSetting(
+                f"{table}.{min(given)}", "it cannot change a trace that exists already. Remove it."
+            )
+    if given := tables["disk"].keys() & {"size", "sector"}:
         raise BadSetting(
-            f"disk.{key}", "workload.trace fixes it, as `testbed trace import` set it. Remove it."
+            f"disk.{min(given)}", "workload.trace fixes it, as `testbed trace import` set it. Remove it."
         )
-    if str(tables["crash"].get("method", "replay")).strip().lower() != "replay":
-        raise BadSetting("crash.method", "only replay can explore workload.trace. Remove this.")
     if has_destination:
         raise BadSetting("destination", "an imported trace has no remote side. Remove this table.")
     try:

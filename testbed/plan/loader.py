@@ -10,15 +10,16 @@ from typing import Any
 
 from testbed.base import bundled
 from testbed.errors import BadSetting, UsageError, suggest
-from testbed.judge.records import PROMISE_OF
+from testbed.judge.anomaly import PROMISE_OF
 from testbed.plan import imported, matrix
 from testbed.plan.cell import Cell
 from testbed.plan.files import Files
 from testbed.plan.matrix import Matrix, Params
+from testbed.plan.methods import Methods, check_cells, crash_table
 from testbed.plan.reader import at_key, in_file, read_toml, validated
 from testbed.plan.sources import Sources
 from testbed.plan.tables import filesystems, workload
-from testbed.plan.tables.crash import CrashTable, DiskTable
+from testbed.plan.tables.crash import DiskTable
 from testbed.plan.tables.destination import DestinationTable
 from testbed.plan.tables.filesystems import Filesystem
 from testbed.plan.tables.gate import Exclude, Expect, GateTable
@@ -46,6 +47,8 @@ class _Document(Table):
 
 @dataclass(frozen=True)
 class Plan:
+    """A plan that has been read and checked: its text, and its cells."""
+
     name: str
     path: Path
     text: str
@@ -66,17 +69,19 @@ def find(plan: str) -> Path:
     )
 
 
-def load(path: Path, only: Sequence[str] = ()) -> Plan:
+def load(path: Path, methods: Methods, only: Sequence[str] = ()) -> Plan:
     text, tables = read_toml(path)
     folder = path.absolute().parent
     with in_file(path):
-        cells = cells_of(tables, folder, only)
+        cells = cells_of(tables, folder, methods, only)
     return Plan(folder.name if path.stem == "plan" and folder.name else path.stem, path, text, cells)
 
 
-def cells_of(tables: Mapping[str, Any], folder: Path, only: Sequence[str] = ()) -> list[Cell]:
+def cells_of(
+    tables: Mapping[str, Any], folder: Path, methods: Methods, only: Sequence[str] = ()
+) -> list[Cell]:
     document = validated(_Document, tables, "")
-    axes = _matrix(document, tables)
+    axes = _matrix(document, tables, methods)
     combinations = axes.combinations()
     for number, exclude in enumerate(document.exclude, 1):
         excluded = axes.selector(exclude.where, f"exclude[{number}].where")
@@ -91,38 +96,40 @@ def cells_of(tables: Mapping[str, Any], folder: Path, only: Sequence[str] = ()) 
                 f"expect[{number}].where", "it matches no cell that [[exclude]] leaves. Remove one."
             )
         expectations.append((matches, expect))
-    maker = _CellMaker(document, folder)
+    maker = _CellMaker(document, folder, methods)
     cells = [
         maker.cell(number, params, [expect for matches, expect in expectations if matches(params)])
         for number, params in enumerate(combinations, 1)
     ]
-    _check_methods(document, cells)
+    check_cells(cells, document.crash, methods)
     wanted = _only(axes, only)
     if not (cells := [cell for cell in cells if wanted(cell.params)]):
         raise BadSetting("--only", "it matches no cell that [[exclude]] leaves.")
     return cells
 
 
-def _matrix(document: _Document, tables: Mapping[str, Any]) -> Matrix:
-    """Journals say how their axes are spelt, and an axis may name the journal: so it is read twice."""
-    rough = Matrix(document.matrix, document.filesystems, document.kernels, {})
+def _matrix(document: _Document, tables: Mapping[str, Any], methods: Methods) -> Matrix:
+    """Read the matrix twice: a bundled workload says how its axes are spelt, and an axis may name that workload."""
+    rough = Matrix(document.matrix, document.filesystems, document.kernels, methods, {})
     rough.check_size({name: table for name, table in tables.items() if name != "matrix"})
-    journals = {one.name: one for params in rough.combinations() if (one := _journal(document, params))}
-    read = workload.shared_axes(journals.values())
-    axes = Matrix(document.matrix, document.filesystems, document.kernels, read)
+    programs = {
+        one.name: one for params in rough.combinations() if (one := _bundled_workload(document, params))
+    }
+    read = workload.shared_axes(programs.values())
+    axes = Matrix(document.matrix, document.filesystems, document.kernels, methods, read)
     _check_axes(document, axes, set(read))
     return axes
 
 
-def _journal(document: _Document, params: Params) -> BundledWorkload | None:
+def _bundled_workload(document: _Document, params: Params) -> BundledWorkload | None:
     with at_key("workload.journal"):
         name = matrix.filled(document.workload.journal, params, "workload.journal")
-        return workload.journal(name) if name else None
+        return workload.bundled_workload(name) if name else None
 
 
-def _variables(params: Params, journal: BundledWorkload | None) -> dict[str, str]:
+def _variables(params: Params, program: BundledWorkload | None) -> dict[str, str]:
     found = {axis: value for axis, value in params.items() if axis not in matrix.BUILT_IN}
-    for name, axis in (journal.axes if journal else {}).items():
+    for name, axis in (program.axes if program else {}).items():
         with at_key(f"matrix.{name}"):
             found[name] = axis.clean(found.get(name, axis.default))
     return {matrix.variable(axis): to_toml_text(value) for axis, value in found.items()}
@@ -134,7 +141,7 @@ def _check_axes(document: _Document, axes: Matrix, read: set[str]) -> None:
             raise BadSetting(f"{table}.{axis}", f"it is also given as matrix.{axis}. Keep one.")
     # Either of these would leave every cell testing something else than the plan says.
     for name in document.filesystems if "filesystem" not in document.matrix else ():
-        if name != "ext4":
+        if name != filesystems.DEFAULT_FILESYSTEM:
             raise BadSetting(
                 f"filesystems.{name}", f'no cell uses it. Add filesystem = ["{name}"] to [matrix].'
             )
@@ -147,43 +154,14 @@ def _check_axes(document: _Document, axes: Matrix, read: set[str]) -> None:
                     f"workload.{name}",
                     f"{{{{ {axis} }}}} stays as it is in a command. {advice}; or, if it is text, move it to a file.",
                 )
-    if journal := document.workload.journal:
-        tables = [journal, document.guest, document.disk, document.crash, document.destination]
+    if program := document.workload.journal:
+        tables = [program, document.guest, document.disk, document.crash, document.destination]
         read = read | matrix.BUILT_IN | set(matrix.placeholders(tables))
-        for axis in axes.axes.keys() - read:
-            raise BadSetting(f"matrix.{axis}", f"the journal reads no such axis. {suggest(axis, read)}")
-
-
-def _check_methods(document: _Document, cells: list[Cell]) -> None:
-    """A key that no cell's method reads is a mistake, not a setting."""
-    methods = {cell.crash.method for cell in cells}
-    for key, readers in {
-        "at": {"reset", "kill"},
-        "trials": {"reset", "kill"},
-        "lose_cache": {"reset"},
-        "after": {"replay"},
-    }.items():
-        if key in document.crash and not methods & readers:
+        if unread := [axis for axis in axes.axes if axis not in read]:
+            axis = unread[0]
             raise BadSetting(
-                f"crash.{key}", f"only method {' or '.join(sorted(readers))} reads it. Set method."
+                f"matrix.{axis}", f"the bundled workload reads no such axis. {suggest(axis, read)}"
             )
-    if any(cell.crash.after and cell.coverage == "exhaustive" for cell in cells):
-        raise BadSetting(
-            "crash.after", 'it leaves cuts out, so coverage = "exhaustive" cannot be met. Remove one.'
-        )
-    lying = [cell.crash for cell in cells if cell.disk.ignore_flushes]
-    if lying and not any(c.method == "replay" or (c.method == "reset" and c.lose_cache) for c in lying):
-        raise BadSetting(
-            "disk.ignore_flushes",
-            "it shows only where the cache is lost. Use replay, or reset with lose_cache.",
-        )
-    if any(
-        cell.crash.second_crashes and (cell.destination or cell.coverage == "exhaustive") for cell in cells
-    ):
-        raise BadSetting(
-            "crash.second_crashes",
-            'it works with neither a [destination] nor coverage = "exhaustive". Remove one.',
-        )
 
 
 def _only(axes: Matrix, only: Sequence[str]) -> Callable[[Params], bool]:
@@ -197,32 +175,34 @@ def _only(axes: Matrix, only: Sequence[str]) -> Callable[[Params], bool]:
 
 
 class _CellMaker:
-    def __init__(self, document: _Document, folder: Path) -> None:
-        self._document, self._folder = document, folder
+    def __init__(self, document: _Document, folder: Path, methods: Methods) -> None:
+        self._document, self._folder, self._methods = document, folder, methods
         self._sources = Sources(folder, document.kernels)
         self._files = cache(partial(Files, folder))
 
     def cell(self, number: int, params: Params, expects: list[Expect]) -> Cell:
-        document, journal = self._document, _journal(self._document, params)
+        document, program = self._document, _bundled_workload(self._document, params)
         guest = validated(GuestTable, self._table("guest", params), "guest")
         files = self._files(guest.files)
         for name, line in document.workload.commands.items():
-            files.check(f"workload.{name}", line)
+            files.check(f"workload.{name}", line, is_command=True)
         for axis, value in params.items():
             if isinstance(value, str):
-                files.check(f"matrix.{axis}", value)
+                files.check(f"matrix.{axis}", value, is_command=False)
         guest, recipe, kernel = self._sources.settle(guest, params)
         commands = document.workload
-        if journal:
-            guest = guest.model_copy(update={"packages": (*guest.packages, *journal.packages)})
-            update = {"journal": None, **journal.model_dump(include={"setup", "run", "recover"})}
+        if program:
+            guest = guest.model_copy(update={"packages": (*guest.packages, *program.packages)})
+            update = {"journal": None, **program.model_dump(include={"setup", "run", "recover"})}
             commands = commands.model_copy(update=update)
         destination = None
         if document.destination is not None:
             destination = validated(DestinationTable, self._table("destination", params), "destination")
         filesystem = filesystems.resolve(str(params["filesystem"]), document.filesystems)[1]
         disk = validated(DiskTable, self._table("disk", params), "disk")
+        crash = crash_table(self._table("crash", params), self._methods)
         if commands.trace:
+            imported.check_method(self._methods[crash.method], self._methods)
             trace = matrix.filled(commands.trace, params, "workload.trace")
             commands = commands.model_copy(update={"trace": trace})
             tables = {name: self._table(name, params) for name in ("disk", "crash")}
@@ -239,11 +219,11 @@ class _CellMaker:
             kernel=kernel,
             filesystem=filesystem,
             disk=disk,
-            crash=validated(CrashTable, self._table("crash", params), "crash"),
+            crash=crash,
             destination=destination,
             workload=commands,
-            journal=journal.name if journal else None,
-            environment=_variables(params, journal),
+            bundled_workload=program.name if program else None,
+            environment=_variables(params, program),
             promises=promises,
             coverage=document.gate.coverage,
             expected=_agreed(expects, "verdict", params) or "pass",

@@ -4,11 +4,10 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any, get_args
+from typing import Any
 
 from testbed.base import limits
 from testbed.errors import BadSetting, suggest
-from testbed.judge.evidence import Method
 from testbed.plan.reader import at_key
 from testbed.plan.tables import filesystems, values
 from testbed.plan.tables.workload import BundledAxis
@@ -20,6 +19,8 @@ Params = dict[str, Value]
 SETTINGS = {"method": "crash", "seed": "crash", "sector": "disk", "size": "disk"}
 BUILT_IN = {"filesystem", "kernel", *SETTINGS}
 
+# The axes whose values stay as they were written, so that two spellings may mean the same.
+_MEANINGS = {"size": values.size}
 _PLACEHOLDER = re.compile(r"\{\{([^{}]*)\}\}")
 _MAX_AXES = 100
 _MAX_WRITTEN_OUT = 64 * limits.MiB
@@ -30,11 +31,14 @@ def variable(axis: str) -> str:
 
 
 class Matrix:
+    """A plan's `[matrix]`: each axis, with its values in their standard spelling."""
+
     def __init__(
         self,
         table: Mapping[str, Any],
         defined: dict[str, filesystems.Filesystem],
         kernels: Collection[str],
+        methods: Collection[str],
         read: Mapping[str, BundledAxis],
     ) -> None:
         if len(table) > _MAX_AXES:
@@ -47,11 +51,14 @@ class Matrix:
             **{name: axis.clean for name, axis in read.items()},
             "filesystem": lambda name: filesystems.resolve(str(name), defined)[0],
             "kernel": lambda name: values.spelling(str(name), kernels) or str(name).strip(),
-            "method": lambda name: values.choice(name, get_args(Method)),
+            "method": lambda name: values.choice(name, methods),
             "seed": values.whole,
             "sector": values.size,
+            "size": _size_as_written,
         }
-        self.axes: dict[str, list[Value]] = {} if "filesystem" in table else {"filesystem": ["ext4"]}
+        self.axes: dict[str, list[Value]] = (
+            {} if "filesystem" in table else {"filesystem": [filesystems.DEFAULT_FILESYSTEM]}
+        )
         for axis, written in table.items():
             self._check_name(axis)
             self.axes[axis] = self._values(axis, written, f"matrix.{axis}")
@@ -113,18 +120,21 @@ class Matrix:
         if not found or not all(isinstance(value, str | int) and "\0" not in str(value) for value in found):
             raise BadSetting(key, "expected one or more strings or numbers.")
         with at_key(key):
-            if axis == "size":
-                list(map(values.size, found))
             clean = self._cleaners.get(axis, _as_written)
             return [clean(value) for value in found]
 
     @staticmethod
     def _identity(axis: str, value: Value) -> str:
-        return to_toml_text(values.size(value) if axis == "size" else value)
+        return to_toml_text(_MEANINGS[axis](value) if axis in _MEANINGS else value)
 
 
 def _as_written(value: Value) -> Value:
     return str(value) if isinstance(value, values.Written) else value
+
+
+def _size_as_written(value: Value) -> Value:
+    values.size(value)  # raises if it is not a size
+    return _as_written(value)
 
 
 def placeholders(item: Any) -> Iterator[str]:

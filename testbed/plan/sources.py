@@ -19,6 +19,7 @@ from testbed.plan.tables.guest import (
     DEFAULT_IMAGE,
     DEFAULT_KERNEL,
     HOST_IMAGE,
+    GuestKind,
     GuestTable,
     KernelTable,
     Recipe,
@@ -30,6 +31,8 @@ _PUBLIC_KEY = re.compile(r"(?<!\S)(ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp(?:256|38
 
 
 class Sources:
+    """Finds the recipe, image and kernel that a plan's cells name, each once."""
+
     def __init__(self, folder: Path, kernels: Mapping[str, KernelTable]) -> None:
         self._folder, self._kernels = folder, kernels
         self._recipe = cache(self._read_recipe)
@@ -37,15 +40,16 @@ class Sources:
 
     def settle(self, guest: GuestTable, params: Params) -> tuple[GuestTable, Recipe, KernelTable]:
         guest = guest.model_copy(update={"image": self._image(guest.image)})
-        if guest.ssh or guest.image == HOST_IMAGE:
+        if guest.kind is not GuestKind.RECIPE:
             _refuse_installing(guest)
-        if guest.ssh:
+        if guest.kind is GuestKind.DISK_IMAGE:
+            assert guest.ssh
             if "kernel" in params or self._kernels:
                 key = "matrix.kernel" if "kernel" in params else "kernels"
                 raise BadSetting(key, "a disk image boots its own kernel. Remove this.")
             image = self._disk(guest.image)
             guest = guest.model_copy(update={"image": image, "ssh": self._login(guest.ssh)})
-        recipe = self._recipe(DEFAULT_IMAGE if guest.ssh or guest.image == HOST_IMAGE else guest.image)
+        recipe = self._recipe(guest.image if guest.kind is GuestKind.RECIPE else DEFAULT_IMAGE)
         return guest, recipe, self._kernel(params, recipe)
 
     def _spelled_image(self, image: str) -> str:
@@ -67,11 +71,9 @@ class Sources:
             return validated(Recipe, read_toml(path)[1], "")
 
     def _kernel(self, params: Params, recipe: Recipe) -> KernelTable:
-        if "kernel" not in params:
-            for unused in sorted(self._kernels.keys() - {DEFAULT_KERNEL}):
-                raise BadSetting(
-                    f"kernels.{unused}", f'no cell boots it. Add kernel = ["{unused}"] to [matrix].'
-                )
+        if "kernel" not in params and (others := self._kernels.keys() - {DEFAULT_KERNEL}):
+            unused = min(others)
+            raise BadSetting(f"kernels.{unused}", f'no cell boots it. Add kernel = ["{unused}"] to [matrix].')
         name = str(params.get("kernel", DEFAULT_KERNEL))
         if name not in self._kernels and name not in recipe.kernels:
             advice = suggest(name, {*recipe.kernels, *self._kernels})
@@ -125,5 +127,5 @@ class Sources:
 def _refuse_installing(guest: GuestTable) -> None:
     for key in ("packages", "pip"):
         if getattr(guest, key):
-            place = "in the disk image" if guest.ssh else "on the host"
+            place = "on the host" if guest.kind is GuestKind.HOST else "in the disk image"
             raise BadSetting(f"guest.{key}", f"only a recipe's image takes these. Install them {place}.")

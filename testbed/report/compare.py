@@ -1,6 +1,6 @@
 """What changed between two runs, by cell and by kind of violation.
 
-Keys, cuts and counts are left out: they move with the guest's timing from one run to the next.
+Keys, crash points and counts are left out: they move with the guest's timing from one run to the next.
 """
 
 from collections.abc import Iterator
@@ -8,12 +8,14 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from testbed.judge.records import PROMISE_OF
+from testbed.judge.anomaly import PROMISE_OF
 from testbed.report import wording
 from testbed.results import FORMAT, CellResult, RunResult, Value, Verdict, to_toml_text
 
 
 class Change(BaseModel):
+    """One difference in one cell. `compare --json` prints these fields."""
+
     change: Literal["new", "inconclusive", "gone", "fixed", "unpromised", "added", "decided"]
     params: dict[str, Value]
     kind: str | None = None
@@ -22,6 +24,8 @@ class Change(BaseModel):
 
 
 class Comparison(BaseModel):
+    """All differences between two runs, and whether they should stop a release."""
+
     format: int = FORMAT
     verdict: Verdict
     changes: list[Change]

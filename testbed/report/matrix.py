@@ -8,6 +8,8 @@ from testbed.results import CellResult, RunResult, label, to_toml_text
 
 @dataclass(frozen=True)
 class Grid:
+    """A table of plain text."""
+
     title: str
     headings: list[str]
     rows: list[list[str]]

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from testbed.base.text import plural, printable
-from testbed.judge.records import PROMISES
+from testbed.crash.registry import METHODS
+from testbed.judge.anomaly import PROMISES
 from testbed.results import CLASSES, CellResult, Durability, Exposure, RunResult, Trial
 
 MEANINGS: dict[Durability, str] = {
@@ -56,7 +57,7 @@ def outcome(cell: CellResult) -> str:
 def exposure(exposed: Exposure | None) -> str:
     if exposed is None:
         return ""
-    return f"from cut {exposed.first} to {'the end' if exposed.last is None else exposed.last}"
+    return f"from crash point {exposed.first} to {'the end' if exposed.last is None else exposed.last}"
 
 
 def summary(run: RunResult) -> str:
@@ -67,8 +68,8 @@ def summary(run: RunResult) -> str:
     return f"{run.verdict}: {', '.join(parts)}"
 
 
-def trial(struck: Trial) -> str:
-    return f"{struck.struck}: {', '.join(struck.kinds) or 'no violation'}"
+def trial(one: Trial) -> str:
+    return f"{one.struck}: {', '.join(one.kinds) or 'no violation'}"
 
 
 def shortened(text: str, width: int) -> str:
@@ -91,15 +92,10 @@ def inspect_command(folder: Path | None, violation: str) -> str:
 def not_covered(run: RunResult) -> Iterator[str]:
     """What a pass leaves open: first what is particular to this run."""
     passed = [cell for cell in run.cells if cell.verdict == "pass"]
-    methods = Counter(cell.context.method for cell in passed)
-    if partial := sum(not c.coverage.exhaustive for c in passed if c.context.method == "replay"):
-        yield f"Undecided crash states, in {plural(partial, 'passing cell')} whose coverage is not exhaustive."
-    if methods["kill"]:
-        cells = plural(methods["kill"], "passing cell")
-        yield f"Power loss, in {cells}: kill ends the process, and the page cache survives."
-    if methods["reset"]:
-        cells = plural(methods["reset"], "passing cell")
-        yield f"Other moments and other crash states, in {cells}: reset tries one state in each trial."
+    partial = Counter(cell.context.method for cell in passed if not cell.coverage.exhaustive)
+    for name, method in METHODS.items():
+        if partial[name]:
+            yield method.traits.not_covered.format(cells=plural(partial[name], "passing cell"))
     own = [name for name in PROMISES if name != "accountable"]  # that one needs a destination
     if unasked := [name for name in own if any(name not in cell.promises for cell in passed)]:
         yield f"Promises that the gate does not ask of every cell: {', '.join(unasked)}."

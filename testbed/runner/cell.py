@@ -1,107 +1,128 @@
-"""One cell's part of the pipeline: capture, crash states, checks, judge, and the cell's folder."""
+"""One cell from start to end: baseline, crashes, verdict, explanations, and the cell's folder."""
 
 import shlex
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 
 from testbed.base.cancellation import Cancellation
 from testbed.base.progress import Progress
 from testbed.base.slots import Slots
-from testbed.crash import imported
-from testbed.crash.methods import crash
-from testbed.crash.replay import CLOSING_SECONDS
-from testbed.crash.session import Study
-from testbed.errors import Cancelled, HostError, reason_for
-from testbed.explain import explain
-from testbed.judge import verdict
+from testbed.crash.method import CrashResult
+from testbed.crash.registry import method_named
+from testbed.crash.session import CellSession
+from testbed.errors import as_inconclusive, is_transient, reason_for
+from testbed.explain.explainer import Explainer
+from testbed.explain.explanation import Explanation
 from testbed.judge.evidence import Evidence
+from testbed.judge.oracle import Oracle
+from testbed.judge.verdict import Judgement
 from testbed.plan.cell import Cell
+from testbed.report.outcome import CellOutcome
 from testbed.results import CellContext, CellResult
-from testbed.store import agenda as resume
-from testbed.store import folder as store
-from testbed.store.agenda import Job
-from testbed.store.folder import CellFolder, RunFolder, StoredCell
+from testbed.store.cell_folder import CellFolder
+from testbed.store.folder import RunFolder
+from testbed.store.job import Job
 from testbed.vm.launcher import Launcher
-from testbed.workload.recovery import Checker
-
-# These say nothing about the cell, so `--resume` runs it again.
-_CUTTING_SHORT = Cancelled, HostError, OSError
+from testbed.workload import baseline, imported
+from testbed.workload.cell_guest import CellGuest
 
 
 def run_cell(
     job: Job, run: RunFolder, folder: CellFolder, slots: Slots, cancellation: Cancellation, progress: Progress
-) -> CellResult:
+) -> CellOutcome:
     """Gives a result, at worst an inconclusive one, unless not even that can be stored. `run` has the files."""
-    cell, clock = job.cell, time.monotonic()
-    study, evidence, context, cut_short = None, Evidence(cell.crash.method), _context(cell), False
+    cell, clock, context = job.cell, time.monotonic(), _context(job.cell)
+    method = method_named(cell.crash.method)
+    oracle, found, session = Oracle(cell.gate, method.traits), CrashResult(Evidence(cell.crash.method)), None
     try:
-        folder.begin(StoredCell(cell=cell, archives=job.archives))
+        folder.begin(job)
         cancellation.check()
         launcher = Launcher(cell, [run.archive(name) for name in job.archives], cancellation)
-        with ExitStack() as on_error:
-            checker = on_error.enter_context(Checker(cell, launcher, folder.path / store.LOG))
-            study = Study(checker, folder.path, slots, cancellation, progress)
-            evidence = study.evidence
-            checker.retrying(lambda: _describe_guest(checker, context))
-            if base := imported.prepare(study, run.archive(job.trace)) if job.trace else study.prepare():
-                crash(study, base)
-                cut_short = _hurried(study)
-            on_error.pop_all()  # the guest is warm, so it goes on to explain
+        with ExitStack() as closing:
+            guest = closing.enter_context(CellGuest(cell, launcher, folder.log_path))
+            guest.retrying(lambda: _describe_guest(guest, context))
+            if job.trace:
+                prepared = imported.prepare(guest, folder, oracle, run.archive(job.trace))
+            else:
+                prepared = baseline.prepare(guest, folder, oracle, partial(progress.working, cell.name))
+            found.evidence.baseline = prepared.baseline
+            if not oracle.baseline_problem(prepared.baseline):
+                session = CellSession(guest, folder, oracle, prepared, slots, cancellation, progress)
+                found = method(session).run()
+            found.notes[:0] = prepared.notes
+            if session and not found.evidence.problem:
+                closing.pop_all()  # the guest is clean and warm, so the explainer goes on with it
     except Exception as error:
-        evidence.problem, cut_short = reason_for(error), isinstance(error, _CUTTING_SHORT)
-    judgement = study.judgement() if study else verdict.judge(evidence, {}, cell.promises)
-    if study:
-        try:
-            with study.checker:
-                explain(study, judgement)
-        except Exception as error:
-            study.notes.append(f"Not every violation was explained: {reason_for(error)}")
-            cut_short |= isinstance(error, _CUTTING_SHORT)
-    result = result_of(cell, judgement, context)
+        found.stopped_by(error)
+    judgement = oracle.judge(found.evidence)
+    explanations = [
+        Explanation.of(one, found.evidence, found.witness(one.first)) for one in judgement.violations
+    ]
+    if session:
+        _explain(session, found, judgement, explanations)
+    result = result_of(cell, oracle, judgement, explanations, context)
+    result.coverage, result.trials, result.notes = found.coverage, found.trials, found.notes
     result.seconds = round(time.monotonic() - clock, 1)
-    if study:
-        result.coverage, result.trials, result.notes = study.coverage, study.trials, study.notes
     try:
-        if cut_short:
-            resume.mark_unfinished(folder)
-        folder.finish(evidence, result)
+        folder.finish(found.evidence, result, found.unfinished)
     except OSError as error:
         return give_up(job, folder, error)  # on a full disk, that makes room
-    return result
+    evidence = found.evidence
+    return CellOutcome(
+        result, explanations, judgement.problem, evidence.baseline.run_output, not evidence.problem
+    )
 
 
-def give_up(job: Job, folder: CellFolder, error: Exception) -> CellResult:
+def give_up(job: Job, folder: CellFolder, error: Exception) -> CellOutcome:
     """Replace all that a cell has stored with an inconclusive result."""
-    evidence = Evidence(job.cell.crash.method, problem=reason_for(error))
-    result = result_of(job.cell, verdict.judge(evidence, {}, job.cell.promises), _context(job.cell))
-    resume.clear(folder)
-    folder.begin(StoredCell(cell=job.cell, archives=job.archives))
-    resume.mark_unfinished(folder)
-    folder.finish(evidence, result)
-    return result
+    cell = job.cell
+    evidence = Evidence(cell.crash.method, problem=as_inconclusive(error))
+    oracle = Oracle(cell.gate, method_named(cell.crash.method).traits)
+    result = result_of(cell, oracle, oracle.judge(evidence), [], _context(cell))
+    folder.clear()
+    folder.begin(job)
+    folder.finish(evidence, result, unfinished=True)
+    return CellOutcome(result, problem=evidence.problem, may_pass=False)
 
 
-def result_of(cell: Cell, judgement: verdict.Judgement, context: CellContext) -> CellResult:
+def result_of(
+    cell: Cell,
+    oracle: Oracle,
+    judgement: Judgement,
+    explanations: Sequence[Explanation],
+    context: CellContext,
+) -> CellResult:
+    """Put a judgement into words."""
     return CellResult(
         name=cell.name,
         params=cell.params,
         verdict=judgement.verdict,
         expected=cell.expected,
         expected_kinds=list(cell.expected_kinds) if cell.expected_kinds else None,
-        as_expected=verdict.as_expected(judgement, cell.expected, cell.expected_kinds),
-        reason=judgement.reason and judgement.reason.strip(),
+        as_expected=judgement.as_expected(cell.expected, cell.expected_kinds),
+        reason=judgement.reason,
         promises=list(cell.promises),
-        violations=judgement.violations,
+        violations=[explanation.worded(oracle) for explanation in explanations],
         records=judgement.records,
         context=context,
     )
 
 
-def _hurried(study: Study) -> bool:
-    """Exploration gives way shortly before the deadline, with no error."""
-    deadline = study.cancellation.deadline
-    late = deadline is not None and time.monotonic() > deadline - CLOSING_SECONDS
-    return late and study.cell.crash.method == "replay" and not study.coverage.exhaustive
+def _explain(
+    session: CellSession, found: CrashResult, judgement: Judgement, explanations: Sequence[Explanation]
+) -> None:
+    """Explain the violations, and end the guest. An error here changes no verdict."""
+    explainer, failures = Explainer(session, found, judgement.records), []
+    try:
+        with session.guest:
+            explainer.explain(explanations)
+    except Exception as error:
+        failures.append(f"Not every violation was explained: {reason_for(error)}")
+        found.unfinished |= is_transient(error)
+    found.coverage.checks += explainer.checks
+    found.notes += [*explainer.notes, *failures]
 
 
 def _context(cell: Cell) -> CellContext:
@@ -115,7 +136,7 @@ def _context(cell: Cell) -> CellContext:
     )
 
 
-def _describe_guest(checker: Checker, context: CellContext) -> None:
-    context.image, context.packages = checker.launcher.image_digest, checker.launcher.packages
-    context.kernel = checker.guest.kernel
-    context.time_source = f"{checker.guest.clock}, set from the host's clock"
+def _describe_guest(guest: CellGuest, context: CellContext) -> None:
+    context.image, context.packages = guest.launcher.image_digest, guest.launcher.packages
+    context.kernel = guest.current.kernel
+    context.time_source = f"{guest.current.clock}, set from the host's clock"

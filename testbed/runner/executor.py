@@ -1,25 +1,28 @@
 """Where a run's cells run: on this machine, or on a cluster's workers."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from testbed.base.cancellation import Cancellation
 from testbed.base.progress import Progress
 from testbed.base.slots import Slots
 from testbed.plan.cell import Cell
+from testbed.report.outcome import CellOutcome
 from testbed.results import CellResult
 from testbed.runner import jobs
 from testbed.runner.cell import run_cell
-from testbed.store.agenda import Job
 from testbed.store.folder import RunFolder
+from testbed.store.job import Job
 from testbed.vm.hypervisor import qemu
 from testbed.vm.launcher import Launcher
 
 _log = logging.getLogger(__name__)
 
 
-class Place(Protocol):
+class Executor(Protocol):
+    """Runs cells, and fills their folders."""
+
     hosts: set[tuple[str, str]]  # the QEMU version and the accelerator of each, as far as they are known
 
     def get_ready(self, cells: Sequence[Cell]) -> None:
@@ -31,9 +34,16 @@ class Place(Protocol):
         """Fill the cell's folder. Any thread may call this. It raises only if it cannot store a result."""
 
 
-class Here:
-    def __init__(self, progress: Progress, cancellation: Cancellation) -> None:
-        self._progress, self._cancellation = progress, cancellation
+class LocalExecutor:
+    """Runs cells on this machine. `on_outcome` is given the facts behind each result, in the cell's thread."""
+
+    def __init__(
+        self,
+        progress: Progress,
+        cancellation: Cancellation,
+        on_outcome: Callable[[CellOutcome], None] = lambda outcome: None,
+    ) -> None:
+        self._progress, self._cancellation, self._on_outcome = progress, cancellation, on_outcome
         self.hosts: set[tuple[str, str]] = set()
 
     def get_ready(self, cells: Sequence[Cell]) -> None:
@@ -46,4 +56,6 @@ class Here:
         return jobs.default_jobs(cells)
 
     def run_cell(self, job: Job, run: RunFolder, slots: Slots) -> CellResult:
-        return run_cell(job, run, run.cell(job.cell.name), slots, self._cancellation, self._progress)
+        outcome = run_cell(job, run, run.cell(job.cell.name), slots, self._cancellation, self._progress)
+        self._on_outcome(outcome)
+        return outcome.result

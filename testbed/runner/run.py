@@ -1,4 +1,4 @@
-"""The pipeline: plan, cells, run folder. `run_cell` has each cell's part: capture, checks, judge."""
+"""A whole run: make its folder, have an executor run each cell, and publish the result."""
 
 import logging
 import shlex
@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache, partial
 from importlib.metadata import version
@@ -17,7 +18,6 @@ from testbed.base import durable
 from testbed.base.cancellation import Cancellation
 from testbed.base.progress import Progress
 from testbed.base.slots import Slots
-from testbed.crash import imported
 from testbed.errors import Cancelled, HostError, UsageError, is_full
 from testbed.image import payload, pip_packages
 from testbed.judge import verdict
@@ -27,12 +27,13 @@ from testbed.plan.loader import Plan
 from testbed.report.publish import publish
 from testbed.results import CellResult, RunContext, RunResult
 from testbed.runner import jobs
-from testbed.runner.executor import Here, Place
-from testbed.store import agenda as resume
+from testbed.runner.executor import Executor, LocalExecutor
 from testbed.store import folder as store
-from testbed.store.agenda import Agenda, Job
+from testbed.store.agenda import Agenda, read_agenda
 from testbed.store.folder import RunFolder
-from testbed.vm import launcher
+from testbed.store.job import Job
+from testbed.vm import systems
+from testbed.workload import imported
 
 _log = logging.getLogger(__name__)
 
@@ -45,9 +46,13 @@ def run_plan(
     cancellation: Cancellation,
     out: Path | None = None,
     job_count: int | None = None,
-    place: Place | None = None,
+    executor: Executor | None = None,
 ) -> tuple[RunResult, RunFolder]:
-    started, clock, place = datetime.now(UTC), time.monotonic(), place or Here(progress, cancellation)
+    started, clock, executor = (
+        datetime.now(UTC),
+        time.monotonic(),
+        executor or LocalExecutor(progress, cancellation),
+    )
     if out:
         store.require_empty(out)
     context = RunContext(
@@ -58,14 +63,14 @@ def run_plan(
         plan=plan.name,
         started=started.isoformat(timespec="seconds"),
     )
-    _get_ready(place, plan.cells, context)
+    _get_ready(executor, plan.cells, context)
     folder = RunFolder.create(plan.name, out, started)
-    with resume.exclusively(folder), _storing(folder):
+    with folder.locked(), _storing(folder):
         folder.write(store.PLAN, plan.text)
-        agenda = Agenda(context=context, cells=_store_files(plan.cells, folder))
+        agenda = Agenda(context, _store_files(plan.cells, folder))
         agenda.save(folder)
-        results = _run_cells(agenda.cells, folder, job_count, place, progress, cancellation)
-        _note_hosts(place, context)
+        results = _run_cells(agenda.jobs, folder, job_count, executor, progress, cancellation)
+        _note_hosts(executor, context)
         context.seconds = round(time.monotonic() - clock, 1)
         return finish(folder, context, results), folder
 
@@ -75,29 +80,30 @@ def resume_run(
     progress: Progress,
     cancellation: Cancellation,
     job_count: int | None = None,
-    place: Place | None = None,
+    executor: Executor | None = None,
 ) -> tuple[RunResult, RunFolder]:
     """Run the cells that are not finished, from what the run folder holds."""
     folder = RunFolder(path.resolve())  # `latest` may move meanwhile
-    clock, place = time.monotonic(), place or Here(progress, cancellation)
-    with resume.exclusively(folder), _storing(folder):
-        agenda = resume.read_agenda(folder)
+    clock, executor = time.monotonic(), executor or LocalExecutor(progress, cancellation)
+    with folder.locked(), _storing(folder):
+        agenda = read_agenda(folder)
         context = _context_so_far(agenda, folder)
-        kept = {job.cell.name: resume.kept_result(folder.cell(job.cell.name)) for job in agenda.cells}
-        left = [job for job in agenda.cells if not kept[job.cell.name]]
+        cells = {job.cell.name: folder.cell(job.cell.name) for job in agenda.jobs}
+        kept = {name: cell.result() if cell.is_finished else None for name, cell in cells.items()}
+        left = [job for job in agenda.jobs if not kept[job.cell.name]]
         _log.info(f"{len(kept) - len(left)} of {len(kept)} cells are finished")
         if left:
-            _get_ready(place, [job.cell for job in left], context)
+            _get_ready(executor, [job.cell for job in left], context)
             agenda.save(folder)
             for name in (store.MANIFEST, store.RESULT, store.REPORT, store.JUNIT):
                 durable.remove(folder.path / name)  # they tell of files that are about to go
             for job in left:
-                resume.clear(folder.cell(job.cell.name))
+                cells[job.cell.name].clear()
             kept |= {
                 result.name: result
-                for result in _run_cells(left, folder, job_count, place, progress, cancellation)
+                for result in _run_cells(left, folder, job_count, executor, progress, cancellation)
             }
-            _note_hosts(place, context)
+            _note_hosts(executor, context)
             context.seconds = round(context.seconds + time.monotonic() - clock, 1)
         return finish(folder, context, [result for result in kept.values() if result]), folder
 
@@ -125,11 +131,11 @@ def _storing(folder: RunFolder) -> Iterator[None]:
         raise HostError(f"cannot write to {folder.path}: {error.strerror}. Make room, then {step}") from None
 
 
-def _get_ready(place: Place, cells: Sequence[Cell], context: RunContext) -> None:
+def _get_ready(executor: Executor, cells: Sequence[Cell], context: RunContext) -> None:
     """Before any cell starts, so that a misspelt package stops the run at once."""
     with suppress(Cancelled):  # each cell will say why it did not run
-        place.get_ready(cells)
-    _note_hosts(place, context)
+        executor.get_ready(cells)
+    _note_hosts(executor, context)
 
 
 def _store_files(cells: Sequence[Cell], folder: RunFolder) -> list[Job]:
@@ -143,7 +149,7 @@ def _store_files(cells: Sequence[Cell], folder: RunFolder) -> list[Job]:
     traces = cache(lambda path: folder.add_archive(partial(imported.pack, path)))
 
     def job(cell: Cell) -> Job:
-        archives = [journals()] if cell.journal else []
+        archives = [journals()] if cell.bundled_workload else []
         archives += [files(cell.folder, cell.guest.files)] if cell.guest.files else []
         trace = cell.workload.trace and traces(path_of(cell.folder, cell.workload.trace))
         return Job(cell=cell.model_copy(update={"folder": Path()}), archives=archives, trace=trace)
@@ -157,8 +163,8 @@ def _with_pip(given: Sequence[Job], folder: RunFolder, cancellation: Cancellatio
     whole = {job.cell.name: job for job in given}
     with suppress(Cancelled):
         for job in (job for job in given if job.cell.guest.pip):
-            added = [pip(e.folder) for e in launcher.images(job.cell, cancellation) if e.kind == "pip"]
-            whole[job.cell.name] = job.model_copy(update={"archives": [*job.archives, *added]})
+            added = [pip(e.folder) for e in systems.images(job.cell, cancellation) if e.kind == "pip"]
+            whole[job.cell.name] = replace(job, archives=[*job.archives, *added])
     return whole
 
 
@@ -166,7 +172,7 @@ def _run_cells(
     given: Sequence[Job],
     folder: RunFolder,
     job_count: int | None,
-    place: Place,
+    executor: Executor,
     progress: Progress,
     cancellation: Cancellation,
 ) -> list[CellResult]:
@@ -174,11 +180,11 @@ def _run_cells(
     progress.planned(len(cells))
 
     def work(cell: Cell, slots: Slots) -> CellResult:
-        result = place.run_cell(by_name[cell.name], folder, slots)
+        result = executor.run_cell(by_name[cell.name], folder, slots)
         progress.finished(result)
         return result
 
-    return jobs.each(cells, job_count or place.default_jobs(cells), work)
+    return jobs.each(cells, job_count or executor.default_jobs(cells), work)
 
 
 def _context_so_far(agenda: Agenda, folder: RunFolder) -> RunContext:
@@ -192,11 +198,11 @@ def _context_so_far(agenda: Agenda, folder: RunFolder) -> RunContext:
     return agenda.context
 
 
-def _note_hosts(place: Place, context: RunContext) -> None:
+def _note_hosts(executor: Executor, context: RunContext) -> None:
     """A run that is resumed, or spread over workers, may span hosts that differ."""
 
     def both(before: str, now: str) -> str:
         return "; ".join(name for name in dict.fromkeys([*before.split("; "), now]) if name != _UNKNOWN)
 
-    for qemu, accelerator in sorted(place.hosts):
+    for qemu, accelerator in sorted(executor.hosts):
         context.qemu, context.accelerator = both(context.qemu, qemu), both(context.accelerator, accelerator)

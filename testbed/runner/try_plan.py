@@ -1,18 +1,22 @@
 """The plan that `testbed try` stands for."""
 
-import json
 import os
 import re
 import shlex
-import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
-from testbed.crash import late_flush
-from testbed.errors import BadSetting, UsageError
-from testbed.plan import loader
-from testbed.plan.loader import Plan
+import tomli_w
 
+from testbed.errors import BadSetting, UsageError
+from testbed.plan.loader import Plan
+from testbed.plan.tables.filesystems import DEFAULT_FILESYSTEM
+from testbed.plan.tables.workload import bundled_workload
+from testbed.runner import plans
+
+_WORKLOAD = "changed-paths"
+_HEADING = "# Each path that the command changes is a record, acknowledged when the command exits.\n"
 _FLAGS = {
     "guest.packages": "--package",
     "guest.files": "--file",
@@ -31,31 +35,31 @@ def make(
     files: Sequence[str],
 ) -> Plan:
     paths = list(dict.fromkeys(map(_existing, files)))
-    guest = {"packages": packages, "files": paths}
-    matrix = {
-        "filesystem": list(dict.fromkeys(filesystems)) or ["ext4"],
-        "setup": [_line(setup)] if setup else [],
-        "command": [_command(words, paths)],
+    tables: dict[str, dict[str, object]] = {
+        "guest": {"packages": list(packages), "files": paths},
+        "workload": {"journal": _WORKLOAD},
+        "matrix": {
+            "filesystem": list(dict.fromkeys(filesystems)) or [DEFAULT_FILESYSTEM],
+            "setup": [_line(setup)] if setup else [],
+            "command": [_command(words, paths)],
+        },
+        "crash": {"after": bundled_workload(_WORKLOAD).exit_point, "budget": "20s"},
     }
-    lines = [
-        "# Each path that the command changes is a record, acknowledged when the command exits.",
-        *(["[guest]", *_entries(guest), ""] if packages or paths else []),
-        *("[workload]", f'journal = "{late_flush.JOURNAL}"', ""),
-        *("[matrix]", *_entries(matrix), ""),
-        *("[crash]", 'after = "exit"', 'budget = "20s"', ""),
-    ]
-    text = "\n".join(lines)
+    given = {name: {key: value for key, value in table.items() if value} for name, table in tables.items()}
+    given = {name: table for name, table in given.items() if table}
+    with errors_in_flags():
+        cells = plans.cells_of(given, Path.cwd())
+    return Plan("try", Path("plan.toml"), _HEADING + tomli_w.dumps(given), cells)
+
+
+@contextmanager
+def errors_in_flags() -> Iterator[None]:
+    """Have an error about the plan name the flag that the user typed."""
     try:
-        return Plan("try", Path("plan.toml"), text, loader.cells_of(tomllib.loads(text), Path.cwd()))
+        yield
     except BadSetting as error:
-        raise UsageError(in_flags(str(error))) from None
-
-
-def in_flags(message: str) -> str:
-    """An error about the plan, in terms of what the user typed."""
-    for key, flag in _FLAGS.items():
-        message = re.sub(rf"^{re.escape(key)}\S*:", f"{flag}:", message)
-    return message
+        flag = next((flag for key, flag in _FLAGS.items() if error.key.startswith(key)), error.key)
+        raise BadSetting(flag, error.problem) from None
 
 
 def _existing(file: str) -> str:
@@ -90,11 +94,3 @@ def _word(word: str) -> str:
         return "\"$(printf '{}')\"".format("".join(f"\\{ord(odd) - 0xDC00:o}" for odd in text))
 
     return "".join(piece(text) for text in _ODD_BYTES.split(word) if text) or "''"
-
-
-def _entries(table: Mapping[str, Sequence[str]]) -> list[str]:
-    return [f"{key} = [{', '.join(map(_string, values))}]" for key, values in table.items() if values]
-
-
-def _string(value: str) -> str:
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -1,7 +1,7 @@
 """Checking a run folder: its digests, and that its verdicts follow from its observations.
 
 It does not check that the observations are what a guest saw: `inspect` does that, one state at a time.
-Nor a violation's cut, state and explanation, which come from further checks that the judge never sees.
+Nor a violation's crash point, state and explanation, which come from further checks that the judge never sees.
 """
 
 import os
@@ -15,24 +15,29 @@ from pathlib import Path
 from testbed.base import spans
 from testbed.base.files import sha256
 from testbed.base.text import quoted
+from testbed.crash.registry import method_named
 from testbed.errors import NewerFormat, UsageError
+from testbed.explain.explanation import Explanation
 from testbed.judge import verdict
 from testbed.judge.evidence import Evidence
-from testbed.judge.history import History
+from testbed.judge.oracle import Oracle
 from testbed.plan.cell import Cell
 from testbed.report import wording
 from testbed.results import CellContext, CellResult, RecordResult, RunResult, Violation
 from testbed.runner.cell import result_of
 from testbed.search.explorer import Explorer
-from testbed.store import agenda as resume
 from testbed.store import folder as store
 from testbed.store import manifest, rejudge
-from testbed.store.folder import CellFolder, RunFolder
-from testbed.workload import capture, remote
+from testbed.store.agenda import read_agenda
+from testbed.store.cell_folder import CELL, CellFolder
+from testbed.store.folder import RunFolder
+from testbed.workload import remote
 
 
 @dataclass
 class Verified:
+    """What `verify` found. The folder is sound if there are no problems."""
+
     problems: list[str] = field(default_factory=list)
     others: list[str] = field(default_factory=list)  # files that are not the run's, and were not checked
     files: int = 0
@@ -102,7 +107,7 @@ def _run_problems(folder: RunFolder, run: RunResult, contents: Mapping[str, bool
     }
     if store.AGENDA in contents:
         try:
-            stored |= {job.cell.name for job in resume.read_agenda(folder).cells}
+            stored |= {job.cell.name for job in read_agenda(folder).jobs}
         except UsageError as error:
             yield _as_problem(error)
     for name in sorted(stored - set(names)):
@@ -127,14 +132,14 @@ def _run_problems(folder: RunFolder, run: RunResult, contents: Mapping[str, bool
 def _cell_problems(run: RunFolder, listed: CellResult) -> tuple[CellResult, list[str]]:
     """The cell's result as its evidence gives it, and where the two saved copies depart from that."""
     folder = run.cell(listed.name)
-    stored, evidence, own = folder.stored(), folder.evidence(), folder.result()
-    histories = rejudge.histories(folder, evidence)
-    truth = _judged(stored.cell, evidence, histories)
-    states = _count_states(folder, stored.cell, evidence, histories)
-    problems = [f"files/{name}: it is missing" for name in stored.archives if not run.archive(name).is_file()]
+    job, evidence, own = folder.job(), folder.evidence(), folder.result()
+    oracle = rejudge.oracle_for(folder, evidence, job.cell.gate, method_named(evidence.method).traits)
+    truth = _judged(job.cell, evidence, oracle)
+    states = _count_states(folder, job.cell, evidence, oracle)
+    problems = [f"files/{name}: it is missing" for name in job.archives if not run.archive(name).is_file()]
     copies = {f"{store.RESULT}: cell {listed.name}": listed, f"cells/{listed.name}/{store.RESULT}": own}
     for where, claimed in copies.items():
-        wrong = [*_claims(claimed, truth), *_coverage(claimed, evidence, states)]
+        wrong = [*_claims(claimed, truth), *_coverage(claimed, evidence, states, oracle.method.live)]
         problems += [f"{where}: {problem}" for problem in wrong]
     if not problems:
         ours, theirs = (c.model_dump(exclude={"violations": {"__all__": {"id"}}}) for c in (listed, own))
@@ -143,9 +148,10 @@ def _cell_problems(run: RunFolder, listed: CellResult) -> tuple[CellResult, list
     return truth, problems
 
 
-def _judged(cell: Cell, evidence: Evidence, histories: Mapping[str, History]) -> CellResult:
-    judgement = verdict.judge(evidence, histories, cell.promises, cell.coverage, cell.expected_kinds)
-    return result_of(cell, judgement, CellContext())
+def _judged(cell: Cell, evidence: Evidence, oracle: Oracle) -> CellResult:
+    judgement = oracle.judge(evidence)
+    explanations = [Explanation.of(violation, evidence) for violation in judgement.violations]
+    return result_of(cell, oracle, judgement, explanations, CellContext())
 
 
 def _differs(what: str, claimed: object, true: object, source: str = "the evidence") -> Iterator[str]:
@@ -155,7 +161,7 @@ def _differs(what: str, claimed: object, true: object, source: str = "the eviden
 
 def _claims(claimed: CellResult, truth: CellResult) -> Iterator[str]:
     for name in ("name", "params", "promises", "expected", "expected_kinds"):
-        yield from _differs(name, getattr(claimed, name), getattr(truth, name), store.CELL)
+        yield from _differs(name, getattr(claimed, name), getattr(truth, name), CELL)
     yield from _differs("the verdict", claimed.verdict, truth.verdict)
     yield from _differs("as_expected", claimed.as_expected, truth.as_expected)
     for number, (said, true) in enumerate(zip_longest(claimed.violations, truth.violations), 1):
@@ -184,31 +190,29 @@ def _record(record: RecordResult | None) -> str:
     return f"{quoted(record.key)} {value} ({', '.join(filter(None, facts))})"
 
 
-def _count_states(
-    folder: CellFolder, cell: Cell, evidence: Evidence, histories: Mapping[str, History]
-) -> int | None:
+def _count_states(folder: CellFolder, cell: Cell, evidence: Evidence, oracle: Oracle) -> int | None:
     """How many states were decided, where the evidence can tell: one for each trial, or all of a trace's."""
-    if evidence.method != "replay" or not evidence.executions:
+    if oracle.method.live or not evidence.executions:
         return len(evidence.executions)
-    if not verdict.is_exhaustive(evidence, histories):
+    if not oracle.is_exhaustive(evidence):
         return None
     total = 0
     for execution in evidence.executions:
-        model = capture.load_model(folder.path, execution.trace)
+        model = folder.crash_model(execution.trace)
         scenarios = remote.scenarios(cell, model.trace)
         windows = [w for s in scenarios for w in spans.intersect([(s.first, s.last)], execution.decided)]
         total += Explorer(model, windows, cell.crash.seed).states
     return total
 
 
-def _coverage(claimed: CellResult, evidence: Evidence, states: int | None) -> Iterator[str]:
-    coverage, replayed = claimed.coverage, evidence.method == "replay"
-    if coverage.exhaustive and not (replayed and states):
+def _coverage(claimed: CellResult, evidence: Evidence, states: int | None, live: bool) -> Iterator[str]:
+    coverage = claimed.coverage
+    if coverage.exhaustive and (live or not states):
         yield "coverage.exhaustive is True, but the evidence leaves crash states undecided"
     for name, count in (("states", coverage.states), ("decided", coverage.decided)):
         if states is not None and Decimal(count) != states:
             yield f"coverage.{name} is {wording.count(count)}, which is not what the traces give"
     if not Decimal(coverage.violating) <= Decimal(coverage.decided) <= Decimal(coverage.states):
         yield "its counts of states do not add up"
-    trials = [] if replayed else [execution.trace for execution in evidence.executions]
+    trials = [execution.trace for execution in evidence.executions] if live else []
     yield from _differs("the list of trials", [trial.trace for trial in claimed.trials], trials)

@@ -16,7 +16,7 @@ from testbed.base import spans
 from testbed.base.spans import Span
 from testbed.disk.crash_states import BlockCrashModel, CrashState
 from testbed.disk.overlay import among
-from testbed.judge.evidence import Sighting
+from testbed.judge.evidence import ObservedRange
 from testbed.search.decision_tree import DecisionTree, Node
 
 T = TypeVar("T")
@@ -118,23 +118,23 @@ class Explorer:
                 break
         return list(found.values())
 
-    def sightings(self) -> list[Sighting]:
+    def observed(self) -> list[ObservedRange]:
         cuts: dict[int, list[Span]] = {}
         for _, tree in self._all():
             for node in tree.nodes:
                 cuts.setdefault(node.observation, []).append((node.first, tree.epoch.last))
         for _, observation, where in self._dissent:
             cuts.setdefault(observation, []).extend(where)
-        return [Sighting(number, *span) for number, where in cuts.items() for span in spans.union(where)]
+        return [ObservedRange(number, *span) for number, where in cuts.items() for span in spans.union(where)]
 
-    def kept(self) -> list[Sighting]:
+    def kept(self) -> list[ObservedRange]:
         """Return the observation at each ack, for a disk that keeps every write."""
         probes = (
             Probe(w, cut, CrashState(cut))
             for w, span in enumerate(self._windows)
             for cut in self._acks(*span)
         )
-        return [Sighting(seen, p.cut, p.cut) for p in probes if (seen := self.lookup(p)) is not None]
+        return [ObservedRange(seen, p.cut, p.cut) for p in probes if (seen := self.lookup(p)) is not None]
 
     def decided_cuts(self) -> list[Span]:
         firsts = ((tree.first_undecided_cut(), tree.epoch.last) for _, tree in self._all())

@@ -1,4 +1,4 @@
-"""Shrinking a violation to an earlier cut and fewer dropped sectors. Every state that it tries is legal.
+"""Shrinking a violation to an earlier crash point and fewer dropped sectors. Every state that it tries is legal.
 
 The exploration's answers are free. Real checks come from a budget, and one must agree before a result is kept.
 """
@@ -16,6 +16,8 @@ _MAX_LOOKUPS = 1000
 
 @dataclass(frozen=True)
 class Candidate:
+    """A crash state that shows the violation. It is `real` if it was checked, and not only inferred."""
+
     cut: int
     dropped: dict[int, int]  # the sectors that lack their last write, and what each holds instead
     seen: Observation
@@ -27,27 +29,35 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Oracle:
-    recall: Callable[[CrashState], Observation | None]  # at the cut `upto`, as for `check`
+class ShrinkTest:
+    """The three questions that shrinking asks about a crash state."""
+
+    lookup: Callable[
+        [CrashState], Observation | None
+    ]  # what is already known of it, at the crash point `upto`
     check: Callable[[CrashState], Observation]
-    shows: Callable[[Observation, int], bool]  # whether that observation is the violation, at that cut
+    shows: Callable[
+        [Observation, int], bool
+    ]  # whether that observation is the violation, at that crash point
 
 
 def at_the_cut(model: BlockCrashModel, state: CrashState, cut: int) -> CrashState:
-    """The same disk, named by what it lacks at this cut."""
+    """The same disk, named by what it lacks at this crash point."""
     choices = model.epoch_at(cut).choices
     return model.state(cut, {sector: model.content(state, sector) for sector in choices})
 
 
 class Shrinker:
-    def __init__(self, model: BlockCrashModel, oracle: Oracle, start: Candidate, checks: int) -> None:
+    """Searches for a smaller crash state that still shows one violation, with at most `checks` real checks."""
+
+    def __init__(self, model: BlockCrashModel, test: ShrinkTest, start: Candidate, checks: int) -> None:
         self.checks = checks  # what is left of the budget
-        self._model, self._oracle = model, oracle
+        self._model, self._test = model, test
         self._best = self._proven = start
         self._work = self._lookups = 0
 
     def run(self, earliest: int) -> Candidate:
-        """No cut before `earliest` is tried, nor any before the last flush: exploration has been there."""
+        """No crash point before `earliest` is tried, nor any before the last flush: exploration has been there."""
         earliest = max(earliest, self._model.epoch_at(self._best.cut).first)
         if self._best.dropped:
             # This one tells a missing sync from a missing flush, so it is made whatever the budget.
@@ -56,13 +66,13 @@ class Shrinker:
         self._drop_less()
         if not self._best.real and (self.checks > 0 or (self._proven.dropped and not self._best.dropped)):
             self.checks -= 1
-            seen = self._oracle.check(self._best.state)
-            if self._oracle.shows(seen, self._best.cut):
+            seen = self._test.check(self._best.state)
+            if self._test.shows(seen, self._best.cut):
                 self._proven = replace(self._best, seen=seen, real=True)
         return self._proven
 
     def _cut_earlier(self, earliest: int) -> None:
-        """Exploration has mostly found the earliest cut already, so the one just before it is tried first."""
+        """Exploration has mostly found the earliest crash point already, so the one just before it is tried first."""
         low, cut = earliest, self._best.cut - 1
         while low < self._best.cut:
             if not self._attempt(self._moved_to(cut)):
@@ -98,16 +108,16 @@ class Shrinker:
         self._lookups += 1
         if model.fingerprint(state) == model.fingerprint(best.state):
             seen, real = best.seen, best.real
-        elif cached := self._oracle.recall(state):
-            seen, real = cached, False
+        elif known := self._test.lookup(state):
+            seen, real = known, False
         elif insist or self.checks > (
             not best.real
         ):  # the last check is kept for a result that is only inferred
             self.checks -= 1
-            seen, real = self._oracle.check(state), True
+            seen, real = self._test.check(state), True
         else:
             return False
-        if not self._oracle.shows(seen, state.upto):
+        if not self._test.shows(seen, state.upto):
             return False
         self._best = Candidate(state.upto, dict(state.changes), seen, real)
         self._proven = self._best if real else self._proven

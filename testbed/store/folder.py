@@ -1,65 +1,30 @@
 """The run folder. results/README.md describes it."""
 
-import json
+import fcntl
 import os
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import Annotated, TypeVar
-
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from testbed.base import durable
 from testbed.base.files import sha256
-from testbed.errors import NewerFormat, UsageError
-from testbed.judge.evidence import Evidence
-from testbed.plan.cell import Cell
-from testbed.results import FORMAT, CellResult, RunResult
+from testbed.errors import UsageError
+from testbed.results import RunResult
+from testbed.store import upgrade
+from testbed.store.cell_folder import CellFolder
 
-T = TypeVar("T")
-
-RESULT, PLAN, CELL, EVIDENCE, LOG = "result.json", "plan.toml", "cell.json", "evidence.json", "guest.log"
+RESULT, PLAN = "result.json", "plan.toml"
 REPORT, JUNIT, MANIFEST, AGENDA = "report.html", "junit.xml", "manifest.sha256", "agenda.json"
 TOP_FILES = (RESULT, PLAN, REPORT, JUNIT, AGENDA)  # with cells/ and files/, what the manifest covers
-
-
-class StoredCell(BaseModel):
-    """All that is needed to start the cell's guest again, with the plan's own folder gone."""
-
-    cell: Cell
-    archives: list[Annotated[str, Field(pattern=r"^[0-9a-f]{64}\.tar$")]]  # under files/
-
-
-def read_as(path: Path, shape: type[T]) -> T:
-    try:
-        data = path.read_bytes()
-        fields = json.loads(data)
-        version = fields.get("format", FORMAT)
-        if isinstance(version, int) and version > FORMAT:
-            raise NewerFormat(
-                f"{path} has format {version}, and this release reads {FORMAT}. Upgrade the testbed."
-            )
-        if "error" in fields and not fields.get("cells"):  # what --json prints when a run cannot start
-            raise UsageError(f"{path} is from a run that gave no results: {fields['error']}")
-        return TypeAdapter(shape).validate_json(data)
-    except OSError as error:
-        raise UsageError(
-            f"cannot read {path}: {error.strerror}. Give the folder of a finished run."
-        ) from None
-    except (ValueError, AttributeError, RecursionError) as error:
-        cause = str(error)
-        if isinstance(error, ValidationError):
-            cause = "{}: {}".format(".".join(map(str, error.errors()[0]["loc"])), error.errors()[0]["msg"])
-        raise UsageError(f"{path} is not as the testbed wrote it ({cause}). Copy it again.") from None
 
 
 def read_result(path: str | os.PathLike[str]) -> RunResult:
     """From a run folder, or a result file."""
     path = Path(path)
-    return read_as(path / RESULT if path.is_dir() else path, RunResult)
+    return upgrade.read(path / RESULT if path.is_dir() else path, RunResult)
 
 
 def folder_of(path: Path) -> Path | None:
@@ -75,30 +40,9 @@ def require_empty(out: Path) -> None:
         raise UsageError(f"--out {out} is not an empty folder. Name a new one.")
 
 
-class CellFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
-    def begin(self, stored: StoredCell) -> None:
-        durable.make_folder(self.path)
-        durable.write_whole(self.path / CELL, stored.model_dump_json(indent=1).encode())
-
-    def finish(self, evidence: Evidence, result: CellResult) -> None:
-        """The result comes last: a cell that has one is finished."""
-        (self.path / EVIDENCE).write_bytes(TypeAdapter(Evidence).dump_json(evidence, exclude_defaults=True))
-        durable.write_last(self.path / RESULT, result.as_json().encode())
-
-    def stored(self) -> StoredCell:
-        return read_as(self.path / CELL, StoredCell)
-
-    def evidence(self) -> Evidence:
-        return read_as(self.path / EVIDENCE, Evidence)
-
-    def result(self) -> CellResult:
-        return read_as(self.path / RESULT, CellResult)
-
-
 class RunFolder:
+    """The folder of one run: its top files, a folder for each cell, and the archives that cells share."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
 
@@ -133,6 +77,26 @@ class RunFolder:
             name = f"{sha256(packed)}.tar"
             durable.move(packed, self.archive(name))
             return name
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other runs out. Resuming a run that still goes on would lose the cells that are in flight."""
+        try:
+            handle = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+        except OSError as error:
+            raise UsageError(
+                f"cannot open {self.path}: {error.strerror}. Give the folder of a run."
+            ) from None
+        try:
+            try:
+                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise UsageError(f"another run is writing to {self.path}. Wait for it, or stop it.") from None
+            except OSError:
+                pass  # NFS cannot lock a folder
+            yield
+        finally:
+            os.close(handle)
 
     def write(self, name: str, content: str) -> None:
         durable.write_whole(self.path / name, content.encode())

@@ -3,16 +3,15 @@
 docs/formats.md gives the layout. Crash point N (`cut` in the code) is the position after the first N events.
 """
 
-import dataclasses
 import json
 import os
 import struct
 import time
 import weakref
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from enum import IntEnum
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol
+from typing import Any, BinaryIO, Literal, Protocol
 
 from pydantic import TypeAdapter
 
@@ -28,7 +27,6 @@ _HEADER = struct.Struct("<8sIIQ")  # magic, format, sector, size
 _EVENT = struct.Struct("<BBQQQ")  # kind, FUA, microseconds, offset, length
 _END = 0
 _JSON_BYTES = 16 * limits.MARK_BYTES
-_MARK = TypeAdapter(Mark)
 
 
 class EventKind(IntEnum):
@@ -50,7 +48,35 @@ class Note:
     data: dict[str, Any]
 
 
-_NOTE = TypeAdapter(Note)
+@dataclass(slots=True)
+class _StoredMark:
+    """The JSON of a mark in the file. Its field names are the format, and those of `Mark` are not."""
+
+    verb: Literal["begin", "ack", "point"]
+    key: str
+    value: str | None = ""
+    evidence: str | None = None
+    printed: bool = False
+    any_value: bool = False
+
+
+@dataclass(slots=True)
+class _StoredNote:
+    source: str
+    data: dict[str, Any]
+
+
+_MARK, _NOTE = TypeAdapter(_StoredMark), TypeAdapter(_StoredNote)
+
+
+def _read_mark(payload: bytes) -> Mark:
+    stored = _MARK.validate_json(payload)
+    return Mark(stored.verb, stored.key, stored.value, stored.evidence, stored.printed, stored.any_value)
+
+
+def _read_note(payload: bytes) -> Note:
+    stored = _NOTE.validate_json(payload)
+    return Note(stored.source, stored.data)
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,17 +166,18 @@ class TraceWriter:
         self._add(EventKind.FLUSH)
 
     def mark(self, mark: Mark) -> None:
-        self._add_json(EventKind.MARK, mark)
+        stored = _StoredMark(mark.verb, mark.key, mark.value, mark.evidence, mark.printed, mark.any_value)
+        self._add_json(EventKind.MARK, stored)
 
     def note(self, note: Note) -> None:
-        self._add_json(EventKind.NOTE, note)
+        self._add_json(EventKind.NOTE, _StoredNote(note.source, note.data))
 
     def close(self) -> None:
         with self._file:
             self._file.write(_EVENT.pack(_END, 0, self._now(), self.events, 0))
 
-    def _add_json(self, kind: EventKind, item: Mark | Note) -> None:
-        payload = json.dumps(dataclasses.asdict(item)).encode()
+    def _add_json(self, kind: EventKind, item: _StoredMark | _StoredNote) -> None:
+        payload = json.dumps(asdict(item)).encode()
         self._add(kind, 0, len(payload), False, payload)
 
     def _add(
@@ -210,8 +237,8 @@ class Trace:
                     raise ValueError("an oversized mark")
                 counter.add(kind, offset, length)
                 payload = file.read(length)
-                mark = _MARK.validate_json(payload) if kind == EventKind.MARK else None
-                note = _NOTE.validate_json(payload) if kind == EventKind.NOTE else None
+                mark = _read_mark(payload) if kind == EventKind.MARK else None
+                note = _read_note(payload) if kind == EventKind.NOTE else None
                 self.events.append(Event(kind, microseconds, mark=mark, note=note))
                 continue
             if offset + length > self.size:

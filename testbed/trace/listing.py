@@ -10,13 +10,13 @@ from testbed.trace.logwrites import text_of
 
 
 def lines(trace: Trace) -> Iterator[str]:
-    """Each event, with the cut that follows it."""
+    """Each event, with the number of the crash point that follows it."""
     kinds = Counter(event.kind for event in trace.events)
     counts = ", ".join(f"{count:,} {kind.name.lower()}" for kind, count in sorted(kinds.items()))
     yield f"a disk of {trace.size:,} bytes, in sectors of {trace.sector}"
     yield f"{plural(len(trace.events), 'event')}{': ' if counts else ''}{counts}"
     yield ""
-    yield f"{'cut':>7} {'ms':>9}  event"
+    yield f"{'point':>7} {'ms':>9}  event"
     pending = 0
     for cut, event in enumerate(trace.events, 1):
         described = printable(_described(event, trace.sector, pending)).replace("\n", "\\n")

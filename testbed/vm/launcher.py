@@ -13,13 +13,12 @@ from testbed.disk.overlay import Overlay
 from testbed.errors import HostError, Inconclusive
 from testbed.image import cache, initramfs
 from testbed.plan.cell import Cell
-from testbed.plan.tables.guest import HOST_IMAGE
+from testbed.plan.tables.filesystems import FILESYSTEMS
 from testbed.vm import bytecode, machine
 from testbed.vm.agent.command import Command
 from testbed.vm.guest import Guest
 from testbed.vm.hypervisor import accelerator, domain_xml, qemu
 from testbed.vm.machine import Hypervisor, Machine
-from testbed.vm.systems import images as images
 from testbed.vm.systems import system_of
 
 _log = logging.getLogger(__name__)
@@ -27,7 +26,7 @@ _log = logging.getLogger(__name__)
 _SAVED, _DISK = "guest", "disk"
 _FORMAT_SECONDS = 1800
 # Run before saving, so that no restored guest pays for loading these.
-_FILESYSTEMS, _HOST_MODULES = ["ext4", "xfs", "btrfs", "f2fs"], ["9p", "9pnet_virtio"]
+_MODULES = [name for name, traits in FILESYSTEMS.items() if traits.preloaded]
 _WARM_UP = "python3 -c 'import subprocess, zlib, mmap'; mark point warm; tar --version"
 # A saved guest fits only the very machine that these describe.
 _DESCRIBERS = (machine, qemu, domain_xml)
@@ -47,13 +46,12 @@ def hypervisor_for(cell: Cell) -> Hypervisor:
 
 
 class Launcher:
-    """`archives` are the tar files that each of its guests gets."""
+    """Starts the guests of one cell. `archives` are the tar files that each of its guests gets."""
 
     def __init__(self, cell: Cell, archives: Sequence[Path], cancellation: Cancellation) -> None:
         self._cell, self.archives, self._cancellation = cell, archives, cancellation
         self.hypervisor = hypervisor_for(cell)
         self._system = system_of(cell, cancellation)
-        self._on_host = cell.guest.image == HOST_IMAGE
         self.packages = self._system.packages
         self._bytecode = bytecode.Archives(self._system.identity, cancellation)
         self.accelerator, self.speed = accelerator.choose(self._system.trusted_kernel, cancellation)
@@ -73,9 +71,7 @@ class Launcher:
         return guest
 
     def upload_payload(self, guest: Guest) -> None:
-        if self._on_host:
-            guest.enter_host()
-        python = bytecode.HostRootPython(self._cancellation) if self._on_host else guest
+        python = self._system.enter(guest)
         for archive in self.archives:
             guest.upload(self._bytecode.ready_for(python, archive))
 
@@ -107,7 +103,7 @@ class Launcher:
 
     @cached_property
     def _saved(self) -> cache.Entry:
-        modules = [*_FILESYSTEMS, *(_HOST_MODULES if self._on_host else [])]
+        modules = [*_MODULES, *self._system.modules]
 
         def build(folder: Path) -> dict[str, Any]:
             _log.info("booting a guest to save (once)")
@@ -127,7 +123,7 @@ class Launcher:
         key = {
             **self._system.identity,
             "agent": initramfs.agent_digest(),
-            "machine": [guest.memory, guest.cpus, disk.size, disk.sector, self.accelerator, self._on_host],
+            "machine": [guest.memory, guest.cpus, disk.size, disk.sector, self.accelerator, guest.kind.name],
             "boot": [modules, _WARM_UP, *(sha256(Path(inspect.getfile(module))) for module in _DESCRIBERS)],
             "hypervisor": self.hypervisor.version(),
             "host": accelerator.host_cpu() if self.accelerator == "kvm" else None,

@@ -1,16 +1,19 @@
-"""What a guest boots: an image and a kernel from the cache, or a user's own disk."""
+"""What a guest boots: an image and a kernel from the cache, the host's own root, or a user's disk."""
 
 import os
 import platform
+from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from testbed.base.cancellation import Cancellation
 from testbed.errors import HostError
 from testbed.image import cache, initramfs, kernel, payload, pip_packages, rootfs
 from testbed.plan.cell import Cell
-from testbed.plan.tables.guest import HOST_IMAGE, SshTable
+from testbed.plan.tables.guest import HOST_IMAGE, GuestKind
+from testbed.vm import bytecode
 from testbed.vm.disk_image import DiskImage
+from testbed.vm.guest import Guest
 from testbed.vm.machine import OVERLAY, DiskBoot, KernelBoot
 
 HOST_PYTHON = "/usr/bin/python3"
@@ -18,37 +21,45 @@ HOST_PYTHON = "/usr/bin/python3"
 _INITRAMFS, _AGENT = "initramfs", "agent.tar"
 
 
-class System(Protocol):
+class System(ABC):
+    """The programs and the kernel of one kind of guest."""
+
     label: str
     identity: dict[str, Any]  # changes whenever the kernel or the tools may have
     packages: dict[str, str]
-    trusted_kernel: Path | None  # one that is known to boot, for a trial of KVM
+    trusted_kernel: Path | None = None  # one that is known to boot, for a trial of KVM
+    modules: tuple[str, ...] = ()  # to load before the guest is saved
 
+    @abstractmethod
+    def __init__(self, cell: Cell, cancellation: Cancellation) -> None: ...
+
+    @classmethod
+    def images(cls, cell: Cell, cancellation: Cancellation) -> list[cache.Entry]:
+        """Build what the cell needs from the network."""
+        return []
+
+    @abstractmethod
     def prepare(self, folder: Path) -> str:
         """Put what a first boot needs in the saved guest's folder. Returns the image's digest."""
 
+    @abstractmethod
     def add_to_agent(self, folder: Path, files: dict[str, bytes]) -> None:
         """Have every later start of the agent find these files too."""
 
+    @abstractmethod
     def boot(self, folder: Path, restoring: bool) -> KernelBoot | DiskBoot: ...
+
+    def enter(self, guest: Guest) -> bytecode.Python:
+        """Make a guest that has just started ready for commands. Returns the Python that they will find."""
+        return guest
 
 
 def images(cell: Cell, cancellation: Cancellation) -> list[cache.Entry]:
-    """Build what the cell needs from the network: its root, its kernel, and its pip packages if it has any."""
-    if cell.guest.ssh:
-        return []
-    # On the host's root, a journal finds its packages there.
-    packages = () if cell.guest.image == HOST_IMAGE else cell.guest.packages
-    booted = kernel.obtain(cell.recipe, cell.kernel, cancellation)
-    root = rootfs.obtain(cell.recipe, packages, cancellation)
-    if not cell.guest.pip:
-        return [root, booted]
-    target = pip_packages.Target.of(cell.recipe, root, booted)
-    return [root, booted, pip_packages.obtain(target, cell.guest.pip, cancellation)]
+    return _SYSTEMS[cell.guest.kind].images(cell, cancellation)
 
 
 def system_of(cell: Cell, cancellation: Cancellation) -> System:
-    return _OwnDisk(cell, cell.guest.ssh, cancellation) if cell.guest.ssh else _Built(cell, cancellation)
+    return _SYSTEMS[cell.guest.kind](cell, cancellation)
 
 
 def host_obstacle() -> str | None:
@@ -58,23 +69,36 @@ def host_obstacle() -> str | None:
     return None if os.path.exists(HOST_PYTHON) else f"`mark` needs {HOST_PYTHON}, which the host lacks"
 
 
-class _Built:
+class _RecipeSystem(System):
+    """A root image and a kernel, both from the cache."""
+
+    _shares_host_root = False
+
     def __init__(self, cell: Cell, cancellation: Cancellation) -> None:
-        self._on_host = cell.guest.image == HOST_IMAGE
-        if self._on_host and (obstacle := host_obstacle()):
-            raise HostError(f'image = "host" cannot work here: {obstacle}. Use a recipe\'s image.')
-        self._root, self._kernel, *pip = images(cell, cancellation)
-        self.label = f"{'host' if self._on_host else self._root.label}, {self._kernel.facts['release']}"
-        self.identity: dict[str, Any] = {"root": self._root.files, "kernel": self._kernel.files}
+        self._root, self._kernel, *pip = self.images(cell, cancellation)
+        self._digest = self._root.files[rootfs.IMAGE]
+        self.label = f"{self._root.label}, {self._kernel.facts['release']}"
+        self.identity = {"root": self._root.files, "kernel": self._kernel.files}
         self.trusted_kernel = self._kernel.folder / kernel.IMAGE if cell.kernel.package else None
-        self.packages: dict[str, str] = {} if self._on_host else dict(self._root.facts["packages"])
+        self.packages = dict(self._root.facts["packages"])
         for entry in pip:
             self.packages |= {f"pip:{name}": version for name, version in entry.facts["packages"].items()}
+
+    @classmethod
+    def images(cls, cell: Cell, cancellation: Cancellation) -> list[cache.Entry]:
+        """Its root, its kernel, and its pip packages if it has any."""
+        booted = kernel.obtain(cell.recipe, cell.kernel, cancellation)
+        # On the host's root, a bundled workload finds its packages there.
+        root = rootfs.obtain(cell.recipe, () if cls._shares_host_root else cell.guest.packages, cancellation)
+        if not cell.guest.pip:
+            return [root, booted]
+        target = pip_packages.Target.of(cell.recipe, root, booted)
+        return [root, booted, pip_packages.obtain(target, cell.guest.pip, cancellation)]
 
     def prepare(self, folder: Path) -> str:
         drivers = (self._kernel.folder / kernel.DRIVERS).read_bytes()
         (folder / _INITRAMFS).write_bytes(drivers + initramfs.agent())
-        return HOST_IMAGE if self._on_host else self._root.files[rootfs.IMAGE]
+        return self._digest
 
     def add_to_agent(self, folder: Path, files: dict[str, bytes]) -> None:
         with (folder / _INITRAMFS).open("ab") as file:
@@ -82,20 +106,41 @@ class _Built:
 
     def boot(self, folder: Path, restoring: bool) -> KernelBoot:
         drives = (self._root.folder / rootfs.IMAGE, self._kernel.folder / kernel.MODULES)
-        return KernelBoot(self._kernel.folder / kernel.IMAGE, folder / _INITRAMFS, drives, self._on_host)
+        return KernelBoot(
+            self._kernel.folder / kernel.IMAGE, folder / _INITRAMFS, drives, self._shares_host_root
+        )
 
 
-class _OwnDisk:
-    def __init__(self, cell: Cell, login: SshTable, cancellation: Cancellation) -> None:
+class _HostSystem(_RecipeSystem):
+    """The default recipe boots and runs the agent. Commands then run in the host's root, which is shared over 9p."""
+
+    _shares_host_root = True
+    modules = ("9p", "9pnet_virtio")
+
+    def __init__(self, cell: Cell, cancellation: Cancellation) -> None:
+        if obstacle := host_obstacle():
+            raise HostError(f'image = "host" cannot work here: {obstacle}. Use a recipe\'s image.')
+        super().__init__(cell, cancellation)
+        self._cancellation, self._digest = cancellation, HOST_IMAGE
+        self.label, self.packages = f"host, {self._kernel.facts['release']}", {}
+
+    def enter(self, guest: Guest) -> bytecode.Python:
+        guest.enter_host()
+        return bytecode.HostRootPython(self._cancellation)
+
+
+class _DiskImageSystem(System):
+    """A user's bootable disk. The agent is sent over SSH."""
+
+    def __init__(self, cell: Cell, cancellation: Cancellation) -> None:
         from testbed.vm.agent import ssh  # paramiko is slow to import, and most runs do without
 
-        ssh.private_key(login)  # a bad key or disk should stop the run before any boot
-        self._image, self._login = DiskImage(Path(cell.guest.image), cancellation), login
+        assert cell.guest.ssh
+        ssh.private_key(cell.guest.ssh)  # a bad key or disk should stop the run before any boot
+        self._image, self._login = DiskImage(Path(cell.guest.image), cancellation), cell.guest.ssh
         self._image.require_bootable()
         self.label = self._image.path.name
-        self.identity: dict[str, Any] = {"image": self._image.stamp}
-        self.trusted_kernel: Path | None = None
-        self.packages: dict[str, str] = {}
+        self.identity, self.packages = {"image": self._image.stamp}, {}
 
     def prepare(self, folder: Path) -> str:
         self.add_to_agent(folder, {})
@@ -108,3 +153,10 @@ class _OwnDisk:
         if restoring:  # the saved memory belongs with the disk as that boot left it
             return DiskBoot(folder / OVERLAY, "qcow2", self._login, folder / _AGENT)
         return DiskBoot(self._image.path, self._image.format, self._login, folder / _AGENT)
+
+
+_SYSTEMS: dict[GuestKind, type[System]] = {
+    GuestKind.RECIPE: _RecipeSystem,
+    GuestKind.HOST: _HostSystem,
+    GuestKind.DISK_IMAGE: _DiskImageSystem,
+}

@@ -12,6 +12,8 @@ _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
 
 
 class PrintedAcks:
+    """Turns a command's output, which may come in any pieces, into acks."""
+
     def __init__(self, pattern: str) -> None:
         self._pattern = re.compile(pattern)
         self._unfinished = b""

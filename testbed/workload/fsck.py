@@ -1,4 +1,4 @@
-"""A filesystem's own checker, run in the guest on the unmounted test disk."""
+"""Running a filesystem's fsck in the guest, on the unmounted test disk."""
 
 from testbed.errors import Inconclusive
 from testbed.plan.tables.filesystems import Filesystem
@@ -8,13 +8,13 @@ _NOT_FOUND = 127
 
 
 def damage(guest: Guest, filesystem: Filesystem, seconds: float) -> str | None:
-    """What the checker said, if it found any."""
+    """What fsck printed, if it found damage."""
     status, output = _run(guest, filesystem.traits.check, seconds)
     return output if filesystem.traits.finds_damage(status, output) else None
 
 
 def repair(guest: Guest, filesystem: Filesystem, seconds: float) -> None:
-    """Its exit status says whether it changed anything; the next mount says whether that was enough."""
+    """Let fsck repair the disk. Its exit status is ignored: the next mount shows whether the repair was enough."""
     if filesystem.traits.mount_first:
         guest.mount(filesystem, seconds)
         guest.release(seconds)

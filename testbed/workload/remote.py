@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from testbed.errors import Inconclusive
+from testbed.judge.evidence import WrongAction
 from testbed.plan.cell import Cell
 from testbed.trace.format import Note, Trace
 
@@ -13,18 +14,20 @@ SOURCE = "destination"
 
 
 class Peer(Protocol):
+    """A running destination, as a command and a check see it."""
+
     @property
     def ports(self) -> Mapping[int, int]: ...
 
     @property
     def environment(self) -> Mapping[str, str]: ...
 
-    def findings(self, recovered: Mapping[str, str]) -> list[tuple[str, str, str]]: ...
+    def wrong_actions(self, recovered: Mapping[str, str]) -> list[WrongAction]: ...
 
 
 @dataclass(frozen=True)
 class Scenario:
-    """One remote state, and the cuts at which it holds. With no destination there is one, with no name."""
+    """One remote state, and the crash points at which it holds. With no destination there is one, unnamed."""
 
     name: str | None
     first: int
@@ -46,7 +49,7 @@ def fresh(cell: Cell, record: Callable[[Note], None] = lambda note: None) -> Ite
 
 @contextmanager
 def for_setup(cell: Cell) -> Iterator[Peer | None]:
-    """What `setup` did at the destination would be forgotten by `run`, and the checks would blame `run`."""
+    """A destination that `setup` may only read: `run` starts with a new one, and would be blamed for the rest."""
     notes: list[Note] = []
     with fresh(cell, notes.append) as peer:
         yield peer
@@ -55,7 +58,7 @@ def for_setup(cell: Cell) -> Iterator[Peer | None]:
 
 
 def require_a_request(cell: Cell, trace: Trace) -> None:
-    """With no request, there would be nothing to be accountable for, and the promise would hold by default."""
+    """Refuse a trace in which no request reached the destination: `accountable` would hold by default."""
     if "accountable" in cell.promises and all(
         event["event"] != "received" for _, event in trace.notes(SOURCE)
     ):
@@ -75,5 +78,10 @@ def scenarios(cell: Cell, trace: Trace) -> list[Scenario]:
     return [Scenario(one.name, one.first, one.last, one.open) for one in found]
 
 
+def scenario_named(cell: Cell, trace: Trace, name: str | None) -> Scenario:
+    return next(scenario for scenario in scenarios(cell, trace) if scenario.name == name)
+
+
 def at_the_end(cell: Cell, trace: Trace) -> list[Scenario]:
+    """The scenarios of a trace's last crash point."""
     return [scenario for scenario in scenarios(cell, trace) if scenario.last == len(trace.events)]

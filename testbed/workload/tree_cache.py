@@ -1,4 +1,4 @@
-"""Equal trees recover alike, so `recover` need run only once for each. A digest is taken only where it pays."""
+"""Skipping `recover` on a mounted tree that equals an earlier one, since equal trees recover alike."""
 
 import threading
 
@@ -14,7 +14,10 @@ _MAX_REMEMBERED = 512 * MiB
 
 
 class TreeCache:
-    """A digest reads every file, so it also makes a check decide less. After many misses it is seldom tried."""
+    """What `recover` gave on each tree, by the tree's digest.
+
+    A digest reads every file, so it also widens a check's read set. After many misses it is seldom tried.
+    """
 
     def __init__(self) -> None:
         self._known: dict[tuple[str | None, str], Observation] = {}
@@ -27,14 +30,14 @@ class TreeCache:
             self._skipped = 0 if self._credit > 0 else (self._skipped + 1) % _RETRY_EVERY
             return not self._skipped
 
-    def recall(self, scenario: str | None, digest: str | None) -> Observation | None:
+    def lookup(self, scenario: str | None, digest: str | None) -> Observation | None:
         with self._lock:
             seen = self._known.get((scenario, digest)) if digest else None
             change = _HIT_CREDIT if seen else -1 if digest else -_FIRST_CREDIT // 2
             self._credit = max(0, min(_MAX_CREDIT, self._credit + change))
             return seen
 
-    def remember(self, scenario: str | None, digest: str, seen: Observation) -> None:
+    def add(self, scenario: str | None, digest: str, seen: Observation) -> None:
         with self._lock:
             if self._weight < _MAX_REMEMBERED:
                 self._weight += seen.weight

@@ -1,45 +1,35 @@
-"""Methods `reset` and `kill`: where they strike, and that replay knows what a real reset leaves."""
+"""Methods `reset` and `kill`: where they crash, and that replay knows what a real reset leaves."""
 
 import re
-from pathlib import Path
 
 import pytest
+from support.cells import session_of
 from support.driving import classes, kinds
 
-from testbed.base.cancellation import Cancellation
-from testbed.base.slots import Slots
-from testbed.crash.live import Live
-from testbed.crash.replay import Replay
-from testbed.crash.session import Study
-from testbed.plan.loader import cells_of
-from testbed.vm.launcher import Launcher
-from testbed.workload.recovery import Checker
+from testbed.crash.exploration import Exploration
+from testbed.crash.reset import Reset
 
 pytestmark = pytest.mark.guest
 
 
 def test_replay_gives_what_a_live_reset_left(tmp_path):
     """One record is in the disk's cache and one in the page cache, so replay has more than one answer."""
-    (cell,) = cells_of(
-        {
-            "workload": {
-                "setup": ": > log",
-                "run": "mark begin a; echo a >> log; sync log; mark ack a; mark begin b; echo b >> log; mark ack b",
-                "recover": "cat log",
-            },
-            "matrix": {"filesystem": "ext4:nobarrier,commit=600"},
-            "crash": {"method": "reset", "trials": 1, "checks": 0},
+    tables = {
+        "workload": {
+            "setup": ": > log",
+            "run": "mark begin a; echo a >> log; sync log; mark ack a; mark begin b; echo b >> log; mark ack b",
+            "recover": "cat log",
         },
-        Path(),
-    )
-    with Checker(cell, Launcher(cell, [], Cancellation()), tmp_path / "log") as checker:
-        study = Study(checker, tmp_path, Slots(), Cancellation())
-        Live(study, study.prepare()).run()
-        (trial,) = study.trials
-        Replay(study, trace=trial.trace, since=trial.cut).run()
+        "matrix": {"filesystem": "ext4:nobarrier,commit=600"},
+        "crash": {"method": "reset", "trials": 1, "checks": 0},
+    }
+    with session_of(tmp_path, tables) as session:
+        found = Reset(session).run()
+        (trial,) = found.trials
+        Exploration(session, found, trial.trace, since=trial.cut).run()
     live, replayed = (
-        {tuple(study.evidence.observations[seen.observation].held) for seen in execution.sightings}
-        for execution in study.evidence.executions
+        {tuple(found.evidence.observations[seen.observation].values) for seen in execution.observed}
+        for execution in found.evidence.executions
     )
     assert live == {("a",)}
     assert live < replayed
@@ -69,7 +59,7 @@ IN_PLACE = '''
 '''
 
 
-def test_kill_strikes_where_it_is_told_and_says_so(testbed):
+def test_kill_crashes_where_it_is_told_and_says_so(testbed):
     run = testbed.run(
         IN_PLACE
         + """

@@ -1,17 +1,16 @@
 """Inference against brute force, on real guests; and the audit that guards it."""
 
+from dataclasses import replace
+
 import pytest
+from support.cells import session_of
 from support.driving import classes, kinds
 
-from testbed.base.cancellation import Cancellation
 from testbed.base.slots import Slots
+from testbed.crash.exploration import Exploration
 from testbed.crash.replay import Replay
-from testbed.crash.session import Study
-from testbed.plan import loader
 from testbed.results import Witness
 from testbed.search.explorer import Explorer
-from testbed.vm.launcher import Launcher
-from testbed.workload.recovery import Checker
 
 pytestmark = pytest.mark.guest
 
@@ -48,27 +47,27 @@ def test_inference_and_brute_force_agree_on_every_state(tmp_path, filesystem, ru
             "small": {"type": "btrfs", "mkfs": "-m single -n 4096", "mount": "nobarrier"}
         }
         tables["matrix"] = {"filesystem": "small"}
-    (cell,) = loader.cells_of(tables, tmp_path)
-    with Checker(cell, Launcher(cell, [], Cancellation()), tmp_path / "log") as checker:
-        study = Study(checker, tmp_path, Slots(), Cancellation())
-        assert study.prepare(), study.judgement().reason
-        replay = Replay(study)
-        replay.run()
-        assert study.coverage.exhaustive and study.coverage.inference == "used"
-        assert study.judgement().verdict == "fail"
-        inferring_checks = study.coverage.checks - study.coverage.audited
+    with session_of(tmp_path, tables) as session:
+        found = Replay(session).result
+        exploration, evidence = Exploration(session, found, "run"), found.evidence
+        exploration.run()
+        coverage, explorer, model = exploration.coverage, exploration.explorer, exploration.model
+        assert coverage.exhaustive and coverage.inference == "used"
+        assert session.oracle.judge(evidence).verdict == "fail"
+        inferring_checks = coverage.checks - coverage.audited
 
-        model = replay.model
         brute, disks = Explorer(model, [(0, model.last_cut)], 0), 0
         assert brute.states < 600
         for stage in (brute.basic(), brute.beyond()):
             for probe in (probe for probe in stage if brute.lookup(probe) is None):
-                seen = study.check_state(model, Witness(upto=probe.state.upto, changes=probe.state.changes))
-                assert seen.observation == study.evidence.observations[replay.explorer.lookup(probe)]
-                brute.learn(probe, None, study.evidence.number(seen.observation))
+                seen = session.recovery.check_witness(
+                    model, Witness(upto=probe.state.upto, changes=probe.state.changes)
+                )
+                assert seen == evidence.observations[explorer.lookup(probe)]
+                brute.learn(probe, None, evidence.number(seen))
                 disks += 1
-    assert brute.decided == replay.explorer.decided
-    assert set(brute.sightings()) == set(replay.explorer.sightings())
+    assert brute.decided == explorer.decided
+    assert set(brute.observed()) == set(explorer.observed())
     assert inferring_checks < disks, "nothing was inferred, so nothing was compared"
 
 
@@ -119,19 +118,16 @@ def test_two_jobs_in_one_cell_find_what_one_job_finds(tmp_path):
         "matrix": {"filesystem": "ext4:nobarrier"},
         "crash": {"checks": 40},
     }
-    (cell,) = loader.cells_of(tables, tmp_path)
-    launcher, started, found = Launcher(cell, [], Cancellation()), [], []
-    start = launcher.start
-    launcher.start = lambda: started.append(1) or start()
-    with Checker(cell, launcher, tmp_path / "log") as checker:
-        study = Study(checker, tmp_path, Slots(), Cancellation())
-        assert study.prepare()
+    started, found = [], []
+    with session_of(tmp_path, tables) as session:
+        start = session.guest.launcher.start
+        session.guest.launcher.start = lambda: started.append(1) or start()
         for spare in (0, 1):
-            study.slots, study.evidence.executions = Slots(spare), []
             started.clear()
-            Replay(study).run()
-            judged = study.judgement()
-            found.append(([(v.kind, v.key, v.cut) for v in judged.violations], judged.records, len(started)))
+            judged = session.oracle.judge(Replay(replace(session, slots=Slots(spare))).run().evidence)
+            found.append(
+                ([(v.kind, v.key, v.first.cut) for v in judged.violations], judged.records, len(started))
+            )
     assert found[0][:2] == found[1][:2] and found[0][0]
     assert found[1][2] == found[0][2] + 1
 

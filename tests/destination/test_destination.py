@@ -61,7 +61,7 @@ def test_keys_can_expire_or_be_missing(keys, balances):
 def test_what_lookups_say_after_silence_and_after_the_lag(table, before, after):
     with serve(**table) as remote:
         assert call(remote, "POST /uploads", "u", payload={}, timeout=0.1) is None
-        while not remote.service.dealings.attempts:
+        while not remote.service.log.attempts:
             pass
         assert call(remote, "GET /operations/u")["state"] == before
         call(remote, "POST /wait?seconds=29")
@@ -119,7 +119,7 @@ def test_the_release_command_refuses_a_duplicate_and_a_stranger():
 
         answers = [run(command) for command in ("status r", "release r a", "release r a", "status r", "ls")]
         assert answers == [("none", 0), ("committed", 0), ("conflict", 3), ("committed", 0), ("invalid", 2)]
-        assert len(remote.service.dealings.effects) == 1
+        assert len(remote.service.log.effects) == 1
         with paramiko.Transport(("127.0.0.1", remote.ports[8422])) as stranger:
             stranger.start_client()
             with pytest.raises(paramiko.AuthenticationException):
@@ -150,8 +150,8 @@ def test_no_fate_of_a_repeat_in_flight_makes_a_second_effect():
             call(remote, "POST /purchases", "p", payload=BUY)
     for scenario in replayed(events)[4:]:
         with scenario.open() as remote:
-            remote.findings({})
-        assert len(remote.service.dealings.effects) == 1, scenario.name
+            remote.wrong_actions({})
+        assert len(remote.service.log.effects) == 1, scenario.name
 
 
 def test_events_of_setup_hold_from_the_first_cut():
@@ -159,7 +159,7 @@ def test_events_of_setup_hold_from_the_first_cut():
     with serve(events) as remote:
         call(remote, "POST /uploads", "u", payload={})
     (scenario,) = scenarios(DestinationTable(), [(0, event) for event in events], 7)
-    assert (scenario.first, scenario.last, len(scenario.open().service.dealings.effects)) == (0, 7, 1)
+    assert (scenario.first, scenario.last, len(scenario.open().service.log.effects)) == (0, 7, 1)
 
 
 def test_too_many_requests_in_flight_are_refused_rather_than_sampled():

@@ -76,7 +76,7 @@ def test_no_request_crashes_the_destination_or_spoils_the_trace(tmp_path):
                 before = writer.events
                 exchange(remote.ports[HTTP], request.replace(TOKEN, token))
                 outcomes["recorded" if writer.events > before else "unrecorded"] += 1
-            remote.findings({})
+            remote.wrong_actions({})
         writer.close()
         trace = Trace(path)
         assert len(trace.events) == writer.events

@@ -5,9 +5,9 @@ import sys
 import pytest
 from support.driving import ROOT
 
-from testbed.judge.evidence import Evidence, Execution, Observation, Sighting
-from testbed.plan import loader
+from testbed.judge.evidence import Baseline, Evidence, Execution, Observation, ObservedRange
 from testbed.results import CellResult, Coverage, Violation
+from testbed.runner import plans
 
 ATLAS = ROOT / "plans/atlas"
 
@@ -62,7 +62,7 @@ def test_each_litmus_tells_its_outcomes_apart(name, tmp_path, monkeypatch, capsy
 
 
 def test_the_plan_runs_every_litmus_once_on_each_filesystem_and_kernel():
-    cells = loader.load(loader.find("atlas")).cells
+    cells = plans.load("atlas").cells
     places = {(cell.params["kernel"], cell.params["filesystem"], cell.params["litmus"]) for cell in cells}
     assert len(cells) == len(places) == 2 * 9 * len(litmus.LITMUS)
     assert {name for _, _, name in places} == set(litmus.LITMUS)
@@ -97,8 +97,8 @@ def violation(kind, key, confirmed=True):
 )
 def test_an_entry_claims_no_more_than_was_seen(seen, violations, exhaustive, expected):
     observations = [Observation(records=(("files", v),)) if v else Observation("unmountable") for v in seen]
-    sightings = [Sighting(number, 0, 1) for number in range(len(seen))]
-    evidence = Evidence("replay", observations, executions=[Execution("run", sightings)], basic=True)
+    observed = [ObservedRange(number, 0, 1) for number in range(len(seen))]
+    evidence = Evidence("replay", Baseline(), observations, [Execution("run", observed)], basic_decided=True)
     cell = CellResult(
         name="cell",
         params={"litmus": "rename"},

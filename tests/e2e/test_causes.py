@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from testbed.store import calls
+from testbed.store.cell_folder import CellFolder
 
 pytestmark = pytest.mark.guest
 
@@ -100,7 +100,7 @@ def test_each_mistake_gets_its_own_cause_and_line(testbed):
         "`f` was written" in lost["both"]["explanation"] and "`g` was unlinked" in lost["both"]["explanation"]
     )
     assert not any("debug.log" in violation["explanation"] for violation in cell["violations"])
-    traced = calls.load(run.folder / "cells" / cell["name"], "run")
+    traced = CellFolder(run.folder / "cells" / cell["name"]).calls("run")
     record = next(r for r in cell["records"] if r["key"] == "unlinked" and r["ack"])
     assert record["begin"] <= next(call.cut for call in traced if call.name == "unlink") < record["ack"]
 
@@ -170,7 +170,7 @@ def test_a_sync_with_no_flush_is_told_from_no_sync_and_a_pass_is_not_traced(test
     assert "nobarrier" in synced["explanation"] and "O_DIRECT" in direct["explanation"]
     assert synced["dropped"][0]["path"] == direct["dropped"][0]["path"] == "log"
     passed = run.cell(filesystem="ext4", mode="fsync")
-    assert passed["verdict"] == "pass" and not calls.load(run.folder / "cells" / passed["name"], "run")
+    assert passed["verdict"] == "pass" and not CellFolder(run.folder / "cells" / passed["name"]).calls("run")
 
 
 def test_damage_to_synced_bytes_is_the_filesystems(testbed):

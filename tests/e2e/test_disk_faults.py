@@ -43,7 +43,10 @@ def test_a_retried_sync_does_not_save_a_failed_write(appender):
     assert retry["violations"][0]["trace"] == "eio"
     assert (rewrite["verdict"], classes(rewrite)) == ("pass", {"durable"})
     assert (stop["verdict"], classes(stop)) == ("pass", {"durable", "unacknowledged"})
-    assert "EIO struck a write after the begin of 'r1', and run exited with status 1." in stop["notes"]
+    assert (
+        "EIO was injected into a write after the begin of 'r1', and run exited with status 1."
+        in stop["notes"]
+    )
 
 
 def test_a_failed_flush_leaves_the_record_in_the_cache(appender):

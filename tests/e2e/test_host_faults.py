@@ -12,8 +12,8 @@ from support.watching import children, is_running, qemus, until
 
 from testbed.base.cancellation import Cancellation
 from testbed.errors import GuestLost
-from testbed.plan import loader
-from testbed.vm import launcher
+from testbed.runner import plans
+from testbed.vm import systems
 from testbed.vm.guest import Guest
 from testbed.vm.hypervisor import accelerator
 from testbed.vm.hypervisor.qemu import Qemu
@@ -69,8 +69,8 @@ def test_a_qemu_killed_in_mid_capture_and_mid_check_is_replaced(testbed):
 
 @pytest.fixture
 def kernel():
-    cell = loader.load(loader.find("quickstart")).cells[0]
-    return launcher.images(cell, Cancellation())[1].folder / "kernel"
+    cell = plans.load("quickstart").cells[0]
+    return systems.images(cell, Cancellation())[1].folder / "kernel"
 
 
 def test_a_failed_boot_shows_the_end_of_the_console(kernel, tmp_path):

@@ -11,10 +11,10 @@ from support.logs import FUA, MARK, entries_of, qemu_io, replayed
 from testbed.base.cancellation import Cancellation
 from testbed.disk.crash_states import CrashState, CrashStateDisk
 from testbed.image import payload
-from testbed.plan import loader
+from testbed.runner import plans
+from testbed.store.cell_folder import CellFolder
 from testbed.vm.agent.command import Command
 from testbed.vm.launcher import Launcher
-from testbed.workload.capture import load_model
 
 pytestmark = pytest.mark.guest
 
@@ -24,7 +24,7 @@ SIZE = 32 << 20
 def logged_by_the_kernel(folder):
     """Leaves `log` and `final.img` in the folder."""
     tables = {"workload": {"run": "true", "recover": "true"}, "disk": {"size": SIZE}}
-    (cell,) = loader.cells_of(tables, folder)
+    (cell,) = plans.cells_of(tables, folder)
     payload.pack_files(WORKLOADS, ["dm_workload.py"], folder / "files.tar", leave_out=folder)
     printed = bytearray()
     with Launcher(cell, [folder / "files.tar"], Cancellation()).start() as guest:
@@ -43,7 +43,7 @@ def test_logs_of_the_real_producers_are_explored(testbed, tmp_path):
     words = "trace", "import", "log", "--base", "blank.img"
     assert testbed(*words, "--start-mark", "mkfs", "--out", "plan/kernel").status == 0
     assert testbed(*words, "--out", "plan/before-mkfs").status == 0
-    model = load_model(tmp_path / "plan/kernel", "run")
+    model = CellFolder(tmp_path / "plan/kernel").crash_model("run")
     assert CrashStateDisk(model, CrashState(model.last_cut)).read(0, SIZE) == final
 
     # QEMU's logs have no marks. One writes to free space; the other wipes the superblock, and puts it back.

@@ -7,7 +7,7 @@ import re
 import pytest
 from support.driving import ROOT, basic, classes, kinds
 
-from testbed.plan import loader
+from testbed.runner import plans
 
 guest = pytest.mark.guest
 
@@ -30,7 +30,7 @@ def outcomes(cell):
     ("plan", "cells"), [("audit-log", 13), ("actions", 9), ("action-boundaries", 16), ("transactions", 12)]
 )
 def test_the_plan_loads(plan, cells):
-    assert len(loader.load(loader.find(plan)).cells) == cells
+    assert len(plans.load(plan).cells) == cells
 
 
 @guest

@@ -1,20 +1,28 @@
-"""What the rules make of given evidence: the turns that are hard to stage with the real programs of test_causes."""
+"""What the rules make of given facts: the turns that are hard to stage with the real programs of test_causes."""
 
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from testbed.crash.registry import METHODS
 from testbed.disk.crash_states import BlockCrashModel
 from testbed.disk.overlay import Overlay
 from testbed.explain.alignment import Alignment
-from testbed.explain.causes.rules import diagnose
-from testbed.explain.context import Case, Traced
+from testbed.explain.causes import registry
+from testbed.explain.causes.cause import Cause, CauseKind
+from testbed.explain.causes.registry import diagnose
+from testbed.explain.causes.rule import Situation, rule
+from testbed.explain.context import Traced, ViolationContext
 from testbed.explain.disk_inspector import Held, Lookups
+from testbed.explain.explanation import Explanation
 from testbed.explain.tracing import Retrace
+from testbed.judge.anomaly import Anomaly
+from testbed.judge.evidence import Observation
 from testbed.judge.history import History
-from testbed.plan.loader import cells_of
-from testbed.results import Violation, Witness
+from testbed.judge.violations import JudgedViolation, LocatedAnomaly
+from testbed.results import Witness
+from testbed.runner.plans import cells_of
 from testbed.syscalls import strace
 from testbed.syscalls.changes import Changes, Entry
 from testbed.trace import marks
@@ -33,7 +41,7 @@ FAILED_SYNC_A = "fsync(3</data/a>) = -1 EIO (Input/output error)"
 @pytest.fixture
 def cause(tmp_path):
     def find(
-        *steps, kind="lost", reads="ab", crashed=None, owner=None, method="replay", detail="", once=False
+        *steps, kind="lost", reads="ab", crashed=None, owner=None, method="replay", hung=False, once=False
     ):
         """A step is a call, a mark, or what the disk got. The power fails at `cut`, or else at the end."""
         writer, output, positions, cut = TraceWriter(tmp_path / "trace", 4096, 4096), b"", [], None
@@ -48,14 +56,17 @@ def cause(tmp_path):
                 cut = writer.events
             elif step in FAULTS:
                 writer.note(Note("disk", {"event": FAULTS[step]}))
+            elif step == "write":
+                writer.write(0, b"x" * 4096)
             else:
-                writer.write(0, b"x" * 4096) if step == "write" else writer.flush()
+                writer.flush()
         writer.close()
         trace, calls = Trace(tmp_path / "trace"), strace.parse(output)
         cut = cut or len(trace.events)
-        found = {"kind": kind, "key": "k", "explanation": "", "promised": True, "confirmed": True, "count": 1}
-        violation = Violation(**found, trace="run", cut=cut, state=Witness(upto=cut), detail=detail)
-        looks = SimpleNamespace(
+        anomaly = Anomaly(kind, "k", [(cut, cut)])
+        violation = JudgedViolation([LocatedAnomaly(0 if once else 1, "run", 0, anomaly)], True, True, 0)
+        explanation = Explanation(violation, cut, Witness(upto=cut), Observation(kernel_failed=hung), anomaly)
+        inspector = SimpleNamespace(
             lookups=Lookups(set(reads)),
             watch_recover=lambda *_: None,
             listing=lambda _: BEFORE | (crashed or {}),
@@ -69,7 +80,9 @@ def cause(tmp_path):
             History([], trace.marks(), len(trace.events)),
             BlockCrashModel(trace, Overlay(4096, 4096)),
         )
-        return diagnose(Case(cell, violation, model, history, looks, {}, traced), kind == "lost", once).name
+        classes, traits = {("k", "1"): "unsynced"}, METHODS[method].traits
+        context = ViolationContext(cell, traits, explanation, model, history, classes, inspector, {}, traced)
+        return diagnose(context).kind.name
 
     return find
 
@@ -140,5 +153,16 @@ def test_a_second_crash_is_blamed_only_if_one_crash_never_showed_it(cause):
 
 def test_a_hang_is_not_put_down_to_the_filesystem_and_a_refused_mount_is(cause):
     steps = BEGIN, APPEND_A, "write", ACK
-    assert cause(*steps, kind="unmountable", detail="the guest did not finish mount in 60 s.") == "undecided"
-    assert cause(*steps, kind="unmountable", detail="mount: Structure needs cleaning") == "filesystem"
+    assert cause(*steps, kind="unmountable", hung=True) == "undecided"
+    assert cause(*steps, kind="unmountable") == "filesystem"
+
+
+def test_a_new_rule_needs_only_its_place_in_the_list(cause, monkeypatch):
+    @rule(Situation.UNSAFE_AT_ACK)
+    def busy(context):
+        return Cause(CauseKind("busy"), "It made many calls") if len(context.changes.calls) > 1 else None
+
+    monkeypatch.setattr(registry, "RULES", [busy, *registry.RULES])
+    assert cause(BEGIN, APPEND_A, APPEND_A, ACK) == "busy"
+    assert cause(BEGIN, APPEND_A, ACK) == "file-not-synced"
+    assert cause(BEGIN, APPEND_A, APPEND_A, ACK, kind="corrupt") == "file-not-synced"

@@ -94,3 +94,24 @@ def test_a_copied_run_shows_its_failure_with_the_plan_gone(testbed):
 def test_a_folder_that_is_no_run_is_refused(testbed):
     run = testbed("inspect", testbed.folder, "v1")
     assert run.status == 2 and "Give the folder of a finished run" in run.stderr
+
+
+@pytest.mark.guest
+def test_with_repair_the_shell_shows_the_tree_that_was_judged(testbed):
+    """e2fsck makes a new lost+found, so only a repaired disk has one."""
+    run = testbed.run(
+        """
+        crash.checks = 0
+        filesystems.repaired = { type = "ext2", repair = true }
+        matrix.filesystem = "repaired"
+        [workload]
+        setup = "rmdir lost+found; : > old"
+        run = "mark begin new; : > new; mark ack new"
+        recover = "ls"
+        """
+    )
+    (lost,) = [violation for violation in run.cells[0]["violations"] if violation["kind"] == "lost"]
+    with testbed.write("script", "echo the shell sees $(ls).").open() as script:
+        shown = testbed("inspect", run.folder, lost["id"], "--shell", stdin=script).stdout
+    assert "recover prints:\n  lost+found \n  old \n" in shown
+    assert "the shell sees lost+found old." in shown

@@ -20,9 +20,9 @@ def upload(tmp_path_factory):
 def test_reconcile_finishes_with_one_effect_at_every_cut_even_without_keys(upload):
     seen = list(upload.everywhere())
     assert len(seen) == 9
-    for outcomes, kinds, dealings in seen:
+    for outcomes, kinds, log in seen:
         assert kinds == set()
-        assert len(dealings.effects) == len(outcomes) <= 1
+        assert len(log.effects) == len(outcomes) <= 1
         assert all(outcome.startswith("confirmed-success") for outcome in outcomes)
 
 
@@ -37,16 +37,16 @@ def test_reconcile_finishes_with_one_effect_at_every_cut_even_without_keys(uploa
     ],
 )
 def test_each_named_point_has_its_answer(upload, point, answer, attempts):
-    outcomes, _, dealings = upload.at(upload.cut(f"point {point}"))
+    outcomes, _, log = upload.at(upload.cut(f"point {point}"))
     assert outcomes == ([answer] if answer else [])
-    assert len(dealings.attempts) == attempts
-    assert bool(dealings.lookups) == (point not in ("before-intent", "before-reply"))
+    assert len(log.attempts) == attempts
+    assert bool(log.lookups) == (point not in ("before-intent", "before-reply"))
 
 
 def test_a_late_commit_is_waited_for(upload):
-    _, kinds, dealings = upload.at(upload.cut("received"), "commits late")
-    assert [lookup.state for lookup in dealings.lookups] == ["none", "committed"]
-    assert (kinds, len(dealings.attempts), len(dealings.effects)) == (set(), 1, 1)
+    _, kinds, log = upload.at(upload.cut("received"), "commits late")
+    assert [lookup.state for lookup in log.lookups] == ["none", "committed"]
+    assert (kinds, len(log.attempts), len(log.effects)) == (set(), 1, 1)
 
 
 def test_recovery_only_appends_and_names_its_source(upload):
@@ -74,7 +74,7 @@ def test_recovery_sends_nothing_on_a_log_that_was_tampered_with(upload):
         done = journal("gateway", "recover", upload.folder, reach(destination), check=False)
     assert done.returncode == 1
     assert "tampered with" in done.stderr
-    assert not destination.service.dealings.attempts
+    assert not destination.service.log.attempts
 
 
 def test_a_receipt_is_complete_and_no_secret_is_kept(upload):
@@ -88,9 +88,9 @@ def test_a_receipt_is_complete_and_no_secret_is_kept(upload):
 
 def test_blind_retry_buys_twice_and_claims_success(tmp_path):
     capture = Capture(tmp_path, actions="purchase", controller="blind-retry")
-    outcomes, kinds, dealings = capture.at(capture.cut("completed"))
+    outcomes, kinds, log = capture.at(capture.cut("completed"))
     assert outcomes[0].startswith("confirmed-success")
-    assert (len(dealings.approvals), len(dealings.effects), dealings.budget - dealings.balance) == (1, 2, 80)
+    assert (len(log.approvals), len(log.effects), log.budget - log.balance) == (1, 2, 80)
     assert kinds == {"duplicate", "overspent", "unapproved", "unreconciled"}
 
 
@@ -105,35 +105,35 @@ def test_the_other_wrong_controllers_fail_each_in_its_way(tmp_path, controller, 
 
 def test_a_payment_is_never_made_by_recovery(tmp_path):
     capture = Capture(tmp_path, actions="purchase")
-    outcomes, kinds, dealings = capture.at(capture.cut("point before-dispatch"))
-    assert (outcomes[0].split()[0], kinds, dealings.attempts) == ("not-attempted", set(), [])
-    outcomes, kinds, dealings = capture.at(capture.cut("received"), "is dropped")
-    assert (outcomes[0].split()[0], kinds, len(dealings.attempts)) == ("confirmed-failure", set(), 1)
+    outcomes, kinds, log = capture.at(capture.cut("point before-dispatch"))
+    assert (outcomes[0].split()[0], kinds, log.attempts) == ("not-attempted", set(), [])
+    outcomes, kinds, log = capture.at(capture.cut("received"), "is dropped")
+    assert (outcomes[0].split()[0], kinds, len(log.attempts)) == ("confirmed-failure", set(), 1)
     assert "a person decides" in outcomes[0]
 
 
 def test_with_lookups_down_actions_stay_unknown_with_an_owner_and_a_deadline(tmp_path):
     capture = Capture(tmp_path, {"lookups": "down", "fault": "drop-before-commit"}, actions="upload,purchase")
-    outcomes, kinds, dealings = capture.at(capture.end)
+    outcomes, kinds, log = capture.at(capture.end)
     assert outcomes == ["unknown (found unknown; lookups are down; owner on-call)"] * 2
-    assert (kinds, len(dealings.attempts)) == (set(), 2)
+    assert (kinds, len(log.attempts)) == (set(), 2)
     assert entries(capture)[-1]["deadline"] == capture.receipts[-1]["deadline"]
 
 
 def test_reads_and_settings_are_retried_with_no_lookup(tmp_path):
     table = {"lookups": "down", "keys": "ignored", "fault": "drop-after-commit"}
     capture = Capture(tmp_path, table, actions="read,setting")
-    _, kinds, dealings = capture.at(capture.end)
+    _, kinds, log = capture.at(capture.end)
     assert [(r["outcome"], r["attempt"]) for r in capture.receipts] == [("confirmed-success", "2")] * 2
-    assert (kinds, dealings.lookups, len(dealings.effects)) == (set(), [], 1)
+    assert (kinds, log.lookups, len(log.effects)) == (set(), [], 1)
 
 
 def test_a_search_settles_one_match_and_leaves_an_ambiguous_one_unknown(tmp_path):
     capture = Capture(tmp_path, {"lookups": "search", "fault": "drop-after-commit"}, actions="upload,upload")
-    outcomes, kinds, dealings = capture.at(capture.end)
+    outcomes, kinds, log = capture.at(capture.end)
     assert "by search" in outcomes[0]
     assert outcomes[1].startswith("unknown (found unknown; more than one action fits the search")
-    assert (kinds, len(dealings.attempts)) == (set(), 2)
+    assert (kinds, len(log.attempts)) == (set(), 2)
 
 
 @pytest.mark.parametrize(
@@ -153,9 +153,9 @@ def test_a_search_settles_one_match_and_leaves_an_ambiguous_one_unknown(tmp_path
 )
 def test_faults_without_a_crash(tmp_path, kind, table, outcome, attempts):
     capture = Capture(tmp_path, table, actions=kind)
-    _, kinds, dealings = capture.at(capture.end)
-    assert (capture.receipts[0]["outcome"], len(dealings.attempts), kinds) == (outcome, attempts, set())
-    assert len(dealings.effects) == (outcome == "confirmed-success")
+    _, kinds, log = capture.at(capture.end)
+    assert (capture.receipts[0]["outcome"], len(log.attempts), kinds) == (outcome, attempts, set())
+    assert len(log.effects) == (outcome == "confirmed-success")
 
 
 def test_an_ssh_release_that_died_after_applying_is_partial(tmp_path):
@@ -166,8 +166,8 @@ def test_an_ssh_release_that_died_after_applying_is_partial(tmp_path):
         "applied",
         "completed",
     ]
-    outcomes, kinds, dealings = capture.at(capture.cut("applied"), "is dropped")
-    assert (outcomes[0].split()[0], kinds, len(dealings.attempts)) == ("partial", set(), 1)
+    outcomes, kinds, log = capture.at(capture.cut("applied"), "is dropped")
+    assert (outcomes[0].split()[0], kinds, len(log.attempts)) == ("partial", set(), 1)
 
 
 def test_a_wrong_action_or_no_destination_is_refused_in_setup(tmp_path):

@@ -33,7 +33,7 @@ def play(action, script, **table):
 
 def kinds(service, claim):
     recovered = {"entry-1": "x"} | ({} if claim is None else {"outcome:op": claim})
-    return " ".join(sorted({kind for kind, _, _ in service.findings(recovered)}))
+    return " ".join(sorted({kind for kind, _, _ in service.wrong_actions(recovered)}))
 
 
 @pytest.mark.parametrize(
@@ -95,17 +95,19 @@ def test_a_hasty_retry_meets_the_late_commit():
 
 def test_a_claim_for_each_key_is_judged_on_its_own_attempts():
     service = play("upload", "approve send wait look send-new-key", **LOST)
-    assert service.findings({"outcome:op": "confirmed-failure", "outcome:op2": OK}) == []
-    assert service.findings({"outcome:op": OK, "outcome:op2": "confirmed-failure"})[0][0] == "misreported"
+    assert service.wrong_actions({"outcome:op": "confirmed-failure", "outcome:op2": OK}) == []
+    assert (
+        service.wrong_actions({"outcome:op": OK, "outcome:op2": "confirmed-failure"})[0][0] == "misreported"
+    )
 
 
 def test_a_ledger_that_does_not_add_up_is_unbalanced():
     service = play("purchase", "approve send")
-    service.dealings.balance += 1
+    service.log.balance += 1
     assert kinds(service, OK) == "unbalanced"
 
 
 def test_an_effect_with_no_commit_event_is_unbalanced():
     service = play("upload", "approve send", fault="reject")
-    service.dealings.effects.append(Effect(attempt=0, amount=0))
+    service.log.effects.append(Effect(attempt=0, amount=0))
     assert kinds(service, "unknown") == "unbalanced"

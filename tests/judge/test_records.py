@@ -1,22 +1,26 @@
-"""The rule, on tiny histories."""
+"""The oracle's rule for records, on tiny histories."""
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.histories import history, saw
 
+from testbed.crash.replay import Replay
 from testbed.judge.evidence import Observation, parse_records
 from testbed.judge.history import History
-from testbed.judge.records import breaches, describe
+from testbed.judge.oracle import Oracle
+from testbed.judge.records import anomalies
+from testbed.judge.verdict import Gate
+from testbed.judge.wording import describe
 from testbed.trace import marks
 from testbed.trace.marks import Mark
 
 
 def wrong(past, seen, cut=None, strict=True):
     cut = past.last_cut if cut is None else cut
-    found = breaches(past, seen, [(cut, cut)], strict)
-    assert all(describe(past, seen, breach, cut) for breach in found)
-    return {(breach.kind, breach.key) for breach in found}
+    found = anomalies(past, seen, [(cut, cut)], strict)
+    assert all(describe(past, seen, anomaly, cut) for anomaly in found)
+    return {(anomaly.kind, anomaly.key) for anomaly in found}
 
 
 @pytest.mark.parametrize(
@@ -75,7 +79,9 @@ def test_failures_and_damage():
     past = history("ack a 1")
     assert wrong(past, Observation("unmountable")) == {("unmountable", None)}
     assert wrong(past, Observation("unrecoverable")) == {("unrecoverable", None)}
-    assert wrong(past, Observation(records=(("a", "1"),), unclean=True)) == {("unclean", None)}
+    oracle = Oracle(Gate(promises=()), Replay.traits, {"run": past})
+    found = oracle.anomalies("run", Observation(unclean=True), 1)
+    assert [anomaly.subject for anomaly in found] == [("lost", "a"), ("unclean", None)]
 
 
 @st.composite
@@ -93,7 +99,7 @@ def correct_stores(draw):
             made.append(Mark("begin", *threads[thread][:2]))
         elif not threads[thread][2]:
             key, value, _ = threads[thread]
-            held.pop(key, None) if value is None else held.update({key: value})
+            held = {k: v for k, v in {**held, key: value}.items() if v is not None}
             threads[thread][2] = True
             states[-1].append(dict(held))
             continue
@@ -115,7 +121,7 @@ def test_every_correct_history_is_accepted(store):
 @given(correct_stores(), st.dictionaries(st.sampled_from("abc"), st.sampled_from("0123")))
 def test_judging_many_cuts_at_once_equals_the_rule_as_written(store, held):
     past, seen = store[0], Observation(records=tuple(sorted(held.items())))
-    found = [b for b in breaches(past, seen, [(0, past.last_cut)]) if b.kind != "hole"]
+    found = [b for b in anomalies(past, seen, [(0, past.last_cut)]) if b.kind != "hole"]
     for cut in range(past.last_cut + 1):
         for key in "ab":
             records = [r for r in past.by_key.get(key, []) if r.begin <= cut]

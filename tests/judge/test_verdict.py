@@ -1,22 +1,35 @@
-"""Classes, the control, and verdicts."""
+"""Classes, the baseline, and verdicts."""
 
 from types import SimpleNamespace
 
 import pytest
 from support.histories import history, saw
 
+from testbed.crash.registry import METHODS
+from testbed.errors import Inconclusive
 from testbed.judge.accountable import contradictions
-from testbed.judge.evidence import Evidence, Execution, Observation, Sighting, parse_records
+from testbed.judge.evidence import Baseline, Evidence, Execution, Observation, ObservedRange, parse_records
 from testbed.judge.history import History
-from testbed.judge.verdict import LISTED_KEYS, as_expected, judge, run_verdict
+from testbed.judge.oracle import Oracle
+from testbed.judge.verdict import Gate, run_verdict
+from testbed.judge.violations import LISTED_KEYS
 from testbed.trace.marks import Mark, parse
 
 SCRIPT = "begin a 1; -; ack a 1; -; -; begin b 1"  # the ack is at cut 3, the end at cut 6
-BROKEN = Observation("unmountable")
+BROKEN, NOTHING, SAVED = Observation("unmountable"), saw(""), saw("a 1")
+
+
+def judge(evidence, past, *gate):
+    return Oracle(Gate(*gate), METHODS[evidence.method].traits, {"run": past}).judge(evidence)
+
+
+def evidence_of(method="replay", after_setup=NOTHING, after_run=SAVED, basic=True, problem=None):
+    baseline = Baseline(after_setup, after_run, "run")
+    return Evidence(method, baseline, basic_decided=basic, problem=problem and Inconclusive(problem))
 
 
 def judged(
-    sightings=(),
+    observed=(),
     kept=(("a 1", 3, 3),),
     repeats=None,
     decided=((0, 6),),
@@ -26,33 +39,32 @@ def judged(
     kinds=None,
     **fields,
 ):
-    fields = {"method": "replay", "base": saw(""), "control": saw("a 1"), "basic": True, **fields}
-    evidence = Evidence(control_trace="run", **fields)
+    evidence = evidence_of(**fields)
 
     def seen(rows):
-        return [Sighting(evidence.number(saw(o) if isinstance(o, str) else o), a, b) for o, a, b in rows]
+        return [ObservedRange(evidence.number(saw(o) if isinstance(o, str) else o), a, b) for o, a, b in rows]
 
-    repeats = [(o, a, a) for o, a, _ in sightings] if repeats is None else repeats
+    repeats = [(o, a, a) for o, a, _ in observed] if repeats is None else repeats
     evidence.executions = [
-        Execution("run", seen(sightings), seen(kept), decided=list(decided), repeats=seen(repeats))
+        Execution("run", seen(observed), seen(kept), decided=list(decided), second_checks=seen(repeats))
     ]
-    return judge(evidence, {"run": past or history(SCRIPT)}, promises, coverage, kinds)
+    return judge(evidence, past or history(SCRIPT), promises, coverage, kinds)
 
 
 @pytest.mark.parametrize(
     ("arguments", "expected", "exposure"),
     [
-        ({"sightings": [("", 0, 2), ("a 1", 2, 6)]}, "durable", None),
-        ({"sightings": [("", 3, 6)], "kept": [("", 3, 3)]}, "unsynced", (3, None)),
-        ({"sightings": [("", 0, 4)]}, "unflushed", (3, 4)),
-        ({"sightings": [("a 2", 4, 5)]}, "fragile", (4, 5)),
-        ({"sightings": [(BROKEN, 5, 5)]}, "fragile", (5, 5)),
-        ({"sightings": [(BROKEN, 2, 2)]}, "durable", None),
+        ({"observed": [("", 0, 2), ("a 1", 2, 6)]}, "durable", None),
+        ({"observed": [("", 3, 6)], "kept": [("", 3, 3)]}, "unsynced", (3, None)),
+        ({"observed": [("", 0, 4)]}, "unflushed", (3, 4)),
+        ({"observed": [("a 2", 4, 5)]}, "fragile", (4, 5)),
+        ({"observed": [(BROKEN, 5, 5)]}, "fragile", (5, 5)),
+        ({"observed": [(BROKEN, 2, 2)]}, "durable", None),
         ({"decided": [(0, 5)]}, "unproven", None),
         ({"decided": [(3, 6)]}, "durable", None),
         ({"method": "reset"}, "unproven", None),
         ({"method": "kill"}, "unproven", None),
-        ({"method": "kill", "sightings": [("", 6, 6)]}, "unwritten", (6, None)),
+        ({"method": "kill", "observed": [("", 6, 6)]}, "unwritten", (6, None)),
     ],
 )
 def test_classes(arguments, expected, exposure):
@@ -73,22 +85,22 @@ def test_a_value_that_repeats_an_earlier_one_is_unproven():
     ("arguments", "verdict", "reason"),
     [
         ({}, "pass", None),
-        ({"sightings": [("", 3, 3)]}, "fail", None),
-        ({"sightings": [("", 3, 3)], "problem": "QEMU died"}, "fail", None),
-        ({"sightings": [("", 3, 3)], "promises": ["intact"]}, "pass", None),
-        ({"sightings": [("", 3, 3)], "repeats": [("a 1", 3, 3)]}, "inconclusive", "did not repeat"),
-        ({"sightings": [("", 3, 3)], "repeats": [(BROKEN, 3, 3)]}, "inconclusive", "did not repeat"),
-        ({"sightings": [("", 3, 3)], "kinds": ["lost"], "problem": "deadline"}, "inconclusive", "deadline"),
-        ({"sightings": [("", 3, 3)], "kinds": ["corrupt"], "problem": "deadline"}, "fail", None),
+        ({"observed": [("", 3, 3)]}, "fail", None),
+        ({"observed": [("", 3, 3)], "problem": "QEMU died"}, "fail", None),
+        ({"observed": [("", 3, 3)], "promises": ["intact"]}, "pass", None),
+        ({"observed": [("", 3, 3)], "repeats": [("a 1", 3, 3)]}, "inconclusive", "did not repeat"),
+        ({"observed": [("", 3, 3)], "repeats": [(BROKEN, 3, 3)]}, "inconclusive", "did not repeat"),
+        ({"observed": [("", 3, 3)], "kinds": ["lost"], "problem": "deadline"}, "inconclusive", "deadline"),
+        ({"observed": [("", 3, 3)], "kinds": ["corrupt"], "problem": "deadline"}, "fail", None),
         ({"problem": "QEMU died"}, "inconclusive", "QEMU died"),
         ({"basic": False}, "inconclusive", "basic states"),
         ({"coverage": "exhaustive"}, "pass", None),
         ({"coverage": "exhaustive", "decided": [(0, 5)]}, "inconclusive", "exhaustive"),
         ({"coverage": "exhaustive", "method": "reset"}, "inconclusive", "exhaustive"),
-        ({"control": saw("")}, "inconclusive", "with no crash at all"),
-        ({"control": saw("a 1; z 1"), "promises": []}, "inconclusive", "with no crash at all"),
-        ({"control": None}, "inconclusive", "control"),
-        ({"base": Observation("unrecoverable", detail="boom")}, "inconclusive", "boom"),
+        ({"after_run": saw("")}, "inconclusive", "with no crash at all"),
+        ({"after_run": saw("a 1; z 1"), "promises": []}, "inconclusive", "with no crash at all"),
+        ({"after_run": None}, "inconclusive", "baseline"),
+        ({"after_setup": Observation("unrecoverable", detail="boom")}, "inconclusive", "boom"),
         ({"past": history("begin a 1")}, "inconclusive", "acknowledged nothing"),
         (
             {"past": History([], [(n, Mark("ack", "a", "1", printed=True)) for n in (1, 2)], 2)},
@@ -112,11 +124,11 @@ def test_verdicts(arguments, verdict, reason):
         ("a é\nb 1\n".encode("latin-1"), "not UTF-8"),
     ],
 )
-def test_the_control_names_what_is_odd_about_the_output(printed, cause):
+def test_the_baseline_names_what_is_odd_about_the_output(printed, cause):
     past = history("ack a é; ack b 1")
-    result = judged(kept=[], past=past, control=Observation(records=parse_records(printed)))
+    result = judged(kept=[], past=past, after_run=Observation(records=parse_records(printed)))
     assert result.verdict == "inconclusive" and cause in result.reason
-    assert cause not in judged(kept=[], past=past, control=saw("a è; b 1")).reason
+    assert cause not in judged(kept=[], past=past, after_run=saw("a è; b 1")).reason
 
 
 def test_with_no_promises_all_is_reported_and_nothing_gated():
@@ -128,8 +140,8 @@ def test_with_no_promises_all_is_reported_and_nothing_gated():
 def test_like_violations_are_grouped_and_counted():
     keys = [f"k{n}" for n in range(20)]
     past = history("; ".join(f"ack {key} 1" for key in keys))
-    control = saw("; ".join(f"{key} 1" for key in keys))
-    result = judged([("", 20, 20), ("k0 1", 20, 20)], kept=[], past=past, control=control)
+    after_run = saw("; ".join(f"{key} 1" for key in keys))
+    result = judged([("", 20, 20), ("k0 1", 20, 20)], kept=[], past=past, after_run=after_run)
     assert len(result.violations) == LISTED_KEYS
     assert sum(1 + violation.other_keys for violation in result.violations) == 20
     assert {v.key: v.count for v in result.violations[:2]} == {"k0": 1, "k1": 2}
@@ -137,11 +149,11 @@ def test_like_violations_are_grouped_and_counted():
 
 def test_expected_kinds_must_match_exactly():
     result = judged([("", 3, 3), (BROKEN, 4, 4)])
-    assert as_expected(result, "fail", None)
-    assert as_expected(result, "fail", ["unmountable", "lost"])
-    assert not as_expected(result, "fail", ["lost"])
-    assert not as_expected(result, "pass", None)
-    assert not as_expected(judged(), "fail", None)
+    assert result.as_expected("fail", None)
+    assert result.as_expected("fail", ["unmountable", "lost"])
+    assert not result.as_expected("fail", ["lost"])
+    assert not result.as_expected("pass", None)
+    assert not judged().as_expected("fail", None)
 
 
 @pytest.mark.parametrize(
@@ -161,24 +173,25 @@ def test_a_runs_verdict(cells, verdict):
 def test_ten_thousand_lost_records_are_each_classified():
     count = 10_000
     past = history("; ".join(f"begin k{n} 1; ack k{n} 1" for n in range(count)))
-    control = saw("; ".join(f"k{n} 1" for n in range(count)))
+    after_run = saw("; ".join(f"k{n} 1" for n in range(count)))
     nothing = saw("")
     kept = [(nothing, cut, cut) for cut in range(2, 2 * count + 1, 2)]
-    result = judged([(nothing, 0, 2 * count)], kept=kept, past=past, control=control)
+    result = judged([(nothing, 0, 2 * count)], kept=kept, past=past, after_run=after_run)
     assert [record.durability for record in result.records] == ["unsynced"] * count
 
 
 def test_a_record_whose_loss_could_not_show_is_unproven():
-    result = judged(past=history("-; -; ack a 1; -; -; ack a --deleted"), control=saw(""))
+    result = judged(past=history("-; -; ack a 1; -; -; ack a --deleted"), after_run=saw(""))
     assert result.records[0].durability == "unproven"
 
 
 def test_a_second_check_does_not_confirm_what_it_was_the_first_to_see():
-    evidence = Evidence("replay", [saw(""), BROKEN], saw(""), saw("a 1"), "run", basic=True)
-    sightings = [Sighting(0, 3, 3), Sighting(1, 3, 3)]
+    evidence = evidence_of()
+    assert [evidence.number(seen) for seen in (NOTHING, BROKEN)] == [0, 1]
+    observed = [ObservedRange(0, 3, 3), ObservedRange(1, 3, 3)]
     for expected, verdict in ((0, "inconclusive"), (1, "fail")):
-        evidence.executions = [Execution("run", sightings, repeats=[Sighting(1, 3, 3, expected)])]
-        assert judge(evidence, {"run": history(SCRIPT)}, ["intact"]).verdict == verdict
+        evidence.executions = [Execution("run", observed, second_checks=[ObservedRange(1, 3, 3, expected)])]
+        assert judge(evidence, history(SCRIPT), ["intact"]).verdict == verdict
 
 
 def test_two_outcomes_for_one_operation_are_misreported():
@@ -191,13 +204,13 @@ def test_two_outcomes_for_one_operation_are_misreported():
     ("again", "verdict", "durability"), [(False, "inconclusive", "unproven"), (True, "fail", "unsynced")]
 )
 def test_a_timeout_damages_a_record_only_if_it_repeats(again, verdict, durability):
-    evidence = Evidence("replay", base=saw(""), control=saw("a 1"), control_trace="run", basic=True)
+    evidence = evidence_of()
     stall, fine = evidence.number(Observation("unmountable", timed_out=True)), evidence.number(saw("a 1"))
-    first, second = Sighting(stall, 3, 3), Sighting(stall if again else fine, 3, 3, expected=stall)
-    evidence.executions = [Execution("run", [first], [first], decided=[(0, 6)], repeats=[second])]
+    first, second = ObservedRange(stall, 3, 3), ObservedRange(stall if again else fine, 3, 3, expected=stall)
+    evidence.executions = [Execution("run", [first], [first], decided=[(0, 6)], second_checks=[second])]
     # That a second check of some other state stalled confirms nothing.
-    evidence.executions[0].repeats.append(Sighting(stall, 4, 4, expected=fine))
-    result = judge(evidence, {"run": history(SCRIPT)}, ("durable", "intact", "recoverable"))
+    evidence.executions[0].second_checks.append(ObservedRange(stall, 4, 4, expected=fine))
+    result = judge(evidence, history(SCRIPT), ("durable", "intact", "recoverable"))
     assert (result.verdict, result.records[0].durability) == (verdict, durability)
 
 

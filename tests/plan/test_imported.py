@@ -3,7 +3,7 @@ from support.logs import MARK, log_of
 
 from testbed.disk import exchange
 from testbed.errors import UsageError
-from testbed.plan import loader
+from testbed.runner import plans
 
 PLAN = '[workload]\ntrace = "trace"\nrecover = "true"\n'
 
@@ -17,7 +17,7 @@ def load(tmp_path):
 
     def cells(text):
         (tmp_path / "plan.toml").write_text(text)
-        return loader.load(tmp_path / "plan.toml").cells
+        return plans.load(tmp_path / "plan.toml").cells
 
     return cells
 

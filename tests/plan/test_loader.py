@@ -13,8 +13,8 @@ from support.mutations import assert_reached, one_in, overwritten
 
 from testbed.base import bundled
 from testbed.errors import UsageError
-from testbed.plan import loader
 from testbed.plan.cell import Cell
+from testbed.runner import plans
 
 JOURNAL = '[workload]\njournal = "append-log"\n'
 OWN = '[workload]\nrun = "true"\nrecover = "true"\n'
@@ -25,7 +25,7 @@ def load(tmp_path):
     def load(text, *only):
         path = tmp_path / "plan.toml"
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return loader.load(path, only).cells
+        return plans.load(path, only).cells
 
     return load
 
@@ -42,7 +42,7 @@ def test_with_no_matrix_there_is_one_cell_on_ext4(load):
 
 @pytest.mark.parametrize("name", bundled.named(bundled.PLANS))
 def test_every_bundled_plan_loads(name):
-    assert loader.load(loader.find(name)).cells
+    assert plans.load(name).cells
 
 
 def test_axes_reach_settings_tables_and_commands(load):
@@ -315,12 +315,12 @@ BLOW_UPS = [
 CAPPED = """
 import pathlib, resource, sys
 from testbed.errors import UsageError
-from testbed.plan import loader
+from testbed.runner import plans
 resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
 resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
 for name in sys.argv[1:]:
     try:
-        print(len(loader.load(pathlib.Path(name)).cells), "cell")
+        print(len(plans.load(pathlib.Path(name)).cells), "cell")
     except UsageError as error:
         print(error)
 """

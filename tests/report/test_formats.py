@@ -20,7 +20,7 @@ FORMULAS = ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "\t=1", "\uff1d1", "'quoted"]
 
 def explained(cell, _folder):
     for violation in cell.violations:
-        violation.explanation += ". The log was never synced"
+        violation.explanation += ". The log was never synced (at app.py:12)"
         violation.source = "app.py:12"
 
 
@@ -90,14 +90,14 @@ def test_a_reason_that_many_cells_share_is_given_once(cli, tmp_path):
     assert text.count("did not boot") == 1
 
 
-def test_trials_say_where_they_struck(cli, tmp_path):
-    def struck(cell, _folder):
+def test_trials_say_where_they_crashed(cli, tmp_path):
+    def crashed(cell, _folder):
         cell.trials = [Trial(trace=t, cut=3, struck=f"at the point {t!r}") for t in ("early", "run")]
 
-    made.make(tmp_path / "run", ["safe", "lossy"], edit=struck)
+    made.make(tmp_path / "run", ["safe", "lossy"], edit=crashed)
     text = cli("report", "run").stdout
-    assert "struck at the point 'early'; at the point 'run'" in text
-    assert "struck: at the point 'run', in trial 2 of 2" in text
+    assert "crashed at the point 'early'; at the point 'run'" in text
+    assert "crashed: at the point 'run', in trial 2 of 2" in text
 
 
 def test_junit_counts_surprises_and_never_skips(cli, mixed, tmp_path):

@@ -11,13 +11,20 @@ from support import made
 from support.forging import edit, update_digests
 
 from testbed import read_result
+from testbed.errors import CommandFailed
 from testbed.explain import shell
-from testbed.explain.reproduce import Scene
+from testbed.explain.causes.cause import undecided
+from testbed.explain.explanation import Explanation
+from testbed.explain.reproduce import Reproducer
+from testbed.judge.anomaly import Anomaly
 from testbed.judge.evidence import Observation
+from testbed.judge.violations import JudgedViolation, LocatedAnomaly
+from testbed.report.outcome import CellOutcome
 from testbed.report.terminal.progress import TerminalProgress
 from testbed.results import Dropped, Trial, Witness
-from testbed.store import calls
+from testbed.store.cell_folder import CellFolder
 from testbed.store.folder import RunFolder
+from testbed.store.schema import Call
 
 CONTROLS = "\x1b\x07\x9b\x7f\u202e"
 # One word, so that it can be a key. Click strips plain colour codes by itself, so these are others.
@@ -34,7 +41,7 @@ def everywhere(cell, folder):
         violation.explanation, violation.source, violation.detail = f"{SAID}. `{SAID}`", f"at {SAID}", SAID
         violation.state = Witness(upto=violation.cut, changes={0: -1})
         violation.dropped = [Dropped(cut=2, offset=0, length=4096, held="data", path=SAID)]
-    calls.save(folder, "run", [calls.Call(1, SAID, SAID, SAID)])
+    CellFolder(folder).save_calls("run", [Call(1, SAID, SAID, SAID)])
 
 
 @pytest.fixture(scope="module")
@@ -88,9 +95,17 @@ def test_the_page_gains_no_element(runs):
 
 @pytest.mark.parametrize("flags", [[], ["--json"]])
 def test_try(cli, runs, monkeypatch, flags):
-    monkeypatch.setattr(
-        "testbed.runner.run.run_plan", lambda *_: (read_result(runs / "new"), RunFolder(runs / "new"))
-    )
+    def run_plan(*_, executor):
+        result = read_result(runs / "new")
+        lossy, broken = result.cells
+        anomaly = Anomaly("lost", SAID, [(1, 1)])
+        violation = JudgedViolation([LocatedAnomaly(0, "run", 0, anomaly)], True, True, 0)
+        explanation = Explanation(violation, 1, None, Observation(), anomaly, cause=undecided(SAID))
+        executor._on_outcome(CellOutcome(lossy, [explanation], run_output=SAID))
+        executor._on_outcome(CellOutcome(broken, problem=CommandFailed("run", 1, SAID)))
+        return result, RunFolder(runs / "new")
+
+    monkeypatch.setattr("testbed.runner.run.run_plan", run_plan)
     run = cli("try", *flags, "true")
     assert (run.status, "NOT SAFE" in run.stdout + run.stderr) == (1, True)
     assert_inert(run.stdout + run.stderr)
@@ -98,8 +113,8 @@ def test_try(cli, runs, monkeypatch, flags):
 
 def test_inspect(cli, runs, monkeypatch):
     seen = Observation(records=((SAID, SAID),), detail=SAID)
-    study = SimpleNamespace(check_state=lambda *_: SimpleNamespace(observation=seen))
-    monkeypatch.setattr(Scene, "study", lambda *_: nullcontext(study))
+    recovery = SimpleNamespace(check_witness=lambda *_: seen)
+    monkeypatch.setattr(Reproducer, "recovery", lambda *_: nullcontext(recovery))
     run = cli("inspect", runs / "new", "v1")
     assert "the last steps" in run.stdout and "the check reports" in run.stdout, run
     assert_inert(run.stdout)

@@ -5,7 +5,8 @@ from support import made
 from support.browser import Browser
 
 from testbed.results import CLASSES, Dropped
-from testbed.store import calls
+from testbed.store.cell_folder import CellFolder
+from testbed.store.schema import Call
 from testbed.trace.format import Note, Trace, TraceWriter
 
 ATTACK = "`<b>`</script></title></pre><img src=x onerror=\"document.title='run'\"><script>document.title='run'</script>"
@@ -22,8 +23,8 @@ def with_every_lane(cell, folder):
     if not cell.violations:
         return
     cell.violations[0].dropped = [Dropped(cut=2, offset=0, length=4096, held="metadata")]
-    calls.save(
-        folder, "run", [calls.Call(1, "write", "write(log)", "app.py:3"), calls.Call(2, "fsync", ATTACK)]
+    CellFolder(folder).save_calls(
+        "run", [Call(1, "write", "write(log)", "app.py:3"), Call(2, "fsync", ATTACK)]
     )
     trace = Trace(folder / "run.trace")
     writer = TraceWriter(folder / "longer", trace.size, trace.sector)
@@ -42,9 +43,9 @@ def check_the_matrix_and_the_link(browser, folder):
     assert browser.each("details.cell", "e.open") == [False] * 12 + [True] * 2
     assert "Other executions" in " ".join(browser.each("#not-covered li"))
     in_view = "e.checkVisibility() && e.getBoundingClientRect().top < innerHeight"
-    assert browser.each("#finding-v1", in_view) == [False]
+    assert browser.each("#violation-v1", in_view) == [False]
     browser.each("#first", "e.click()")
-    assert browser.each("#finding-v1", in_view) == [True]
+    assert browser.each("#violation-v1", in_view) == [True]
     browser.each("#matrix a[href='#cell-2']", "e.click()")
     assert browser.each("#cell-2", "e.open") == [True]
 
@@ -52,7 +53,7 @@ def check_the_matrix_and_the_link(browser, folder):
 def check_the_timeline(browser, folder):
     made.make(folder, ["lossy", "safe"], edit=with_every_lane)
     browser.open(folder / "report.html")
-    lanes = ["marks", "system calls", "writes", "flushes", "destination", "at risk", "cut"]
+    lanes = ["marks", "system calls", "writes", "flushes", "destination", "at risk", "crash point"]
     assert browser.each("#cell-1 .lane") == lanes
     places = browser.each("#cell-1 .timeline use", f"[{MIDDLE}, e.getAttribute('href').slice(1)]")
     places += browser.each("#cell-1 .cut", f"[{MIDDLE}, 'CUT']")

@@ -58,7 +58,7 @@ def is_mid_cell(worker):
     )
 
 
-def findings(cells):
+def verdicts(cells):
     return [(c["params"], c["verdict"], kinds(c), classes(c), c["context"]["image"]) for c in cells]
 
 
@@ -86,7 +86,7 @@ def test_a_cluster_that_loses_a_worker_gives_a_local_runs_verdicts(testbed, tmp_
         client, victim = start("plan.toml", "--out", "spread")
         workers.pop(victim).kill()
         stdout, stderr = client.communicate(timeout=1800)
-        assert findings(json.loads(stdout)["cells"]) == findings(local.cells), stderr
+        assert verdicts(json.loads(stdout)["cells"]) == verdicts(local.cells), stderr
         assert client.returncode == local.status == 1
         assert json.loads(stdout)["context"]["qemu"] == local.json["context"]["qemu"]
         assert testbed("verify", "spread").status == 0

@@ -8,9 +8,8 @@ from support.watching import until
 
 from testbed.base.cancellation import Cancellation
 from testbed.base.progress import Progress
-from testbed.plan import loader
+from testbed.runner import plans
 from testbed.runner.run import run_plan
-from testbed.store import agenda as resume
 from testbed.store.folder import RunFolder
 
 PLAN = """
@@ -69,11 +68,11 @@ def test_a_cell_that_cut_its_exploration_short_for_the_deadline_is_not_finished(
 
     (tmp_path / "plan.toml").write_text('[workload]\njournal = "append-log"\n[matrix]\nrecords = [1]')
     result, folder = run_plan(
-        loader.load(tmp_path / "plan.toml"), Progress(), NearlyOutOfTime(), tmp_path / "out", 1
+        plans.load(tmp_path / "plan.toml"), Progress(), NearlyOutOfTime(), tmp_path / "out", 1
     )
     (cell,) = result.cells
     assert (cell.verdict, cell.coverage.exhaustive) == ("pass", False)
-    assert not resume.is_finished(folder.cell(cell.name))
+    assert not folder.cell(cell.name).is_finished
 
 
 @pytest.fixture
@@ -95,7 +94,7 @@ def test_what_cannot_be_resumed_is_refused_and_left_as_it_is(testbed, stopped):
     result = (stopped / "result.json").read_bytes()
     assert "has no agenda.json" in refusal(testbed.folder)
     assert "Give no PLAN" in refusal(stopped, "quickstart")
-    with resume.exclusively(RunFolder(stopped)):
+    with RunFolder(stopped).locked():
         assert "another run is writing" in refusal(stopped)
     agenda = json.loads((stopped / "agenda.json").read_text())
     agenda["context"]["testbed"] = "0.0.1"

@@ -103,4 +103,4 @@ def test_a_flush_that_comes_after_the_exit_is_not_the_commands(tmp_path, steps, 
     for step in steps.split():
         trace.flush() if step == "flush" else trace.mark(Mark("ack" if step == "ack" else "point", step))
     trace.close()
-    assert bool(late_flush.problem(Trace(tmp_path / "run.trace"))) == lucky
+    assert bool(late_flush.problem(Trace(tmp_path / "run.trace"), "exit")) == lucky

@@ -53,7 +53,7 @@ def on_bytes(recover, disk, sector):
 
 
 def seen_at(explorer, observations, cut):
-    return {observations[s.observation] for s in explorer.sightings() if s.first <= cut <= s.last}
+    return {observations[s.observation] for s in explorer.observed() if s.first <= cut <= s.last}
 
 
 @given(small_traces(), st.integers(0, 9))
@@ -92,7 +92,7 @@ def test_inference_sees_what_brute_force_sees_at_every_cut(trace, salt, data):
     assert explorer.decided_cuts() == [(first, last)]
     for cut in range(first, last + 1):
         assert seen_at(explorer, observations, cut) == {on_bytes(recover, d, trace[0]) for d in legal[cut]}
-    for sighting in explorer.sightings():
+    for sighting in explorer.observed():
         for cut in (sighting.first, sighting.last):
             disk = disk_of(model, explorer.witness(sighting.observation, cut).state)
             assert disk in legal[cut]

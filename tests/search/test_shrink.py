@@ -6,7 +6,7 @@ from support.naive import disk_of, legal_disks, model_of, small_traces
 
 from testbed.disk.crash_states import BASE
 from testbed.judge.evidence import Observation
-from testbed.search.shrink import Candidate, Oracle, Shrinker, at_the_cut
+from testbed.search.shrink import Candidate, Shrinker, ShrinkTest, at_the_cut
 
 BAD, GOOD = Observation("unrecoverable"), Observation()
 SECTOR = 512
@@ -22,7 +22,7 @@ def shrink(model, is_bad, checks, recall=lambda state: None, earliest=0, start=N
 
     cut = model.last_cut
     start = start or Candidate(cut, dict(at_the_cut(model, model.dropped(cut), cut).changes), BAD)
-    return Shrinker(model, Oracle(recall, check, lambda seen, _: seen == BAD), start, checks).run(
+    return Shrinker(model, ShrinkTest(recall, check, lambda seen, _: seen == BAD), start, checks).run(
         earliest
     ), checked
 

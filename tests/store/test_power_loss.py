@@ -8,12 +8,12 @@ import pytest
 from support.driving import ROOT, classes, kinds
 
 from testbed.judge.evidence import Evidence
-from testbed.plan import loader
+from testbed.runner import plans
 from testbed.runner.cell import give_up
 from testbed.store import folder as store
-from testbed.store.agenda import Job
+from testbed.store.job import Job
 
-# The steps of testbed/store/folder.py. Each control leaves out one kind of sync.
+# The steps of testbed/store/cell_folder.py. Each control leaves out one kind of sync.
 WRITER = """
     import os, sys
     from pathlib import Path
@@ -64,12 +64,12 @@ def test_the_run_folder_takes_those_steps(tmp_path, monkeypatch):
         fsync(handle)
 
     monkeypatch.setattr(os, "fsync", noting)
-    cell = loader.load(loader.find("quickstart")).cells[0]
+    cell = plans.load("quickstart").cells[0]
     run = store.RunFolder.create("plan", tmp_path / "new/run", datetime.now(UTC))
     run.add_archive(lambda path: path.write_bytes(b"tar"))
     assert [path.name for path in synced[-2:]] == ["packed", "files"]
     folder = run.cell(cell.name)
-    result = give_up(Job(cell=cell, archives=[]), folder, OSError())
+    result = give_up(Job(cell=cell, archives=[]), folder, OSError()).result
     assert {tmp_path, tmp_path / "new", run.path, run.path / "cells"} <= set(synced)
 
     (folder.path / "run.trace").write_bytes(b"trace")

@@ -15,8 +15,8 @@ from support.watching import until
 from testbed.base.cancellation import Cancellation
 from testbed.base.processes import require_tool
 from testbed.image import cache
-from testbed.plan import loader
-from testbed.vm import launcher
+from testbed.runner import plans
+from testbed.vm import systems
 
 
 class Account(Testbed):
@@ -90,7 +90,7 @@ class Account(Testbed):
 
 def copy_images(target):
     """Fill another cache with the quickstart's."""
-    for entry in launcher.images(loader.load(loader.find("quickstart")).cells[0], Cancellation()):
+    for entry in systems.images(plans.load("quickstart").cells[0], Cancellation()):
         _mirror(entry.folder, target / entry.folder.relative_to(cache.root()))
 
 

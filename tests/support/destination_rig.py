@@ -123,9 +123,9 @@ class Capture:
             printed = pairs(
                 journal("gateway", "recover", self.folder, reach(destination), **self.axes | axes)
             )
-            self.findings = destination.findings(printed)
+            self.wrong_actions = destination.wrong_actions(printed)
         outcomes = [value for key, value in printed.items() if key.startswith("outcome:")]
-        return outcomes, {kind for kind, _, _ in self.findings}, destination.service.dealings
+        return outcomes, {kind for kind, _, _ in self.wrong_actions}, destination.service.log
 
     def at(self, cut, fate=""):
         (scenario,) = [s for s in self.scenarios if s.first <= cut <= s.last and s.name.endswith(fate)]

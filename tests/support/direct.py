@@ -3,14 +3,14 @@
 from contextlib import contextmanager
 
 from testbed.base.cancellation import Cancellation
-from testbed.plan import loader
+from testbed.runner import plans
 from testbed.vm.agent.command import Command
 from testbed.vm.launcher import Launcher
 
 
 def cell_of(folder, guest, **tables):
     workload = {"run": "true", "recover": "true"}
-    return loader.cells_of({"guest": guest, "workload": workload, **tables}, folder)[0]
+    return plans.cells_of({"guest": guest, "workload": workload, **tables}, folder)[0]
 
 
 @contextmanager

@@ -4,16 +4,19 @@ import tomllib
 from datetime import UTC, datetime
 from pathlib import Path
 
+from testbed.crash.replay import Replay
 from testbed.disk.crash_states import BlockCrashModel
 from testbed.disk.overlay import Overlay
-from testbed.judge import verdict
-from testbed.judge.evidence import Evidence, Execution, Observation, Sighting
-from testbed.judge.history import History
-from testbed.plan import loader
-from testbed.results import CellContext, CellResult, Coverage, RunContext, decimal
-from testbed.runner import run
+from testbed.errors import Inconclusive
+from testbed.explain.explanation import Explanation
+from testbed.judge.evidence import Baseline, Evidence, Execution, Observation, ObservedRange
+from testbed.judge.oracle import Oracle
+from testbed.results import CellContext, Coverage, RunContext, decimal
+from testbed.runner import plans, run
+from testbed.runner.cell import result_of
 from testbed.search.explorer import Explorer
 from testbed.store import folder as store
+from testbed.store.job import Job
 from testbed.trace.format import Trace, TraceWriter
 from testbed.trace.marks import Mark
 
@@ -28,7 +31,7 @@ def make(path, modes, records=(("k1", "one"), ("k2", "two")), plan="sample", exp
     """
     folder = store.RunFolder.create(plan, path, datetime.now(UTC))
     folder.write(store.PLAN, PLAN)
-    (template,) = loader.cells_of(tomllib.loads(PLAN), Path())
+    (template,) = plans.cells_of(tomllib.loads(PLAN), Path())
     archive = folder.add_archive(lambda target: target.write_bytes(bytes(1024)))
     results = []
     for number, mode in enumerate(modes, 1):
@@ -36,8 +39,8 @@ def make(path, modes, records=(("k1", "one"), ("k2", "two")), plan="sample", exp
         update = {"name": f"{number:03}", "params": {**template.params, "mode": mode}, "expected": expected}
         cell = template.model_copy(update=update)
         place = folder.cell(cell.name)
-        place.begin(store.StoredCell(cell=cell, archives=[archive]))
-        evidence, result = _cell(place.path, cell, mode.partition(":")[0], records)
+        place.begin(Job(cell, [archive]))
+        evidence, result = _cell(place, cell, mode.partition(":")[0], records)
         if edit:
             edit(result, place.path)
         place.finish(evidence, result)
@@ -66,43 +69,35 @@ def write_trace(path, records, flush):
     return Trace(path)
 
 
-def _cell(path, cell, mode, records):
-    evidence, histories, coverage = Evidence("replay", problem="the guest did not boot."), {}, Coverage()
+def _cell(place, cell, mode, records):
+    evidence, coverage = Evidence("replay", problem=Inconclusive("the guest did not boot.")), Coverage()
+    oracle = Oracle(cell.gate, Replay.traits)
     if mode != "broken":
-        trace, base = write_trace(path / "run.trace", records, mode == "safe"), Overlay(SIZE, 4096)
-        base.save(path / "run.disk")
-        histories["run"] = history = History((), trace.marks(), len(trace.events))
+        trace, base = write_trace(place.trace_path("run"), records, mode == "safe"), Overlay(SIZE, 4096)
+        base.save(place.base_path("run"))
+        history = oracle.add_trace("run", trace, Baseline())
         evidence = _evidence(history, records, mode == "safe")
         states = decimal(Explorer(BlockCrashModel(trace, base), [(0, history.last_cut)], 0).states)
         coverage = Coverage(states=states, decided=states, checks=3, exhaustive=True)
-    judged = verdict.judge(evidence, histories, cell.promises)
-    return evidence, CellResult(
-        name=cell.name,
-        params=cell.params,
-        verdict=judged.verdict,
-        expected=cell.expected,
-        as_expected=verdict.as_expected(judged, cell.expected, None),
-        reason=judged.reason,
-        promises=list(cell.promises),
-        violations=judged.violations,
-        records=judged.records,
-        coverage=coverage,
-        context=CellContext(method="replay"),
-    )
+    judgement = oracle.judge(evidence)
+    explanations = [Explanation.of(violation, evidence) for violation in judgement.violations]
+    result = result_of(cell, oracle, judgement, explanations, CellContext(method="replay"))
+    result.coverage = coverage
+    return evidence, result
 
 
 def _evidence(history, records, safe):
     whole, end = Observation(records=tuple(sorted(records))), history.last_cut
-    evidence = Evidence("replay", base=Observation(), control=whole, control_trace="run", basic=True)
+    evidence = Evidence("replay", Baseline(Observation(), whole, "run"), basic_decided=True)
     execution = Execution("run", decided=[(0, end)])
     if safe:
         for count, record in enumerate(history.records, 1):
             seen = evidence.number(Observation(records=tuple(sorted(records[:count]))))
-            execution.sightings.append(Sighting(seen, record.begin, record.ack))
+            execution.observed.append(ObservedRange(seen, record.begin, record.ack))
     else:
-        nothing = evidence.number(Observation())
-        execution.sightings.append(Sighting(nothing, 0, end))
-        execution.repeats.append(Sighting(nothing, history.records[0].ack, history.records[0].ack))
-        execution.kept.append(Sighting(nothing, 0, end))
+        nothing, ack = evidence.number(Observation()), history.records[0].ack
+        execution.observed.append(ObservedRange(nothing, 0, end))
+        execution.second_checks.append(ObservedRange(nothing, ack, ack))
+        execution.cache_kept.append(ObservedRange(nothing, 0, end))
     evidence.executions.append(execution)
     return evidence

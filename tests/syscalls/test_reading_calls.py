@@ -7,7 +7,8 @@ from support.mutations import spliced
 
 from testbed.explain import symbols
 from testbed.explain.tracing import Output
-from testbed.store import calls
+from testbed.store.cell_folder import CellFolder
+from testbed.store.schema import Call
 from testbed.syscalls import strace
 from testbed.syscalls.changes import Changes, Entry
 
@@ -159,6 +160,6 @@ def test_a_stack_frame_opens_only_the_plans_own_programs(tmp_path, monkeypatch):
 
 
 def test_saved_calls_load_and_a_cell_without_any_has_none(tmp_path):
-    saved = [calls.Call(3, "fsync", "fsync(log)", "app.py:1"), calls.Call(4, "sync", "sync()")]
-    calls.save(tmp_path, "run", saved)
-    assert (calls.load(tmp_path, "run"), calls.load(tmp_path, "trial-1")) == (saved, [])
+    saved = [Call(3, "fsync", "fsync(log)", "app.py:1"), Call(4, "sync", "sync()")]
+    CellFolder(tmp_path).save_calls("run", saved)
+    assert (CellFolder(tmp_path).calls("run"), CellFolder(tmp_path).calls("trial-1")) == (saved, [])

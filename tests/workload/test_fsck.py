@@ -9,8 +9,8 @@ from testbed.base.cancellation import Cancellation
 from testbed.disk.overlay import Overlay, extents
 from testbed.disk.recorder import Recorder
 from testbed.errors import Inconclusive
-from testbed.plan.loader import cells_of
 from testbed.plan.tables.filesystems import FILESYSTEMS, Filesystem, FilesystemTraits
+from testbed.runner.plans import cells_of
 from testbed.vm.agent.command import Command
 from testbed.vm.guest import STEP_SECONDS
 from testbed.vm.launcher import Launcher

@@ -1,1 +1,1 @@
-"""The rules that name the cause of a violation."""
+"""The causes of violations. Each has a file with the rules that show it, and `registry` has their order."""

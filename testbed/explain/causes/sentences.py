@@ -1,41 +1,14 @@
-"""The causes, and their wording. docs/explanations.md has a table of them."""
+"""The phrases of which explanations are made."""
 
 import posixpath
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
 
 from testbed.base import text
 from testbed.results import Dropped
 from testbed.syscalls.changes import Change
 from testbed.syscalls.strace import Syscall
 
-Name = Literal[
-    "not-written",
-    "file-not-synced",
-    "directory-not-synced",
-    "rename-before-sync",
-    "truncate-after-sync",
-    "overwrite-in-place",
-    "no-flush",
-    "error-ignored",
-    "second-crash",
-    "filesystem",
-    "undecided",
-]
-
 _LISTED = 3
-
-
-@dataclass(frozen=True)
-class Cause:
-    name: Name
-    sentence: str
-    call: Syscall | None = None  # the one to look at
-
-
-def undecided(why: str) -> Cause:
-    return Cause("undecided", f"The evidence does not decide the cause: {why}")
 
 
 def file(path: str) -> str:
@@ -64,6 +37,15 @@ def done(change: Change) -> str:
 def some(items: Sequence[str]) -> str:
     shown = [*items[:_LISTED], *([f"{len(items) - _LISTED:,} more"] if len(items) > _LISTED else [])]
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+
+
+def left(size: int, whole: int) -> str:
+    return f"the crash left it with {size:,} of its {whole:,} bytes" if size else "the crash left it empty"
+
+
+def source_of(call: Syscall) -> str | None:
+    """Where the program made a call, on one short line."""
+    return text.printable(call.source).replace("\n", " ")[-200:] if call.source else None
 
 
 def holding(part: Dropped) -> str:

@@ -6,8 +6,9 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import Field, field_validator, model_validator
 
 from testbed.base import limits
-from testbed.judge.evidence import Method
 from testbed.plan.tables.values import Duration, Size, Table, Whole, choice, listed, one_of
+
+DEFAULT_METHOD = "replay"
 
 Trigger = Literal["acks", "points", "random"]
 Provocation = Literal["commit", "writeback"]
@@ -15,6 +16,8 @@ Count = Annotated[Whole, Field(ge=0)]  # 0 is for an axis that turns the setting
 
 
 class DiskTable(Table):
+    """`[disk]`: the test disk's size, the unit that never tears, and whether it honours flushes."""
+
     size: Size = limits.GiB
     sector: Size = 4096
     ignore_flushes: bool = False
@@ -35,7 +38,9 @@ class DiskTable(Table):
 
 
 class CrashTable(Table):
-    method: Annotated[Method, one_of(get_args(Method))] = "replay"
+    """`[crash]`: the crash method, its budget, and the faults to inject."""
+
+    method: str = DEFAULT_METHOD  # the loader checks it against the registered methods
     budget: Duration | None = None
     checks: Count | None = None
     settle: Duration = 0
@@ -57,16 +62,6 @@ class CrashTable(Table):
         words = (word for item in listed(value) for word in re.findall(r"[^\s,+]+", str(item)))
         chosen = {choice(word, [*known, "none"]) for word in words}
         return tuple(name for name in known if name in chosen)
-
-    @model_validator(mode="after")
-    def _faults_fit_the_method(self) -> Self:
-        if self.injects_error and self.method == "kill":
-            raise ValueError(
-                "after kill the page cache hides a failed write or flush. Use method replay or reset."
-            )
-        if self.second_crashes and self.method != "replay":
-            raise ValueError("second_crashes needs method replay. Exclude the other cells, or remove it.")
-        return self
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:

@@ -1,4 +1,4 @@
-"""A plan's [destination] table: how the remote side of an audited action behaves."""
+"""A plan's [destination] table: how the destination of remote actions behaves."""
 
 from typing import Annotated, Literal, get_args
 
@@ -22,11 +22,13 @@ Fault = Literal[
 
 
 class DestinationTable(Table):
+    """`[destination]`: its budget, how it answers lookups, and how it fails."""
+
     # What purchases may spend in all.
     budget: Annotated[Whole, Field(ge=0)] = 1000
     # A request that is going to commit shows in lookups within this many seconds of the logical clock.
     lag: Annotated[int, BeforeValidator(whole_seconds), Field(le=_LONGEST_LAG)] = 30
     lookups: Annotated[Lookups, one_of(get_args(Lookups))] = "by-id"
     keys: Annotated[Keys, one_of(get_args(Keys))] = "kept"
-    # "reject" strikes every request. The others strike the first attempt at each, and only before the crash.
+    # "reject" hits every request. The others hit the first attempt at each, and only before the crash.
     fault: Annotated[Fault, one_of(get_args(Fault))] = "none"

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from pydantic import field_validator
@@ -10,11 +10,16 @@ from pydantic import field_validator
 from testbed.base.limits import MiB
 from testbed.plan.tables.values import Table, choice, one_of, spelling
 
+DEFAULT_FILESYSTEM = "ext4"
+
 _LONGEST_OPTIONS = 4096
+_NO_BARRIER_OPTIONS = ("nobarrier", "barrier=0", "fsync_mode=nobarrier")
 
 
 @dataclass(frozen=True)
 class FilesystemTraits:
+    """All that the testbed knows about one type of filesystem: its tools, and how it behaves."""
+
     mkfs: str
     check: str  # changes nothing
     repair: str
@@ -22,6 +27,8 @@ class FilesystemTraits:
     mount_first: bool = False  # `repair` refuses a log that no mount has replayed, or throws it away
     harmless: str | None = None  # matches the whole output of a `check` that fails a sound filesystem
     harmful: str | None = None  # matches part of the output of a `check` that passes a damaged one
+    maps_extents: bool = True  # FIEMAP gives the place of a file's data on the disk
+    preloaded: bool = False  # its module is slow to load, so guests are saved with it
 
     def finds_damage(self, status: int, output: str) -> bool:
         if status == 0:
@@ -44,21 +51,39 @@ _FAT_MERELY_DIRTY = (
 FILESYSTEMS = {
     "ext2": _EXT,
     "ext3": _EXT,
-    "ext4": _EXT,
-    "xfs": FilesystemTraits("-q -f", "xfs_repair -n", "xfs_repair", 300 * MiB, mount_first=True),
+    "ext4": replace(_EXT, preloaded=True),
+    "xfs": FilesystemTraits(
+        "-q -f", "xfs_repair -n", "xfs_repair", 300 * MiB, mount_first=True, preloaded=True
+    ),
+    # btrfs gives extents in an address space of its own.
     "btrfs": FilesystemTraits(
-        "-q -f", "btrfs check --readonly", "btrfs check --repair --force", 128 * MiB, mount_first=True
+        "-q -f",
+        "btrfs check --readonly",
+        "btrfs check --repair --force",
+        128 * MiB,
+        mount_first=True,
+        maps_extents=False,
+        preloaded=True,
     ),
     # fsck.f2fs 1.15 exits 0 for a name that no lookup can find.
     "f2fs": FilesystemTraits(
-        "-q -f", "fsck.f2fs -f --dry-run", "fsck.f2fs -f -y", 64 * MiB, harmful="Mismatch hash_code"
+        "-q -f",
+        "fsck.f2fs -f --dry-run",
+        "fsck.f2fs -f -y",
+        64 * MiB,
+        harmful="Mismatch hash_code",
+        preloaded=True,
     ),
-    "vfat": FilesystemTraits("-I", "fsck.vfat -n", "fsck.vfat -a", 16 * MiB, harmless=_FAT_MERELY_DIRTY),
-    "exfat": FilesystemTraits("", "fsck.exfat -n", "fsck.exfat -y", 16 * MiB),
+    "vfat": FilesystemTraits(
+        "-I", "fsck.vfat -n", "fsck.vfat -a", 16 * MiB, harmless=_FAT_MERELY_DIRTY, maps_extents=False
+    ),
+    "exfat": FilesystemTraits("", "fsck.exfat -n", "fsck.exfat -y", 16 * MiB, maps_extents=False),
 }
 
 
 class Filesystem(Table):
+    """`[filesystems.NAME]`, or a value of the axis `filesystem`: a type, and how it is made and mounted."""
+
     type: Annotated[str, one_of(FILESYSTEMS)]
     mkfs: str = ""
     mount: str = ""
@@ -83,6 +108,16 @@ class Filesystem(Table):
     @property
     def traits(self) -> FilesystemTraits:
         return FILESYSTEMS[self.type]
+
+    @property
+    def no_barrier_option(self) -> str | None:
+        """The mount option that stops it from sending flushes, if it has one."""
+        return next((option for option in self.mount.split(",") if option in _NO_BARRIER_OPTIONS), None)
+
+    @property
+    def journals_data(self) -> bool:
+        """Whether a file's data may be in the journal, and not yet where its extents point."""
+        return "data=journal" in self.mount
 
     @property
     def mkfs_command(self) -> list[str]:

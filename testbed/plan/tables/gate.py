@@ -4,22 +4,28 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import model_validator
 
-from testbed.judge.records import PROMISE_OF, PROMISES
+from testbed.judge.anomaly import PROMISE_OF, PROMISES
 from testbed.plan.tables.values import Many, Table, one_of
 
 Promise = Annotated[str, one_of(PROMISES)]
 
 
 class GateTable(Table):
+    """`[gate]`: the promises that every cell must keep, and the coverage that a pass needs."""
+
     promises: Many[Promise] | None = None
     coverage: Annotated[Literal["basic", "exhaustive"], one_of(["basic", "exhaustive"])] = "basic"
 
 
 class Exclude(Table):
+    """`[[exclude]]`: cells of the matrix that are not run."""
+
     where: dict[str, Any]
 
 
 class Expect(Table):
+    """`[[expect]]`: cells that have another verdict to give, or other promises to keep."""
+
     where: dict[str, Any] = {}
     verdict: Annotated[Literal["pass", "fail"], one_of(["pass", "fail"])] | None = None
     kinds: Many[Annotated[str, one_of(PROMISE_OF)]] | None = None

@@ -1,6 +1,7 @@
 """The tables that say what the guest is: `[guest]` and `[kernels.NAME]`."""
 
 import re
+from enum import Enum, auto
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, field_validator, model_validator
@@ -26,6 +27,14 @@ def _requirement(line: str) -> str:
 Package = Annotated[str, AfterValidator(_package)]
 
 
+class GuestKind(Enum):
+    """Where a guest's programs come from. `vm/systems.py` has a class for each kind."""
+
+    RECIPE = auto()  # an image that is built from a recipe
+    HOST = auto()  # the host's own root, read-only
+    DISK_IMAGE = auto()  # a user's bootable disk, with its own kernel, reached over SSH
+
+
 class SshTable(Table):
     """How to log in to a disk image. In a cell, `key` is an absolute path and `host_key` is the key itself."""
 
@@ -35,6 +44,8 @@ class SshTable(Table):
 
 
 class GuestTable(Table):
+    """`[guest]`: the image, what is added to it, and the size of the machine."""
+
     image: str = DEFAULT_IMAGE
     ssh: SshTable | None = None  # given exactly when the image is a disk image
     packages: Many[Package] = ()
@@ -44,6 +55,12 @@ class GuestTable(Table):
     cpus: Whole = 1
     hypervisor: Annotated[Literal["qemu", "libvirt"], one_of(["qemu", "libvirt"])] = "qemu"
     uri: str | None = None
+
+    @property
+    def kind(self) -> GuestKind:
+        if self.ssh:
+            return GuestKind.DISK_IMAGE
+        return GuestKind.HOST if self.image == HOST_IMAGE else GuestKind.RECIPE
 
     @field_validator("memory")
     @classmethod
@@ -81,6 +98,8 @@ class GuestTable(Table):
 
 
 class KernelTable(Table):
+    """`[kernels.NAME]`: a kernel, from a Debian package or from a build tree."""
+
     package: Package | None = None
     image: str | None = None
     modules: str | None = None

@@ -28,6 +28,8 @@ _SECONDS = {
 
 
 class Table(BaseModel):
+    """A table of a plan: it cannot be changed, and an unknown key in it is an error."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
@@ -111,8 +113,8 @@ def _rejoined(table: Any) -> Any:
         entries = {name: value}
         if isinstance(value, dict) and value and all(part[:1].isdigit() for part in value):
             entries = {f"{name}.{part}": inner for part, inner in _rejoined(value).items()}
-        for twice in entries.keys() & names.keys():
-            raise ValueError(f"{twice!r} is given twice. Keep one.")
+        if twice := entries.keys() & names.keys():
+            raise ValueError(f"{min(twice)!r} is given twice. Keep one.")
         names |= entries
     return names
 

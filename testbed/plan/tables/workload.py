@@ -1,4 +1,4 @@
-"""The `[workload]` table, and the bundled journals that can stand in for its commands."""
+"""The `[workload]` table, and the bundled workloads that can stand in for its commands."""
 
 import re
 import tomllib
@@ -15,6 +15,8 @@ from testbed.results import Value
 
 
 class BundledAxis(Table):
+    """An axis that a bundled workload reads: its default, and the values that it takes."""
+
     default: Value
     choices: tuple[str, ...] = ()
     least: int | None = None
@@ -34,7 +36,7 @@ class BundledAxis(Table):
 
 
 class BundledWorkload(Table):
-    """A file `journals/NAME.toml`."""
+    """A program that ships with the testbed, as its `journals/NAME.toml` describes it."""
 
     name: str
     setup: str | None = None
@@ -42,19 +44,22 @@ class BundledWorkload(Table):
     recover: str
     packages: tuple[str, ...] = ()
     axes: dict[str, BundledAxis] = {}
+    # For one that wraps a user's command: the point that it marks when the command has exited. Its acks come
+    # after that point, so they count as made at it.
+    exit_point: str | None = None
 
 
 @cache
-def journal(name: str) -> BundledWorkload:
+def bundled_workload(name: str) -> BundledWorkload:
     known = bundled.named(bundled.JOURNALS)
     name = values.choice(name, known)
     return BundledWorkload.model_validate({"name": name, **tomllib.loads(known[name].read_text("utf-8"))})
 
 
-def shared_axes(journals: Iterable[BundledWorkload]) -> dict[str, BundledAxis]:
-    """What a matrix may hold when its cells use several journals."""
+def shared_axes(workloads: Iterable[BundledWorkload]) -> dict[str, BundledAxis]:
+    """What a matrix may hold when its cells use several bundled workloads."""
     axes: dict[str, BundledAxis] = {}
-    for one in journals:
+    for one in workloads:
         for name, axis in one.axes.items():
             others = axes[name].choices if name in axes else ()
             axes[name] = axis.model_copy(update={"choices": (*others, *axis.choices)})
@@ -62,6 +67,8 @@ def shared_axes(journals: Iterable[BundledWorkload]) -> dict[str, BundledAxis]:
 
 
 class WorkloadTable(Table):
+    """`[workload]`: the commands under test, or the bundled workload or imported trace that replaces them."""
+
     setup: ShellCommand | None = None
     run: ShellCommand | None = None
     recover: ShellCommand | None = None

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from testbed.base.text import printable
-from testbed.report import findings, matrix
+from testbed.report import account, matrix
 from testbed.results import CellResult, RunResult, to_toml_text
 
 _COLUMNS = (
@@ -34,7 +34,7 @@ def render(run: RunResult, folder: Path | None) -> str:
 def _rows(cell: CellResult, folder: Path | None) -> Iterator[tuple[str, _Row]]:
     yield "cell", {"kind": " ".join(cell.kinds), "explanation": cell.reason}
     for violation in cell.violations:
-        yield "violation", violation.model_dump() | {"inspect": findings.command(violation, folder)}
+        yield "violation", violation.model_dump() | {"inspect": account.command(violation, folder)}
     for record in cell.records:
         row: _Row = record.model_dump(by_alias=True) | {"deleted": record.value is None}
         if exposed := record.exposure:

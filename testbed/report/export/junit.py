@@ -4,7 +4,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from testbed.base.text import printable
-from testbed.report import findings, wording
+from testbed.report import account, wording
 from testbed.results import CellResult, RunResult, to_toml_text
 
 
@@ -31,14 +31,14 @@ def _add_case(suite: ElementTree.Element, cell: CellResult, classname: str, fold
     properties = _add(case, "properties")
     for axis, value in cell.params.items():
         _add(properties, "property", name=axis, value=to_toml_text(value))
-    account = list(findings.account(cell, folder))
+    told = account.text(cell, folder)
     if not cell.as_expected:
         tag = "error" if cell.verdict == "inconclusive" else "failure"
         kind = ", ".join(cell.kinds) or cell.verdict
-        problem = _add(case, tag, message=findings.why_not_as_expected(cell), type=kind)
-        problem.text, account = printable("\n".join(account)), []
+        problem = _add(case, tag, message=account.why_not_as_expected(cell), type=kind)
+        problem.text, told = printable("\n".join(told)), []
     summary = f"{wording.outcome(cell)}; records: {wording.classes(cell) or 'none'}"
-    lines = [f"{summary}; states decided: {wording.coverage(cell)}", *account]
+    lines = [f"{summary}; states decided: {wording.coverage(cell)}", *told]
     _add(case, "system-out").text = printable("\n".join(lines))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from testbed.base.text import printable
-from testbed.report import actions, findings, matrix, wording
+from testbed.report import account, matrix, tables, wording
 from testbed.results import CellResult, RunResult
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~#$!]|(?<=www)\.|:(?=//|[a-z_]+:)|^[-+=]")
@@ -19,11 +19,11 @@ def render(run: RunResult, folder: Path | None) -> str:
         f"**{wording.summary(run)}**",
         _table(matrix.grid(run, matrix.axes(run))),
     ]
-    for grid in actions.grids(run):
+    for grid in tables.grids(run):
         blocks += [f"## {grid.title}", _table(grid)]
     for cell in sorted(run.cells, key=lambda cell: cell.as_expected):
-        if account := list(_account(cell, folder)):
-            blocks += [f"## {_text(cell.label)}: {_text(wording.outcome(cell))}", *account]
+        if told := list(_account(cell, folder)):
+            blocks += [f"## {_text(cell.label)}: {_text(wording.outcome(cell))}", *told]
     blocks += ["## What a pass does not cover", "\n".join(f"- {line}" for line in wording.not_covered(run))]
     host = f"testbed {context.testbed}, QEMU {context.qemu} ({context.accelerator}), {context.started}"
     return "\n\n".join([*blocks, _text(host)]) + "\n"
@@ -33,22 +33,22 @@ def _account(cell: CellResult, folder: Path | None) -> Iterator[str]:
     if cell.reason:
         yield _block(cell.reason)
     elif cell.verdict == "pass" and not cell.as_expected:
-        yield findings.why_not_as_expected(cell)
+        yield account.why_not_as_expected(cell)
     yield from map(_text, cell.notes)
     if cell.trials:
         rows = [
             [str(n), trial.struck, ", ".join(trial.kinds) or "none"] for n, trial in enumerate(cell.trials, 1)
         ]
-        yield _table(matrix.Grid("", ["trial", "struck", "violations"], rows))
-    for finding in findings.of(cell, folder):
-        first = finding.first
-        yield f"**{_text(f'{first.id} {first.kind}')}**{finding.remarks}: {_text(first.explanation)}"
-        if finding.facts:
-            yield "\n".join(f"- {name}: {_text(fact)}" for name, fact in finding.facts)
+        yield _table(matrix.Grid("", ["trial", "crashed", "violations"], rows))
+    for group in account.groups(cell, folder):
+        first = group.first
+        yield f"**{_text(f'{first.id} {first.kind}')}**{group.remarks}: {_text(first.explanation)}"
+        if group.facts:
+            yield "\n".join(f"- {name}: {_text(fact)}" for name, fact in group.facts)
         if first.detail:
             yield _block(first.detail)
-        if finding.command:
-            yield _block(finding.command, "sh")
+        if group.command:
+            yield _block(group.command, "sh")
 
 
 def _text(text: str) -> str:

@@ -11,13 +11,14 @@ import jinja2
 from markupsafe import Markup
 
 from testbed.base.text import plural, printable
-from testbed.crash.session import CONTROL_TRACE
+from testbed.crash.registry import method_named
 from testbed.errors import UsageError
-from testbed.report import actions, findings, matrix, wording
+from testbed.report import account, matrix, tables, wording
 from testbed.report.html import steps, timeline
 from testbed.results import CLASSES, CellResult, RecordResult, RunResult
-from testbed.store import calls, rejudge
-from testbed.store.folder import CellFolder, RunFolder
+from testbed.store import rejudge
+from testbed.store.cell_folder import BASELINE_TRACE, CellFolder
+from testbed.store.folder import RunFolder
 
 _PAGE = Path(__file__).with_name("templates")
 
@@ -35,7 +36,7 @@ class _Section:
 
     number: int
     cell: CellResult
-    findings: list[findings.Finding]
+    groups: list[account.ViolationGroup]
     classes: list[tuple[str, int]]
     records: list[list[str]]
     pictures: list[timeline.Picture] = field(default_factory=list)
@@ -52,7 +53,7 @@ class _Section:
 def render(run: RunResult, folder: Path | None) -> str:
     share = max(_ROWS, _RECORDS // max(1, sum(len(cell.records) > _ROWS for cell in run.cells)))
     sections = [
-        _Section(n, cell, findings.of(cell, folder), _classes(cell.records), _rows(cell.records, share))
+        _Section(n, cell, account.groups(cell, folder), _classes(cell.records), _rows(cell.records, share))
         for n, cell in enumerate(run.cells, 1)
     ]
     urgent = sorted(sections, key=lambda s: ("fail", "inconclusive", "expected", "pass").index(s.standing))
@@ -69,7 +70,7 @@ def render(run: RunResult, folder: Path | None) -> str:
         all_open=len(sections) <= _ALL_OPEN,
         classes=_classes([record for cell in run.cells for record in cell.records]),
         axes=matrix.axes(run),
-        grids=actions.grids(run),
+        grids=tables.grids(run),
         script=Markup(script),
         script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         style=Markup(style),
@@ -86,7 +87,7 @@ def _template() -> jinja2.Template:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.globals.update(
-        wording=wording, matrix=matrix, timeline=timeline, plural=plural, findings=findings, rows=_ROWS
+        wording=wording, matrix=matrix, timeline=timeline, plural=plural, account=account, rows=_ROWS
     )
     return environment.get_template("report.html")
 
@@ -104,7 +105,7 @@ def _rows(records: Sequence[RecordResult], most: int) -> list[list[str]]:
 
 def _row(record: RecordResult, evidence: bool) -> Iterator[str]:
     yield from (record.key, "(deleted)" if record.value is None else record.value, record.durability)
-    yield "" if record.ack is None else f"cut {record.ack}" if record.ack else "in setup"
+    yield "" if record.ack is None else f"crash point {record.ack}" if record.ack else "in setup"
     yield wording.exposure(record.exposure)
     if evidence:
         yield record.evidence or ""
@@ -124,28 +125,31 @@ def _add_timeline(section: _Section, folder: Path | None) -> None:
 
 def _draw(section: _Section, folder: CellFolder) -> None:
     """The trace of the first violation, or else the first that was crashed."""
-    cell, violations = section.cell, [finding.first for finding in section.findings]
+    cell, violations = section.cell, [group.first for group in section.groups]
     evidence = folder.evidence()
-    crashed = evidence.executions[0].trace if evidence.executions else CONTROL_TRACE
+    method = method_named(evidence.method).traits
+    crashed = evidence.executions[0].trace if evidence.executions else BASELINE_TRACE
     name = violations[0].trace if violations else crashed
     trial = next((trial for trial in cell.trials if trial.trace == name), None)
     cuts: dict[int, str] = {}
     for violation in (violation for violation in violations if violation.trace == name):
-        before = f"{cuts[violation.cut]}," if violation.cut in cuts else f"cut {violation.cut}:"
+        before = f"{cuts[violation.cut]}," if violation.cut in cuts else f"crash point {violation.cut}:"
         cuts[violation.cut] = f"{before} {violation.id} {violation.kind}"
     if trial and not cuts:
-        cuts[trial.cut] = f"cut {trial.cut}: recovered from here"
+        cuts[trial.cut] = f"crash point {trial.cut}: recovered from here"
     dropped = {write.cut for violation in violations[:1] for write in violation.dropped}
-    merged = steps.merge(rejudge.open_trace(folder, name), calls.load(folder.path, name), dropped)
-    records = rejudge.records_in(folder, evidence, name) if len(evidence.executions) > 1 else cell.records
-    whole = "The whole run" if name == CONTROL_TRACE else f"The trace {name}"
-    whole += f", struck {trial.struck}" if trial else ""
-    whole += ", then synced" if trial and evidence.method == "kill" else ""
+    merged = steps.merge(folder.trace(name), folder.calls(name), dropped)
+    records = (
+        rejudge.records_in(folder, evidence, name, method) if len(evidence.executions) > 1 else cell.records
+    )
+    whole = "The whole run" if name == BASELINE_TRACE else f"The trace {name}"
+    whole += f", crashed {trial.struck}" if trial else ""
+    whole += ", then synced" if trial and method.keeps_page_cache else ""
     section.pictures.append(timeline.draw(merged, range(len(merged.steps)), records, cuts, whole))
     if violations:
         edge = merged.edge(violations[0].cut)
         section.lead_up = merged.steps[max(0, edge - _LISTED) : edge]
         if len(merged.steps) > _CROWDED:
             near = range(max(0, edge - _BEFORE), min(len(merged.steps), edge + _AFTER))
-            caption = f"Around the cut of {violations[0].id}"
+            caption = f"Around the crash point of {violations[0].id}"
             section.pictures.append(timeline.draw(merged, near, records, cuts, caption))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from testbed.base.text import quoted
 from testbed.report.wording import shortened, size
-from testbed.store.calls import Call
+from testbed.store.schema import Call
 from testbed.trace.format import Event, EventKind, Note, Trace
 from testbed.trace.marks import Mark
 from testbed.workload.remote import SOURCE as DESTINATION
@@ -25,7 +25,9 @@ _SYNCS = {"fsync", "fdatasync", "sync", "syncfs", "msync"}
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    cut: int  # the first at which it has happened; a call has the cut at which it returned
+    """One event or system call, with the lane and the shape in which it is drawn."""
+
+    cut: int  # the first at which it has happened; a call has the crash point at which it returned
     lane: str
     shape: str
     label: str
@@ -34,15 +36,17 @@ class Step:
 
 @dataclass(frozen=True)
 class Steps:
+    """All steps of a trace, in order."""
+
     steps: list[Step]
-    before: list[int]  # by cut: how many steps come before it
+    before: list[int]  # by crash point: how many steps come before it
 
     def edge(self, cut: int) -> int:
         return self.before[max(0, cut)] if cut < len(self.before) else len(self.steps)
 
 
 def merge(trace: Trace, calls: Sequence[Call], dropped: Collection[int]) -> Steps:
-    """`dropped` has the cuts of the writes that a crash state lacks."""
+    """`dropped` has the crash points of the writes that a crash state lacks."""
     returned = defaultdict(list)
     for call in calls:
         returned[min(max(call.cut, 0), len(trace.events))].append(_call(call))

@@ -20,6 +20,8 @@ _FIRST_LABELLED = ("ack", "point", "sync")
 
 @dataclass
 class Glyph:
+    """The shape of one step, which stands for `more` others at the same spot too."""
+
     shape: str
     x: float
     y: float
@@ -40,6 +42,8 @@ class Box:
 
 @dataclass
 class Picture:
+    """All that the template needs to draw one timeline."""
+
     caption: str
     height: float = _TOP
     lanes: list[Box] = field(default_factory=list)
@@ -56,7 +60,7 @@ class Picture:
 def draw(
     steps: Steps, window: range, records: Sequence[RecordResult], cuts: Mapping[int, str], caption: str
 ) -> Picture:
-    """`window` is the steps to show; `cuts` has the words for each cut to draw."""
+    """`window` is the steps to show; `cuts` has the words for each crash point to draw."""
     layout = _Layout(steps, window, Picture(caption))
     used = {step.lane for step in steps.steps} | {MARKS, WRITES, FLUSHES}
     for lane in (lane for lane in LANES if lane in used):
@@ -70,7 +74,7 @@ def draw(
 class _Layout:
     def __init__(self, steps: Steps, window: range, picture: Picture) -> None:
         self._steps, self._window, self.picture = steps, window, picture
-        # One step's room is left over, so that the last cut and what is at risk there can be seen.
+        # One step's room is left over, so that the last crash point and what is at risk there can be seen.
         self._pitch = (RIGHT - LEFT) / (len(window) + max(1, len(window) / 50))
 
     def _x(self, position: float) -> float:
@@ -96,7 +100,7 @@ class _Layout:
             if glyph := glyphs.get(spot := (step.shape, int(x / _GRAIN))):
                 glyph.more += 1
             else:
-                glyphs[spot] = Glyph(step.shape, x, top + 14, f"cut {step.cut}: {step.text}")
+                glyphs[spot] = Glyph(step.shape, x, top + 14, f"crash point {step.cut}: {step.text}")
         self.picture.glyphs += glyphs.values()
         for number, row in enumerate(rows):
             y = top + _ROW + 15 + number * _LABEL_ROW

@@ -13,28 +13,30 @@ from rich.table import Table
 from rich.text import Text
 
 from testbed.base.text import plural, printable
-from testbed.report import actions, findings, matrix, wording
+from testbed.report import account, matrix, tables, wording
+from testbed.report.account import Line
 from testbed.report.terminal.console import console_for
 from testbed.results import RunResult
 from testbed.store import folder as store
 
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
 _PROSE_WIDTH = 100
-_NAMED = 3  # of the cells that have one story
+_NAMED = 3  # of the cells that share one account
 
 
 def print_run(run: RunResult, folder: Path | None, stream: TextIO) -> None:
     console = console_for(stream)
     _print_matrix(console, run)
-    for grid in actions.grids(run):
+    for grid in tables.grids(run):
         console.print()
         console.print(Text(grid.title, "bold"))
         _print_grid(console, grid)
-    for account, labels in _accounts(run, folder).items():
+    for lines, labels in _accounts(run, folder).items():
         more = [f"and {plural(len(labels) - _NAMED, 'more cell')}"] if len(labels) > _NAMED else []
         console.print()
         console.print(Text(printable("\n".join([*labels[:_NAMED], *more])), "bold"), soft_wrap=True)
-        _print_prose(console, textwrap.indent(printable(account), "  "))
+        for line in lines:
+            _print_line(console, line._replace(text=textwrap.indent(line.text, "  ")))
     console.print()
     console.print(Text(wording.summary(run), f"bold {_COLOURS[run.verdict]}"), soft_wrap=True)
     if folder:
@@ -46,22 +48,22 @@ def print_run(run: RunResult, folder: Path | None, stream: TextIO) -> None:
 def failure_message(run: RunResult, folder: Path) -> str:
     """Why a run did not pass, in plain text. A test runner's summary shows the first line alone."""
     surprises = [cell for cell in run.cells if not cell.as_expected]
-    lines = [f"{cell.label}: {findings.why_not_as_expected(cell)}" for cell in surprises[:1]]
+    lines = [f"{cell.label}: {account.why_not_as_expected(cell)}" for cell in surprises[:1]]
     for cell in surprises:
         lines += [
             "",
             cell.label,
-            textwrap.indent("\n".join(findings.account(cell, folder, brief=True)), "  "),
+            textwrap.indent("\n".join(account.text(cell, folder, brief=True)), "  "),
         ]
     return printable("\n".join([*lines, "", wording.summary(run), f"report: {folder / store.REPORT}"]))
 
 
-def _accounts(run: RunResult, folder: Path | None) -> dict[str, list[str]]:
-    """Each thing to say, once, with its cells. What needs attention comes last, where the eye is."""
-    accounts: dict[str, list[str]] = {}
+def _accounts(run: RunResult, folder: Path | None) -> dict[tuple[Line, ...], list[str]]:
+    """Each thing to say, once, with its cells. What needs attention comes last, just above the prompt."""
+    accounts: dict[tuple[Line, ...], list[str]] = {}
     for cell in sorted(run.cells, key=lambda cell: (not cell.as_expected, cell.verdict != "inconclusive")):
-        if account := "\n".join(findings.account(cell, folder, brief=True)):
-            accounts.setdefault(account, []).append(cell.label)
+        if lines := tuple(account.lines(cell, folder, brief=True)):
+            accounts.setdefault(lines, []).append(cell.label)
     return accounts
 
 
@@ -78,7 +80,7 @@ def _print_matrix(console: Console, run: RunResult) -> None:
     if constant and _width(grid) > room:
         axes = [axis for axis in axes if axis not in constant]
         grid = matrix.grid(run, axes)
-        _print_prose(console, printable(f"in every cell: {matrix.shared(run, constant)}"))
+        _print_line(console, Line(f"in every cell: {matrix.shared(run, constant)}"))
     if _width(grid) > room:
         grid = matrix.Grid("", grid.headings[:-1], [row[:-1] for row in grid.rows])
     outcomes = (
@@ -106,14 +108,12 @@ def _print_grid(
         console.print(line, soft_wrap=True)
 
 
-def _print_prose(console: Console, text: str) -> None:
-    """A command stays on one line, to be pasted."""
+def _print_line(console: Console, line: Line) -> None:
     width = min(console.width, _PROSE_WIDTH)
-    for line in map(str.rstrip, text.split("\n")):
-        command = line.lstrip().startswith("testbed inspect ")
-        if _folds(console) and not command and not line.lstrip().startswith("| "):
-            indent = " " * (len(line) - len(line.lstrip()) + 2)
-            line = textwrap.fill(
-                line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    for text in map(str.rstrip, printable(line.text).split("\n")):
+        if _folds(console) and line.kind == "prose":
+            indent = " " * (len(text) - len(text.lstrip()) + 2)
+            text = textwrap.fill(
+                text, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
             )
-        console.print(Text(line, "cyan" if command else ""), soft_wrap=True)
+        console.print(Text(text, "cyan" if line.kind == "command" else ""), soft_wrap=True)

@@ -17,7 +17,6 @@ from typing import Any, Self
 from distributed import Client, KilledWorker, Security
 from distributed.comm.core import connect
 
-from testbed.base import durable
 from testbed.base.cancellation import Cancellation
 from testbed.base.limits import MiB
 from testbed.base.slots import Slots
@@ -25,16 +24,14 @@ from testbed.base.text import plural
 from testbed.errors import Cancelled, HostError, TestbedError, UsageError
 from testbed.image import archive, cache
 from testbed.plan.cell import Cell
-from testbed.plan.tables.guest import HOST_IMAGE
+from testbed.plan.tables.guest import GuestKind
 from testbed.results import CellResult
 from testbed.runner.cell import give_up
 from testbed.runner.cluster import worker
 from testbed.runner.cluster.worker import Done, Lacking, Order
-from testbed.store import agenda as resume
-from testbed.store import folder as store
-from testbed.store.agenda import Job
-from testbed.store.folder import CellFolder, RunFolder
-from testbed.vm import launcher
+from testbed.store.folder import RunFolder
+from testbed.store.job import Job
+from testbed.vm import systems
 
 _log = logging.getLogger(__name__)
 
@@ -47,7 +44,7 @@ _MAX_SENDINGS = 10  # for one cell: a worker may die, or be busy, just after it 
 
 def _require_portable(cells: Sequence[Cell]) -> None:
     for cell in cells:
-        if cell.guest.image == HOST_IMAGE or cell.guest.ssh or cell.kernel.image:
+        if cell.guest.kind is not GuestKind.RECIPE or cell.kernel.image:
             raise UsageError(
                 f"the cell {cell.label} boots files of this machine: its root, a disk image or a kernel tree. "
                 "Only recipes and kernel packages travel to workers. Run it without --cluster."
@@ -55,13 +52,11 @@ def _require_portable(cells: Sequence[Cell]) -> None:
 
 
 class Cluster:
-    """A `Place`."""
+    """An `Executor` that sends each cell to a Dask worker, with the files and images that the worker lacks."""
 
     def __init__(self, address: str, cancellation: Cancellation) -> None:
         self._address, self._cancellation = address, cancellation
-        self.hosts: set[tuple[str, str]] = (
-            set()
-        )  # the QEMU version and the accelerator of those that ran a cell
+        self.hosts: set[tuple[str, str]] = set()  # of the workers that ran a cell
         self._cleanup = ExitStack()
         self._client = self._cleanup.enter_context(_connected(address))
         self._scratch = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()))
@@ -83,7 +78,7 @@ class Cluster:
     def get_ready(self, cells: Sequence[Cell]) -> None:
         _require_portable(cells)
         for cell in cells:
-            launcher.images(cell, self._cancellation)
+            systems.images(cell, self._cancellation)
 
     def default_jobs(self, cells: Sequence[Cell]) -> int:
         return _MAX_CELLS_AT_ONCE
@@ -92,15 +87,17 @@ class Cluster:
         folder = run.cell(job.cell.name)
         try:
             done = self._done(job, run)
-            _keep(done.files, folder)
+            if any("/" in name for name in done.files):
+                raise HostError("a worker sent a file from outside the cell's folder. Check what runs on it.")
+            folder.replace_files(done.files)
             self.hosts.add((done.qemu, done.accelerator))
             return folder.result()
         except Exception as error:
-            return give_up(job, folder, error)
+            return give_up(job, folder, error).result
 
     def _done(self, job: Job, run: RunFolder) -> Done:
         self._cancellation.check()
-        images, deadline = launcher.images(job.cell, self._cancellation), self._cancellation.deadline
+        images, deadline = systems.images(job.cell, self._cancellation), self._cancellation.deadline
         wall_deadline = None if deadline is None else time.time() + deadline - time.monotonic()
         order = Order(job, images, worker.code_digest(), wall_deadline)
         sources: dict[str, Callable[[], Path]] = {name: partial(run.archive, name) for name in job.files}
@@ -217,14 +214,3 @@ def _quieten_dask() -> None:
     """It logs tracebacks of the failures that are reported here in a sentence."""
     logger = logging.getLogger("distributed")
     logger.handlers, logger.propagate = [logging.NullHandler()], False
-
-
-def _keep(files: Mapping[str, bytes], folder: CellFolder) -> None:
-    """The result comes last, as on the worker: a cell that has one is finished."""
-    if any("/" in name for name in files):
-        raise HostError("a worker sent a file from outside the cell's folder. Check what runs on it.")
-    resume.clear(folder)
-    durable.make_folder(folder.path)
-    for name in files.keys() - {store.RESULT}:
-        (folder.path / name).write_bytes(files[name])
-    durable.write_last(folder.path / store.RESULT, files[store.RESULT])

@@ -25,8 +25,8 @@ from testbed.base.slots import Slots
 from testbed.errors import Cancelled, HostError
 from testbed.image import archive, cache
 from testbed.runner.cell import run_cell
-from testbed.store.agenda import Job
 from testbed.store.folder import RunFolder
+from testbed.store.job import Job
 from testbed.vm.hypervisor import qemu
 from testbed.vm.launcher import Launcher
 
@@ -36,20 +36,26 @@ _running = 0
 
 @dataclass(frozen=True)
 class Order:
+    """A cell for a worker to run."""
+
     job: Job
     images: list[cache.Entry]
-    code: str
+    code: str  # the client's `code_digest`
     deadline: float | None  # on the wall clock, the only one that two machines share
 
 
 @dataclass(frozen=True)
 class Lacking:
+    """A worker's answer when it must be sent these files first."""
+
     worker: str
     names: list[str]
 
 
 @dataclass(frozen=True)
 class Done:
+    """A worker's answer when it has run the cell: the files of the cell's folder."""
+
     files: dict[str, bytes]
     qemu: str
     accelerator: str

@@ -1,19 +1,27 @@
-"""Violations as every report tells them: what was lost, why, where, and how to see it again."""
+"""The account of a cell, as every report tells it: what was lost, why, where, and how to see it again."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 from testbed.base.text import plural
 from testbed.report import wording
-from testbed.results import CellResult, Violation
+from testbed.results import CellResult, Violation, fails_cell
 
 _LISTED = 3
 
 
+class Line(NamedTuple):
+    """Some of an account's text. Only prose may be folded: a command is to be pasted, and output is quoted."""
+
+    text: str
+    kind: Literal["prose", "output", "command"] = "prose"
+
+
 @dataclass(frozen=True)
-class Finding:
-    """One kind of violation in one cell, told by its first key."""
+class ViolationGroup:
+    """The violations of one kind in one cell. Reports tell the first, and count the rest."""
 
     first: Violation
     rest: list[Violation]
@@ -22,7 +30,7 @@ class Finding:
 
     @property
     def fails(self) -> bool:
-        return self.first.promised and self.first.confirmed
+        return fails_cell(self.first)
 
     @property
     def remarks(self) -> str:
@@ -32,22 +40,22 @@ class Finding:
         said += [] if self.first.confirmed else ["not confirmed"]
         return f" ({'; '.join(said)})" if said else ""
 
-    def lines(self, detail: bool = True) -> Iterator[str]:
-        yield f"{self.first.id} {self.first.kind}{self.remarks}: {self.first.explanation}"
-        yield from (f"  {name}: {fact}" for name, fact in self.facts)
+    def lines(self, detail: bool = True) -> Iterator[Line]:
+        yield Line(f"{self.first.id} {self.first.kind}{self.remarks}: {self.first.explanation}")
+        yield from (Line(f"  {name}: {fact}") for name, fact in self.facts)
         if detail:
-            yield from (f"  | {line}".rstrip() for line in self.first.detail.splitlines())
+            yield from (Line(f"  | {line}".rstrip(), "output") for line in self.first.detail.splitlines())
         if self.command:
-            yield f"  {self.command}"
+            yield Line(f"  {self.command}", "command")
 
 
-def of(cell: CellResult, folder: Path | None) -> list[Finding]:
+def groups(cell: CellResult, folder: Path | None) -> list[ViolationGroup]:
     """Those that fail the cell come first."""
     found = []
     for kind in dict.fromkeys(violation.kind for violation in cell.violations):
         first, *rest = (violation for violation in cell.violations if violation.kind == kind)
-        found.append(Finding(first, rest, list(_facts(cell, first)), command(first, folder)))
-    return sorted(found, key=lambda finding: not finding.fails)
+        found.append(ViolationGroup(first, rest, list(_facts(cell, first)), command(first, folder)))
+    return sorted(found, key=lambda group: not group.fails)
 
 
 def command(violation: Violation, folder: Path | None) -> str:
@@ -56,11 +64,9 @@ def command(violation: Violation, folder: Path | None) -> str:
 
 
 def _facts(cell: CellResult, violation: Violation) -> Iterator[tuple[str, str]]:
-    if violation.source and violation.source not in violation.explanation:
-        yield "source", violation.source
     for number, trial in enumerate(cell.trials, 1):
         if trial.trace == violation.trace:
-            yield "struck", f"{trial.struck}, in trial {number} of {len(cell.trials)}"
+            yield "crashed", f"{trial.struck}, in trial {number} of {len(cell.trials)}"
     if violation.state and violation.state.scenario:
         yield "the destination", violation.state.scenario
 
@@ -71,26 +77,30 @@ def why_not_as_expected(cell: CellResult) -> str:
         return f"inconclusive: {(cell.reason or '').partition(chr(10))[0]}"
     if cell.verdict == "pass":
         return "a negative control: it should fail, and no check showed a failure."
-    first = next((v.explanation for v in cell.violations if v.promised and v.confirmed), "")
+    first = next((v.explanation for v in cell.violations if fails_cell(v)), "")
     return f"{wording.outcome(cell)}: {first}"
 
 
-def account(cell: CellResult, folder: Path | None, brief: bool = False) -> Iterator[str]:
+def text(cell: CellResult, folder: Path | None, brief: bool = False) -> list[str]:
+    return [line.text for line in lines(cell, folder, brief)]
+
+
+def lines(cell: CellResult, folder: Path | None, brief: bool = False) -> Iterator[Line]:
     """All that there is to say of a cell, in plain text. `brief` leaves out what a reader did not ask about."""
     if cell.reason:
-        yield f"inconclusive: {cell.reason}"
+        yield Line(f"inconclusive: {cell.reason}")
     elif cell.verdict == "pass" and not cell.as_expected:
-        yield why_not_as_expected(cell)
-    yield from cell.notes
-    found = of(cell, folder)
+        yield Line(why_not_as_expected(cell))
+    yield from map(Line, cell.notes)
+    found = groups(cell, folder)
     asides = [f for f in found if not f.first.promised] if brief and cell.verdict == "fail" else []
     if asides:
-        yield f"not promised: {', '.join(f'{f.first.id} {f.first.kind}' for f in asides)}"
+        yield Line(f"not promised: {', '.join(f'{f.first.id} {f.first.kind}' for f in asides)}")
     if cell.trials and not (brief and cell.verdict == "fail"):
-        yield from _trials(cell, brief)
-    for finding in found:
-        if finding not in asides:
-            yield from finding.lines(detail=not (brief and cell.as_expected))
+        yield from map(Line, _trials(cell, brief))
+    for group in found:
+        if group not in asides:
+            yield from group.lines(detail=not (brief and cell.as_expected))
 
 
 def _trials(cell: CellResult, brief: bool) -> Iterator[str]:
@@ -98,5 +108,5 @@ def _trials(cell: CellResult, brief: bool) -> Iterator[str]:
         yield from (f"trial {number} {wording.trial(trial)}" for number, trial in enumerate(cell.trials, 1))
         return
     places = list(dict.fromkeys(trial.struck for trial in cell.trials))
-    more = f"; and {plural(len(places) - _LISTED, 'other moment')}" if len(places) > _LISTED else ""
-    yield f"struck {'; '.join(places[:_LISTED])}{more}"
+    more = f"; and {plural(len(places) - _LISTED, 'other crash point')}" if len(places) > _LISTED else ""
+    yield f"crashed {'; '.join(places[:_LISTED])}{more}"

@@ -1,6 +1,6 @@
-"""The tables of audited actions."""
+"""The tables that follow the matrix."""
 
-from testbed.report import actions
+from testbed.report import tables
 from testbed.results import CellResult
 
 
@@ -17,23 +17,23 @@ def record(evidence, durability):
 def test_evidence_is_crossed_with_durability_for_the_cells_that_have_any():
     mixed = [record("intent", "durable"), record("intent", "unsynced"), record("receipt", "durable")]
     cells = [cell({"mode": "a"}, records=mixed), cell({"mode": "b"}, records=[record(None, "durable")])]
-    grid = actions.evidence(cells)
+    grid = tables.evidence_labels(cells)
     assert grid.headings == ["cell", "intent", "receipt"]
     assert grid.rows == [["mode=a", "1 unsynced, 1 durable", "1 durable"]]
 
 
-def test_transactions_are_counted_by_way_of_crashing_and_inconclusive_is_no_count():
+def test_crashes_are_counted_by_way_of_crashing_and_inconclusive_is_no_count():
     trials = [{"trace": "", "cut": 0, "struck": ""}] * 5
     counts = {"decided": "5", "violating": "2"}
     cells = [
-        cell({"variant": "x", "method": "kill", "at": "random"}, "fail", trials=trials, coverage=counts),
-        cell({"variant": "x", "method": "replay", "at": "points"}, coverage={"decided": "1200"}),
-        cell({"variant": "y", "method": "replay", "at": "points"}, "inconclusive"),
+        cell({"program": "x", "method": "kill", "at": "random"}, "fail", trials=trials, coverage=counts),
+        cell({"program": "x", "method": "replay", "at": "points"}, coverage={"decided": "1200"}),
+        cell({"program": "y", "method": "replay", "at": "points"}, "inconclusive"),
     ]
-    grid = actions.transactions(cells)
+    grid = tables.tallies(cells)
     assert grid.headings == ["cell", "kill at random", "replay"]
     assert grid.rows == [
-        ["variant=x", "2 of 5 trials", "0 of 1,200 states"],
-        ["variant=y", "", "inconclusive"],
+        ["program=x", "2 of 5 trials", "0 of 1,200 states"],
+        ["program=y", "", "inconclusive"],
     ]
-    assert not actions.transactions(cells[1:]).rows
+    assert not tables.tallies(cells[1:]).rows

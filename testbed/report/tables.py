@@ -1,23 +1,21 @@
-"""The tables of audited actions, as plain text that any kind of report can lay out."""
+"""The tables that follow the matrix, as plain text that any kind of report can lay out."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from testbed.crash.registry import METHODS
 from testbed.report import wording
 from testbed.report.matrix import Grid
 from testbed.results import CLASSES, CellResult, RunResult, Value, label
 
-# The axes that say how a cell crashes, and not what is crashed.
-_CRASH_AXES = ("method", "at", "trials", "lose_cache")
-
 
 def grids(run: RunResult) -> list[Grid]:
     """Those of the tables that have anything to say about this run."""
-    return [grid for make in (evidence, outcomes, transactions) if (grid := make(run.cells)).rows]
+    return [grid for make in (evidence_labels, outcomes, tallies) if (grid := make(run.cells)).rows]
 
 
-def evidence(cells: Sequence[CellResult]) -> Grid:
-    """Evidence class by durability class, for each cell whose marks carry `--evidence`."""
+def evidence_labels(cells: Sequence[CellResult]) -> Grid:
+    """The durability classes under each evidence label, for each cell whose marks carry `--evidence`."""
     names = list(dict.fromkeys(r.evidence for cell in cells for r in cell.records if r.evidence))
     rows = []
     for name, cell in _named(cells):
@@ -25,7 +23,7 @@ def evidence(cells: Sequence[CellResult]) -> Grid:
         if counts:
             found = (", ".join(f"{counts[e, c]:,} {c}" for c in CLASSES if counts[e, c]) for e in names)
             rows.append([name, *found])
-    return Grid("Durability of each class of evidence", ["cell", *names], rows)
+    return Grid("Durability by evidence label", ["cell", *names], rows)
 
 
 def outcomes(cells: Sequence[CellResult]) -> Grid:
@@ -35,32 +33,41 @@ def outcomes(cells: Sequence[CellResult]) -> Grid:
         if any(trial.outcomes for trial in cell.trials):
             lines = dict.fromkeys((t.struck, "\n".join(t.outcomes) or "no action") for t in cell.trials)
             rows += [["" if number else name, *line] for number, line in enumerate(lines)]
-    return Grid("Outcomes that recovery reported", ["cell", "struck", "outcome"], rows)
+    return Grid("Outcomes that recovery reported", ["cell", "crashed", "outcome"], rows)
 
 
-def transactions(cells: Sequence[CellResult]) -> Grid:
-    """Unclean recoveries out of all tried, where a plan crashes each `variant` in more than one way."""
-    tallies: dict[str, dict[str, str]] = {}
-    varying = _varying(cells)
-    ways = [_way(cell) for cell in cells]
-    for cell, way in zip(cells, ways, strict=True):
-        if "variant" in cell.params and len(set(ways)) > 1:
-            kept = {a: v for a, v in cell.params.items() if a == "variant" or a in varying - {*_CRASH_AXES}}
-            row = tallies.setdefault(label(kept), {})
-            row[way] = f"{row[way]}; {_tally(cell)}" if way in row else _tally(cell)
+def tallies(cells: Sequence[CellResult]) -> Grid:
+    """The crashes that broke a promise, where a plan crashes its workloads in more than one way."""
+    title, ways = "Crashes that broke a promise, out of all tried", [_way(cell) for cell in cells]
     columns = list(dict.fromkeys(ways))
-    rows = [[name, *(row.get(way, "") for way in columns)] for name, row in tallies.items()]
-    return Grid("Unclean recoveries, out of all tried", ["cell", *columns], rows)
+    if len(columns) < 2:
+        return Grid(title, [], [])
+    # These axes say how a cell crashes, and not what is crashed.
+    crash_axes = {"method", *(key for method in METHODS.values() for key in method.traits.settings)}
+    shown = _varying(cells) - crash_axes or {axis for cell in cells for axis in cell.params} - crash_axes
+    rows: dict[str, dict[str, str]] = {}
+    for cell, way in zip(cells, ways, strict=True):
+        row = rows.setdefault(
+            label({axis: value for axis, value in cell.params.items() if axis in shown}), {}
+        )
+        row[way] = f"{row[way]}; {_tally(cell)}" if way in row else _tally(cell)
+    return Grid(
+        title,
+        ["cell", *columns],
+        [[name, *(row.get(way, "") for way in columns)] for name, row in rows.items()],
+    )
 
 
 def _way(cell: CellResult) -> str:
-    method, at = cell.context.method, cell.params.get("at")
-    way = method if method == "replay" or at is None else f"{method} at {at}"
-    return f"{way}, cache lost" if method == "reset" and cell.params.get("lose_cache") else way
+    if not (method := METHODS.get(cell.context.method)):
+        return cell.context.method
+    return method.label(
+        {axis: value for axis, value in cell.params.items() if axis in method.traits.settings}
+    )
 
 
 def _tally(cell: CellResult) -> str:
-    """A count from a cell that could not be judged would read as a clean bill."""
+    """A count from a cell that could not be judged could be mistaken for a pass."""
     if cell.verdict == "inconclusive":
         return "inconclusive"
     unit = "trials" if cell.trials else "states"

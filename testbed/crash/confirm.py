@@ -1,0 +1,74 @@
+"""Confirming violations. One fails its cell only if a second check, in a fresh guest, shows it again."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from testbed.crash.method import CrashResult
+from testbed.crash.session import CellSession
+from testbed.disk.crash_states import BlockCrashModel
+from testbed.judge.anomaly import Subject
+from testbed.judge.evidence import ObservedRange
+from testbed.judge.violations import LocatedAnomaly
+from testbed.results import Witness
+
+ROUNDS = 2  # what a second check was the first to see needs a second check of its own
+
+_TRIES = 3  # states, for each violation
+_TIMEOUT_FACTOR = 3  # for a state on which the first check timed out
+
+Locate = Callable[[LocatedAnomaly], tuple[BlockCrashModel, Witness]]
+
+
+@dataclass(frozen=True)
+class SecondCheck:
+    """One crash state that was checked again, and the observation that it gave this time."""
+
+    witness: Witness
+    cut: int
+    observation: int
+
+
+def confirm(
+    session: CellSession, result: CrashResult, locate: Locate, first_execution: int = 0
+) -> Iterator[SecondCheck]:
+    """Check each unconfirmed violation again, each kind in a fresh guest, and add that to the evidence.
+
+    `locate` gives the crash state behind an anomaly, for the executions from `first_execution` on.
+    """
+    confirmed: set[Subject] = set()
+    for violation in session.oracle.violations(result.evidence):
+        if violation.confirmed:
+            continue
+        for located in [one for one in violation.anomalies if one.execution >= first_execution][:_TRIES]:
+            if located.anomaly.subject in confirmed:
+                break
+            session.working(f"confirming {violation.kind}")
+            if violation.kind not in {kind for kind, _ in confirmed}:
+                session.guest.discard()
+            check = _check_again(session, result, located, *locate(located))
+            first, second = (
+                {anomaly.subject for anomaly in session.oracle.anomalies(located.trace, seen, located.cut)}
+                for seen in (
+                    result.evidence.observations[n] for n in (located.observation, check.observation)
+                )
+            )
+            confirmed |= first & second
+            yield check
+
+
+def _check_again(
+    session: CellSession,
+    result: CrashResult,
+    located: LocatedAnomaly,
+    model: BlockCrashModel,
+    witness: Witness,
+) -> SecondCheck:
+    evidence, cut = result.evidence, located.cut
+    factor = _TIMEOUT_FACTOR if evidence.observations[located.observation].timed_out else 1
+    number = evidence.number(session.recovery.check_witness(model, witness, factor))
+    evidence.executions[located.execution].second_checks.append(
+        ObservedRange(number, cut, cut, located.observation)
+    )
+    for observation in (located.observation, number):
+        result.witnesses[located.execution, cut, observation] = witness
+    return SecondCheck(witness, cut, number)

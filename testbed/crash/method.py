@@ -1,0 +1,64 @@
+"""The interface of a crash method: it is given a `CellSession`, and returns a `CrashResult`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from testbed.crash.session import CellSession
+from testbed.errors import as_inconclusive, is_transient
+from testbed.judge.evidence import Evidence
+from testbed.judge.traits import MethodTraits
+from testbed.judge.violations import LocatedAnomaly
+from testbed.results import Coverage, Trial, Value, Witness
+
+Lookup = Callable[[Witness, int], int | None]  # the observation of a state at a crash point, if it is decided
+
+
+@dataclass
+class CrashResult:
+    """What a crash method found."""
+
+    evidence: Evidence
+    coverage: Coverage = field(default_factory=Coverage)
+    trials: list[Trial] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    # The state that each second check mounted: by execution, crash point and observation.
+    witnesses: dict[tuple[int, int, int], Witness] = field(default_factory=dict)
+    # By execution, what its exploration decided. Shrinking asks this before it spends a check.
+    lookups: dict[int, Lookup] = field(default_factory=dict)
+    unfinished: bool = False  # it was cut short from outside, so `--resume` runs the cell again
+
+    def witness(self, located: LocatedAnomaly) -> Witness | None:
+        return self.witnesses.get((located.execution, located.cut, located.observation))
+
+    def stopped_by(self, error: Exception) -> None:
+        """Note the error that ended the work. What was found before it still counts."""
+        self.evidence.problem, self.unfinished = as_inconclusive(error), is_transient(error)
+
+
+class CrashMethod(ABC):
+    """One way to crash a workload. A subclass gives its `traits`, and fills in `result` in `crash`."""
+
+    traits: ClassVar[MethodTraits]
+
+    def __init__(self, session: CellSession) -> None:
+        self.session = session
+        self.result = CrashResult(Evidence(self.traits.name, session.prepared.baseline))
+
+    def run(self) -> CrashResult:
+        """Crash the workload, and return what was found. An error ends the work, and is part of the result."""
+        try:
+            self.crash()
+        except Exception as error:
+            self.result.stopped_by(error)
+        return self.result
+
+    @abstractmethod
+    def crash(self) -> None:
+        """Make crash states, check them, and confirm each violation with a second check."""
+
+    @classmethod
+    def label(cls, settings: Mapping[str, Value]) -> str:
+        """A heading for this way of crashing. `settings` are those of `traits.settings` that the matrix gives."""
+        return cls.traits.name

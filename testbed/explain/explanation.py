@@ -1,0 +1,66 @@
+"""What is known about one violation, as facts, and the `Violation` that puts them into words."""
+
+from dataclasses import dataclass, field
+
+from testbed.explain.causes import sentences
+from testbed.explain.causes.cause import Cause
+from testbed.judge.anomaly import Anomaly
+from testbed.judge.evidence import Evidence, Observation
+from testbed.judge.oracle import Oracle
+from testbed.judge.violations import JudgedViolation
+from testbed.results import Dropped, Violation, Witness
+
+
+@dataclass
+class Explanation:
+    """One violation, with a crash state that shows it. The explainer shrinks that state, and adds the rest."""
+
+    violation: JudgedViolation
+    cut: int
+    witness: Witness | None  # None if the run stopped before a second check
+    seen: Observation  # in that state
+    anomaly: Anomaly
+    dropped: list[Dropped] = field(default_factory=list)
+    cause: Cause | None = None
+
+    @classmethod
+    def of(
+        cls, violation: JudgedViolation, evidence: Evidence, witness: Witness | None = None
+    ) -> "Explanation":
+        """The violation as the oracle reported it."""
+        first = violation.first
+        return cls(violation, first.cut, witness, evidence.observations[first.observation], first.anomaly)
+
+    @property
+    def trace(self) -> str:
+        return self.violation.first.trace
+
+    def why(self) -> list[str]:
+        """A sentence on the cause and one on what the crash dropped, for each that is known."""
+        said = []
+        if self.cause:
+            said.append(self.cause.sentence + (f" (at {self.cause.source})" if self.cause.source else ""))
+        if self.dropped and self.witness:
+            said.append(sentences.crash(len(self.witness.changes), self.dropped))
+        return said
+
+    def worded(self, oracle: Oracle) -> Violation:
+        violation = self.violation
+        return Violation(
+            kind=violation.kind,
+            key=violation.key,
+            explanation=". ".join(
+                [oracle.describe(self.anomaly, self.trace, self.seen, self.cut), *self.why()]
+            ),
+            promised=violation.promised,
+            confirmed=violation.confirmed,
+            count=violation.count,
+            other_keys=violation.other_keys,
+            trace=self.trace,
+            cut=self.cut,
+            detail=self.seen.detail if violation.key is None else "",
+            state=self.witness,
+            cause=self.cause.kind.name if self.cause else None,
+            source=self.cause.source if self.cause else None,
+            dropped=self.dropped,
+        )

@@ -1,0 +1,43 @@
+"""Anomalies: what can be wrong with an observation, and the promise that each kind breaks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from testbed.base.spans import Span
+
+PROMISES = {
+    "durable": ("lost",),
+    "intact": ("corrupt", "phantom", "unrecoverable", "unmountable"),
+    "ordered": ("hole",),
+    "clean": ("unclean",),
+    "accountable": (
+        "duplicate",
+        "overspent",
+        "unbalanced",
+        "unapproved",
+        "unaudited",
+        "unreconciled",
+        "misreported",
+        "abandoned",
+    ),
+}
+PROMISE_OF = {kind: promise for promise, kinds in PROMISES.items() for kind in kinds}
+
+Subject = tuple[str, str | None]  # a kind and a key
+
+
+@dataclass(frozen=True, slots=True)
+class Anomaly:
+    """One thing that is wrong with one observation, and the crash points at which it is wrong."""
+
+    kind: str
+    key: str | None  # None where the whole crash state is at fault
+    cuts: Sequence[Span]
+    value: str | None = None  # what the key holds; None if it is missing, or was printed twice
+    survivor: str | None = None  # for a hole, the later key that survived
+    account: str | None = None  # for a remote action, what happened at the destination
+
+    @property
+    def subject(self) -> Subject:
+        """Anomalies with the same subject are reported as one violation."""
+        return self.kind, self.key

@@ -1,0 +1,184 @@
+"""The oracle: the one place where observations are judged.
+
+It is made of parts. Each looks at one observation and names what is wrong with it: the records against the
+marks, the remote actions against the destination, and the filesystem against its fsck.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from testbed.base import spans
+from testbed.base.spans import Span
+from testbed.errors import Inconclusive
+from testbed.judge import durability, records, verdict, violations, wording
+from testbed.judge.anomaly import PROMISE_OF, Anomaly, Subject
+from testbed.judge.baseline import WrongWithoutCrash, marks_problem, setup_problem
+from testbed.judge.durability import Damage
+from testbed.judge.evidence import Baseline, Evidence, Observation, ObservedRange
+from testbed.judge.history import History
+from testbed.judge.traits import MethodTraits
+from testbed.judge.verdict import Gate, Judgement
+from testbed.judge.violations import JudgedViolation, LocatedAnomaly
+from testbed.results import RecordResult
+from testbed.trace.format import Trace
+
+# A part is given the history, an observation, the crash points that can give it, and whether to be strict.
+Part = Callable[[History, Observation, Sequence[Span], bool], Iterable[Anomaly]]
+
+
+def _destination(history: History, seen: Observation, cuts: Sequence[Span], strict: bool) -> list[Anomaly]:
+    """The rules in `accountable` ran during the check, since they need the destination's state."""
+    return [Anomaly(kind, key, cuts, account=account) for kind, key, account in seen.wrong_actions]
+
+
+def _fsck(history: History, seen: Observation, cuts: Sequence[Span], strict: bool) -> list[Anomaly]:
+    return [Anomaly("unclean", None, cuts)] if seen.unclean else []
+
+
+PARTS: tuple[Part, ...] = (records.anomalies, _destination, _fsck)
+
+
+@dataclass(frozen=True)
+class _JudgedExecution:
+    evidence: Evidence
+    observed: list[ObservedRange]
+    anomalies: list[LocatedAnomaly]
+
+
+class Oracle:
+    """Judges the observations of one cell, against the marks of its traces and the promises of its plan."""
+
+    def __init__(
+        self, gate: Gate, method: MethodTraits, histories: Mapping[str, History] | None = None
+    ) -> None:
+        self.gate, self.method = gate, method
+        self.histories = dict(histories or {})  # by the name of the trace
+        self._judged: dict[int, _JudgedExecution] = {}
+
+    def add_trace(self, name: str, trace: Trace, baseline: Baseline) -> History:
+        """Read a trace's marks. What `recover` printed after `setup` counts as acknowledged at its start."""
+        before = baseline.after_setup.records if baseline.after_setup else ()
+        self.histories[name] = History(before, trace.marks(), len(trace.events))
+        return self.histories[name]
+
+    def anomalies(self, trace: str, seen: Observation, cut: int) -> list[Anomaly]:
+        """What is wrong with one observation at one crash point."""
+        return _apply_parts(self.histories[trace], seen, [(cut, cut)], self.is_strict(trace))
+
+    def find(self, subject: Subject, trace: str, seen: Observation, cut: int) -> Anomaly | None:
+        """The anomaly of this kind and key, if the observation has it at this crash point."""
+        return next((one for one in self.anomalies(trace, seen, cut) if one.subject == subject), None)
+
+    def describe(self, anomaly: Anomaly, trace: str, seen: Observation, cut: int) -> str:
+        return wording.describe(self.histories[trace], seen, anomaly, cut)
+
+    def is_promised(self, kind: str) -> bool:
+        return PROMISE_OF[kind] in self.gate.promises
+
+    def is_strict(self, trace: str) -> bool:
+        """Whether unknown keys and values are wrong. With no begins, a live crash leaves the last record unnamed."""
+        return not self.method.live or self.histories[trace].has_begins
+
+    def damaged_acks(self, trace: str, anomalies: Iterable[Anomaly]) -> list[int]:
+        """The crash point of the ack of each record that these anomalies damage."""
+        history, damage = self.histories[trace], Damage(anomalies)
+        return [
+            record.ack for record in history.records if record.ack and damage.to(record, history.last_cut)
+        ]
+
+    def baseline_problem(self, baseline: Baseline) -> Inconclusive | None:
+        """Why the plan itself is at fault, as far as the baseline has got."""
+        if baseline.after_setup and (problem := setup_problem(baseline.after_setup)):
+            return problem
+        if baseline.after_run is None or baseline.trace is None:
+            return None
+        history, seen = self.histories[baseline.trace], baseline.after_run
+        if not baseline.imported and (problem := marks_problem(history, baseline.run_output)):
+            return problem
+        end = history.last_cut
+        for anomaly in _apply_parts(history, seen, [(end, end)], strict=True):
+            # A wrong remote action is the program's fault, crash or no crash, and is judged as such.
+            if PROMISE_OF[anomaly.kind] != "accountable":
+                return WrongWithoutCrash(self.describe(anomaly, baseline.trace, seen, end), seen)
+        return None
+
+    def violations(self, evidence: Evidence) -> list[JudgedViolation]:
+        numbers = range(len(evidence.executions))
+        seen = (one for number in numbers for one in self._observed_anomalies(evidence, number))
+        repeated = (one for number in numbers for one in self._repeated_anomalies(evidence, number))
+        return violations.group(seen, repeated, self.gate.promises)
+
+    def violating_cuts(self, evidence: Evidence, execution: int) -> dict[int, list[Span]]:
+        """For each observation that breaks a promise in this execution, the crash points at which it does."""
+        cuts: dict[int, list[Span]] = {}
+        for located in self._observed_anomalies(evidence, execution):
+            if self.is_promised(located.anomaly.kind):
+                cuts.setdefault(located.observation, []).extend(located.anomaly.cuts)
+        return {observation: spans.union(where) for observation, where in cuts.items()}
+
+    def is_exhaustive(self, evidence: Evidence) -> bool:
+        """Whether every crash state of every execution was decided."""
+        whole = (one.decided == [(0, self.histories[one.trace].last_cut)] for one in evidence.executions)
+        return not self.method.live and evidence.basic_decided and all(whole)
+
+    def judge(self, evidence: Evidence) -> Judgement:
+        """The cell's violations, the class of each record, and the verdict."""
+        if problem := self.baseline_problem(evidence.baseline):
+            return Judgement("inconclusive", problem)
+        if evidence.baseline.after_run is None or evidence.baseline.trace is None:
+            return Judgement(
+                "inconclusive", evidence.problem or Inconclusive("the baseline was not checked.")
+            )
+
+        def describe(violation: JudgedViolation) -> str:
+            first = violation.first
+            return self.describe(
+                first.anomaly, first.trace, evidence.observations[first.observation], first.cut
+            )
+
+        found, exhaustive = self.violations(evidence), self.is_exhaustive(evidence)
+        decided, problem = verdict.decide(self.gate, self.method, evidence, found, exhaustive, describe)
+        return Judgement(decided, problem, found, durability.worst(self._classes(evidence)))
+
+    def _classes(self, evidence: Evidence) -> Iterator[list[RecordResult]]:
+        timeouts = durability.unrepeated_timeouts(evidence)
+        for number, execution in enumerate(evidence.executions):
+            found = self._observed_anomalies(evidence, number)
+            damage = Damage(one.anomaly for one in found if one.observation not in timeouts)
+            history, strict = self.histories[execution.trace], self.is_strict(execution.trace)
+            trusted = durability.without(timeouts, execution)
+            yield durability.classify(history, evidence, trusted, damage, self.method, strict)
+
+    def _observed_anomalies(self, evidence: Evidence, execution: int) -> list[LocatedAnomaly]:
+        """Coverage, confirmation and the verdict all need these, so they are kept until more is observed."""
+        observed, known = evidence.executions[execution].observed, self._judged.get(execution)
+        if known is None or known.evidence is not evidence or known.observed != observed:
+            found = list(self._anomalies_in(evidence, execution, observed))
+            known = self._judged[execution] = _JudgedExecution(evidence, list(observed), found)
+        return known.anomalies
+
+    def _repeated_anomalies(self, evidence: Evidence, execution: int) -> Iterator[LocatedAnomaly]:
+        """A second check confirms only what the first had shown: what is new in it has been seen once."""
+        for check in evidence.executions[execution].second_checks:
+            found = list(self._anomalies_in(evidence, execution, [check]))
+            if check.expected is not None and check.expected != check.observation:
+                first = ObservedRange(check.expected, check.first, check.last)
+                shown = {one.anomaly.subject for one in self._anomalies_in(evidence, execution, [first])}
+                found = [one for one in found if one.anomaly.subject in shown]
+            yield from found
+
+    def _anomalies_in(
+        self, evidence: Evidence, execution: int, ranges: Iterable[ObservedRange]
+    ) -> Iterator[LocatedAnomaly]:
+        cuts: dict[int, list[Span]] = {}
+        for one in ranges:
+            cuts.setdefault(one.observation, []).append((one.first, one.last))
+        trace = evidence.executions[execution].trace
+        history, strict = self.histories[trace], self.is_strict(trace)
+        for number, where in cuts.items():
+            for anomaly in _apply_parts(history, evidence.observations[number], spans.union(where), strict):
+                yield LocatedAnomaly(execution, trace, number, anomaly)
+
+
+def _apply_parts(history: History, seen: Observation, cuts: Sequence[Span], strict: bool) -> list[Anomaly]:
+    return [anomaly for part in PARTS for anomaly in part(history, seen, cuts, strict)]

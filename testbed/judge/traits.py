@@ -1,0 +1,19 @@
+"""What the rest of the testbed knows about a crash method. It asks for these traits, never for a name."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class MethodTraits:
+    """The properties of one crash method that change what a plan may say, and how it is judged."""
+
+    name: str
+    # It crashes a running workload, and checks the one state that each trial leaves. So it proves no record
+    # durable, and the marks stop at the crash. Otherwise it explores the crash states of a whole execution.
+    live: bool
+    # The kernel survives the crash, so only what the program had not yet written can be lost.
+    keeps_page_cache: bool
+    # The `[crash]` keys that it reads, of those that not every method does.
+    settings: tuple[str, ...]
+    # What a pass that is not exhaustive leaves open: a sentence, with `{cells}` for the number of such cells.
+    not_covered: str

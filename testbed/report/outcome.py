@@ -1,0 +1,19 @@
+"""A cell's result, together with the facts that its sentences were made from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from testbed.errors import Inconclusive
+from testbed.explain.explanation import Explanation
+from testbed.results import CellResult
+
+
+@dataclass(frozen=True)
+class CellOutcome:
+    """For a front end that has its own words, as `testbed try` does. Only `result` is stored."""
+
+    result: CellResult
+    explanations: Sequence[Explanation] = ()  # one for each of the result's violations
+    problem: Inconclusive | None = None  # why it is inconclusive
+    run_output: str = ""
+    may_pass: bool = True  # nothing stopped it early, or cast doubt on what it found intact

@@ -1,0 +1,112 @@
+"""One cell's folder: its settings, its traces, its evidence and its result."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from testbed.base import durable
+from testbed.disk.crash_states import BlockCrashModel
+from testbed.disk.overlay import Overlay
+from testbed.errors import UsageError
+from testbed.judge.evidence import Evidence
+from testbed.results import CellResult
+from testbed.store import convert, schema, upgrade
+from testbed.store.job import Job
+from testbed.trace.format import Trace
+
+CELL, EVIDENCE, RESULT, LOG, UNFINISHED = (
+    "cell.json",
+    "evidence.json",
+    "result.json",
+    "guest.log",
+    "unfinished",
+)
+BASELINE_TRACE = "run"  # the whole execution, with no crash and no injected error
+
+
+class CellFolder:
+    """Reads and writes the files of one cell. The result is written last, so a cell that has one is whole."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.log_path = path / LOG
+
+    def begin(self, job: Job) -> None:
+        stored = schema.CellFile(cell=convert.store_cell(job.cell), archives=list(job.archives))
+        durable.make_folder(self.path)
+        durable.write_whole(self.path / CELL, stored.model_dump_json(indent=1).encode())
+
+    def finish(self, evidence: Evidence, result: CellResult, unfinished: bool = False) -> None:
+        """The result of an `unfinished` cell is reported, but `--resume` runs the cell again."""
+        if unfinished:
+            (self.path / UNFINISHED).write_bytes(b"`testbed run --resume` runs this cell again.\n")
+        stored = TypeAdapter(schema.EvidenceFile).dump_json(
+            convert.store_evidence(evidence), exclude_defaults=True
+        )
+        (self.path / EVIDENCE).write_bytes(stored)
+        durable.write_last(self.path / RESULT, result.as_json().encode())
+
+    def replace_files(self, files: Mapping[str, bytes]) -> None:
+        """Become a copy of a cell's folder that was written elsewhere."""
+        self.clear()
+        durable.make_folder(self.path)
+        for name in files.keys() - {RESULT}:
+            (self.path / name).write_bytes(files[name])
+        durable.write_last(self.path / RESULT, files[RESULT])
+
+    def clear(self) -> None:
+        """The result goes first: without the file `unfinished`, a half-cleared cell would look finished."""
+        if self.path.exists():
+            durable.remove(self.path / RESULT)
+            shutil.rmtree(self.path)
+
+    @property
+    def is_finished(self) -> bool:
+        return (self.path / RESULT).exists() and not (self.path / UNFINISHED).exists()
+
+    def job(self) -> Job:
+        stored = upgrade.read(self.path / CELL, schema.CellFile)
+        with upgrade.reading(self.path / CELL):
+            return Job(convert.load_cell(stored.cell), stored.archives)
+
+    def evidence(self) -> Evidence:
+        return convert.load_evidence(upgrade.read(self.path / EVIDENCE, schema.EvidenceFile))
+
+    def result(self) -> CellResult:
+        return upgrade.read(self.path / RESULT, CellResult)
+
+    def trace_path(self, trace: str) -> Path:
+        return self._file_of(trace, ".trace")
+
+    def base_path(self, trace: str) -> Path:
+        """The saved disk on which a trace starts."""
+        return self._file_of(trace, ".disk")
+
+    def trace(self, trace: str) -> Trace:
+        return Trace(self.trace_path(trace))
+
+    def crash_model(self, trace: str) -> BlockCrashModel:
+        return BlockCrashModel(self.trace(trace), Overlay.load(self.base_path(trace)))
+
+    def share_base(self, source: str, target: str) -> None:
+        """Let the trace `target` start on the same disk as the trace `source`."""
+        try:
+            os.link(self.base_path(source), self.base_path(target))
+        except OSError:  # some filesystems have no links
+            shutil.copyfile(self.base_path(source), self.base_path(target))
+
+    def save_calls(self, trace: str, calls: list[schema.Call]) -> None:
+        self._file_of(trace, ".calls.json").write_bytes(TypeAdapter(list[schema.Call]).dump_json(calls))
+
+    def calls(self, trace: str) -> list[schema.Call]:
+        """The workload's system calls, in order. Only a trace with a violation has any."""
+        path = self._file_of(trace, ".calls.json")
+        return upgrade.read(path, list[schema.Call]) if os.path.exists(path) else []
+
+    def _file_of(self, trace: str, suffix: str) -> Path:
+        if not trace or "/" in trace or trace.startswith("."):
+            raise UsageError(f"{self.path} names a trace outside itself, {trace!r}. Copy it again.")
+        return self.path / f"{trace}{suffix}"

@@ -1,0 +1,100 @@
+"""Between the stored schemas and the classes that the code works with. Only this file knows both sets of names."""
+
+from collections.abc import Iterable
+
+from testbed.errors import Inconclusive
+from testbed.judge.evidence import Baseline, Evidence, Execution, Observation, ObservedRange
+from testbed.plan.cell import Cell
+from testbed.store import schema
+
+
+def store_cell(cell: Cell) -> schema.Settings:
+    fields = cell.model_dump(mode="json")
+    fields["journal"] = fields.pop("bundled_workload")
+    return schema.Settings.model_validate(fields)
+
+
+def load_cell(stored: schema.Settings) -> Cell:
+    """The settings are validated as a plan's are, since a run folder may come from anywhere."""
+    fields = stored.model_dump()
+    fields["bundled_workload"] = fields.pop("journal")
+    return Cell.model_validate(fields)
+
+
+def store_evidence(evidence: Evidence) -> schema.EvidenceFile:
+    baseline = evidence.baseline
+    return schema.EvidenceFile(
+        method=evidence.method,
+        observations=list(map(_store_observation, evidence.observations)),
+        base=_store_observation(baseline.after_setup) if baseline.after_setup else None,
+        control=_store_observation(baseline.after_run) if baseline.after_run else None,
+        control_trace=baseline.trace,
+        run_output=baseline.run_output,
+        imported=baseline.imported,
+        executions=list(map(_store_execution, evidence.executions)),
+        basic=evidence.basic_decided,
+        problem=str(evidence.problem) if evidence.problem else None,
+    )
+
+
+def load_evidence(stored: schema.EvidenceFile) -> Evidence:
+    return Evidence(
+        method=stored.method,
+        baseline=Baseline(
+            after_setup=_load_observation(stored.base) if stored.base else None,
+            after_run=_load_observation(stored.control) if stored.control else None,
+            trace=stored.control_trace,
+            run_output=stored.run_output,
+            imported=stored.imported,
+        ),
+        observations=list(map(_load_observation, stored.observations)),
+        executions=list(map(_load_execution, stored.executions)),
+        basic_decided=stored.basic,
+        problem=Inconclusive(stored.problem) if stored.problem else None,
+    )
+
+
+def _store_observation(seen: Observation) -> schema.Observation:
+    return schema.Observation(
+        seen.failure,
+        seen.records,
+        seen.unclean,
+        seen.wrong_actions,
+        seen.outcomes,
+        seen.timed_out,
+        seen.detail,
+    )
+
+
+def _load_observation(seen: schema.Observation) -> Observation:
+    return Observation(
+        seen.failure, seen.records, seen.unclean, seen.findings, seen.outcomes, seen.timed_out, seen.detail
+    )
+
+
+def _store_execution(execution: Execution) -> schema.Execution:
+    def stored(ranges: Iterable[ObservedRange]) -> list[schema.Range]:
+        return [schema.Range(one.observation, one.first, one.last, one.expected) for one in ranges]
+
+    return schema.Execution(
+        trace=execution.trace,
+        sightings=stored(execution.observed),
+        kept=stored(execution.cache_kept),
+        dropped=stored(execution.cache_dropped),
+        decided=execution.decided,
+        repeats=stored(execution.second_checks),
+    )
+
+
+def _load_execution(stored: schema.Execution) -> Execution:
+    def loaded(ranges: Iterable[schema.Range]) -> list[ObservedRange]:
+        return [ObservedRange(one.observation, one.first, one.last, one.expected) for one in ranges]
+
+    return Execution(
+        trace=stored.trace,
+        observed=loaded(stored.sightings),
+        cache_kept=loaded(stored.kept),
+        cache_dropped=loaded(stored.dropped),
+        decided=stored.decided,
+        second_checks=loaded(stored.repeats),
+    )

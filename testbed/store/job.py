@@ -1,0 +1,19 @@
+"""A cell together with the files that it needs, which is the unit that is stored, resumed and sent to workers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from testbed.plan.cell import Cell
+
+
+@dataclass(frozen=True)
+class Job:
+    """A cell, and the names of its archives under the run folder's files/."""
+
+    cell: Cell
+    archives: Sequence[str]  # each of its guests gets these
+    trace: str | None = None  # an imported trace, with its base disk
+
+    @property
+    def files(self) -> list[str]:
+        return [*self.archives, *([self.trace] if self.trace else [])]

@@ -1,0 +1,207 @@
+"""The JSON files of a run folder, field by field, in the newest format. `testbed/results.py` has `result.json`.
+
+These classes are the format: docs/formats.md says which changes need a new `FORMAT` and a step in `upgrade.py`.
+They only hold data. `convert.py` turns them into the classes that the rest of the code uses, which are free to change.
+"""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from testbed.results import FORMAT, RunContext, Value
+
+ArchiveName = Annotated[str, Field(pattern=r"^[0-9a-f]{64}\.tar$")]  # under files/
+
+
+class _Table(BaseModel):
+    """A setting that is not listed can be neither stored nor read, so none is lost in silence."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class _Ssh(_Table):
+    user: str
+    key: str
+    host_key: str
+
+
+class _Guest(_Table):
+    image: str
+    ssh: _Ssh | None
+    packages: list[str]
+    pip: list[str]
+    files: list[str]
+    memory: int
+    cpus: int
+    hypervisor: str
+    uri: str | None
+
+
+class _Recipe(_Table):
+    suite: str
+    sources: list[str]
+    packages: list[str]
+    python: str
+    kernels: dict[str, str]
+
+
+class _Kernel(_Table):
+    package: str | None
+    image: str | None
+    modules: str | None
+
+
+class _Filesystem(_Table):
+    type: str
+    mkfs: str
+    mount: str
+    repair: bool
+
+
+class _Disk(_Table):
+    size: int
+    sector: int
+    ignore_flushes: bool
+
+
+class _Crash(_Table):
+    method: str
+    budget: float | None
+    checks: int | None
+    settle: float
+    after: str | None
+    seed: int
+    at: str
+    trials: int | None
+    lose_cache: bool
+    provoke: list[str]
+    fail_write: int
+    fail_flush: int
+    second_crashes: int
+
+
+class _Destination(_Table):
+    budget: int
+    lag: int
+    lookups: str
+    keys: str
+    fault: str
+
+
+class _Workload(_Table):
+    setup: str | None
+    run: str | None
+    recover: str | None
+    journal: str | None
+    trace: str | None
+    timeout: float | None
+    run_timeout: float | None
+    ack_pattern: str | None
+
+
+class Settings(_Table):
+    """Every setting of one cell, with the defaults filled in."""
+
+    name: str
+    params: dict[str, Value]
+    folder: str
+    guest: _Guest
+    recipe: _Recipe
+    kernel: _Kernel
+    filesystem: _Filesystem
+    disk: _Disk
+    crash: _Crash
+    destination: _Destination | None
+    workload: _Workload
+    journal: str | None
+    environment: dict[str, str]
+    promises: list[str]
+    coverage: str
+    expected: str
+    expected_kinds: list[str] | None
+
+
+class CellFile(BaseModel):
+    """`cell.json`: all that is needed to start the cell's guest again, with the plan's own folder gone."""
+
+    cell: Settings
+    archives: list[ArchiveName]
+
+
+class AgendaEntry(CellFile):
+    """A cell that is to be run. `trace` is the archive of its imported trace."""
+
+    trace: ArchiveName | None = None
+
+
+class AgendaFile(BaseModel):
+    """`agenda.json`."""
+
+    format: int = FORMAT
+    context: RunContext
+    cells: list[AgendaEntry]
+
+
+# `evidence.json` leaves out each field that has its default, so these defaults are part of the format too.
+
+
+@dataclass
+class Observation:
+    """What one check saw."""
+
+    failure: Literal["unmountable", "unrecoverable"] | None = None
+    records: tuple[tuple[str, str], ...] = ()
+    unclean: bool = False
+    findings: tuple[tuple[str, str, str], ...] = ()
+    outcomes: tuple[tuple[str, str], ...] = ()
+    timed_out: bool = False
+    detail: str = ""
+
+
+@dataclass
+class Range:
+    """The crash points at which one observation was made."""
+
+    observation: int
+    first: int
+    last: int
+    expected: int | None = None
+
+
+@dataclass
+class Execution:
+    """What was observed in the crash states of one trace."""
+
+    trace: str
+    sightings: list[Range] = field(default_factory=list)
+    kept: list[Range] = field(default_factory=list)
+    dropped: list[Range] = field(default_factory=list)
+    decided: list[tuple[int, int]] = field(default_factory=list)
+    repeats: list[Range] = field(default_factory=list)
+
+
+@dataclass
+class EvidenceFile:
+    """`evidence.json`."""
+
+    method: str
+    observations: list[Observation] = field(default_factory=list)
+    base: Observation | None = None
+    control: Observation | None = None
+    control_trace: str | None = None
+    run_output: str = ""
+    imported: bool = False
+    executions: list[Execution] = field(default_factory=list)
+    basic: bool = False
+    problem: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """One entry of `TRACE.calls.json`: a system call, as reports show it."""
+
+    cut: int  # where it returned: exact among the marks, and approximate among the writes and flushes
+    name: str
+    text: str
+    source: str | None = None

@@ -1,0 +1,51 @@
+"""The baseline: `recover` with no crash, after `setup` and after a whole `run`. It comes before any crash.
+
+If `recover` disagrees with the marks even then, no verdict about a crash would mean anything.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from testbed.disk.overlay import Overlay
+from testbed.judge.evidence import Baseline
+from testbed.judge.oracle import Oracle
+from testbed.store.cell_folder import BASELINE_TRACE, CellFolder
+from testbed.workload import capture, remote
+from testbed.workload.cell_guest import CellGuest
+from testbed.workload.recovery import RecoveryRunner
+
+_MIN_TIMEOUT_SECONDS, _TIMEOUT_FACTOR = 30, 10
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A cell whose baseline has been checked, and whose folder has the trace of that run."""
+
+    baseline: Baseline
+    base: Overlay  # the disk as `setup` left it
+    recover_seconds: float = 0  # how long `recover` took after the whole run
+    notes: tuple[str, ...] = ()
+
+    @property
+    def recover_timeout(self) -> float:
+        """How long `recover` may take on a crash state, where the plan does not say."""
+        return max(_MIN_TIMEOUT_SECONDS, _TIMEOUT_FACTOR * self.recover_seconds)
+
+
+def prepare(guest: CellGuest, folder: CellFolder, oracle: Oracle, working: Callable[[str], None]) -> Prepared:
+    """Run `setup` and `run`, check the disk after each, and give the oracle the trace."""
+    cell, recovery = guest.cell, RecoveryRunner(guest)
+    working("setup")
+    base = guest.retrying(lambda: capture.set_up(guest))
+    after_setup = recovery.check(base, remote.Scenario(None, 0, 0, lambda: remote.fresh(cell))).observation
+    if oracle.baseline_problem(so_far := Baseline(after_setup)):
+        return Prepared(so_far, base)
+    working("run")
+    final, output = guest.retrying(lambda: capture.run_to_the_end(guest, base, folder, BASELINE_TRACE))
+    trace = folder.trace(BASELINE_TRACE)
+    remote.require_a_request(cell, trace)
+    oracle.add_trace(BASELINE_TRACE, trace, so_far)
+    after_run = recovery.check(final, remote.at_the_end(cell, trace)[0])
+    return Prepared(
+        Baseline(after_setup, after_run.observation, BASELINE_TRACE, output), base, after_run.seconds
+    )

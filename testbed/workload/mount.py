@@ -1,0 +1,19 @@
+"""Mounting a crash state. Checks, explanations and `inspect --shell` all do it here, so all see the same tree."""
+
+from testbed.disk.nbd import Device
+from testbed.plan.tables.filesystems import Filesystem
+from testbed.vm.guest import Guest
+from testbed.workload import fsck
+
+
+def mount_crash_state(guest: Guest, disk: Device, filesystem: Filesystem, seconds: float) -> str | None:
+    """Give the guest a crashed disk, repair it if the plan says so, and mount it on /data.
+
+    The guest writes to `disk`. Returns why it did not mount, or None; only then must the caller release it.
+    """
+    guest.insert(disk)
+    if filesystem.repair:
+        fsck.repair(guest, filesystem, seconds)
+    if failure := guest.mount(filesystem, seconds):
+        guest.release(seconds)
+    return failure

@@ -1,0 +1,46 @@
+"""One cell in this process: with the fake guest from start to end, or up to its baseline with any guest."""
+
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+from unittest import mock
+
+from support.fake_guest import FakeLauncher, read, save
+
+from testbed.base.cancellation import Cancellation
+from testbed.base.progress import Progress
+from testbed.base.slots import Slots
+from testbed.crash.registry import method_named
+from testbed.crash.session import CellSession
+from testbed.judge.oracle import Oracle
+from testbed.runner import cell as runner
+from testbed.runner.plans import cells_of
+from testbed.store.cell_folder import CellFolder
+from testbed.store.folder import RunFolder
+from testbed.store.job import Job
+from testbed.vm.launcher import Launcher
+from testbed.workload import baseline
+from testbed.workload.cell_guest import CellGuest
+
+WORKLOAD = {"run": "run", "recover": "recover"}
+
+
+def run_faked(folder, launcher=None, run=save, recover=read, **tables):
+    """Run a plan's one cell on fake guests. Returns its folder."""
+    (cell,) = cells_of({"workload": WORKLOAD, **tables}, folder)
+    launcher = launcher or FakeLauncher({"run": run, "recover": recover})
+    parent = RunFolder(Path(tempfile.mkdtemp(dir=folder)))
+    with mock.patch.object(runner, "Launcher", lambda *_: launcher), mock.patch("os.fsync"):
+        runner.run_cell(Job(cell, []), parent, parent.cell(cell.name), Slots(), Cancellation(), Progress())
+    return parent.cell(cell.name)
+
+
+@contextmanager
+def session_of(folder, tables, launcher=None):
+    """A cell whose baseline is sound. By default its guests are real."""
+    (cell,) = cells_of(tables, folder)
+    place, oracle = CellFolder(folder), Oracle(cell.gate, method_named(cell.crash.method).traits)
+    with CellGuest(cell, launcher or Launcher(cell, [], Cancellation()), place.log_path) as guest:
+        prepared = baseline.prepare(guest, place, oracle, lambda doing: None)
+        assert not oracle.baseline_problem(prepared.baseline)
+        yield CellSession(guest, place, oracle, prepared, Slots(), Cancellation(), Progress())

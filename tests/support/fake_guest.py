@@ -1,0 +1,129 @@
+"""The one stand-in for a guest, for moments that a real one cannot be made to hit. It has no filesystem.
+
+A program is a generator. It is given the mounted disk, and yields marks as text and output as bytes.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from testbed.disk.nbd import Device
+from testbed.disk.overlay import Overlay
+from testbed.plan.tables.filesystems import Filesystem
+from testbed.trace import marks
+from testbed.vm.agent.command import Command, Stop
+
+SECTOR = 4096
+NOT_FOUND = 127
+
+Program = Callable[[Device], Iterator[str | bytes]]
+
+
+class FakeRunning:
+    """Stands in for `Running`."""
+
+    out_of_memory, refused_mark, output, errors = False, None, "", ""
+
+    def __init__(self, command: Command, steps: Iterator[str | bytes] | None) -> None:
+        self._command, self._steps = command, steps
+        self.status: int | None = None if steps else NOT_FOUND
+
+    def wait(self, seconds: float, idle_seconds: float | None = None) -> bool:
+        for step in self._steps or ():
+            if isinstance(step, bytes):
+                assert self._command.on_stdout
+                self._command.on_stdout(step)
+            elif self._command.on_mark and self._command.on_mark(marks.parse(step.encode())) == Stop.HOLD:
+                return True
+        self.status = self.status or 0
+        return True
+
+    def provoke(self, steps: Sequence[str]) -> None: ...
+
+    def await_provoked(self, seconds: float) -> None: ...
+
+    def end(self, kill: bool = False) -> None: ...
+
+    def abandon(self) -> None: ...
+
+
+class _Console:
+    text = ""
+
+
+class FakeGuest:
+    """Stands in for `Guest`. Every tool exits with `tool_status`."""
+
+    console, device, kernel, clock = _Console(), "/dev/fake", "none", "none"
+
+    def __init__(self, programs: Mapping[str, Program], tool_status: int = 0) -> None:
+        self._programs, self._tool_status = programs, tool_status
+        self._inserted: Device | None = None
+        self._mounted: Device | None = None
+
+    def insert(self, device: Device) -> None:
+        self._inserted = device
+
+    def mount(self, filesystem: Filesystem, seconds: float = 0) -> str | None:
+        self._mounted = self._mounted or self._inserted  # as a kernel's caches would have it
+        return None
+
+    def release(self, seconds: float = 0) -> None:
+        self._mounted = None
+
+    def reset(self) -> None:
+        self._mounted = None
+
+    def start(self, command: Command) -> FakeRunning:
+        assert self._mounted
+        program = self._programs.get(command.line)
+        return FakeRunning(command, program(self._mounted) if program else None)
+
+    def tool(self, words: Sequence[str], seconds: float = 0) -> tuple[int, str]:
+        return self._tool_status, ""
+
+    def digest(self, entries: int, size: int, seconds: float = 0) -> str | None:
+        return None
+
+    def sync(self, seconds: float = 0) -> None: ...
+
+    def check_health(self) -> None: ...
+
+    def await_boot(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class FakeLauncher:
+    """Stands in for `Launcher`. `programs` are by their command lines; `started` counts the guests."""
+
+    image_digest = "none"
+    archives: Sequence[Path] = ()
+
+    def __init__(self, programs: Mapping[str, Program], sector: int = SECTOR) -> None:
+        self._programs, self._sector = programs, sector
+        self.packages: dict[str, str] = {}
+        self.started = 0
+
+    def start(self, cold: bool = False) -> FakeGuest:
+        self.started += 1
+        return FakeGuest(self._programs)
+
+    def formatted(self, guest: FakeGuest) -> Overlay:
+        return Overlay(4 * self._sector, self._sector)
+
+    def upload_payload(self, guest: FakeGuest) -> None: ...
+
+
+def save(disk: Device) -> Iterator[str]:
+    """A correct `run`."""
+    yield "begin key 1"
+    disk.write(0, b"1")
+    disk.flush()
+    yield "point saved"
+    yield "ack key 1"
+
+
+def read(disk: Device) -> Iterator[bytes]:
+    """The `recover` that goes with `save`."""
+    if disk.read(0, 1) == b"1":
+        yield b"key 1\n"
