@@ -28,6 +28,8 @@ _STOP_UDEV = "udevadm settle </dev/null; udevadm control --stop-exec-queue </dev
 
 
 class Agent:
+    """Carries out the host's requests, one at a time."""
+
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._disk = Disk()

@@ -14,6 +14,8 @@ _CHUNK = 32768  # the most that a virtio port moves at once
 
 
 class Channel:
+    """The guest's end of the connection to the host."""
+
     def __init__(self, reading: int, writing: int) -> None:
         self.fd = reading
         self._writing = writing

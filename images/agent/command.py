@@ -46,6 +46,8 @@ def _open_calls() -> int:
 
 
 class Command:
+    """A shell command that the host has started, until the host ends it."""
+
     def __init__(self, channel: Channel, request: dict[str, Any]) -> None:
         self._channel = channel
         self._handlers: dict[int, Callable[[], None]] = {}

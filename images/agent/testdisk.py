@@ -32,6 +32,8 @@ def _find() -> str:
 
 
 class Disk:
+    """The block device under test, and its mount on /data."""
+
     def __init__(self) -> None:
         self._name = _find()
         self.device = "/dev/" + self._name

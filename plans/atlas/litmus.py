@@ -64,6 +64,8 @@ def finish() -> None:
 
 
 class Litmus:
+    """One test: the files before and after its calls, and which states a crash may leave."""
+
     old: Files = {"one/f": A}
     new: Files
 
@@ -86,6 +88,8 @@ class Litmus:
 
 
 class OverwriteSector(Litmus):
+    """Overwrite one block in the middle of a file."""
+
     old, new = {"one/f": A * 3}, {"one/f": A + B + A}
 
     def act(self) -> None:
@@ -93,6 +97,8 @@ class OverwriteSector(Litmus):
 
 
 class OverwriteBlocks(Litmus):
+    """Overwrite three blocks with one call."""
+
     old, new = {"one/f": A * 3}, {"one/f": B * 3}
 
     def act(self) -> None:
@@ -100,6 +106,8 @@ class OverwriteBlocks(Litmus):
 
 
 class AppendBlock(Litmus):
+    """Append one block."""
+
     new = {"one/f": A + B}
 
     def act(self) -> None:
@@ -107,6 +115,8 @@ class AppendBlock(Litmus):
 
 
 class AppendBlocks(Litmus):
+    """Append three blocks with one call."""
+
     new = {"one/f": A + B * 3}
 
     def act(self) -> None:
@@ -129,6 +139,8 @@ class AppendContent(_Growing):
 
 
 class AppendPrefix(_Growing):
+    """Append three blocks. Any prefix of them may survive."""
+
     new = {"one/f": A + B + C + D}
 
     def act(self) -> None:
@@ -137,6 +149,8 @@ class AppendPrefix(_Growing):
 
 
 class Rename(Litmus):
+    """Move a file to another directory."""
+
     new = {"two/g": A}
 
     def act(self) -> None:
@@ -144,6 +158,8 @@ class Rename(Litmus):
 
 
 class ReplaceByRename(Litmus):
+    """Write a new file, and rename it over the old one, with no sync."""
+
     new = {"one/f": B}
 
     def act(self) -> None:
@@ -155,6 +171,8 @@ class ReplaceByRename(Litmus):
 
 
 class ReplaceByTruncate(Litmus):
+    """Truncate a file and write it anew, with no sync."""
+
     new = {"one/f": B}
 
     def act(self) -> None:
@@ -167,6 +185,8 @@ class ReplaceByTruncate(Litmus):
 
 
 class CreateByRename(Litmus):
+    """Write a new file, and rename it to an unused name, with no sync."""
+
     old, new = {}, {"one/f": B}
 
     def act(self) -> None:
@@ -189,6 +209,8 @@ class _Ordered(Litmus):
 
 
 class AppendsToOneFile(_Ordered):
+    """Append to one file twice."""
+
     new = {"one/f": A + B + C}
 
     def act(self) -> None:
@@ -200,6 +222,8 @@ class AppendsToOneFile(_Ordered):
 
 
 class AppendsToTwoFiles(_Ordered):
+    """Append to one file, and then to another."""
+
     old, new = {"one/f": A, "two/g": A}, {"one/f": A + B, "two/g": A + C}
 
     def act(self) -> None:
@@ -212,6 +236,8 @@ class AppendsToTwoFiles(_Ordered):
 
 
 class AppendThenRename(_Ordered):
+    """Append to a file, and then rename it."""
+
     new = {"one/g": A + B}
 
     def act(self) -> None:
@@ -223,6 +249,8 @@ class AppendThenRename(_Ordered):
 
 
 class OverwriteThenCreate(_Ordered):
+    """Overwrite one file, and then create another."""
+
     new = {"one/f": B, "two/g": b""}
 
     def act(self) -> None:
@@ -234,6 +262,8 @@ class OverwriteThenCreate(_Ordered):
 
 
 class CreateThenUnlink(_Ordered):
+    """Create one file, and then unlink another."""
+
     old, new = {"two/g": b""}, {"one/f": b""}
 
     def act(self) -> None:

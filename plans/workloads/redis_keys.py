@@ -11,6 +11,8 @@ SOCKET = "/run/redis.sock"
 
 
 class Redis:
+    """A Redis server on /data, and a connection to it."""
+
     def __init__(self) -> None:
         options = ["--port", "0", "--unixsocket", SOCKET, "--dir", "/data", "--save", ""]
         options += ["--appendonly", "yes", "--appendfsync", os.environ["APPENDFSYNC"]]

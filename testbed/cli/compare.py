@@ -1,3 +1,5 @@
+"""`testbed compare`: say what changed between two runs."""
+
 from pathlib import Path
 
 import click

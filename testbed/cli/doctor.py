@@ -1,3 +1,5 @@
+"""`testbed doctor`: check that this machine can run guests."""
+
 import click
 
 from testbed.report.terminal import output

@@ -1,3 +1,5 @@
+"""`testbed image`: build, list, move and prune cached images."""
+
 import sys
 import time
 from pathlib import Path

@@ -1,3 +1,5 @@
+"""`testbed init`: write a starter plan."""
+
 import os
 import shlex
 from pathlib import Path

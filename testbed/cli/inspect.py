@@ -1,3 +1,5 @@
+"""`testbed inspect`: check one violation's crash state again."""
+
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING

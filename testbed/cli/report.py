@@ -1,3 +1,5 @@
+"""`testbed report`: render a run."""
+
 from pathlib import Path
 
 import click

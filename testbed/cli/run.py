@@ -1,3 +1,5 @@
+"""`testbed run`: run a plan, or resume a run."""
+
 import sys
 from contextlib import nullcontext
 from functools import partial

@@ -1,3 +1,5 @@
+"""`testbed trace`: show, import and export traces."""
+
 import sys
 from pathlib import Path
 

@@ -1,3 +1,5 @@
+"""`testbed try`: test one command, with no plan."""
+
 import sys
 from pathlib import Path
 

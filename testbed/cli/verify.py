@@ -1,3 +1,5 @@
+"""`testbed verify`: check a run folder, and judge it again."""
+
 import sys
 from pathlib import Path
 

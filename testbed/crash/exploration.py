@@ -196,7 +196,7 @@ class Exploration:
         coverage.states, coverage.decided = decimal(explorer.states), decimal(explorer.decided)
         coverage.exhaustive = execution.decided == [(0, self.model.last_cut)]
         violating = self._session.oracle.violating_cuts(self._evidence, self.number)
-        coverage.violating = decimal(explorer.showing(violating))
+        coverage.violating = decimal(explorer.states_giving(violating))
 
     def _probe(self, witness: Witness, cut: int) -> Probe:
         window = [scenario.name for scenario in self._scenarios].index(witness.scenario)

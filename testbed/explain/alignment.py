@@ -1,4 +1,4 @@
-"""Placing the calls of the traced execution on the timeline of the one that was judged."""
+"""Placing the calls of the traced execution on the trace of the one that was judged."""
 
 from bisect import bisect_left, bisect_right
 from collections import Counter

@@ -51,7 +51,7 @@ class Explorer:
     def decided(self) -> int:
         return sum(tree.decided for _, tree in self._all())
 
-    def showing(self, cuts: Mapping[int, Sequence[Span]]) -> int:
+    def states_giving(self, cuts: Mapping[int, Sequence[Span]]) -> int:
         """Count the decided states that give one of these observations, at a crash point listed for it."""
         return sum(
             node.states

@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -32,9 +32,7 @@ _WARM_UP = "python3 -c 'import subprocess, zlib, mmap'; mark point warm; tar --v
 _DESCRIBERS = (machine, qemu, domain_xml)
 
 
-def hypervisor_for(cell: Cell) -> Hypervisor:
-    if cell.guest.hypervisor == "qemu":
-        return qemu.Qemu()
+def _libvirt(cell: Cell) -> Hypervisor:
     try:
         from testbed.vm.hypervisor import libvirt as virt
     except ImportError as error:
@@ -45,12 +43,18 @@ def hypervisor_for(cell: Cell) -> Hypervisor:
     return virt.connect(cell.guest.uri)
 
 
+_HYPERVISORS: dict[str, Callable[[Cell], Hypervisor]] = {
+    "qemu": lambda cell: qemu.Qemu(),
+    "libvirt": _libvirt,
+}
+
+
 class Launcher:
     """Starts the guests of one cell. `archives` are the tar files that each of its guests gets."""
 
     def __init__(self, cell: Cell, archives: Sequence[Path], cancellation: Cancellation) -> None:
         self._cell, self.archives, self._cancellation = cell, archives, cancellation
-        self.hypervisor = hypervisor_for(cell)
+        self.hypervisor = _HYPERVISORS[cell.guest.hypervisor](cell)
         self._system = system_of(cell, cancellation)
         self.packages = self._system.packages
         self._bytecode = bytecode.Archives(self._system.identity, cancellation)
