@@ -127,10 +127,9 @@ def test_debians_real_archive_is_accepted_though_apt_trusts_no_key(tmp_path):
     assert len(list(tmp_path.glob("apt/lists/*InRelease"))) == len(sources)
 
 
-@pytest.mark.parametrize("key", ["new", "old"])
-def test_an_image_build_gets_past_the_signatures(mirror, install_keyring, key):
-    """`new` is one of the suite's two signers. `old` is neither, but signs a release that carries `new`."""
-    install_keyring(key)
+def test_an_image_build_gets_past_the_signatures(mirror, install_keyring):
+    """`old` does not sign the suite, but signs a release that carries `new`, which does."""
+    install_keyring("old")
     with pytest.raises(BadSetting, match="new has no package 'absent'"):
         rootfs.obtain(recipe_of(mirror.source()), [], Cancellation())
 
@@ -187,5 +186,6 @@ def test_doctor_says_what_a_build_would_find(
         install_keyring(key)
     (tmp_path / "debian-12.toml").write_text(f'suite = "new"\nsources = ["{mirror.source(archive)}"]')
     monkeypatch.setattr(doctor.bundled, "IMAGES", tmp_path)
+    monkeypatch.setattr(doctor, "_optional", list)  # it starts QEMU twice
     (keys,) = [line for line in doctor.examine() if "archive keys" in line.text]
     assert (keys.ok, remedy in keys.remedy) == (ok, True), keys

@@ -62,6 +62,8 @@ def subordinate_ids(tmp_path, monkeypatch):
         places = {"--add-subuids": tmp_path / "subuid", "--add-subgids": tmp_path / "subgid"}
         monkeypatch.setattr(doctor, "_SUBORDINATE_IDS", places)
         monkeypatch.setattr(doctor, "_SYSCTL", tmp_path)
+        monkeypatch.setattr(doctor, "_optional", list)  # it starts QEMU twice
+        monkeypatch.setattr(doctor.keyring, "knows", lambda suite: True)  # or it may need the network
         monkeypatch.setattr(os, "geteuid", lambda: 1000)
         monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
         (found,) = [line for line in doctor.examine() if "subordinate ids" in line.text]
