@@ -45,7 +45,7 @@ def opening(content, size):
 
 
 JUNK = st.sampled_from([b"../", b"/", b"\xff", b"\x80", b"7777", b"-1", b"x", b"S"]) | TWO_BYTES
-HEADER_FIELDS = 0, 124, 156, 345  # name, size, type, and the name's prefix
+HEADER_FIELDS = 0, 124, 156, 265, 345  # name, size, type, owner, and the name's prefix
 
 
 @st.composite
