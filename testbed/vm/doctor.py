@@ -112,9 +112,21 @@ def _for_building() -> Iterator[Requirement]:
     )
     for tool, package in _BUILD_TOOLS.items():
         yield Requirement("build", bool(find_tool(tool)), f"{tool}, to build images", (package,))
+    if version := _outdated_mmdebstrap():
+        advice = f"this one is {version}; upgrade it, or {elsewhere}"
+        yield Requirement("build", False, "mmdebstrap 0.8 or newer, to build images", advice=advice)
     yield _archive_keys()
     if os.geteuid() != 0:
         yield from _without_root()
+
+
+def _outdated_mmdebstrap() -> str | None:
+    """Its version, if that cannot add packages to an image which has no apt."""
+    with suppress(HostError):
+        printed = run_tool(["mmdebstrap", "--version"], Cancellation(), timeout=60)
+        if found := re.search(r"^mmdebstrap (0\.[0-7]\.\S+)", printed, re.MULTILINE):
+            return found[1]
+    return None
 
 
 def _archive_keys() -> Requirement:

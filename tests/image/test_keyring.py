@@ -187,5 +187,6 @@ def test_doctor_says_what_a_build_would_find(
     (tmp_path / "debian-12.toml").write_text(f'suite = "new"\nsources = ["{mirror.source(archive)}"]')
     monkeypatch.setattr(doctor.bundled, "IMAGES", tmp_path)
     monkeypatch.setattr(doctor, "_optional", list)  # it starts QEMU twice
+    monkeypatch.setattr(doctor, "_outdated_mmdebstrap", lambda: None)
     (keys,) = [line for line in doctor.examine() if "archive keys" in line.text]
     assert (keys.ok, remedy in keys.remedy) == (ok, True), keys

@@ -93,3 +93,10 @@ def test_a_user_who_has_ids_is_told_what_else_is_in_the_way(subordinate_ids, res
     line = subordinate_ids(MINE, MINE, REFUSED, restricted)
     assert not line.ok and "usermod" not in line.remedy
     assert f"(unshare() failed: Operation not permitted); {step}" in line.remedy
+
+
+@pytest.mark.parametrize(("version", "outdated"), [("0.7.5", True), ("0.8.4", False)])
+def test_an_mmdebstrap_that_is_too_old_to_build_is_named(subordinate_ids, version, outdated):
+    subordinate_ids(MINE, MINE, f"echo mmdebstrap {version}")
+    remedies = [line.remedy for line in doctor.examine() if not line.ok]
+    assert any(f"this one is {version}; upgrade it" in remedy for remedy in remedies) == outdated
