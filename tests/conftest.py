@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 from support import shipped as shipping
 from support.accounts import Account
 from support.driving import Run, Testbed
@@ -16,6 +17,9 @@ from testbed.cli import main
 # Seeded, so that a failure repeats; with no deadline, since guests may be running beside these tests.
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
+# Hypothesis also draws literals from whichever of our modules are loaded. Even with a fixed seed, a test's
+# examples would then depend on the tests that its worker ran before. There is no setting for this.
+providers.is_local_module_file = lambda path: False
 
 
 @pytest.fixture

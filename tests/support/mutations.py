@@ -1,11 +1,6 @@
 """Hypothesis strategies that damage a valid input, and a check on the outcomes that they reach."""
 
 from hypothesis import strategies as st
-from hypothesis.internal.conjecture import providers
-
-# Hypothesis also draws literals from whichever of our modules are loaded. Even with a fixed seed, a test's
-# examples would then depend on the tests that its worker ran before. There is no setting for this.
-providers.is_local_module_file = lambda path: False
 
 ANY_BYTE = st.binary(min_size=1, max_size=1)
 ODD_BYTE = st.sampled_from([b"\0", b"\1", b"\xff"]) | ANY_BYTE
