@@ -16,12 +16,12 @@ _FIEMAP = 0xC020660B
 _HEADER, _EXTENT = struct.Struct("QQIIII"), struct.Struct("QQQ16xI12x")
 _EXTENTS = 256
 _NO_DATA_THERE = 0x2 | 0x8 | 0x100 | 0x800  # unknown place, encoded, not aligned, unwritten
-_MOST_ENTRIES, _MOST_BYTES = 20_000, 32 << 20
+_MAX_ENTRIES, _MAX_BYTES = 20_000, 32 << 20
 
 
 def files() -> list[bytes]:
     found, folders, entries = [], [b"."], 0
-    while folders and entries < _MOST_ENTRIES:
+    while folders and entries < _MAX_ENTRIES:
         folder = folders.pop()
         for name in os.listdir(folder):
             path, entries = os.path.normpath(os.path.join(folder, name)), entries + 1
@@ -67,7 +67,7 @@ def main(size: int, by_extents: int, by_contents: int, wanted: dict[int, str]) -
             for sector in (sector for sector in wanted if sector * size in extent):
                 print(sector, path.hex())
     say_walked()
-    left, digests = _MOST_BYTES, set(wanted.values()) - {blake2b(bytes(size), digest_size=8).hexdigest()}
+    left, digests = _MAX_BYTES, set(wanted.values()) - {blake2b(bytes(size), digest_size=8).hexdigest()}
     for path in paths if by_contents else []:
         with open(path, "rb") as file:
             while left > 0 and (data := file.read(size)):

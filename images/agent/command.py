@@ -28,7 +28,7 @@ _CALLS_BYTES = 1 << 20
 _CHUNK = 32000
 _TICK_MILLISECONDS = 100
 _TIOCSWINSZ = 0x5414
-_LONGEST_LINE = 1 << 17  # past the host's limit for a mark, so that the host is the one to refuse it
+_MAX_LINE_BYTES = 1 << 17  # past the host's limit for a mark, so that the host is the one to refuse it
 
 
 def _oom_kills() -> str:
@@ -193,7 +193,7 @@ class Command:
         data = _receive(marker)
         unsent += data
         *lines, unsent[:] = unsent.split(b"\n")
-        if len(unsent) > _LONGEST_LINE:
+        if len(unsent) > _MAX_LINE_BYTES:
             lines.append(unsent)
             self._unwatch(marker.fileno())
         for line in lines:

@@ -15,7 +15,7 @@ from agent import linux, paths
 _BTRFS_IOC_START_SYNC, _BTRFS_IOC_WAIT_SYNC = 0x80089418, 0x40089416
 _WRITEBACK_PERIOD = "/proc/sys/vm/dirty_writeback_centisecs"
 _QUIET_LOOKS = 3
-_MOST_LOOKS = 200  # a workload that never rests must not stall the agent
+_MAX_POLLS = 200  # a workload that never rests must not stall the agent
 
 
 def provoke(steps: list[str]) -> None:
@@ -55,7 +55,7 @@ def _write_back(device: str) -> None:
         with open(_WRITEBACK_PERIOD, "w") as setting:
             setting.write(str(value))
     quiet = 0
-    for _ in range(_MOST_LOOKS):
+    for _ in range(_MAX_POLLS):
         time.sleep(0.01)
         quiet = quiet + 1 if _is_quiet(device) else 0
         if quiet == _QUIET_LOOKS:

@@ -16,7 +16,7 @@ _RANDOM_TRIALS = 10
 
 
 @dataclass(frozen=True)
-class CrashPoint:
+class TrialPoint:
     """When a trial crashes: at the `count`th mark with this verb and name, or `delay` seconds after it.
 
     A verb or name of None matches any. Count 0 is the start.
@@ -47,7 +47,7 @@ def name_mark(mark: Mark | None) -> str:
     return f"the {mark.verb}{' ' if mark.verb == 'point' else ' of '}{text.quoted(mark.key)}"
 
 
-def choose(crash: CrashTable, baseline: Trace) -> list[CrashPoint]:
+def choose(crash: CrashTable, baseline: Trace) -> list[TrialPoint]:
     """A crash point for each trial. The baseline's trace shows which marks to expect."""
     if crash.at == "random":
         return _random(baseline, crash.trials or _RANDOM_TRIALS, Random(crash.seed))
@@ -55,7 +55,7 @@ def choose(crash: CrashTable, baseline: Trace) -> list[CrashPoint]:
     if crash.at == "acks":
         acks = sum(mark.verb == "ack" for mark in marks)
         trials = crash.trials or min(acks, _MAX_TRIALS)
-        return [CrashPoint("ack", -(-(trial + 1) * acks // trials)) for trial in range(trials)]
+        return [TrialPoint("ack", -(-(trial + 1) * acks // trials)) for trial in range(trials)]
     points = _points([mark.key for mark in marks if mark.verb == "point"])
     if not points:
         raise Inconclusive('at = "points" needs points, and run made none. Call `mark point NAME`.')
@@ -81,17 +81,17 @@ def require_begins(baseline: History) -> None:
             )
 
 
-def _points(names: list[str]) -> list[CrashPoint]:
+def _points(names: list[str]) -> list[TrialPoint]:
     """Order the named points: the first time that each is marked comes before any second time."""
     passed: dict[str, int] = {}
     points = []
     for name in names:
         passed[name] = passed.get(name, 0) + 1
-        points.append(CrashPoint("point", passed[name], name))
+        points.append(TrialPoint("point", passed[name], name))
     return sorted(points, key=lambda point: point.count)
 
 
-def _random(baseline: Trace, trials: int, random: Random) -> list[CrashPoint]:
+def _random(baseline: Trace, trials: int, random: Random) -> list[TrialPoint]:
     """Spread trials evenly in time. Each is a delay from a mark, so that it fits a slower execution too."""
     marks = [event for event in baseline.events if event.mark]
     times = [0, *(event.microseconds for event in marks)]
@@ -102,5 +102,5 @@ def _random(baseline: Trace, trials: int, random: Random) -> list[CrashPoint]:
     for trial in range(trials):
         when = first + span * (trial + random.random()) / trials
         count = bisect_right(times, when) - 1
-        chosen.append(CrashPoint(None, count, delay=(when - times[count]) / 1e6))
+        chosen.append(TrialPoint(None, count, delay=(when - times[count]) / 1e6))
     return chosen

@@ -49,9 +49,8 @@ class Exploration:
         self.explorer = self._new_explorer()
         self.coverage = Coverage(inference="used")
         self.execution, self.number = Execution(trace), len(self._evidence.executions)
-        self.recovered: list[
-            tuple[Probe, int]
-        ] = []  # the states on which `recover` really ran, and what it gave
+        # The states on which `recover` really ran, and what it gave.
+        self.recovered: list[tuple[Probe, int]] = []
         self._infer = True
         self._trees = TreeCache()
         self._spent_checks, self._spent_seconds = 0, 0.0

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from testbed.crash import confirm, crash_points, io_errors
-from testbed.crash.crash_points import CrashPoint
+from testbed.crash.crash_points import TrialPoint
 from testbed.crash.method import CrashMethod
 from testbed.crash.session import CellSession
 from testbed.disk.crash_states import BlockCrashModel, CrashState
@@ -44,7 +44,7 @@ class LiveMethod(CrashMethod):
         super().__init__(session)
         self._witnesses: dict[tuple[int, int], Witness] = {}  # by execution and observation
         self._failing_disks: list[Recorder] = []
-        self._missed: list[CrashPoint] = []
+        self._missed: list[TrialPoint] = []
 
     @abstractmethod
     def stop(self, captured: capture.Capture) -> Overlay:
@@ -86,7 +86,7 @@ class LiveMethod(CrashMethod):
         io_errors.require_injected(session.cell.crash, self._failing_disks)
         self._require_reached(len(points))
 
-    def _trial(self, trace: str, point: CrashPoint) -> Trial:
+    def _trial(self, trace: str, point: TrialPoint) -> Trial:
         session, evidence, trigger = self.session, self.result.evidence, _Trigger(point)
         disk = self._run_and_crash(trace, trigger)
         model = session.folder.crash_model(trace)
@@ -170,7 +170,7 @@ class LiveMethod(CrashMethod):
 class _Trigger:
     """Watches the marks of one trial, and stops the workload at its crash point."""
 
-    def __init__(self, point: CrashPoint) -> None:
+    def __init__(self, point: TrialPoint) -> None:
         self.point = point
         self.too_late = False  # run exited during the delay
         self._counted = 0

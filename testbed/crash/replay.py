@@ -1,12 +1,14 @@
 """Method `replay`: capture one whole execution, and explore the disks that a power cut in it could have left."""
 
 import time
+from collections.abc import Mapping
 
 from testbed.crash import io_errors, late_flush
 from testbed.crash.exploration import CLOSING_SECONDS, Exploration
 from testbed.crash.method import CrashMethod
 from testbed.crash.recovery_crash import crash_recoveries
 from testbed.judge.traits import MethodTraits
+from testbed.results import Value
 from testbed.store.cell_folder import BASELINE_TRACE
 from testbed.workload import capture
 
@@ -23,6 +25,10 @@ class Replay(CrashMethod):
         settings=("after",),
         not_covered="Undecided crash states, in {cells} whose coverage is not exhaustive.",
     )
+
+    @classmethod
+    def label(cls, settings: Mapping[str, Value]) -> str:
+        return super().label(settings) + (f" after {settings['after']}" if settings.get("after") else "")
 
     def crash(self) -> None:
         session, result, cell = self.session, self.result, self.session.cell

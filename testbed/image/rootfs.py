@@ -55,13 +55,8 @@ def obtain(recipe: Recipe, packages: Sequence[str], cancellation: Cancellation) 
     return cache.obtain("root", key, label, build, cancellation)
 
 
-def can_unshare() -> bool:
-    """Whether mmdebstrap can have namespaces: as root a mount namespace, else one with subordinate ids."""
-    return unshare_obstacle() is None
-
-
 def unshare_obstacle() -> str | None:
-    """Why it cannot, in the words of the tool that failed.
+    """Why mmdebstrap cannot have the namespaces that it needs, in the words of the tool that failed.
 
     For an ordinary user mmdebstrap itself makes the attempt: it reads /etc/subuid in its own way, and AppArmor
     may allow it what it refuses other programs. Inside, a build must mount, and give files to other users.

@@ -28,7 +28,7 @@ class NothingAcknowledged(Inconclusive):
 
 
 class WrongWithoutCrash(Inconclusive):
-    """After a whole run and a clean unmount, `recover` disagrees with the marks. `anomaly` says how."""
+    """After a whole run and a clean unmount, `recover` disagrees with the marks."""
 
     def __init__(self, anomaly: str, seen: Observation) -> None:
         super().__init__(

@@ -26,9 +26,9 @@ def describe(history: History, seen: Observation, anomaly: Anomaly, cut: int) ->
         case "corrupt" if anomaly.value is None:
             return f"recover printed {key} more than once"
         case "corrupt":
-            return f"{key} holds {found}, a value that the workload never wrote"
+            return f"{key} holds {found}, a value that the workload had not begun to write"
         case "phantom":
-            return f"recover printed {key}, a key that the workload never wrote"
+            return f"recover printed {key}, a key that the workload had not begun to write"
         case "hole":
             return f"{key} is lost, while {quoted(anomaly.survivor or '')}, begun after its ack, survived"
     return anomaly.account or anomaly.kind

@@ -20,7 +20,7 @@ from testbed.plan.tables.values import Written
 
 Model = TypeVar("Model", bound=BaseModel)
 
-_DEEPEST, _LONGEST_KEY, _LONGEST_MESSAGE = 8, 256, 1000
+_MAX_DEPTH, _MAX_KEY_LENGTH, _MAX_MESSAGE_LENGTH = 8, 256, 1000
 # tomllib takes quadratic time and memory over the parts of a dotted key, so it must not see such a one.
 _ENDLESS_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""")
 
@@ -69,7 +69,7 @@ def read_toml(path: Path) -> tuple[str, dict[str, Any]]:
     except RecursionError:
         raise too_deep from None
     except ValueError as error:
-        cause = str(error)[-_LONGEST_MESSAGE:]
+        cause = str(error)[-_MAX_MESSAGE_LENGTH:]
         raise UsageError(f"{path} is not valid TOML: {cause}. {_hint(text, cause)}") from None
     with in_file(path):
         _check_shape(tables, ())
@@ -96,7 +96,7 @@ def _read(path: Path) -> bytes:
 
 def _check_shape(item: object, place: tuple[str, ...], depth: int = 0) -> None:
     """After this, any part of the file can be walked and printed."""
-    if depth > _DEEPEST:
+    if depth > _MAX_DEPTH:
         raise BadSetting(".".join(place), "it nests too deeply. Flatten it.")
     if isinstance(item, int) and item.bit_length() > 128:
         raise BadSetting(".".join(place), "the number is too large. Put it in quotes, if it is a name.")
@@ -105,8 +105,8 @@ def _check_shape(item: object, place: tuple[str, ...], depth: int = 0) -> None:
             _check_shape(value, place, depth + 1)
     elif isinstance(item, dict):
         for key, value in item.items():
-            if len(key) > _LONGEST_KEY:
-                raise BadSetting(".".join(place), f"a key has over {_LONGEST_KEY} characters. Shorten it.")
+            if len(key) > _MAX_KEY_LENGTH:
+                raise BadSetting(".".join(place), f"a key has over {_MAX_KEY_LENGTH} characters. Shorten it.")
             _check_shape(value, (*place, key), depth + 1)
 
 

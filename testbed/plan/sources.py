@@ -36,7 +36,7 @@ class Sources:
     def __init__(self, folder: Path, kernels: Mapping[str, KernelTable]) -> None:
         self._folder, self._kernels = folder, kernels
         self._recipe = cache(self._read_recipe)
-        self._image = cache(self._spelled_image)
+        self._image = cache(self._image_name)
 
     def settle(self, guest: GuestTable, params: Params) -> tuple[GuestTable, Recipe, KernelTable]:
         guest = guest.model_copy(update={"image": self._image(guest.image)})
@@ -52,7 +52,7 @@ class Sources:
         recipe = self._recipe(guest.image if guest.kind is GuestKind.RECIPE else DEFAULT_IMAGE)
         return guest, recipe, self._kernel(params, recipe)
 
-    def _spelled_image(self, image: str) -> str:
+    def _image_name(self, image: str) -> str:
         named = spelling(image, [*bundled.named(bundled.IMAGES), HOST_IMAGE])
         return named if named and not os.path.isfile(self._path(image)) else image
 

@@ -16,4 +16,4 @@ class CellOutcome:
     explanations: Sequence[Explanation] = ()  # one for each of the result's violations
     problem: Inconclusive | None = None  # why it is inconclusive
     run_output: str = ""
-    may_pass: bool = True  # nothing stopped it early, or cast doubt on what it found intact
+    in_doubt: bool = False  # something stopped it early, or may have hidden a loss

@@ -71,7 +71,7 @@ def run_cell(
         return give_up(job, folder, error)  # on a full disk, that makes room
     evidence = found.evidence
     return CellOutcome(
-        result, explanations, judgement.problem, evidence.baseline.run_output, not evidence.problem
+        result, explanations, judgement.problem, evidence.baseline.run_output, bool(evidence.problem)
     )
 
 
@@ -84,7 +84,7 @@ def give_up(job: Job, folder: CellFolder, error: Exception) -> CellOutcome:
     folder.clear()
     folder.begin(job)
     folder.finish(evidence, result, unfinished=True)
-    return CellOutcome(result, problem=evidence.problem, may_pass=False)
+    return CellOutcome(result, problem=evidence.problem, in_doubt=True)
 
 
 def result_of(

@@ -32,13 +32,11 @@ class Candidate:
 class ShrinkTest:
     """The three questions that shrinking asks about a crash state."""
 
-    lookup: Callable[
-        [CrashState], Observation | None
-    ]  # what is already known of it, at the crash point `upto`
+    # What is already known of it, at the crash point `upto`.
+    lookup: Callable[[CrashState], Observation | None]
     check: Callable[[CrashState], Observation]
-    shows: Callable[
-        [Observation, int], bool
-    ]  # whether that observation is the violation, at that crash point
+    # Whether an observation is the violation, at that crash point.
+    shows: Callable[[Observation, int], bool]
 
 
 def at_the_cut(model: BlockCrashModel, state: CrashState, cut: int) -> CrashState:

@@ -12,7 +12,7 @@ from testbed.disk.crash_states import BlockCrashModel
 from testbed.disk.overlay import Overlay
 from testbed.errors import UsageError
 from testbed.judge.evidence import Evidence
-from testbed.results import CellResult
+from testbed.results import FORMAT, CellResult
 from testbed.store import convert, schema, upgrade
 from testbed.store.job import Job
 from testbed.trace.format import Trace
@@ -30,8 +30,8 @@ BASELINE_TRACE = "run"  # the whole execution, with no crash and no injected err
 class CellFolder:
     """Reads and writes the files of one cell. The result is written last, so a cell that has one is whole."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, run_format: int = FORMAT) -> None:
+        self.path, self._format = path, run_format
         self.log_path = path / LOG
 
     def begin(self, job: Job) -> None:
@@ -68,15 +68,15 @@ class CellFolder:
         return (self.path / RESULT).exists() and not (self.path / UNFINISHED).exists()
 
     def job(self) -> Job:
-        stored = upgrade.read(self.path / CELL, schema.CellFile)
+        stored = upgrade.read(self.path / CELL, schema.CellFile, self._format)
         with upgrade.reading(self.path / CELL):
             return Job(convert.load_cell(stored.cell), stored.archives)
 
     def evidence(self) -> Evidence:
-        return convert.load_evidence(upgrade.read(self.path / EVIDENCE, schema.EvidenceFile))
+        return convert.load_evidence(upgrade.read(self.path / EVIDENCE, schema.EvidenceFile, self._format))
 
     def result(self) -> CellResult:
-        return upgrade.read(self.path / RESULT, CellResult)
+        return upgrade.read(self.path / RESULT, CellResult, self._format)
 
     def trace_path(self, trace: str) -> Path:
         return self._file_of(trace, ".trace")
@@ -104,7 +104,7 @@ class CellFolder:
     def calls(self, trace: str) -> list[schema.Call]:
         """The workload's system calls, in order. Only a trace with a violation has any."""
         path = self._file_of(trace, ".calls.json")
-        return upgrade.read(path, list[schema.Call]) if os.path.exists(path) else []
+        return upgrade.read(path, list[schema.Call], self._format) if os.path.exists(path) else []
 
     def _file_of(self, trace: str, suffix: str) -> Path:
         if not trace or "/" in trace or trace.startswith("."):

@@ -6,13 +6,14 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 
 from testbed.base import durable
 from testbed.base.files import sha256
 from testbed.errors import UsageError
-from testbed.results import RunResult
+from testbed.results import FORMAT, RunResult
 from testbed.store import upgrade
 from testbed.store.cell_folder import CellFolder
 
@@ -60,10 +61,18 @@ class RunFolder:
                 f"cannot create {error.filename}: {error.strerror}. Name a new folder with --out."
             ) from None
 
+    @cached_property
+    def format(self) -> int:
+        """The format in which its cells are stored. A folder that has only just been made has the newest."""
+        named = next(
+            (path for path in (self.path / RESULT, self.path / AGENDA) if os.path.isfile(path)), None
+        )
+        return upgrade.format_of(named) if named else FORMAT
+
     def cell(self, name: str) -> CellFolder:
         if not name or name.startswith(".") or "/" in name:
             raise UsageError(f"{self.path} names a cell outside itself, {name!r}. Copy it again.")
-        return CellFolder(self.path / "cells" / name)
+        return CellFolder(self.path / "cells" / name, self.format)
 
     def archive(self, name: str) -> Path:
         return self.path / "files" / name

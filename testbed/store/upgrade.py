@@ -1,6 +1,6 @@
 """Reading a JSON file of any released format. It is upgraded in memory, one format at a time, and never rewritten.
 
-A file names its format in the field `format`. One that has no such field is of format 1.
+A run's `result.json` and `agenda.json` name their format in a field. The files of its cells have the run's format.
 """
 
 import json
@@ -19,28 +19,25 @@ T = TypeVar("T")
 # A step is given the schema that the file is read as, and the file's JSON. It returns the JSON in the next format.
 Step = Callable[[object, Any], Any]
 
-STEPS: dict[
-    int, Step
-] = {}  # by the format that each starts from; there is one for each format below `FORMAT`
+# By the format that each starts from. There is one for each format below `FORMAT`.
+STEPS: dict[int, Step] = {}
 
 
-def read(path: Path, schema: type[T]) -> T:
+def read(path: Path, schema: type[T], run_format: int | None = None) -> T:
+    """`run_format` is for the file of a cell, which does not name its own."""
     with reading(path):
         data = path.read_bytes()
         document = json.loads(data)
-        fields = document if isinstance(document, dict) else {}
-        if "error" in fields and not fields.get("cells"):  # what --json prints when a run cannot start
-            raise UsageError(f"{path} is from a run that gave no results: {fields['error']}")
-        version = fields.get("format", 1)
-        if not isinstance(version, int) or version < 1:
-            raise ValueError(f"{version!r} is not a format")
-        if version > FORMAT:
-            raise NewerFormat(
-                f"{path} has format {version}, and this release reads {FORMAT}. Upgrade the testbed."
-            )
+        version = run_format or _format(path, document)
         for older in range(version, FORMAT):
             document = STEPS[older](schema, document)
         return TypeAdapter(schema).validate_json(data if version == FORMAT else json.dumps(document))
+
+
+def format_of(path: Path) -> int:
+    """The format that a run's `result.json` or `agenda.json` names."""
+    with reading(path):
+        return _format(path, json.loads(path.read_bytes()))
 
 
 @contextmanager
@@ -57,3 +54,17 @@ def reading(path: Path) -> Iterator[None]:
         if isinstance(error, ValidationError):
             cause = "{}: {}".format(".".join(map(str, error.errors()[0]["loc"])), error.errors()[0]["msg"])
         raise UsageError(f"{path} is not as the testbed wrote it ({cause}). Copy it again.") from None
+
+
+def _format(path: Path, document: object) -> int:
+    fields = document if isinstance(document, dict) else {}
+    if "error" in fields and not fields.get("cells"):  # what --json prints when a run cannot start
+        raise UsageError(f"{path} is from a run that gave no results: {fields['error']}")
+    version = fields.get("format", 1)
+    if not isinstance(version, int) or version < 1:
+        raise ValueError(f"{version!r} is not a format")
+    if version > FORMAT:
+        raise NewerFormat(
+            f"{path} has format {version}, and this release reads {FORMAT}. Upgrade the testbed."
+        )
+    return version

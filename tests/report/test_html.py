@@ -108,7 +108,7 @@ def check_ten_thousand_records(browser, folder):
     browser.open(folder / "report.html")
     browser(OPEN_RECORDS)
     assert len(browser.each("*", "1")) < 3000
-    assert browser.each("figcaption b") == ["The whole run", "Around the cut of v1"]
+    assert browser.each("figcaption b") == ["The whole run", "Around the crash point of v1"]
     browser.each("[data-move='1']", "e.click()")
     assert (browser.each("output"), browser.each(".records td")[0]) == (["21 to 40 of 10,000"], "key20")
     browser.each("input", "e.focus()")

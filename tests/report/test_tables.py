@@ -37,3 +37,8 @@ def test_crashes_are_counted_by_way_of_crashing_and_inconclusive_is_no_count():
         ["program=y", "", "inconclusive"],
     ]
     assert not tables.tallies(cells[1:]).rows
+
+
+def test_every_axis_that_says_how_a_cell_crashes_shows_in_the_headings():
+    cells = [cell({"after": "a"}), cell({"after": "b"}), cell({"method": "reset", "lose_cache": True})]
+    assert tables.tallies(cells).headings[1:] == ["replay after a", "replay after b", "reset, cache lost"]

@@ -53,10 +53,8 @@ def test_a_copy_is_not_safe_and_its_plan_says_the_same(testbed):
     ]
 
 
-NO_TIMER = [
-    "--filesystem",
-    "ext4:commit=600",
-]  # on a busy host the command may outlast the usual five seconds
+# On a busy host the command may outlast the usual five seconds.
+NO_TIMER = ["--filesystem", "ext4:commit=600"]
 SETUP = "mkdir dir; echo 1 > gone; echo 2 > dir/from; echo 3 > mode; echo 4 > same"
 CHANGES = 'rm gone; mv dir/from dir/to; ln -s "$1" link; mkdir ./--deleted; echo 5 > "$1"; chmod 600 mode'
 

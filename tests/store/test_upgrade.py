@@ -1,29 +1,44 @@
 """The upgrade step, tried as format 2 will use it: on the files of a released run folder."""
 
+import shutil
 from pathlib import Path
 
 import pytest
+from support.forging import edit
 
 from testbed.results import FORMAT
 from testbed.store import upgrade
-from testbed.store.cell_folder import CellFolder
+from testbed.store.agenda import read_agenda
+from testbed.store.folder import RunFolder, read_result
 
-CELL = Path(__file__).parents[1] / "stored/format-1/cells/001-ext4-replay-sync"
+STORED = Path(__file__).parents[1] / "stored/format-1"
+CELL = "005-ext4-nobarrier-replay-sync"
 
 
 def test_there_is_a_step_from_each_older_format():
     assert set(upgrade.STEPS) == set(range(1, FORMAT))
 
 
-@pytest.mark.parametrize(("written", "steps"), [("", "12"), ('"format": 2, ', "2"), ('"format": 3, ', "")])
-def test_a_file_takes_each_step_from_its_own_format_on(tmp_path, monkeypatch, written, steps):
-    def step(mark):
-        return lambda read_as, fields: {**fields, "run_output": fields.get("run_output", "") + mark}
-
-    before = CellFolder(CELL).evidence().baseline.run_output
+@pytest.mark.parametrize("finished", [True, False])
+@pytest.mark.parametrize(("written", "steps"), [(1, [1, 2]), (2, [2]), (3, [])])
+def test_every_file_takes_each_step_from_its_runs_format_on(tmp_path, monkeypatch, written, steps, finished):
+    run, taken = RunFolder(shutil.copytree(STORED, tmp_path / "run")), []
+    for name in ("result.json", "agenda.json"):
+        edit(run.path / name, lambda fields: fields.update(format=written))
+    if not finished:
+        (run.path / "result.json").unlink()
     monkeypatch.setattr(upgrade, "FORMAT", 3)
-    monkeypatch.setattr(upgrade, "STEPS", {1: step("1"), 2: step("2")})
-    text = (CELL / "evidence.json").read_text().replace("{", "{" + written, 1)
-    (tmp_path / "evidence.json").write_text(text)
-    assert CellFolder(tmp_path).evidence().baseline.run_output == before + steps
-    assert (tmp_path / "evidence.json").read_text() == text
+    monkeypatch.setattr(
+        upgrade, "STEPS", {n: lambda _, fields, n=n: taken.append(n) or fields for n in (1, 2)}
+    )
+    cell = run.cell(CELL)
+    readers = [cell.job, cell.evidence, cell.result, lambda: cell.calls("run"), lambda: read_agenda(run)]
+    for read in [*readers, *[lambda: read_result(run.path)] * finished]:
+        taken.clear()
+        assert read() and taken == steps
+
+
+def test_what_a_step_returns_is_what_is_read(monkeypatch):
+    monkeypatch.setattr(upgrade, "FORMAT", 2)
+    monkeypatch.setattr(upgrade, "STEPS", {1: lambda _, fields: {**fields, "run_output": "upgraded"}})
+    assert RunFolder(STORED).cell(CELL).evidence().baseline.run_output == "upgraded"

@@ -87,7 +87,7 @@ def _bootstrap(folder, keys):
     subprocess.run(
         [
             *("mmdebstrap", keys, "--skip=check/signed-by"),
-            f"--mode={'unshare' if rootfs.can_unshare() else 'root'}",
+            f"--mode={'root' if rootfs.unshare_obstacle() else 'unshare'}",
             *("--variant=essential", "--format=null", "--quiet", f"--include={PACKAGES}"),
             '--customize-hook=chroot "$1" sh -c "$INSTALL"',
             "--customize-hook=download /tmp/out.tar out.tar",

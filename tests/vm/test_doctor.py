@@ -24,7 +24,7 @@ if os.geteuid() == 0:
     for name in ("subuid", "subgid"):
         subprocess.run(["mount", "--bind", sys.argv[1], f"/etc/{name}"], check=True)
     os.setgroups([]), os.setgid(65534), os.setuid(65534)
-print(rootfs.can_unshare())
+print(rootfs.unshare_obstacle() is None)
 """
 
 

@@ -15,8 +15,6 @@ from testbed.syscalls.changes import Change
 @rule(Situation.UNSAFE_AT_ACK)
 def at_its_ack(context: ViolationContext) -> Cause | None:
     """Changes were pending when the record was acknowledged."""
-    if context.method.keeps_page_cache:  # then no sync is needed
-        return None
     assert context.record and context.record.ack
     return _pending_at(context, context.record.ack)
 
@@ -61,7 +59,7 @@ def overtaken(context: ViolationContext) -> Cause | None:
 def mapped(context: ViolationContext) -> Cause | None:
     """Stores to a mapping make no call, so all that shows is a mapped file that no call synced."""
     record = context.record
-    if context.method.keeps_page_cache or not record or not record.ack:
+    if not record or not record.ack:
         return None
     first, last = context.before(record.begin or context.ack_before(record.ack)), context.before(record.ack)
     if any(first <= index < last for index in context.changes.syncs) or context.changes.blind < last:

@@ -9,7 +9,7 @@ from testbed.explain.context import ViolationContext
 NOT_WRITTEN = CauseKind("not-written")
 
 
-@rule(Situation.UNSAFE_AT_ACK)
+@rule(Situation.UNSAFE_AT_ACK | Situation.UNWRITTEN_AT_ACK)
 def not_written(context: ViolationContext) -> Cause | None:
     record, changes = context.record, context.changes
     if not record or not record.ack:

@@ -15,17 +15,20 @@ class Situation(Flag):
 
     FILESYSTEM_DAMAGED = auto()  # it does not mount, or fsck finds damage
     CACHE_LOST = auto()  # the crash state lacks sectors that the disk had received
-    UNSAFE_AT_ACK = auto()  # the record never was safe
+    UNSAFE_AT_ACK = auto()  # the power failed, and the record never was safe
     DAMAGED_LATER = auto()  # the power failed during some later work
     PROCESS_KILLED = auto()  # the kernel survived, with its page cache
-    ANY = FILESYSTEM_DAMAGED | CACHE_LOST | UNSAFE_AT_ACK | DAMAGED_LATER | PROCESS_KILLED
+    UNWRITTEN_AT_ACK = auto()  # the same, and the record is lost: no sync would have saved it
+    ANY = FILESYSTEM_DAMAGED | CACHE_LOST | UNSAFE_AT_ACK | DAMAGED_LATER | PROCESS_KILLED | UNWRITTEN_AT_ACK
 
     @classmethod
     def of(cls, context: ViolationContext) -> "Situation":
         if context.kind in ("unmountable", "unclean"):
             return cls.FILESYSTEM_DAMAGED
         if context.method.keeps_page_cache:
-            return cls.PROCESS_KILLED | cls.UNSAFE_AT_ACK if context.was_unsafe_at_ack else cls.PROCESS_KILLED
+            return (
+                cls.PROCESS_KILLED | cls.UNWRITTEN_AT_ACK if context.was_unsafe_at_ack else cls.PROCESS_KILLED
+            )
         when = cls.UNSAFE_AT_ACK if context.was_unsafe_at_ack else cls.DAMAGED_LATER
         return when | cls.CACHE_LOST if context.held else when
 

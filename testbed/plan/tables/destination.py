@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field
 
 from testbed.plan.tables.values import Table, Whole, one_of, whole_seconds
 
-_LONGEST_LAG = 999_999_999  # the most that POST /wait takes
+_MAX_LAG = 999_999_999  # the most that POST /wait takes
 
 Lookups = Literal["by-id", "lagging", "search", "down"]
 Keys = Literal["kept", "expiring", "ignored"]
@@ -27,7 +27,7 @@ class DestinationTable(Table):
     # What purchases may spend in all.
     budget: Annotated[Whole, Field(ge=0)] = 1000
     # A request that is going to commit shows in lookups within this many seconds of the logical clock.
-    lag: Annotated[int, BeforeValidator(whole_seconds), Field(le=_LONGEST_LAG)] = 30
+    lag: Annotated[int, BeforeValidator(whole_seconds), Field(le=_MAX_LAG)] = 30
     lookups: Annotated[Lookups, one_of(get_args(Lookups))] = "by-id"
     keys: Annotated[Keys, one_of(get_args(Keys))] = "kept"
     # "reject" hits every request. The others hit the first attempt at each, and only before the crash.

@@ -12,7 +12,7 @@ from testbed.plan.tables.values import Table, choice, one_of, spelling
 
 DEFAULT_FILESYSTEM = "ext4"
 
-_LONGEST_OPTIONS = 4096
+_MAX_OPTIONS_LENGTH = 4096
 _NO_BARRIER_OPTIONS = ("nobarrier", "barrier=0", "fsync_mode=nobarrier")
 
 
@@ -92,8 +92,8 @@ class Filesystem(Table):
     @field_validator("mkfs")
     @classmethod
     def _splits(cls, options: str) -> str:
-        if len(options) > _LONGEST_OPTIONS:
-            raise ValueError(f"it has over {_LONGEST_OPTIONS} characters. Shorten it.")
+        if len(options) > _MAX_OPTIONS_LENGTH:
+            raise ValueError(f"it has over {_MAX_OPTIONS_LENGTH} characters. Shorten it.")
         try:
             shlex.split(options)
         except ValueError:

@@ -57,8 +57,9 @@ def render(run: RunResult, folder: Path | None) -> str:
         for n, cell in enumerate(run.cells, 1)
     ]
     urgent = sorted(sections, key=lambda s: ("fail", "inconclusive", "expected", "pass").index(s.standing))
+    stored = None if folder is None else RunFolder(folder)
     for section in urgent[:_TIMELINES]:
-        _add_timeline(section, folder)
+        _add_timeline(section, stored)
     for section in urgent[_TIMELINES:]:
         section.no_timeline = f"a page draws {_TIMELINES} of them, those of failures first."
     script, style = ((_PAGE / name).read_text("utf-8") for name in ("report.js", "report.css"))
@@ -111,12 +112,12 @@ def _row(record: RecordResult, evidence: bool) -> Iterator[str]:
         yield record.evidence or ""
 
 
-def _add_timeline(section: _Section, folder: Path | None) -> None:
+def _add_timeline(section: _Section, folder: RunFolder | None) -> None:
     if folder is None:
         section.no_timeline = "a result file holds no traces. Render the run's folder."
     elif section.cell.records or section.cell.violations:
         try:
-            _draw(section, RunFolder(folder).cell(section.cell.name))
+            _draw(section, folder.cell(section.cell.name))
         except UsageError as error:
             section.no_timeline = str(error)
         except LookupError:

@@ -54,7 +54,7 @@ def lines(result: RunResult, outcomes: Collection[CellOutcome], folder: Path) ->
 
 def _paths(outcome: CellOutcome, folder: Path) -> Iterator[Line]:
     """Each path once. The first few of each kind of violation are explained, and the rest only named."""
-    cell, sure = outcome.result, outcome.may_pass
+    cell, sure = outcome.result, not outcome.in_doubt
     changed = {record.key: record for record in _changed(cell)}
     explained: dict[str, tuple[Violation, Explanation]] = {}
     for violation, explanation in zip(cell.violations, outcome.explanations, strict=True):
