@@ -20,8 +20,8 @@ def test_a_bad_plan_exits_2_and_names_the_key(testbed):
         (["run", "quickstart", "--out", "/"], "not an empty folder"),
     ],
 )
-def test_bad_usage_exits_2_with_json(testbed, words, message):
-    run = testbed(*words, "--json")
+def test_bad_usage_exits_2_with_json(cli, words, message):
+    run = cli(*words, "--json")
     assert run.status == 2
     assert message in run.stderr and message in run.json["error"]
 
@@ -43,13 +43,13 @@ def test_doctor_offers_to_install_only_where_that_would_help(testbed):
 
 
 @pytest.mark.parametrize(("flags", "statuses"), [([], [3, 3]), (["--out", "same"], [2, 3])])
-def test_two_runs_at_once_never_share_a_folder(testbed, flags, statuses):
+def test_two_runs_at_once_never_share_a_folder(cli, testbed, flags, statuses):
     testbed.environment["TESTBED_CACHE"] = str(testbed.folder / "cache")
     runs = [testbed.start("run", "quickstart", "--deadline", "0s", *flags) for _ in range(2)]
     errors = [run.communicate()[1] for run in runs]
     assert sorted(run.returncode for run in runs) == statuses, errors
     folders = {path.parent.resolve() for path in testbed.folder.rglob("agenda.json")}
-    assert [testbed("verify", folder).status for folder in folders] == [0] * statuses.count(3)
+    assert [cli("verify", folder).status for folder in folders] == [0] * statuses.count(3)
 
 
 def test_help_into_a_closed_pipe_is_no_failure(testbed):

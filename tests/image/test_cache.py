@@ -47,14 +47,15 @@ def test_an_entry_is_built_once_despite_a_race_and_again_if_damaged(testbed, bui
     assert builder().communicate()[0] == "whole\n"
 
 
-def test_prune_spares_what_is_recent_or_in_use(testbed, builder):
+def test_prune_spares_what_is_recent_or_in_use(cli, testbed, builder, monkeypatch):
+    monkeypatch.setenv("TESTBED_CACHE", testbed.environment["TESTBED_CACHE"])
     with builder() as user:
         user.stdout.readline()
-        assert "kept 1 in use" in testbed("image", "prune", "--all").stdout
-    testbed("image", "prune")
-    assert "toy image" in testbed("image", "list").stdout
-    testbed("image", "prune", "--all")
-    assert "toy image" not in testbed("image", "list").stdout
+        assert "kept 1 in use" in cli("image", "prune", "--all").stdout
+    cli("image", "prune")
+    assert "toy image" in cli("image", "list").stdout
+    cli("image", "prune", "--all")
+    assert "toy image" not in cli("image", "list").stdout
 
 
 @pytest.mark.guest

@@ -85,9 +85,9 @@ def stopped(testbed):
     return run.folder
 
 
-def test_what_cannot_be_resumed_is_refused_and_left_as_it_is(testbed, stopped):
+def test_what_cannot_be_resumed_is_refused_and_left_as_it_is(cli, testbed, stopped):
     def refusal(*words):
-        run = testbed("run", "--resume", *words)
+        run = cli("run", "--resume", *words)
         assert run.status == 2
         return run.stderr
 
