@@ -88,7 +88,7 @@ def test_a_sealed_log_is_as_durable_as_its_mode(testbed):
     for mode, durability in (("write", "unsynced"), ("fsync", "durable")):
         cell = result.cell(mode=mode)
         assert (classes(cell), len({record["evidence"] for record in cell["records"]})) == ({durability}, 6)
-    assert "Durability of each class of evidence" in result.stderr
+    assert "Durability by evidence label" in result.stderr
 
 
 @guest

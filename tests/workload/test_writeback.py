@@ -61,14 +61,14 @@ def test_a_commit_leaves_an_empty_file_unless_the_program_syncs(testbed):
     )
     hidden, shown, correct = run.cells
     assert hidden["verdict"] == "pass"
-    assert corruptions(shown) == ["'f' holds 'empty', which nobody had begun"]
+    assert corruptions(shown) == ["'f' holds 'empty', a value that the workload had not begun to write"]
     assert classes(shown) == {"unsynced"}  # the commit came after the ack, and did not stand in for a sync
     assert (correct["verdict"], correct["violations"]) == ("pass", [])
 
 
 def test_a_commit_leaves_zeroes_on_f2fs(testbed):
     run = testbed.run(NEW_FILE + '[matrix]\nfilesystem = "f2fs"\nprovoke = "commit"\nsyncs = false')
-    assert corruptions(run.cells[0]) == ["'f' holds 'zeroes', which nobody had begun"]
+    assert corruptions(run.cells[0]) == ["'f' holds 'zeroes', a value that the workload had not begun to write"]
 
 
 def test_write_back_falls_between_operations(testbed):
