@@ -68,7 +68,9 @@ def test_a_commit_leaves_an_empty_file_unless_the_program_syncs(testbed):
 
 def test_a_commit_leaves_zeroes_on_f2fs(testbed):
     run = testbed.run(NEW_FILE + '[matrix]\nfilesystem = "f2fs"\nprovoke = "commit"\nsyncs = false')
-    assert corruptions(run.cells[0]) == ["'f' holds 'zeroes', a value that the workload had not begun to write"]
+    assert corruptions(run.cells[0]) == [
+        "'f' holds 'zeroes', a value that the workload had not begun to write"
+    ]
 
 
 def test_write_back_falls_between_operations(testbed):
