@@ -60,6 +60,16 @@ class CommandFailed(Inconclusive):
         self.command, self.status, self.output = command, status, output
 
 
+class SupervisorFailed(Inconclusive):
+    """The supervisor died, or its record has a gap. Then it is not known what the kernel was made to do."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(
+            f'{what}. Run the plan again. If it happens again, please report it; [crash] provoke = "none" '
+            "runs without the supervisor, and so without schedules."
+        )
+
+
 class Cancelled(Exception):
     """The run was interrupted, or passed its deadline."""
 

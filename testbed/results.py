@@ -7,14 +7,17 @@ from typing import Annotated, Any, Literal, Protocol, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
-FORMAT = 1
+FORMAT = 2
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 Durability = Literal["unacknowledged", "unwritten", "unsynced", "unflushed", "fragile", "durable", "unproven"]
+ScheduleName = Literal["quiet", "commit", "writeback", "both", "slow"]
+ScheduleStatus = Literal["explored", "skipped", "sampled", "left-out"]
 Value = str | int | bool
 Count = Annotated[str, Field(pattern="^[0-9]+$")]  # of states, which outgrow a double
 
 CLASSES: tuple[Durability, ...] = get_args(Durability)
+SCHEDULE_NAMES: tuple[ScheduleName, ...] = get_args(ScheduleName)
 EXIT_STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
 
 
@@ -53,6 +56,7 @@ class RecordResult(_Result):
     begin: int | None = None
     ack: int | None = None
     exposure: Exposure | None = None
+    schedule: ScheduleName | None = None  # the one that gave it its class; its crash points are in that trace
 
 
 class Witness(_Result):
@@ -91,6 +95,7 @@ class Violation(_Result):
     cause: str | None = None  # docs/explanations.md lists the names
     source: str | None = None  # where the program made the call that the explanation names
     dropped: list[Dropped] = []
+    schedule: ScheduleName | None = None  # how the kernel behaved in that trace
 
 
 class _Judged(Protocol):
@@ -116,6 +121,21 @@ class Coverage(_Result):
     exhaustive: bool = False
     audited: int = 0
     inference: Literal["used", "unused", "discarded"] = "unused"
+
+
+class ScheduleResult(_Result):
+    """How far one of a cell's schedules was explored."""
+
+    name: ScheduleName
+    status: ScheduleStatus
+    reason: str | None = None  # for any status but `explored`
+    trace: str | None = None
+    coverage: Coverage | None = None
+
+
+def is_covered(status: ScheduleStatus) -> bool:
+    """A schedule counts as covered if it was explored, or was skipped because it equals one that was."""
+    return status in ("explored", "skipped")
 
 
 class Trial(_Result):
@@ -158,6 +178,7 @@ class CellResult(_Result):
     violations: list[Violation] = []
     records: list[RecordResult] = []
     coverage: Coverage = Coverage()
+    schedules: list[ScheduleResult] = []
     trials: list[Trial] = []
     context: CellContext = CellContext()
     seconds: float = 0

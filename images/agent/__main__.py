@@ -12,6 +12,7 @@ from contextlib import suppress
 from agent import linux, paths, tree
 from agent.channel import Channel
 from agent.command import Command
+from agent.supervisor import Supervisor
 from agent.testdisk import Disk
 
 TYPE_CHECKING = False  # importing `typing` would slow every boot
@@ -99,7 +100,7 @@ class Agent:
         return {"status": os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), "output": printed}
 
     def mount(self, request: Request, _: bytes) -> Reply:
-        return self._disk.mount(request["type"], request["options"])
+        return self._disk.mount(request["type"], request["options"], request["settings"])
 
     def sync(self, request: Request, _: bytes) -> Reply:
         self._disk.sync()
@@ -112,8 +113,10 @@ class Agent:
     def digest(self, request: Request, _: bytes) -> Reply:
         return {"digest": tree.digest(paths.DATA, request["entries"], request["bytes"])}
 
-    def execute(self, request: Request, _: bytes) -> Reply:
-        return Command(self._channel, request).supervise()
+    def execute(self, request: Request, program: bytes) -> Reply:
+        """With a program, the command runs under that supervisor."""
+        supervisor = Supervisor(program, request["supervisor"], self._disk.statistics) if program else None
+        return Command(self._channel, request, supervisor).serve()
 
 
 def _prepare() -> None:
@@ -166,7 +169,7 @@ def serve(channel: Channel) -> None:
     channel.greet()
     while True:
         request, blob = channel.receive()
-        if request["op"] in ("reply", "data", "close", "end"):
+        if request["op"] in ("reply", "data", "close", "end", "resume"):
             continue  # meant for a command that has just ended
         try:
             reply = getattr(agent, str(request["op"]))(request, blob)

@@ -16,6 +16,7 @@ from agent import linux, paths
 from agent.channel import Channel
 from agent.provoke import provoke
 from agent.sandbox import Sandbox
+from agent.supervisor import PIPE_BYTES, Supervisor
 
 TYPE_CHECKING = False  # importing `typing` would slow every boot
 if TYPE_CHECKING:
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 
 _MARKS = paths.SHARED + "/marks"
 _CALLS = paths.SHARED + "/calls"
-_CALLS_BYTES = 1 << 20
 _CHUNK = 32000
 _TICK_MILLISECONDS = 100
 _TIOCSWINSZ = 0x5414
@@ -41,15 +41,15 @@ def _open_calls() -> int:
         os.unlink(_CALLS)
     os.mkfifo(_CALLS)
     fd = os.open(_CALLS, os.O_RDWR | os.O_NONBLOCK)
-    fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, _CALLS_BYTES)
+    fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
     return fd
 
 
 class Command:
     """A shell command that the host has started, until the host ends it."""
 
-    def __init__(self, channel: Channel, request: dict[str, Any]) -> None:
-        self._channel = channel
+    def __init__(self, channel: Channel, request: dict[str, Any], supervisor: Supervisor | None) -> None:
+        self._channel, self._supervisor = channel, supervisor
         self._handlers: dict[int, Callable[[], None]] = {}
         self._poll = select.poll()
         self._askers: deque[socket.socket] = deque()  # each awaits the reply to a mark, in this order
@@ -59,14 +59,20 @@ class Command:
         self._running = True
         self._oom_kills = _oom_kills()
         self._marks = self._listen_for_marks()
-        self._calls = _open_calls() if request.get("calls") else None
+        self._calls = supervisor.records if supervisor else _open_calls() if request.get("calls") else None
         self._typed = bytearray()  # what the command's terminal has not yet taken
         pairs = [os.openpty()] if request["terminal"] else [os.pipe(), os.pipe()]
         self._outputs = {reading: name for (reading, _), name in zip(pairs, ("stdout", "stderr"))}  # noqa: B905
         environment = {"PATH": paths.SEARCH, "HOME": "/root", "LANG": "C.UTF-8", **request["environment"]}
         environment["TESTBED_MARKS"] = "/run/testbed/marks"
         ends = [pairs[0][1], pairs[-1][1]]
-        self._sandbox = Sandbox(request["command"], environment, request["root"], ends, request["ports"])
+        self._sandbox = Sandbox(
+            request["command"], environment, request["root"], ends, request["ports"], supervisor
+        )
+        if supervisor:
+            supervisor.started()
+            self._sockets.add(supervisor.doorbell)
+            self._watch(supervisor.doorbell.fileno(), partial(self._paused, supervisor.doorbell))
         for reading, writing in pairs:
             os.close(writing)
             os.set_blocking(reading, False)
@@ -76,7 +82,7 @@ class Command:
         self._watch(self._sandbox.status, self._exited)
         self._watch(channel.fd, self._obey)
 
-    def supervise(self) -> dict[str, object]:
+    def serve(self) -> dict[str, object]:
         try:
             while self._running:
                 ticks = self._calls is not None or self._typed
@@ -91,6 +97,7 @@ class Command:
                 os.close(fd)
             if self._calls is not None:
                 os.close(self._calls)
+            with suppress(FileNotFoundError):
                 os.unlink(_CALLS)
             for end in (self._marks, *self._sockets):
                 end.close()
@@ -115,7 +122,11 @@ class Command:
             provoke(blob.decode().split())
             self._channel.send({"event": "provoked"})
         with suppress(OSError, KeyError):  # the asker may be gone
-            if message["op"] == "reply":
+            if message["op"] == "resume" and self._supervisor:
+                if message["steps"]:
+                    provoke(str(message["steps"]).split(), self._sandbox.path_to(blob) if blob else None)
+                self._supervisor.doorbell.sendall(b".")
+            elif message["op"] == "reply":
                 self._askers.popleft().sendall(blob)
             elif message["op"] == "data" and "window" in message:
                 size = struct.pack("4H", *map(int, str(message["window"]).split()), 0, 0)
@@ -129,21 +140,32 @@ class Command:
             elif message["op"] == "end":
                 self._sandbox.signal(bool(message["kill"]))
 
+    def _paused(self, doorbell: socket.socket) -> None:
+        """The supervisor waits until the host has read its record, and has answered."""
+        if _receive(doorbell):
+            self._relay_calls(event="paused")
+        else:
+            self._unwatch(doorbell.fileno())
+
     def _type(self) -> None:
         if self._typed:
             with suppress(OSError):
                 del self._typed[: os.write(next(iter(self._outputs)), self._typed)]
 
-    def _relay_calls(self, always: bool = False) -> None:
-        """What a tracer has written. It goes ahead of each mark, so the host knows which calls came first."""
-        for _ in range(_CALLS_BYTES // _CHUNK + 1 if self._calls is not None else 0):
+    def _relay_calls(self, always: bool = False, event: str = "calls") -> None:
+        """What a tracer has written. It goes ahead of each mark, so the host knows which calls came first.
+
+        The last message is this `event`. With `always`, strace's reader gets the time even if there is nothing new.
+        """
+        for _ in range(PIPE_BYTES // _CHUNK + 1 if self._calls is not None else 0):
             try:
                 data = os.read(self._calls or 0, _CHUNK)
             except BlockingIOError:
                 data = b""
-            if data or always:
-                self._channel.send({"event": "calls", "time": time.time()}, data)
-            if len(data) < _CHUNK:
+            is_last = len(data) < _CHUNK
+            if data or event != "calls" or (always and not self._supervisor):
+                self._channel.send({"event": event if is_last else "calls", "time": time.time()}, data)
+            if is_last:
                 return
 
     def _relay_output(self, fd: int) -> None:

@@ -39,6 +39,14 @@ def syncfs(fd: int) -> None:
     _checked(_libc.syncfs(fd), "syncfs")
 
 
+def write_back(fd: int) -> None:
+    """Write a file's dirty pages and wait for them, as the kernel's flusher would. It sends no flush."""
+    wait_write_wait = 7
+    _checked(
+        _libc.sync_file_range(fd, ctypes.c_int64(0), ctypes.c_int64(0), wait_write_wait), "sync_file_range"
+    )
+
+
 def read(path: str) -> str:
     with open(path, "rb", 0) as file:
         return file.read().decode().strip()

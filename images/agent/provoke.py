@@ -18,12 +18,18 @@ _QUIET_LOOKS = 3
 _MAX_POLLS = 200  # a workload that never rests must not stall the agent
 
 
-def provoke(steps: list[str]) -> None:
+def provoke(steps: list[str], file: bytes | None = None) -> None:
+    """With a `file`, only that one has dirty data to write back."""
     mounts = (line.split() for line in linux.read("/proc/self/mounts").split("\n"))
     device, kind = next((words[0], words[2]) for words in mounts if words[1] == paths.DATA)
     for step in steps:
         with suppress(OSError):  # a timer, too, does nothing for a filesystem that has failed
-            _commit(device, kind) if step == "commit" else _write_back(device)
+            if step == "commit":
+                _commit(device, kind)
+            elif file:
+                _write_back_file(file)
+            else:
+                _write_back(device)
 
 
 def _commit(device: str, kind: str) -> None:
@@ -46,6 +52,14 @@ def _commit(device: str, kind: str) -> None:
 def _has_jbd2(device: str) -> bool:
     journals = os.listdir("/proc/fs/jbd2") if os.path.exists("/proc/fs/jbd2") else []
     return any(name.startswith(os.path.basename(device) + "-") for name in journals)
+
+
+def _write_back_file(path: bytes) -> None:
+    fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        linux.write_back(fd)
+    finally:
+        os.close(fd)
 
 
 def _write_back(device: str) -> None:

@@ -13,6 +13,7 @@ import struct
 import time
 
 from agent import linux, paths
+from agent.supervisor import Supervisor
 
 _SIOCSIFFLAGS = 0x8914
 _GRACE_SECONDS = 5
@@ -23,7 +24,13 @@ class Sandbox:
     """`status` gives one line when the command exits: its exit status, or why it could not start."""
 
     def __init__(
-        self, command: str, environment: dict[str, str], root: str, output: list[int], ports: list[int]
+        self,
+        command: str,
+        environment: dict[str, str],
+        root: str,
+        output: list[int],
+        ports: list[int],
+        supervisor: Supervisor | None,
     ):
         self.status, report = os.pipe()
         own = [os.open(f"/proc/self/ns/{name}", os.O_RDONLY) for name in ("pid", "net")]
@@ -33,12 +40,16 @@ class Sandbox:
             self.listeners = {port: socket.create_server(("127.0.0.1", port)) for port in ports}
             self._pid = os.fork()
             if self._pid == 0:
-                _be_init(command, environment, root, output, report)
+                _be_init(command, environment, root, output, report, supervisor)
         finally:
             os.close(report)
             for fd in own:
                 linux.setns(fd)
                 os.close(fd)
+
+    def path_to(self, path: bytes) -> bytes:
+        """How the agent reaches what has this absolute path inside."""
+        return b"/proc/%d/root%s" % (self._pid, path)
 
     def signal(self, kill: bool) -> None:
         """End what is still running. `status` reaches its end once all of it is gone."""
@@ -57,10 +68,19 @@ def _raise_loopback() -> None:
         fcntl.ioctl(control, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", 1))
 
 
-def _be_init(command: str, environment: dict[str, str], root: str, output: list[int], report: int) -> None:
+def _be_init(
+    command: str,
+    environment: dict[str, str],
+    root: str,
+    output: list[int],
+    report: int,
+    supervisor: Supervisor | None,
+) -> None:
     try:
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD, signal.SIGUSR1})
         _enter(root)
+        if supervisor:
+            supervisor.become(command, environment, output, report)
         actions = [(os.POSIX_SPAWN_OPEN, 0, "/dev/null", os.O_RDONLY, 0)]
         child = os.posix_spawn(
             "/bin/sh",

@@ -6,6 +6,7 @@ import errno
 import fcntl
 import os
 import time
+from contextlib import suppress
 
 from agent import linux, paths
 
@@ -37,13 +38,17 @@ class Disk:
     def __init__(self) -> None:
         self._name = _find()
         self.device = "/dev/" + self._name
+        self.statistics = f"/sys/block/{self._name}/stat"
         self._mounted = False
+        self._usual_settings: dict[str, str] = {}
         self._kernel_log = os.open("/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
 
     def queue(self, setting: str) -> str:
         return linux.read(f"/sys/block/{self._name}/queue/{setting}")
 
-    def mount(self, kind: str, options: str) -> dict[str, object]:
+    def mount(self, kind: str, options: str, settings: dict[str, str]) -> dict[str, object]:
+        """`settings` are values for files in /proc and /sys, which hold until the disk is released."""
+        self._change(settings)  # xfs starts its timer as it mounts
         words = [word for word in options.split(",") if word]
         flags = sum({_FLAGS.get(word, 0) for word in words})
         os.lseek(self._kernel_log, 0, os.SEEK_END)
@@ -53,6 +58,7 @@ class Disk:
             cause = f"the kernel has no {kind}" if error.errno == errno.ENODEV else error.strerror
             return {"failure": f"mount: {cause}\n{self._news()}", "oom": error.errno == errno.ENOMEM}
         self._mounted = True
+        self._change(settings)  # those of f2fs exist only now
         return {}
 
     def sync(self) -> None:
@@ -67,6 +73,8 @@ class Disk:
         if self._mounted:
             linux.unmount(paths.DATA)
             self._mounted = False
+        self._change(self._usual_settings)
+        self._usual_settings = {}
         fd = self._open_alone()
         try:
             fcntl.ioctl(fd, _BLKFLSBUF)
@@ -80,6 +88,14 @@ class Disk:
                 except OSError as error:
                     if error.errno not in (errno.ENOENT, errno.EBUSY):
                         raise
+
+    def _change(self, settings: dict[str, str]) -> None:
+        for pattern, value in settings.items():
+            path = pattern.format(device=self._name)
+            with suppress(FileNotFoundError):
+                self._usual_settings.setdefault(path, linux.read(path))
+                with open(path, "w") as setting:
+                    setting.write(value)
 
     def _open_alone(self) -> int:
         """An exclusive open succeeds only once no mount, in any namespace, holds the device."""

@@ -14,6 +14,8 @@ LOG_BYTES = 256 * MiB  # the output of any command; only its end is kept
 TRACE_BYTES = 8 * GiB
 TRACE_EVENTS = 4_000_000
 TRACE_SECTORS = 4_000_000
+CALLS = 200_000  # that the supervisor records in one execution
+CALL_RECORD_BYTES = 256 * MiB
 SCRATCH_BYTES = 32 * GiB
 
 

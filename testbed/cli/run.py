@@ -29,6 +29,7 @@ from testbed.report.terminal import output
     help="Go on with this run, in place of a PLAN.",
 )
 @click.option("--cluster", metavar="ADDRESS", help="Run the cells on the workers of this Dask scheduler.")
+@click.option("--dry-run", is_flag=True, help="List the cells and what each would do, and start no guest.")
 def command(
     plan: str | None,
     out: Path | None,
@@ -38,6 +39,7 @@ def command(
     deadline: float | None,
     resume: Path | None,
     cluster: str | None,
+    dry_run: bool,
 ) -> int:
     """Run a plan: a TOML file, or a bundled plan's name."""
     from testbed.report.terminal import summary as terminal
@@ -50,6 +52,10 @@ def command(
         raise click.UsageError(
             "--resume goes on with the run's own cells, in its own folder. Give no PLAN, --out or --only."
         )
+    if dry_run:
+        if plan is None:
+            raise click.UsageError("--dry-run lists the cells of a plan. Give a PLAN, and no --resume.")
+        return _preview(plan, only, as_json)
     if resume:
         start = partial(resume_run, resume)
     elif plan is not None:
@@ -66,3 +72,16 @@ def command(
     if as_json:
         output.write(result.as_json().encode())
     return INTERRUPTED if cancellation.interrupted.is_set() else EXIT_STATUS[result.verdict]
+
+
+def _preview(plan: str, only: tuple[str, ...], as_json: bool) -> int:
+    from testbed.report.preview import Preview
+    from testbed.report.terminal import summary as terminal
+    from testbed.results import json_of
+    from testbed.runner import plans
+
+    preview = Preview.of(plans.load(plan, only).cells)
+    terminal.print_preview(preview, sys.stderr if as_json else sys.stdout)
+    if as_json:
+        output.write(json_of(preview).encode())
+    return 0

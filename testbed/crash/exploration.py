@@ -1,15 +1,17 @@
 """Exploring one trace: deciding the disks that a power cut could have left, with as few checks as may be.
 
 Inference, from read sets and from equal trees, assumes that recovery is deterministic. So an audit really
-checks a seeded sample of the inferred states. After one mismatch, only real checks count.
+checks a seeded sample of the states. After one mismatch, only real checks count, and the cell cannot pass.
 """
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain, takewhile
 
 from testbed.crash import confirm
+from testbed.crash.audit import AuditSample
 from testbed.crash.check_pool import CheckPool
 from testbed.crash.crash_points import first_allowed
 from testbed.crash.method import CrashResult
@@ -17,14 +19,12 @@ from testbed.crash.session import CellSession
 from testbed.disk.crash_states import BlockCrashModel, CrashStateDisk
 from testbed.judge.evidence import Execution
 from testbed.judge.violations import LocatedAnomaly
-from testbed.results import Coverage, Witness, decimal
+from testbed.results import Coverage, ScheduleName, Witness, decimal
 from testbed.search.explorer import Explorer, Probe
 from testbed.workload import remote
 from testbed.workload.recovery import Checked, RecoveryRunner, state_of, witness_of
 from testbed.workload.tree_cache import TreeCache
 
-_MIN_AUDITS, _MAX_AUDITS = 10, 30
-_CHECKS_PER_EXTRA_AUDIT = 100
 CLOSING_SECONDS = 15  # kept back from a deadline, for the audit and the confirmations
 
 
@@ -35,11 +35,20 @@ class _Mismatch(Exception):
 class Exploration:
     """Explores a trace's crash points from `since` on, with a `share` of the cell's budget.
 
-    It adds one execution to the result's evidence, and counts its own work in `coverage`.
+    It adds one execution to the result's evidence, and counts its own work in `coverage`. At the time `stop_at`
+    it leaves even basic states undecided, and `was_cut_short` then says so.
     """
 
     def __init__(
-        self, session: CellSession, result: CrashResult, trace: str, since: int = 0, share: float = 1
+        self,
+        session: CellSession,
+        result: CrashResult,
+        trace: str,
+        since: int = 0,
+        share: float = 1,
+        schedule: ScheduleName | None = None,
+        trees: TreeCache | None = None,
+        stop_at: float = math.inf,
     ) -> None:
         self._session, self._result, self._evidence, self._share = session, result, result.evidence, share
         self.model = session.folder.crash_model(trace)
@@ -48,11 +57,13 @@ class Exploration:
         self._scenarios = [replace(s, first=max(s.first, start)) for s in scenarios if s.last >= start]
         self.explorer = self._new_explorer()
         self.coverage = Coverage(inference="used")
-        self.execution, self.number = Execution(trace), len(self._evidence.executions)
+        self.execution, self.number = Execution(trace, schedule=schedule), len(self._evidence.executions)
         # The states on which `recover` really ran, and what it gave.
         self.recovered: list[tuple[Probe, int]] = []
         self._infer = True
-        self._trees = TreeCache()
+        self._trees = trees or TreeCache()
+        self._audit_sample = AuditSample(session.cell.crash.seed, is_first=self.number == 0)
+        self._stop_at, self.was_cut_short = stop_at, False
         self._spent_checks, self._spent_seconds = 0, 0.0
         self._evidence.executions.append(self.execution)
 
@@ -74,14 +85,15 @@ class Exploration:
         pool = CheckPool(self._session, self.coverage.checks)
         try:
             with pool:
-                self._decide(pool, chain(first, self.explorer.basic()), "basic states")
-                self._evidence.basic_decided = True
-                self._spend_budget(pool)
-                if self._infer:
-                    self._audit(pool)
+                self._decide(pool, chain(first, self.explorer.basic()), "basic states", self._is_in_time)
+                if not self.was_cut_short:
+                    self._evidence.basic_decided = True
+                    self._spend_budget(pool)
+                    if self._infer:
+                        self._audit(pool)
         finally:
             self.coverage.checks = pool.checks
-        self._update_evidence(trusted=self.coverage.inference != "discarded")
+        self._update_evidence(trusted=self.coverage.inference != "discarded" and not self.was_cut_short)
         for _ in range(confirm.ROUNDS):
             checked = []
             for check in confirm.confirm(self._session, self._result, self._locate, self.number):
@@ -91,6 +103,10 @@ class Exploration:
                 break
             self._update_evidence(trusted=False)
 
+    def _is_in_time(self) -> bool:
+        self.was_cut_short = time.monotonic() > self._stop_at
+        return not self.was_cut_short
+
     def _spend_budget(self, pool: CheckPool) -> None:
         """Go beyond the basic states, until all are decided or the budget ends."""
         crash, deadline, started = (
@@ -99,7 +115,9 @@ class Exploration:
             time.monotonic(),
         )
         budget = crash.budget_seconds
-        ends = [] if budget is None else [started + budget * self._share - self._spent_seconds]
+        ends = [self._stop_at]
+        if budget is not None:
+            ends.append(started + budget * self._share - self._spent_seconds)
         if deadline is not None:
             ends.append(deadline - CLOSING_SECONDS)
 
@@ -122,13 +140,17 @@ class Exploration:
         explorer = self.explorer
         for probe, (checked, reads) in pool.results(probes, explorer.identity, self._undecided, self._check):
             number = self._evidence.number(checked.observation)
+            self._audit_sample.add(probe, checked, number)
             if not checked.cached:
                 self.recovered.append((probe, number))
             if not explorer.learn(probe, reads if self._infer and not checked.no_inference else None, number):
                 self._mismatch()
-            self._session.working(f"{stage}: {pool.checks} checks")
+            self._working(f"{stage}: {pool.checks} checks")
             if not go_on():
                 return
+
+    def _working(self, doing: str) -> None:
+        self._session.working(", ".join(filter(None, (self.execution.schedule, doing))))
 
     def _undecided(self, probe: Probe) -> bool:
         return self.explorer.lookup(probe) is None
@@ -143,10 +165,12 @@ class Exploration:
         def check(recovery: RecoveryRunner, probe: Probe) -> Checked:
             return recovery.check(CrashStateDisk(self.model, probe.state), self._scenarios[probe.window])
 
-        self._session.working("auditing")
-        count = min(_MAX_AUDITS, _MIN_AUDITS + self._spent_checks // _CHECKS_PER_EXTRA_AUDIT)
-        sample = self.explorer.inferred(count, {self.explorer.identity(probe) for probe, _ in self.recovered})
-        for probe, checked in pool.results(iter(sample), self.explorer.identity, lambda _: True, check):
+        self._working("auditing")
+        recovered = {self.explorer.identity(probe) for probe, _ in self.recovered}
+        first_ack = next((cut for cut, mark in self.model.trace.marks() if mark.verb == "ack"), 0)
+        sample = self._audit_sample.choose(self.explorer, recovered, first_ack, self._spent_checks)
+        # A state may be there more than once, and each time is a check of its own.
+        for probe, checked in pool.results(iter(sample), lambda _: object(), lambda _: True, check):
             self.coverage.audited += 1
             self._compare([(probe, self._evidence.number(checked.observation))])
 
@@ -160,12 +184,12 @@ class Exploration:
         return bool(surprises)
 
     def _mismatch(self) -> None:
-        if self.coverage.inference != "discarded":
+        if not self._evidence.nondeterministic:
             self._result.notes.append(
                 "Two checks that should have agreed did not, so recovery is not deterministic here. All that "
                 "was inferred is discarded: only real checks count, and no record is called durable."
             )
-        self.coverage.inference = "discarded"
+        self.coverage.inference, self._evidence.nondeterministic = "discarded", True
         if self._infer:
             raise _Mismatch
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import ClassVar
 
 from testbed.crash.session import CellSession
@@ -10,7 +11,7 @@ from testbed.errors import as_inconclusive, is_transient
 from testbed.judge.evidence import Evidence
 from testbed.judge.traits import MethodTraits
 from testbed.judge.violations import LocatedAnomaly
-from testbed.results import Coverage, Trial, Value, Witness
+from testbed.results import Coverage, ScheduleName, Trial, Value, Witness, decimal
 
 Lookup = Callable[[Witness, int], int | None]  # the observation of a state at a crash point, if it is decided
 
@@ -21,6 +22,9 @@ class CrashResult:
 
     evidence: Evidence
     coverage: Coverage = field(default_factory=Coverage)
+    schedule_coverage: dict[ScheduleName, Coverage] = field(
+        default_factory=dict
+    )  # each is part of `coverage`
     trials: list[Trial] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     # The state that each second check mounted: by execution, crash point and observation.
@@ -31,6 +35,17 @@ class CrashResult:
 
     def witness(self, located: LocatedAnomaly) -> Witness | None:
         return self.witnesses.get((located.execution, located.cut, located.observation))
+
+    def count(self, part: Coverage) -> None:
+        """Add the exploration of one trace to `coverage`."""
+        total = self.coverage
+        for count in ("states", "decided", "violating"):
+            # Through Decimal, since `int` refuses a string of over 4,300 digits.
+            setattr(total, count, decimal(sum(int(Decimal(getattr(one, count))) for one in (total, part))))
+        total.checks += part.checks
+        total.audited += part.audited
+        if total.inference != "discarded":
+            total.inference = part.inference
 
     def stopped_by(self, error: Exception) -> None:
         """Note the error that ended the work. What was found before it still counts."""

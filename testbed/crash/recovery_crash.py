@@ -17,7 +17,6 @@ from testbed.crash.session import CellSession
 from testbed.disk.crash_states import BlockCrashModel
 from testbed.disk.recorder import Recorder
 from testbed.judge.evidence import Evidence
-from testbed.results import Coverage, decimal
 from testbed.search.explorer import Probe
 from testbed.trace.disk_faults import DiskFault
 from testbed.trace.format import Event, EventKind, Trace
@@ -32,25 +31,19 @@ def crash_recoveries(session: CellSession, result: CrashResult, first: Explorati
         f"Second crashes covered the recovery of {len(chosen)} of the {Decimal(total.states):.9g} crash states, "
         f"in {plural(len(chosen), 'trace')} named recovery-N. The counts of states include theirs."
     )
-    try:
-        for number, probe in enumerate(chosen, 1):
-            session.working(f"recording recovery {number} of {len(chosen)}")
-            name = f"recovery-{number}"
-            since = session.guest.retrying(partial(_record, session, first, probe, name))
-            session.oracle.add_trace(name, session.folder.trace(name), session.prepared.baseline)
-            second = Exploration(session, result, name, since, share=1 / len(chosen))
-            second.coverage.checks += 1  # the one that was recorded
-            try:
-                second.run()
-            finally:
-                _add(total, second.coverage)
-                # How each record stood at its ack was settled by the first crash.
-                second.execution.cache_kept = [
-                    one for one in first.execution.cache_kept if one.last <= probe.cut
-                ]
-    finally:
-        if total.inference == "discarded":
-            first.execution.decided = []
+    for number, probe in enumerate(chosen, 1):
+        session.working(f"recording recovery {number} of {len(chosen)}")
+        name = f"recovery-{number}"
+        since = session.guest.retrying(partial(_record, session, first, probe, name))
+        session.oracle.add_trace(name, session.folder.trace(name), session.prepared.baseline)
+        second = Exploration(session, result, name, since, share=1 / len(chosen))
+        second.coverage.checks += 1  # the one that was recorded
+        try:
+            second.run()
+        finally:
+            result.count(second.coverage)
+            # How each record stood at its ack was settled by the first crash.
+            second.execution.cache_kept = [one for one in first.execution.cache_kept if one.last <= probe.cut]
 
 
 def _choose(evidence: Evidence, first: Exploration) -> list[Probe]:
@@ -103,13 +96,3 @@ def _cut_the_power(model: BlockCrashModel, probe: Probe, recorder: Recorder) -> 
     for sector, content in model.state(probe.cut, model.contents(probe.state)).changes.items():
         recorder.write(sector * model.sector, model.data(sector, content))
     recorder.flush()
-
-
-def _add(total: Coverage, part: Coverage) -> None:
-    for count in ("states", "decided", "violating"):
-        # Through Decimal, since `int` refuses a string of over 4,300 digits.
-        setattr(total, count, decimal(sum(int(Decimal(getattr(one, count))) for one in (total, part))))
-    total.checks += part.checks
-    total.audited += part.audited
-    if part.inference == "discarded":
-        total.inference = part.inference

@@ -1,4 +1,4 @@
-"""Method `replay`: capture one whole execution, and explore the disks that a power cut in it could have left."""
+"""Method `replay`: capture whole executions, and explore the disks that a power cut in them could have left."""
 
 import time
 from collections.abc import Mapping
@@ -7,6 +7,7 @@ from testbed.crash import io_errors, late_flush
 from testbed.crash.exploration import CLOSING_SECONDS, Exploration
 from testbed.crash.method import CrashMethod
 from testbed.crash.recovery_crash import crash_recoveries
+from testbed.crash.schedule_runner import ScheduleRunner
 from testbed.judge.traits import MethodTraits
 from testbed.results import Value
 from testbed.store.cell_folder import BASELINE_TRACE
@@ -16,38 +17,48 @@ _ERROR_TRACE = "eio"
 
 
 class Replay(CrashMethod):
-    """Explores the baseline's trace; or, if the plan injects an I/O error, that of a second execution."""
+    """Explores one execution for each schedule. The quiet one is the baseline's, unless an I/O error is injected."""
 
     traits = MethodTraits(
         name="replay",
         live=False,
         keeps_page_cache=False,
-        settings=("after",),
+        settings=("after", "schedules"),
         not_covered="Undecided crash states, in {cells} whose coverage is not exhaustive.",
     )
 
     @classmethod
     def label(cls, settings: Mapping[str, Value]) -> str:
-        return super().label(settings) + (f" after {settings['after']}" if settings.get("after") else "")
+        after = f" after {settings['after']}" if settings.get("after") else ""
+        return (
+            super().label(settings)
+            + after
+            + (f", {settings['schedules']}" if "schedules" in settings else "")
+        )
 
     def crash(self) -> None:
-        session, result, cell = self.session, self.result, self.session.cell
-        trace = self._capture_the_error() if cell.crash.injects_error else BASELINE_TRACE
-        exploration = Exploration(session, result, trace)
-        result.coverage, result.lookups[exploration.number] = exploration.coverage, exploration.lookup
-        exploration.run()
-        if cell.exit_point:
-            result.evidence.problem = late_flush.problem(exploration.model.trace, cell.exit_point)
+        session, result = self.session, self.result
+        schedules = ScheduleRunner(session, result)
+        quiet_trace = self._capture_the_error() if session.cell.crash.injects_error else BASELINE_TRACE
+        self._after_the_first(schedules.explore_first(quiet_trace))
+        schedules.explore_the_rest()
+        result.coverage.exhaustive = session.oracle.is_exhaustive(result.evidence)
+        result.unfinished |= self._is_near_the_deadline() and not result.coverage.exhaustive
+
+    def _after_the_first(self, first: Exploration) -> None:
+        cell, result = self.session.cell, self.result
+        if cell.exit_point and first.execution.schedule in (None, "quiet"):
+            result.evidence.problem = late_flush.problem(first.model.trace, cell.exit_point)
         if cell.crash.second_crashes:
             result.lookups.clear()
-            crash_recoveries(session, result, exploration)
-        result.unfinished = self._is_near_the_deadline() and not result.coverage.exhaustive
+            crash_recoveries(self.session, result, first)
 
     def _capture_the_error(self) -> str:
         session, guest, prepared = self.session, self.session.guest, self.session.prepared
         session.working("run, with an error")
+        setting = prepared.supervised.setting if prepared.supervised else None
         captured = guest.retrying(
-            lambda: capture.run_into_the_error(guest, prepared.base, session.folder, _ERROR_TRACE)
+            lambda: capture.run_into_the_error(guest, prepared.base, session.folder, _ERROR_TRACE, setting)
         )
         io_errors.require_injected(session.cell.crash, [captured.recorder])
         trace = session.folder.trace(_ERROR_TRACE)

@@ -1,6 +1,7 @@
 """What a crash method is given."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 
 from testbed.base.cancellation import Cancellation
 from testbed.base.progress import Progress
@@ -24,6 +25,7 @@ class CellSession:
     slots: Slots
     cancellation: Cancellation
     progress: Progress
+    started: float = field(default_factory=time.monotonic)  # when work on the cell began
 
     @property
     def cell(self) -> Cell:

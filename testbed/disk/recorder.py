@@ -35,6 +35,7 @@ class Recorder:
         self.faults = faults or Faults()
         self.requests: Counter[str] = Counter()  # writes and flushes, while the trace was open
         self.failed: list[str] = []  # which of the two got EIO
+        self.disk_requests = 0  # the same, with zeroes and trims
         self._lock = threading.RLock()
         self._trace: TraceWriter | None = None
         self._failure: Exception | None = None  # why the trace lacks an event
@@ -83,6 +84,7 @@ class Recorder:
 
     def zero(self, offset: int, length: int, fua: bool = False, trim: bool = False) -> None:
         with self._lock:
+            self.disk_requests += bool(self._trace)
             self._record(
                 lambda trace: trace.zero(offset, length, fua and not self.faults.ignore_flushes, trim)
             )
@@ -105,6 +107,7 @@ class Recorder:
     def _count(self, request: str, failing: int, **facts: int) -> None:
         if not self._trace:
             return
+        self.disk_requests += 1
         self.requests[request] += 1
         if self.requests[request] == failing:
             self.failed.append(request)

@@ -24,11 +24,11 @@ _UNSAFE_AT_ACK = ("unwritten", "unsynced", "unflushed")
 
 @dataclass(frozen=True)
 class Traced:
-    """What the workload did to its files in a second execution, under strace."""
+    """What the workload did to its files: as the supervisor recorded it, or else in a second execution."""
 
     changes: Changes
     alignment: Alignment
-    final: Overlay | None  # the disk after that execution, with no crash
+    final: Overlay | None  # the disk after a second execution, with no crash
 
 
 @dataclass
@@ -116,8 +116,12 @@ class ViolationContext:
         return _known(self.alignment.through(cut))
 
     def near(self, cut: int) -> int:
-        """How many calls had begun, going by the clock."""
+        """How many calls had begun, as exactly as that is known."""
         return _known(self.alignment.near(cut))
+
+    def begun(self, cut: int) -> int:
+        """The fewest calls that surely include all that had begun."""
+        return _known(self.alignment.begun(cut))
 
     def named_by_the_key(self, changes: list[Change], calls: int) -> list[Change]:
         """Where the key is a path that the program changed: the changes to it, and to the way that leads to it."""

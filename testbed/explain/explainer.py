@@ -8,8 +8,8 @@ from testbed.crash.method import CrashResult
 from testbed.crash.session import CellSession
 from testbed.disk.crash_states import BlockCrashModel, CrashState
 from testbed.errors import GuestLost, Inconclusive
-from testbed.explain import dropped, tracing
-from testbed.explain.alignment import Alignment
+from testbed.explain import dropped, kernel_action, tracing
+from testbed.explain.alignment import Alignment, ExactAlignment, RetracedAlignment
 from testbed.explain.causes import registry, sentences
 from testbed.explain.context import Traced, ViolationContext
 from testbed.explain.disk_inspector import DiskInspector, Unknown
@@ -19,7 +19,10 @@ from testbed.judge.evidence import Observation
 from testbed.results import RecordResult, Witness
 from testbed.search.shrink import Candidate, Shrinker, ShrinkTest, at_the_cut
 from testbed.store import schema
+from testbed.syscalls import recorded
 from testbed.syscalls.changes import Changes
+from testbed.syscalls.record import Record
+from testbed.syscalls.strace import Syscall
 from testbed.trace import disk_faults
 from testbed.workload import remote
 from testbed.workload.recovery import state_of
@@ -104,7 +107,11 @@ class Explainer:
     def _find_causes(self, trace: str, explanations: list[Explanation], marks_needed: int) -> None:
         model = self._model(trace)
         inspector = DiskInspector(self._session.recovery, model)
-        traced = self._traced(trace, model, marks_needed)
+        record = self._session.folder.record(trace)
+        for one in explanations:
+            if record and (schedule := one.violation.first.schedule):
+                one.kernel_action = kernel_action.sentence(schedule, record, model.trace, one.cut)
+        traced = self._traced(trace, model, record, marks_needed)
         for one, held in zip(explanations, dropped.identify(model, inspector, explanations), strict=True):
             one.dropped = dropped.as_writes(model, one.cut, held)
             # For a remote action, the anomaly already says what happened.
@@ -122,7 +129,9 @@ class Explainer:
                 )
                 one.cause = registry.diagnose(context)
 
-    def _traced(self, trace: str, model: BlockCrashModel, marks_needed: int) -> Traced | Unknown:
+    def _traced(
+        self, trace: str, model: BlockCrashModel, record: Record | None, marks_needed: int
+    ) -> Traced | Unknown:
         """The workload's system calls, placed on this trace. They are saved for reports too."""
         if self._result.evidence.baseline.imported or disk_faults.has_power_cut(model.trace):
             return Unknown("the trace was not made by a run of the workload, so there are no calls to read")
@@ -131,14 +140,20 @@ class Explainer:
             self._retraces[errors] = self._retrace(model, marks_needed, errors)
         if isinstance(second := self._retraces[errors], Unknown):
             return second
-        alignment = Alignment(model.trace, second)
+        calls: Sequence[Syscall] = second.calls
+        alignment: Alignment
+        if record and (placed := recorded.syscalls(record)):
+            recorded.add_sources(placed, second.calls)
+            calls, alignment = placed, ExactAlignment(model.trace, placed)
+        else:
+            alignment = RetracedAlignment(model.trace, second)
         shown = [
             schema.Call(cut, call.name, call.text, sentences.source_of(call))
-            for cut, call in zip(alignment.cuts, second.calls, strict=False)
+            for cut, call in zip(alignment.cuts, calls, strict=False)
             if call.is_worth_showing
         ]
         self._session.folder.save_calls(trace, shown)
-        return Traced(Changes(second.before, second.calls), alignment, second.final)
+        return Traced(Changes(second.before, calls), alignment, second.final)
 
     def _retrace(self, model: BlockCrashModel, marks_needed: int, errors: bool) -> tracing.Retrace | Unknown:
         try:

@@ -22,6 +22,7 @@ class Explanation:
     anomaly: Anomaly
     dropped: list[Dropped] = field(default_factory=list)
     cause: Cause | None = None
+    kernel_action: str | None = None  # a sentence on what the schedule had made the kernel do
 
     @classmethod
     def of(
@@ -36,10 +37,12 @@ class Explanation:
         return self.violation.first.trace
 
     def why(self) -> list[str]:
-        """A sentence on the cause and one on what the crash dropped, for each that is known."""
+        """A sentence each on the cause, on what the kernel did and on what the crash dropped, if that is known."""
         said = []
         if self.cause:
             said.append(self.cause.sentence + (f" (at {self.cause.source})" if self.cause.source else ""))
+        if self.kernel_action:
+            said.append(self.kernel_action)
         if self.dropped and self.witness:
             said.append(sentences.crash(len(self.witness.changes), self.dropped))
         return said
@@ -63,4 +66,5 @@ class Explanation:
             cause=self.cause.kind.name if self.cause else None,
             source=self.cause.source if self.cause else None,
             dropped=self.dropped,
+            schedule=violation.first.schedule,
         )

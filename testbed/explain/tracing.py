@@ -1,7 +1,7 @@
 """Running the workload's commands again, under strace.
 
-The execution that is judged is never traced: a tracer changes timing, and breaks some programs. A cell with a
-violation runs a second time, and the marks of the two executions are matched.
+A cell with a violation runs a second time, for the source line of each call. Where the judged execution had no
+supervisor, this one gives the calls too, and the marks of the two executions are matched.
 """
 
 import math

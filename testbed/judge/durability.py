@@ -2,8 +2,8 @@
 the page cache, the disk's cache, or stable storage.
 """
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from testbed.base import spans
@@ -13,7 +13,10 @@ from testbed.judge.evidence import Evidence, Execution, ObservedRange
 from testbed.judge.history import History, Record
 from testbed.judge.records import damages
 from testbed.judge.traits import MethodTraits
-from testbed.results import CLASSES, Durability, Exposure, RecordResult
+from testbed.results import CLASSES, Durability, Exposure, RecordResult, ScheduleName
+
+# Between schedules, one that is unproven outweighs any number that are durable.
+_WORST_FIRST = ("unwritten", "unsynced", "unflushed", "fragile", "unproven", "durable", "unacknowledged")
 
 
 class Damage:
@@ -91,6 +94,43 @@ def worst(executions: Iterable[list[RecordResult]]) -> list[RecordResult]:
             if name not in found or rank[record.durability] < rank[found[name].durability]:
                 found[name] = record
     return list(found.values())
+
+
+def across_schedules(
+    schedules: Mapping[ScheduleName | None, list[RecordResult]], is_covered: bool
+) -> list[RecordResult]:
+    """Give each record its worst class under any schedule. Unless all `is_covered`, none is durable."""
+    merged: list[RecordResult] = []
+    for name, records in schedules.items():
+        places = _counterparts(merged, records)
+        for number, record in enumerate(records):
+            record.schedule = name
+            if (place := places.get(number)) is None:
+                merged.append(record)
+            elif _WORST_FIRST.index(record.durability) < _WORST_FIRST.index(merged[place].durability):
+                merged[place] = record
+    for record in merged:
+        if record.durability == "durable" and not is_covered:
+            record.durability = "unproven"
+    return merged
+
+
+def _counterparts(known: Sequence[RecordResult], records: Sequence[RecordResult]) -> dict[int, int]:
+    """For each record, the place of the same one in another execution. Values, and even keys, may be random."""
+    likenesses: list[Callable[[RecordResult], Hashable]] = [
+        lambda record: (record.key, record.value),
+        lambda record: record.key,
+        lambda record: record.evidence,
+    ]
+    places: dict[int, int] = {}
+    for likeness in likenesses:
+        taken, free = set(places.values()), defaultdict[Hashable, deque[int]](deque)
+        for place in (place for place in range(len(known)) if place not in taken):
+            free[likeness(known[place])].append(place)
+        for number, record in enumerate(records):
+            if number not in places and (alike := free.get(likeness(record))):
+                places[number] = alike.popleft()
+    return places
 
 
 def unrepeated_timeouts(evidence: Evidence) -> set[int]:

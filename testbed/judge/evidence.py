@@ -8,6 +8,7 @@ from typing import Literal
 from testbed.base import limits, text
 from testbed.base.spans import Span
 from testbed.errors import Inconclusive
+from testbed.results import ScheduleName, ScheduleStatus, is_covered
 from testbed.trace.marks import split_word
 
 OUTCOME_PREFIX = "outcome:"
@@ -82,6 +83,16 @@ class Execution:
     decided: list[Span] = field(default_factory=list)
     # Checks, in a fresh guest, of states that showed a violation.
     second_checks: list[ObservedRange] = field(default_factory=list)
+    # How the kernel behaved. None in a cell that has no schedules, and for the trace of a recovery.
+    schedule: ScheduleName | None = None
+
+
+@dataclass(frozen=True)
+class ScheduleOutcome:
+    """What became of one of a cell's schedules, and why if it was not simply explored."""
+
+    status: ScheduleStatus
+    reason: str | None = None
 
 
 @dataclass(frozen=True)
@@ -105,10 +116,16 @@ class Evidence:
     executions: list[Execution] = field(default_factory=list)
     basic_decided: bool = False  # every basic state, or every trial, was decided
     problem: Inconclusive | None = None  # what stopped the cell early, or forbids a pass
+    schedules: dict[ScheduleName, ScheduleOutcome] = field(default_factory=dict)
+    nondeterministic: bool = False  # two checks that had to agree did not
 
     def __post_init__(self) -> None:
         self._numbers = {observation: number for number, observation in enumerate(self.observations)}
         self._weight = 0
+
+    @property
+    def uncovered_schedules(self) -> dict[ScheduleName, ScheduleOutcome]:
+        return {name: one for name, one in self.schedules.items() if not is_covered(one.status)}
 
     def number(self, observation: Observation) -> int:
         """The observation's index, which it gets now if it is new."""

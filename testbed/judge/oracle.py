@@ -5,7 +5,7 @@ marks, the remote actions against the destination, and the filesystem against it
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from testbed.base import spans
 from testbed.base.spans import Span
@@ -19,7 +19,7 @@ from testbed.judge.history import History
 from testbed.judge.traits import MethodTraits
 from testbed.judge.verdict import Gate, Judgement
 from testbed.judge.violations import JudgedViolation, LocatedAnomaly
-from testbed.results import RecordResult
+from testbed.results import RecordResult, ScheduleName
 from testbed.trace.format import Trace
 
 # A part is given the history, an observation, the crash points that can give it, and whether to be strict.
@@ -102,8 +102,8 @@ class Oracle:
                 return WrongWithoutCrash(self.describe(anomaly, baseline.trace, seen, end), seen)
         return None
 
-    def violations(self, evidence: Evidence) -> list[JudgedViolation]:
-        numbers = range(len(evidence.executions))
+    def violations(self, evidence: Evidence, only_quiet: bool = False) -> list[JudgedViolation]:
+        numbers = _numbers(evidence, only_quiet)
         seen = (one for number in numbers for one in self._observed_anomalies(evidence, number))
         repeated = (one for number in numbers for one in self._repeated_anomalies(evidence, number))
         return violations.group(seen, repeated, self.gate.promises)
@@ -116,9 +116,12 @@ class Oracle:
                 cuts.setdefault(located.observation, []).extend(located.anomaly.cuts)
         return {observation: spans.union(where) for observation, where in cuts.items()}
 
-    def is_exhaustive(self, evidence: Evidence) -> bool:
-        """Whether every crash state of every execution was decided."""
-        whole = (one.decided == [(0, self.histories[one.trace].last_cut)] for one in evidence.executions)
+    def is_exhaustive(self, evidence: Evidence, only_quiet: bool = False) -> bool:
+        """Whether every crash state was decided, under every schedule or under the quiet one."""
+        if evidence.nondeterministic or (evidence.uncovered_schedules and not only_quiet):
+            return False
+        executions = (evidence.executions[number] for number in _numbers(evidence, only_quiet))
+        whole = (one.decided == [(0, self.histories[one.trace].last_cut)] for one in executions)
         return not self.method.live and evidence.basic_decided and all(whole)
 
     def judge(self, evidence: Evidence) -> Judgement:
@@ -136,9 +139,30 @@ class Oracle:
                 first.anomaly, first.trace, evidence.observations[first.observation], first.cut
             )
 
-        found, exhaustive = self.violations(evidence), self.is_exhaustive(evidence)
+        found, records = self.violations(evidence), self._records(evidence)
+        quiet_will_do = bool(evidence.schedules) and not self.gate.names_schedules
+        if (
+            quiet_will_do
+            and self.gate.expected_kinds
+            and not evidence.problem
+            and verdict.fails_as_expected(self.gate, self.violations(evidence, only_quiet=True))
+        ):
+            return Judgement("fail", None, found, records, quiet_meets_kinds=True)
+        exhaustive = self.is_exhaustive(evidence, only_quiet=quiet_will_do)
         decided, problem = verdict.decide(self.gate, self.method, evidence, found, exhaustive, describe)
-        return Judgement(decided, problem, found, durability.worst(self._classes(evidence)))
+        return Judgement(decided, problem, found, records)
+
+    def _records(self, evidence: Evidence) -> list[RecordResult]:
+        by_schedule: dict[ScheduleName | None, list[list[RecordResult]]] = {}
+        schedule = None
+        for execution, classified in zip(evidence.executions, self._classes(evidence), strict=True):
+            # A recovery comes right after the execution whose crash it is from.
+            schedule = execution.schedule or schedule
+            by_schedule.setdefault(schedule, []).append(classified)
+        return durability.across_schedules(
+            {name: durability.worst(executions) for name, executions in by_schedule.items()},
+            is_covered=not evidence.uncovered_schedules,
+        )
 
     def _classes(self, evidence: Evidence) -> Iterator[list[RecordResult]]:
         timeouts = durability.unrepeated_timeouts(evidence)
@@ -147,6 +171,8 @@ class Oracle:
             damage = Damage(one.anomaly for one in found if one.observation not in timeouts)
             history, strict = self.histories[execution.trace], self.is_strict(execution.trace)
             trusted = durability.without(timeouts, execution)
+            if evidence.nondeterministic:
+                trusted = replace(trusted, decided=[])
             yield durability.classify(history, evidence, trusted, damage, self.method, strict)
 
     def _observed_anomalies(self, evidence: Evidence, execution: int) -> list[LocatedAnomaly]:
@@ -173,11 +199,17 @@ class Oracle:
         cuts: dict[int, list[Span]] = {}
         for one in ranges:
             cuts.setdefault(one.observation, []).append((one.first, one.last))
-        trace = evidence.executions[execution].trace
+        trace, schedule = evidence.executions[execution].trace, evidence.executions[execution].schedule
         history, strict = self.histories[trace], self.is_strict(trace)
         for number, where in cuts.items():
             for anomaly in _apply_parts(history, evidence.observations[number], spans.union(where), strict):
-                yield LocatedAnomaly(execution, trace, number, anomaly)
+                yield LocatedAnomaly(execution, trace, number, anomaly, schedule)
+
+
+def _numbers(evidence: Evidence, only_quiet: bool) -> list[int]:
+    """The executions; or only those in which the kernel was made to do nothing."""
+    executions = enumerate(evidence.executions)
+    return [number for number, one in executions if not only_quiet or one.schedule in (None, "quiet")]
 
 
 def _apply_parts(history: History, seen: Observation, cuts: Sequence[Span], strict: bool) -> list[Anomaly]:

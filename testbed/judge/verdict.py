@@ -18,6 +18,9 @@ class Gate:
     promises: Collection[str]
     coverage: Literal["basic", "exhaustive"] = "basic"
     expected_kinds: Collection[str] | None = None  # the ways in which it is meant to fail
+    # If the plan names none, it may be older than schedules. Then it asks of the others only that they break no
+    # promise: the quiet execution is enough for its `kinds` and its `coverage`.
+    names_schedules: bool = False
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Judgement:
     problem: Inconclusive | None = None  # why it is inconclusive
     violations: Sequence[JudgedViolation] = ()
     records: list[RecordResult] = field(default_factory=list)
+    quiet_meets_kinds: bool = False  # see `Gate.names_schedules`
 
     @property
     def reason(self) -> str | None:
@@ -35,7 +39,8 @@ class Judgement:
 
     def as_expected(self, verdict: str, kinds: Collection[str] | None) -> bool:
         """Whether it has this verdict and, if `kinds` are given, fails in exactly those ways."""
-        return self.verdict == verdict and (kinds is None or _failing_kinds(self.violations) == set(kinds))
+        meets_kinds = kinds is None or self.quiet_meets_kinds or _failing_kinds(self.violations) == set(kinds)
+        return self.verdict == verdict and meets_kinds
 
 
 def decide(
@@ -53,6 +58,11 @@ def decide(
         return "inconclusive" if doubt else "fail", doubt
     if evidence.problem:
         return "inconclusive", evidence.problem
+    if evidence.nondeterministic:
+        return "inconclusive", Inconclusive(
+            "recovery is not deterministic: it gave different results on the same files, so no check speaks for "
+            "the next. Make what recover prints depend on /data alone, or raise its timeout."
+        )
     if promised:
         return "inconclusive", Inconclusive(
             f"a violation did not repeat in a fresh guest: {describe(promised[0])}. "
@@ -60,6 +70,12 @@ def decide(
         )
     reason = _why_no_pass(gate, method, evidence, exhaustive)
     return ("inconclusive", Inconclusive(reason)) if reason else ("pass", None)
+
+
+def fails_as_expected(gate: Gate, violations: Sequence[JudgedViolation]) -> bool:
+    """Whether these violations are of exactly the kinds that the gate expects, and each kind is confirmed."""
+    seen = {violation.kind for violation in violations if violation.promised}
+    return bool(seen) and seen == _failing_kinds(violations) == set(gate.expected_kinds or ())
 
 
 def run_verdict(cells: Sequence[CellResult]) -> Verdict:
@@ -96,6 +112,9 @@ def _why_no_pass(gate: Gate, method: MethodTraits, evidence: Evidence, exhaustiv
         return f"with no crash, {no_crash.wrong_actions[0][2]}; yet no crash state showed it."
     if not evidence.basic_decided or not evidence.executions:
         return "not all of the basic states were decided."
+    if gate.names_schedules and evidence.uncovered_schedules:
+        name, outcome = next(iter(evidence.uncovered_schedules.items()))
+        return f"the plan names the schedule {name}, which was not explored: {outcome.reason}."
     if gate.coverage != "exhaustive" or exhaustive:
         return None
     if method.live:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from testbed.judge.anomaly import PROMISE_OF, Anomaly, Subject
+from testbed.results import ScheduleName
 
 LISTED_KEYS = 8  # for each kind
 
@@ -17,6 +18,7 @@ class LocatedAnomaly:
     trace: str
     observation: int
     anomaly: Anomaly
+    schedule: ScheduleName | None = None
 
     @property
     def cut(self) -> int:

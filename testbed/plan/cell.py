@@ -11,7 +11,7 @@ from testbed.plan.tables.destination import DestinationTable
 from testbed.plan.tables.filesystems import Filesystem
 from testbed.plan.tables.guest import GuestTable, KernelTable, Recipe
 from testbed.plan.tables.workload import WorkloadTable, bundled_workload
-from testbed.results import Value, label
+from testbed.results import ScheduleName, Value, label
 
 
 class Cell(BaseModel):
@@ -36,6 +36,8 @@ class Cell(BaseModel):
     coverage: Literal["basic", "exhaustive"]
     expected: Literal["pass", "fail"]
     expected_kinds: tuple[str, ...] | None = None
+    schedules: tuple[ScheduleName, ...] = ()  # with none, there is one execution, and no supervisor
+    notes: tuple[str, ...] = ()  # on the plan, for the result to repeat
 
     @property
     def label(self) -> str:
@@ -43,7 +45,7 @@ class Cell(BaseModel):
 
     @property
     def gate(self) -> Gate:
-        return Gate(self.promises, self.coverage, self.expected_kinds)
+        return Gate(self.promises, self.coverage, self.expected_kinds, self.crash.schedules is not None)
 
     @property
     def exit_point(self) -> str | None:

@@ -1,9 +1,11 @@
 """`[guest] files`: that each is there, and that the scripts among them can start."""
 
 import codecs
+import mmap
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from testbed.errors import BadSetting, suggest
@@ -47,6 +49,21 @@ class Files:
                 if problem := _why_it_cannot_start(script, by_shell):
                     raise BadSetting(key, f"{script} {problem}")
         self._checked.add((key, line))
+
+    def mention(self, name: bytes, word: re.Pattern[bytes]) -> bool:
+        """Whether some file has this name: as a `word`, or anywhere in a program, whose strings may run together."""
+        for source in self._sources.values():
+            for path in filter(os.path.isfile, source.rglob("*") if source.is_dir() else [source]):
+                # An empty file cannot be mapped, and an unreadable one is refused when the files are packed.
+                with (
+                    suppress(OSError, ValueError),
+                    path.open("rb") as file,
+                    mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+                ):
+                    at = data.find(name)
+                    if at >= 0 and (data[:4] == b"\x7fELF" or word.search(data, at)):
+                        return True
+        return False
 
 
 def _scripts(line: str, is_command: bool) -> Iterator[tuple[str, str, bool]]:

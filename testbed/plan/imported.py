@@ -13,7 +13,7 @@ from testbed.trace.format import Trace
 
 # These act while `run` does.
 _CAPTURING = {
-    "crash": ("settle", "provoke", "fail_write", "fail_flush"),
+    "crash": ("settle", "provoke", "schedules", "fail_write", "fail_flush"),
     "disk": ("ignore_flushes",),
 }
 

@@ -4,18 +4,17 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from testbed.base import bundled
 from testbed.errors import BadSetting, UsageError, suggest
 from testbed.judge.anomaly import PROMISE_OF
-from testbed.plan import imported, matrix
+from testbed.plan import imported, matrix, unused_axes
 from testbed.plan.cell import Cell
 from testbed.plan.files import Files
 from testbed.plan.matrix import Matrix, Params
-from testbed.plan.methods import Methods, check_cells, crash_table
+from testbed.plan.methods import Methods, check_cells, crash_table, schedules_of
 from testbed.plan.reader import at_key, in_file, read_toml, validated
 from testbed.plan.sources import Sources
 from testbed.plan.tables import filesystems, workload
@@ -102,6 +101,8 @@ def cells_of(
         for number, params in enumerate(combinations, 1)
     ]
     check_cells(cells, document.crash, methods)
+    if notes := unused_axes.notes(axes.axes, tables, document.workload, maker.files.values()):
+        cells = [cell.model_copy(update={"notes": notes}) for cell in cells]
     wanted = _only(axes, only)
     if not (cells := [cell for cell in cells if wanted(cell.params)]):
         raise BadSetting("--only", "it matches no cell that [[exclude]] leaves.")
@@ -178,12 +179,14 @@ class _CellMaker:
     def __init__(self, document: _Document, folder: Path, methods: Methods) -> None:
         self._document, self._folder, self._methods = document, folder, methods
         self._sources = Sources(folder, document.kernels)
-        self._files = cache(partial(Files, folder))
+        self.files: dict[tuple[str, ...], Files] = {}  # each list that some cell has
 
     def cell(self, number: int, params: Params, expects: list[Expect]) -> Cell:
         document, program = self._document, _bundled_workload(self._document, params)
         guest = validated(GuestTable, self._table("guest", params), "guest")
-        files = self._files(guest.files)
+        if guest.files not in self.files:
+            self.files[guest.files] = Files(self._folder, guest.files)
+        files = self.files[guest.files]
         for name, line in document.workload.commands.items():
             files.check(f"workload.{name}", line, is_command=True)
         for axis, value in params.items():
@@ -201,6 +204,7 @@ class _CellMaker:
         filesystem = filesystems.resolve(str(params["filesystem"]), document.filesystems)[1]
         disk = validated(DiskTable, self._table("disk", params), "disk")
         crash = crash_table(self._table("crash", params), self._methods)
+        schedules = () if commands.trace else schedules_of(crash, document.crash, self._methods[crash.method])
         if commands.trace:
             imported.check_method(self._methods[crash.method], self._methods)
             trace = matrix.filled(commands.trace, params, "workload.trace")
@@ -228,6 +232,7 @@ class _CellMaker:
             coverage=document.gate.coverage,
             expected=_agreed(expects, "verdict", params) or "pass",
             expected_kinds=kinds,
+            schedules=schedules,
         )
 
     def _table(self, name: str, params: Params) -> Any:

@@ -9,6 +9,7 @@ from testbed.plan.cell import Cell
 from testbed.plan.reader import validated
 from testbed.plan.tables.crash import CrashTable
 from testbed.plan.tables.values import choice
+from testbed.results import SCHEDULE_NAMES, ScheduleName
 
 Methods = Mapping[str, MethodTraits]  # by name
 
@@ -33,6 +34,27 @@ def crash_table(table: Mapping[str, Any], methods: Methods) -> CrashTable:
             "crash", f"second_crashes needs method {others}. Exclude the other cells, or remove it."
         )
     return crash
+
+
+def schedules_of(
+    crash: CrashTable, given_keys: Collection[str], method: MethodTraits
+) -> tuple[ScheduleName, ...]:
+    """The schedules under which a cell's `run` executes."""
+    if "schedules" not in method.settings:
+        return ()
+    if "provoke" in given_keys:
+        if crash.schedules:
+            raise BadSetting(
+                "crash.schedules",
+                "a plan that sets provoke runs one execution, with no schedules. Remove provoke.",
+            )
+        return ()
+    # A commit of ours would change which request is the Nth, and could take the error from the program.
+    if crash.injects_error and crash.schedules not in (None, ("quiet",)):
+        raise BadSetting(
+            "crash.schedules", 'fail_write and fail_flush work only with "quiet". Remove this key, or those.'
+        )
+    return ("quiet",) if crash.injects_error else crash.schedules or SCHEDULE_NAMES
 
 
 def check_cells(cells: Sequence[Cell], crash_keys: Collection[str], methods: Methods) -> None:

@@ -32,15 +32,23 @@ def values(cell: CellResult, names: list[str]) -> list[str]:
     return [to_toml_text(cell.params.get(axis, "")) for axis in names]
 
 
+def has_schedules(run: RunResult) -> bool:
+    return any(cell.schedules for cell in run.cells)
+
+
 def grid(run: RunResult, names: list[str]) -> Grid:
+    scheduled = has_schedules(run)
     rows = [
         [
             *values(c, names),
             wording.outcome(c),
             wording.classes(c),
+            *[wording.schedules(c)] * scheduled,
             wording.coverage(c),
             f"{c.coverage.checks:,}",
         ]
         for c in run.cells
     ]
-    return Grid("", [*names, "verdict", "records", "states decided", "checks"], rows)
+    return Grid(
+        "", [*names, "verdict", "records", *["schedules"] * scheduled, "states decided", "checks"], rows
+    )

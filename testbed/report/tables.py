@@ -26,6 +26,20 @@ def evidence_labels(cells: Sequence[CellResult]) -> Grid:
     return Grid("Durability by evidence label", ["cell", *names], rows)
 
 
+def schedules(cell: CellResult) -> Grid:
+    """What became of each of one cell's schedules."""
+    rows = []
+    for one in cell.schedules:
+        covered = one.coverage
+        counts = (
+            [wording.decided(covered), wording.count(covered.violating), f"{covered.checks:,}"]
+            if covered
+            else [""] * 3
+        )
+        rows.append([one.name, ": ".join(filter(None, (one.status.replace("-", " "), one.reason))), *counts])
+    return Grid("", ["schedule", "status", "states decided", "violating", "checks"], rows)
+
+
 def outcomes(cells: Sequence[CellResult]) -> Grid:
     """What a gateway reported after each live crash."""
     rows = []

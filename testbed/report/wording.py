@@ -9,7 +9,17 @@ from pathlib import Path
 from testbed.base.text import plural, printable
 from testbed.crash.registry import METHODS
 from testbed.judge.anomaly import PROMISES
-from testbed.results import CLASSES, CellResult, Durability, Exposure, RunResult, Trial
+from testbed.results import (
+    CLASSES,
+    SCHEDULE_NAMES,
+    CellResult,
+    Coverage,
+    Durability,
+    Exposure,
+    RunResult,
+    Trial,
+    is_covered,
+)
 
 MEANINGS: dict[Durability, str] = {
     "unacknowledged": "begun, never acknowledged: either outcome is right",
@@ -33,9 +43,25 @@ def coverage(cell: CellResult) -> str:
         return plural(len(cell.trials), "trial")
     if covered.states == "0":
         return "none"
-    if covered.exhaustive:
-        return f"all {count(covered.states)}"
-    return f"{count(covered.decided)} of {count(covered.states)}"
+    return decided(covered)
+
+
+def schedules(cell: CellResult) -> str:
+    """The schedules that a cell's result speaks for."""
+    covered = [one.name for one in cell.schedules if is_covered(one.status)]
+    if len(covered) == len(SCHEDULE_NAMES):
+        return f"all {len(covered)}"
+    if len(covered) < len(cell.schedules):
+        return f"{len(covered)} of {len(cell.schedules)}"
+    return ", ".join(covered) or "none"
+
+
+def decided(covered: Coverage) -> str:
+    return (
+        f"all {count(covered.states)}"
+        if covered.exhaustive
+        else f"{count(covered.decided)} of {count(covered.states)}"
+    )
 
 
 def classes(cell: CellResult) -> str:
@@ -96,12 +122,22 @@ def not_covered(run: RunResult) -> Iterator[str]:
     for name, method in METHODS.items():
         if partial[name]:
             yield method.traits.not_covered.format(cells=plural(partial[name], "passing cell"))
+    replayed = [cell for cell in passed if not cell.trials]
+    if few := [
+        cell
+        for cell in replayed
+        if sum(is_covered(one.status) for one in cell.schedules) < len(SCHEDULE_NAMES)
+    ]:
+        yield (
+            f"What the kernel may do between two calls, in {plural(len(few), 'passing cell')} that did not cover "
+            "all schedules."
+        )
     own = [name for name in PROMISES if name != "accountable"]  # that one needs a destination
     if unasked := [name for name in own if any(name not in cell.promises for cell in passed)]:
         yield f"Promises that the gate does not ask of every cell: {', '.join(unasked)}."
     if any(cell.coverage.inference == "used" for cell in passed):
         yield "Nondeterminism in recovery that the audit's sample did not meet: most states are inferred."
-    yield "Other executions: another timing, or another order of the program's threads."
+    yield "Other executions: a kernel that acts after some calls and not others, or another order of threads."
     yield "Records that the workload does not mark, and whatever recover does not print."
     yield "Other kernels, filesystems, mount options and disk sizes."
     yield "Faults of the medium: bit rot, misdirected writes, a sector torn within itself."

@@ -2,7 +2,7 @@
 
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 
@@ -20,7 +20,7 @@ from testbed.judge.oracle import Oracle
 from testbed.judge.verdict import Judgement
 from testbed.plan.cell import Cell
 from testbed.report.outcome import CellOutcome
-from testbed.results import CellContext, CellResult
+from testbed.results import CellContext, CellResult, Coverage, ScheduleName, ScheduleResult
 from testbed.store.cell_folder import CellFolder
 from testbed.store.folder import RunFolder
 from testbed.store.job import Job
@@ -49,7 +49,7 @@ def run_cell(
                 prepared = baseline.prepare(guest, folder, oracle, partial(progress.working, cell.name))
             found.evidence.baseline = prepared.baseline
             if not oracle.baseline_problem(prepared.baseline):
-                session = CellSession(guest, folder, oracle, prepared, slots, cancellation, progress)
+                session = CellSession(guest, folder, oracle, prepared, slots, cancellation, progress, clock)
                 found = method(session).run()
             found.notes[:0] = prepared.notes
             if session and not found.evidence.problem:
@@ -63,7 +63,8 @@ def run_cell(
     if session:
         _explain(session, found, judgement, explanations)
     result = result_of(cell, oracle, judgement, explanations, context)
-    result.coverage, result.trials, result.notes = found.coverage, found.trials, found.notes
+    result.coverage, result.trials, result.notes = found.coverage, found.trials, [*cell.notes, *found.notes]
+    result.schedules = schedules_of(found.evidence, found.schedule_coverage)
     result.seconds = round(time.monotonic() - clock, 1)
     try:
         folder.finish(found.evidence, result, found.unfinished)
@@ -108,6 +109,20 @@ def result_of(
         records=judgement.records,
         context=context,
     )
+
+
+def schedules_of(evidence: Evidence, coverage: Mapping[ScheduleName, Coverage]) -> list[ScheduleResult]:
+    traces = {one.schedule: one.trace for one in evidence.executions}
+    return [
+        ScheduleResult(
+            name=name,
+            status=one.status,
+            reason=one.reason,
+            trace=traces.get(name),
+            coverage=coverage.get(name),
+        )
+        for name, one in evidence.schedules.items()
+    ]
 
 
 def _explain(

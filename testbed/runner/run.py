@@ -25,7 +25,7 @@ from testbed.plan.cell import Cell
 from testbed.plan.imported import path_of
 from testbed.plan.loader import Plan
 from testbed.report.publish import publish
-from testbed.results import CellResult, RunContext, RunResult
+from testbed.results import FORMAT, CellResult, RunContext, RunResult
 from testbed.runner import jobs
 from testbed.runner.executor import Executor, LocalExecutor
 from testbed.store import folder as store
@@ -92,6 +92,10 @@ def resume_run(
         kept = {name: cell.result() if cell.is_finished else None for name, cell in cells.items()}
         left = [job for job in agenda.jobs if not kept[job.cell.name]]
         _log.info(f"{len(kept) - len(left)} of {len(kept)} cells are finished")
+        if folder.format < FORMAT:  # the run's files are about to name the newest format
+            for name in (name for name, result in kept.items() if result):
+                cells[name].begin(cells[name].job())
+            agenda.save(folder)
         if left:
             _get_ready(executor, [job.cell for job in left], context)
             agenda.save(folder)

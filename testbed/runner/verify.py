@@ -24,7 +24,7 @@ from testbed.judge.oracle import Oracle
 from testbed.plan.cell import Cell
 from testbed.report import wording
 from testbed.results import CellContext, CellResult, RecordResult, RunResult, Violation
-from testbed.runner.cell import result_of
+from testbed.runner.cell import result_of, schedules_of
 from testbed.search.explorer import Explorer
 from testbed.store import folder as store
 from testbed.store import manifest, rejudge
@@ -137,6 +137,8 @@ def _cell_problems(run: RunFolder, listed: CellResult) -> tuple[CellResult, list
     truth = _judged(job.cell, evidence, oracle)
     states = _count_states(folder, job.cell, evidence, oracle)
     problems = [f"files/{name}: it is missing" for name in job.archives if not run.archive(name).is_file()]
+    if evidence.executions and list(evidence.schedules) != list(job.cell.schedules):
+        problems.append(f"cells/{listed.name}: its evidence does not account for the schedules of {CELL}")
     copies = {f"{store.RESULT}: cell {listed.name}": listed, f"cells/{listed.name}/{store.RESULT}": own}
     for where, claimed in copies.items():
         wrong = [*_claims(claimed, truth), *_coverage(claimed, evidence, states, oracle.method.live)]
@@ -151,7 +153,9 @@ def _cell_problems(run: RunFolder, listed: CellResult) -> tuple[CellResult, list
 def _judged(cell: Cell, evidence: Evidence, oracle: Oracle) -> CellResult:
     judgement = oracle.judge(evidence)
     explanations = [Explanation.of(violation, evidence) for violation in judgement.violations]
-    return result_of(cell, oracle, judgement, explanations, CellContext())
+    result = result_of(cell, oracle, judgement, explanations, CellContext())
+    result.schedules = schedules_of(evidence, {})
+    return result
 
 
 def _differs(what: str, claimed: object, true: object, source: str = "the evidence") -> Iterator[str]:
@@ -164,6 +168,8 @@ def _claims(claimed: CellResult, truth: CellResult) -> Iterator[str]:
         yield from _differs(name, getattr(claimed, name), getattr(truth, name), CELL)
     yield from _differs("the verdict", claimed.verdict, truth.verdict)
     yield from _differs("as_expected", claimed.as_expected, truth.as_expected)
+    schedules = [[f"{one.name} {one.status}" for one in cell.schedules] for cell in (claimed, truth)]
+    yield from _differs("the list of schedules", schedules[0], schedules[1])
     for number, (said, true) in enumerate(zip_longest(claimed.violations, truth.violations), 1):
         if _essence(said) != _essence(true):
             yield f"violation {number} is {_essence(said)}, but the evidence gives {_essence(true)}"
@@ -179,6 +185,7 @@ def _essence(violation: Violation | None) -> str:
         return "nothing"
     key = "" if violation.key is None else f" {violation.key!r}"
     promised, confirmed = ("" if flag else "not " for flag in (violation.promised, violation.confirmed))
+    key += f" under {violation.schedule}" if violation.schedule else ""
     return f"{violation.kind}{key} ({promised}promised, {confirmed}confirmed)"
 
 
@@ -186,7 +193,13 @@ def _record(record: RecordResult | None) -> str:
     if record is None:
         return "nothing"
     value = "deleted" if record.value is None else quoted(record.value, 24)
-    facts = [record.durability, f"ack {record.ack}", wording.exposure(record.exposure), record.evidence]
+    facts = [
+        record.durability,
+        f"ack {record.ack}",
+        wording.exposure(record.exposure),
+        record.evidence,
+        record.schedule,
+    ]
     return f"{quoted(record.key)} {value} ({', '.join(filter(None, facts))})"
 
 

@@ -81,6 +81,10 @@ class DecisionTree:
 
     def lookup(self, content_of: Callable[[int], int]) -> int | None:
         """Return the observation of a state, or None if it is undecided."""
+        node = self.node_of(content_of)
+        return node.observation if node else None
+
+    def node_of(self, content_of: Callable[[int], int]) -> Node | None:
         node = self.nodes[0] if self.nodes else None
         while node:
             for position, sector in enumerate(node.sectors):
@@ -88,7 +92,7 @@ class DecisionTree:
                     node = node.branches.get((position, content))
                     break
             else:
-                return node.observation
+                return node
         return None
 
     def add(self, reads: Mapping[int, int], observation: int) -> bool:

@@ -6,7 +6,7 @@ missing, then seeded subsets of what is still undecided. Each stage is spread ev
 
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from random import Random
@@ -17,9 +17,11 @@ from testbed.base.spans import Span
 from testbed.disk.crash_states import BlockCrashModel, CrashState
 from testbed.disk.overlay import among
 from testbed.judge.evidence import ObservedRange
-from testbed.search.decision_tree import DecisionTree, Node
+from testbed.search.decision_tree import DecisionTree
 
 T = TypeVar("T")
+
+_SAMPLING_TRIES = 12
 
 
 @dataclass(frozen=True)
@@ -100,23 +102,18 @@ class Explorer:
             random.shuffle(trees)
             yield from _round_robin(self._until_complete(w, tree, stage(tree, random)) for w, tree in trees)
 
-    def inferred(self, count: int, checked: set[tuple[int, int]]) -> list[Probe]:
-        """Sample the decided states that are not among `checked`, spread over the observations."""
-        random = Random(f"audit {self._seed}")
-        groups: dict[int, list[tuple[int, DecisionTree, Node]]] = {}
-        for window, tree in self._all():
-            for node in tree.nodes:
-                groups.setdefault(node.observation, []).append((window, tree, node))
-        turns = random.sample(list(groups.values()), len(groups))
-        found: dict[tuple[int, int], Probe] = {}
-        for attempt in range(count * 50 if turns else 0):
-            window, tree, node = random.choice(turns[attempt % len(turns)])
-            probe = Probe(window, tree.epoch.last, self._completed(tree, node.fixed(), random))
-            if self.identity(probe) not in checked:
-                found[self.identity(probe)] = probe
-            if len(found) == count:
-                break
-        return list(found.values())
+    def inferred_from(self, probe: Probe, checked: Container[tuple[int, int]], random: Random) -> Probe:
+        """A state that was decided along with this one, and is not among `checked`; or else this one."""
+        cuts = self._cuts_allowing(probe.window, self._model.contents(probe.state))
+        for _ in range(_SAMPLING_TRIES):
+            # The same disk may be possible in several epochs, each with other unflushed writes.
+            cut = random.randint(*random.choice(cuts))
+            tree = self._trees[probe.window][self._index(probe.window, cut)]
+            if node := tree.node_of(partial(self._model.content, probe.state)):
+                other = Probe(probe.window, tree.epoch.last, self._completed(tree, node.fixed(), random))
+                if self.identity(other) not in checked:
+                    return other
+        return probe
 
     def observed(self) -> list[ObservedRange]:
         cuts: dict[int, list[Span]] = {}

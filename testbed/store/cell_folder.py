@@ -1,13 +1,17 @@
 """One cell's folder: its settings, its traces, its evidence and its result."""
 
+import gzip
 import os
 import shutil
+import zlib
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
+from typing import IO, cast
 
 from pydantic import TypeAdapter
 
-from testbed.base import durable
+from testbed.base import durable, limits
 from testbed.disk.crash_states import BlockCrashModel
 from testbed.disk.overlay import Overlay
 from testbed.errors import UsageError
@@ -15,6 +19,7 @@ from testbed.judge.evidence import Evidence
 from testbed.results import FORMAT, CellResult
 from testbed.store import convert, schema, upgrade
 from testbed.store.job import Job
+from testbed.syscalls.record import Record
 from testbed.trace.format import Trace
 
 CELL, EVIDENCE, RESULT, LOG, UNFINISHED = (
@@ -24,6 +29,7 @@ CELL, EVIDENCE, RESULT, LOG, UNFINISHED = (
     "guest.log",
     "unfinished",
 )
+_RECORD = ".syscalls.gz"
 BASELINE_TRACE = "run"  # the whole execution, with no crash and no injected error
 
 
@@ -97,6 +103,28 @@ class CellFolder:
             os.link(self.base_path(source), self.base_path(target))
         except OSError:  # some filesystems have no links
             shutil.copyfile(self.base_path(source), self.base_path(target))
+
+    def new_record(self, trace: str) -> IO[bytes]:
+        """The file for the supervisor's record of this trace."""
+        return cast(IO[bytes], gzip.open(self._file_of(trace, _RECORD), "wb", compresslevel=1))
+
+    def drop_record(self, trace: str) -> None:
+        self._file_of(trace, _RECORD).unlink(missing_ok=True)
+
+    def drop_trace(self, trace: str) -> None:
+        """Remove the files of an execution that is not judged."""
+        for suffix in (".trace", ".disk", _RECORD):
+            self._file_of(trace, suffix).unlink(missing_ok=True)
+
+    def record(self, trace: str) -> Record | None:
+        """None if the trace was not made under the supervisor."""
+        if not os.path.exists(path := self._file_of(trace, _RECORD)):
+            return None
+        with upgrade.reading(path), gzip.open(path) as file:
+            try:
+                return Record.of(iter(partial(file.read, limits.MiB), b""))
+            except (EOFError, zlib.error) as error:
+                raise ValueError(error) from None
 
     def save_calls(self, trace: str, calls: list[schema.Call]) -> None:
         self._file_of(trace, ".calls.json").write_bytes(TypeAdapter(list[schema.Call]).dump_json(calls))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from testbed.errors import Inconclusive
-from testbed.judge.evidence import Baseline, Evidence, Execution, Observation, ObservedRange
+from testbed.judge.evidence import Baseline, Evidence, Execution, Observation, ObservedRange, ScheduleOutcome
 from testbed.plan.cell import Cell
 from testbed.store import schema
 
@@ -34,6 +34,8 @@ def store_evidence(evidence: Evidence) -> schema.EvidenceFile:
         executions=list(map(_store_execution, evidence.executions)),
         basic=evidence.basic_decided,
         problem=str(evidence.problem) if evidence.problem else None,
+        schedules={name: schema.Schedule(one.status, one.reason) for name, one in evidence.schedules.items()},
+        nondeterministic=evidence.nondeterministic,
     )
 
 
@@ -51,6 +53,8 @@ def load_evidence(stored: schema.EvidenceFile) -> Evidence:
         executions=list(map(_load_execution, stored.executions)),
         basic_decided=stored.basic,
         problem=Inconclusive(stored.problem) if stored.problem else None,
+        schedules={name: ScheduleOutcome(one.status, one.reason) for name, one in stored.schedules.items()},
+        nondeterministic=stored.nondeterministic,
     )
 
 
@@ -83,6 +87,7 @@ def _store_execution(execution: Execution) -> schema.Execution:
         dropped=stored(execution.cache_dropped),
         decided=execution.decided,
         repeats=stored(execution.second_checks),
+        schedule=execution.schedule,
     )
 
 
@@ -97,4 +102,5 @@ def _load_execution(stored: schema.Execution) -> Execution:
         cache_dropped=loaded(stored.dropped),
         decided=stored.decided,
         second_checks=loaded(stored.repeats),
+        schedule=stored.schedule,
     )

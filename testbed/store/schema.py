@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from testbed.results import FORMAT, RunContext, Value
+from testbed.results import FORMAT, RunContext, ScheduleName, ScheduleStatus, Value
 
 ArchiveName = Annotated[str, Field(pattern=r"^[0-9a-f]{64}\.tar$")]  # under files/
 
@@ -76,6 +76,7 @@ class _Crash(_Table):
     trials: int | None
     lose_cache: bool
     provoke: list[str]
+    schedules: list[str] | None
     fail_write: int
     fail_flush: int
     second_crashes: int
@@ -120,6 +121,8 @@ class Settings(_Table):
     coverage: str
     expected: str
     expected_kinds: list[str] | None
+    schedules: list[str]
+    notes: list[str]
 
 
 class CellFile(BaseModel):
@@ -179,6 +182,15 @@ class Execution:
     dropped: list[Range] = field(default_factory=list)
     decided: list[tuple[int, int]] = field(default_factory=list)
     repeats: list[Range] = field(default_factory=list)
+    schedule: ScheduleName | None = None
+
+
+@dataclass
+class Schedule:
+    """What became of one of the cell's schedules."""
+
+    status: ScheduleStatus
+    reason: str | None = None
 
 
 @dataclass
@@ -195,13 +207,15 @@ class EvidenceFile:
     executions: list[Execution] = field(default_factory=list)
     basic: bool = False
     problem: str | None = None
+    schedules: dict[ScheduleName, Schedule] = field(default_factory=dict)
+    nondeterministic: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Call:
     """One entry of `TRACE.calls.json`: a system call, as reports show it."""
 
-    cut: int  # where it returned: exact among the marks, and approximate among the writes and flushes
+    cut: int  # where it returned; without the supervisor, that is exact only among the marks
     name: str
     text: str
     source: str | None = None

@@ -13,14 +13,25 @@ from pydantic import TypeAdapter, ValidationError
 
 from testbed.errors import NewerFormat, UsageError
 from testbed.results import FORMAT
+from testbed.store.schema import AgendaFile, CellFile
 
 T = TypeVar("T")
 
 # A step is given the schema that the file is read as, and the file's JSON. It returns the JSON in the next format.
 Step = Callable[[object, Any], Any]
 
-# By the format that each starts from. There is one for each format below `FORMAT`.
-STEPS: dict[int, Step] = {}
+
+def _add_schedules(schema: object, document: Any) -> Any:
+    """A cell of format 1 had one execution, with no supervisor. The new fields of other files have defaults."""
+    for entry in document["cells"] if schema is AgendaFile else [document] if schema is CellFile else []:
+        entry["cell"] = {"schedules": [], "notes": [], **entry["cell"]}
+        entry["cell"]["crash"] = {"schedules": None, **entry["cell"]["crash"]}
+    return document
+
+
+# By the format that each starts from. There is one for each format below `FORMAT`. A step leaves alone what is
+# in the next format already, since `--resume` upgrades a run's files one by one.
+STEPS: dict[int, Step] = {1: _add_schedules}
 
 
 def read(path: Path, schema: type[T], run_format: int | None = None) -> T:
@@ -30,7 +41,10 @@ def read(path: Path, schema: type[T], run_format: int | None = None) -> T:
         document = json.loads(data)
         version = run_format or _format(path, document)
         for older in range(version, FORMAT):
-            document = STEPS[older](schema, document)
+            try:
+                document = STEPS[older](schema, document)
+            except (LookupError, TypeError):
+                raise ValueError(f"it is not laid out as format {older}") from None
         return TypeAdapter(schema).validate_json(data if version == FORMAT else json.dumps(document))
 
 

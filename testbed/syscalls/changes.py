@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from testbed.base.spans import NEVER
-from testbed.syscalls.strace import Syscall
+from testbed.syscalls.strace import OPENS, Syscall
 
 What = Literal["write", "truncate", "attributes", "create", "rename", "unlink"]
 
@@ -121,7 +121,7 @@ class Changes:
 
     def _follow_path_call(self, call: Syscall, path: str) -> None:
         name = call.name
-        if name in ("open", "openat", "openat2", "creat"):
+        if name in OPENS:
             self._open(call, path)
         elif name in _WRITES:
             at = _WRITES[name]
@@ -190,6 +190,7 @@ class Changes:
         file = self._file(path)
         opened = self._description(file, descriptor)
         start = file.size if opened.appends else opened.offset if offset < 0 else offset
+        start = start if call.offset is None else call.offset
         opened.offset = start + call.result if offset < 0 else opened.offset
         replaces, file.size = start < file.size, max(file.size, start + call.result)
         change = self._add("write", file, path, replaces)

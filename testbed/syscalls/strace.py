@@ -17,6 +17,7 @@ CHANGES = (
 LOOKUPS = "%file,getdents64,fchdir"
 
 ROOT = "/data"
+OPENS = ("open", "openat", "openat2", "creat")
 _MAX_ARGUMENTS = 6
 _SOURCE = "/dev/null/@"  # see images/source_lines.py
 _MAX_PATH_LENGTH = 4096  # a chain of chdir calls would otherwise make every path as long as the output
@@ -64,6 +65,7 @@ class Syscall:
     source: str | None = None
     error: str | None = None
     stack: list[Frame] = field(default_factory=list)
+    offset: int | None = None  # of a write, where that is known without following the descriptor
 
     def number(self, index: int) -> int:
         match = _NUMBER.match(self.arguments[index].lstrip(b"[")) if index < len(self.arguments) else None
@@ -87,6 +89,13 @@ class Syscall:
         if self.name in _SHOWN_WITH:
             return self.result >= 0 and self.has(*_SHOWN_WITH[self.name])
         return self.error != "ENOENT"
+
+    @property
+    def is_comparable(self) -> bool:
+        """Whether the supervisor would have recorded it too."""
+        if self.name in OPENS:
+            return bool(self.path) and (self.name == "creat" or self.has(*_SHOWN_WITH[self.name], "O_TRUNC"))
+        return self.is_worth_showing or (self.error == "ENOENT" and any(self.paths))
 
     @property
     def text(self) -> str:
@@ -139,12 +148,12 @@ class _Reader:
             self._learn_link(asked[0] if asked else "", paths[0])
         returned, source = float(line[2]) + float(line[6]), self._sources.get(process) or None
         error = text.decode(line[5].split()[1]) if line[5].startswith(b"-1 E") else None
-        return Syscall(position, returned, call, arguments, result, list(map(_inside, paths)), source, error)
+        return Syscall(position, returned, call, arguments, result, list(map(inside, paths)), source, error)
 
     def _learn_link(self, asked: str, real: str) -> None:
         """Record where a linked directory leads. An open shows that, but a rename or an unlink does not."""
         (folder, last), (real_folder, real_last) = posixpath.split(asked), posixpath.split(real)
-        if last == real_last and folder != real_folder and _inside(real):
+        if last == real_last and folder != real_folder and inside(real):
             self._links[folder] = real_folder
 
     def _paths(self, process: int, call: str, arguments: list[bytes]) -> list[str]:
@@ -170,7 +179,8 @@ def _path_of(descriptor: re.Match[bytes]) -> str:
     return "" if descriptor[3] else _unescape(descriptor[2])[:_MAX_PATH_LENGTH]
 
 
-def _inside(path: str) -> str | None:
+def inside(path: str) -> str | None:
+    """A path as seen from /data; None if it is elsewhere."""
     if path == ROOT:
         return "."
     return path.removeprefix(ROOT + "/") if path.startswith(ROOT + "/") else None

@@ -160,9 +160,21 @@ class Guest:
         status = reply.get("status")
         return status if isinstance(status, int) else -1, text.tail(str(reply.get("output")))
 
-    def mount(self, filesystem: Filesystem, seconds: float = STEP_SECONDS) -> str | None:
-        """Mount the test disk. Return the reason if that fails, or None."""
-        reply = self._request("mount", seconds, type=filesystem.type, options=filesystem.mount)
+    def mount(
+        self, filesystem: Filesystem, seconds: float = STEP_SECONDS, hold_timers: bool = False
+    ) -> str | None:
+        """Mount the test disk. Return the reason if that fails, or None.
+
+        With `hold_timers`, the kernel commits and writes back on no timer until the disk is released.
+        """
+        settings = filesystem.timer_settings if hold_timers else {}
+        # ext4 refuses its timer's option if it was made with no journal.
+        for options in dict.fromkeys(
+            [filesystem.mount_without_timer if hold_timers else filesystem.mount, filesystem.mount]
+        ):
+            reply = self._request("mount", seconds, type=filesystem.type, options=options, settings=settings)
+            if "failure" not in reply:
+                break
         if reply.get("oom"):
             raise Inconclusive("the guest ran out of memory while mounting. Raise [guest] memory.")
         return text.tail(str(reply["failure"])) if "failure" in reply else None

@@ -11,7 +11,7 @@ from testbed.base.cancellation import Cancellation
 from testbed.base.files import sha256
 from testbed.disk.overlay import Overlay
 from testbed.errors import HostError, Inconclusive
-from testbed.image import cache, initramfs
+from testbed.image import cache, initramfs, supervisor
 from testbed.plan.cell import Cell
 from testbed.plan.tables.filesystems import FILESYSTEMS
 from testbed.vm import bytecode, machine
@@ -78,6 +78,10 @@ class Launcher:
         python = self._system.enter(guest)
         for archive in self.archives:
             guest.upload(self._bytecode.ready_for(python, archive))
+
+    def supervisor(self) -> bytes:
+        """The program. Raises `HostError` if this host cannot build it."""
+        return (supervisor.obtain(self._cancellation).folder / supervisor.PROGRAM).read_bytes()
 
     def formatted(self, guest: Guest) -> Overlay:
         """An empty filesystem of the cell's kind."""

@@ -3,12 +3,13 @@
 import os
 import platform
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from testbed.base.cancellation import Cancellation
 from testbed.errors import HostError
-from testbed.image import cache, initramfs, kernel, payload, pip_packages, rootfs
+from testbed.image import cache, initramfs, kernel, payload, pip_packages, rootfs, supervisor
 from testbed.plan.cell import Cell
 from testbed.plan.tables.guest import HOST_IMAGE, GuestKind
 from testbed.vm import bytecode
@@ -55,7 +56,12 @@ class System(ABC):
 
 
 def images(cell: Cell, cancellation: Cancellation) -> list[cache.Entry]:
-    return _SYSTEMS[cell.guest.kind].images(cell, cancellation)
+    """All that another machine needs, to run the cell with no network and no compiler."""
+    found = _SYSTEMS[cell.guest.kind].images(cell, cancellation)
+    if found and cell.schedules:
+        with suppress(HostError):  # the cell runs without it, and says why
+            found.append(supervisor.obtain(cancellation))
+    return found
 
 
 def system_of(cell: Cell, cancellation: Cancellation) -> System:

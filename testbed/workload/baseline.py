@@ -10,8 +10,9 @@ from testbed.disk.overlay import Overlay
 from testbed.judge.evidence import Baseline
 from testbed.judge.oracle import Oracle
 from testbed.store.cell_folder import BASELINE_TRACE, CellFolder
-from testbed.workload import capture, remote
+from testbed.workload import capture, quiet_run, remote
 from testbed.workload.cell_guest import CellGuest
+from testbed.workload.quiet_run import Supervised
 from testbed.workload.recovery import RecoveryRunner
 
 _MIN_TIMEOUT_SECONDS, _TIMEOUT_FACTOR = 30, 10
@@ -25,6 +26,8 @@ class Prepared:
     base: Overlay  # the disk as `setup` left it
     recover_seconds: float = 0  # how long `recover` took after the whole run
     notes: tuple[str, ...] = ()
+    supervised: Supervised | None = None  # None if the cell has no schedules, or there is an obstacle
+    obstacle: str = ""  # why the supervisor cannot run this workload
 
     @property
     def recover_timeout(self) -> float:
@@ -41,11 +44,10 @@ def prepare(guest: CellGuest, folder: CellFolder, oracle: Oracle, working: Calla
     if oracle.baseline_problem(so_far := Baseline(after_setup)):
         return Prepared(so_far, base)
     working("run")
-    final, output = guest.retrying(lambda: capture.run_to_the_end(guest, base, folder, BASELINE_TRACE))
+    captured, supervised, obstacle = quiet_run.run(guest, base, folder)
     trace = folder.trace(BASELINE_TRACE)
     remote.require_a_request(cell, trace)
     oracle.add_trace(BASELINE_TRACE, trace, so_far)
-    after_run = recovery.check(final, remote.at_the_end(cell, trace)[0])
-    return Prepared(
-        Baseline(after_setup, after_run.observation, BASELINE_TRACE, output), base, after_run.seconds
-    )
+    after_run = recovery.check(captured.recorder.live, remote.at_the_end(cell, trace)[0])
+    baseline = Baseline(after_setup, after_run.observation, BASELINE_TRACE, captured.running.output)
+    return Prepared(baseline, base, after_run.seconds, supervised=supervised, obstacle=obstacle)

@@ -1,7 +1,7 @@
 """Running the workload: `setup` to make the base disk, and `run` to make a trace."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from testbed.disk.overlay import Overlay
@@ -15,12 +15,17 @@ from testbed.vm.guest import Guest
 from testbed.workload import remote, writeback
 from testbed.workload.ack_pattern import PrintedAcks
 from testbed.workload.cell_guest import CellGuest
+from testbed.workload.supervision import Setting, Supervision
 
 # With no `run_timeout`, a command is given up when it has long done nothing that the host can see.
 _SILENT_SECONDS = 120
 _MAX_SECONDS = 1800
 
 StopAt = Callable[[Mark], Stop | None]
+
+
+class PastRunTimeout(Inconclusive):
+    """A command took longer than the plan's own `run_timeout`."""
 
 
 def faults_of(cell: Cell, errors: bool) -> Faults:
@@ -50,10 +55,17 @@ def set_up(guest: CellGuest) -> Overlay:
 class Capture:
     """One execution of `run`, with its trace open."""
 
-    def __init__(self, guest: CellGuest, recorder: Recorder, command: Command, stop_at: StopAt) -> None:
-        self._guest, self.recorder, self._stop_at = guest, recorder, stop_at
+    def __init__(
+        self,
+        guest: CellGuest,
+        recorder: Recorder,
+        command: Command,
+        stop_at: StopAt,
+        supervision: Supervision | None,
+    ) -> None:
+        self._guest, self.recorder, self._stop_at, self.supervision = guest, recorder, stop_at, supervision
         pattern, self._crash, self._held = guest.cell.workload.ack_pattern, guest.cell.crash, False
-        command = replace(command, on_mark=self._on_mark)
+        command = replace(supervision.wrap(command) if supervision else command, on_mark=self._on_mark)
         self._printed = PrintedAcks(pattern) if pattern else None
         if self._printed:
             command = replace(command, terminal=True, on_stdout=self._on_stdout)
@@ -72,9 +84,15 @@ class Capture:
         _require_success(self._guest, self.running, "run", may_fail=self.recorder.injected)
 
     def _settle(self) -> None:
-        writeback.provoke_at_the_end(self.running, self._crash.provoke)
+        self._provoke_at_the_end()
         settles = self._crash.settle and (self.running.status == 0 or self.recorder.injected)
         if settles and not self.running.linger(self._crash.settle):
+            self._provoke_at_the_end()
+
+    def _provoke_at_the_end(self) -> None:
+        if self.supervision:
+            writeback.provoke(self.running, self.supervision.at_the_end())
+        else:
             writeback.provoke_at_the_end(self.running, self._crash.provoke)
 
     def _on_mark(self, mark: Mark) -> Stop | None:
@@ -83,7 +101,7 @@ class Capture:
         stop = self._stop_at(mark)
         self._held |= stop == Stop.HOLD
         if not self._held:
-            self.running.provoke(self._crash.provoke)
+            self.running.provoke(self.supervision.at_mark() if self.supervision else self._crash.provoke)
         return stop
 
     def _on_stdout(self, data: bytes) -> Stop | None:
@@ -100,17 +118,22 @@ def capturing(
     stop_at: StopAt = lambda mark: None,
     errors: bool = True,
     wrap: Callable[[Command], Command] = lambda command: command,
+    supervised: Setting | None = None,
 ) -> Iterator[Capture]:
     """Mount the base and start `run`, as `wrap` changes it. The trace closes with this block at the latest."""
     machine, cell = guest.current, guest.cell
     recorder = Recorder(base, faults_of(cell, errors))
     machine.insert(recorder)
-    _mount_clean_disk(machine, cell)
+    _mount_clean_disk(machine, cell, hold_timers=bool(cell.schedules) and not cell.crash.settle)
     machine.sync()  # mounting writes too, and that is not the workload's doing
     mounted = recorder.start(folder.trace_path(trace))
     try:
-        with remote.fresh(cell, recorder.note) as peer:
-            capture = Capture(guest, recorder, wrap(guest.command(str(cell.workload.run), peer)), stop_at)
+        with remote.fresh(cell, recorder.note) as peer, ExitStack() as files:
+            supervision = None
+            if supervised:
+                supervision = Supervision(supervised, recorder, files.enter_context(folder.new_record(trace)))
+            command = wrap(guest.command(str(cell.workload.run), peer))
+            capture = Capture(guest, recorder, command, stop_at, supervision)
             try:
                 yield capture
             finally:
@@ -123,20 +146,24 @@ def capturing(
     mounted.save(folder.base_path(trace))
 
 
-def run_to_the_end(guest: CellGuest, base: Overlay, folder: CellFolder, trace: str) -> tuple[Overlay, str]:
-    """Capture a whole execution. Returns the disk after a clean unmount, and the end of what `run` printed."""
-    with capturing(guest, base, folder, trace, errors=False) as capture:
+def run_to_the_end(
+    guest: CellGuest, base: Overlay, folder: CellFolder, trace: str, supervised: Setting | None
+) -> Capture:
+    """Capture a whole execution. Afterwards its recorder's `live` is the disk after a clean unmount."""
+    with capturing(guest, base, folder, trace, errors=False, supervised=supervised) as capture:
         capture.proceed()
         capture.recorder.stop()
         capture.running.end()
     capture.require_success()
     guest.current.release()
-    return capture.recorder.live, capture.running.output
+    return capture
 
 
-def run_into_the_error(guest: CellGuest, base: Overlay, folder: CellFolder, trace: str) -> Capture:
+def run_into_the_error(
+    guest: CellGuest, base: Overlay, folder: CellFolder, trace: str, supervised: Setting | None
+) -> Capture:
     """Capture a whole execution in which the plan's write or flush fails."""
-    with capturing(guest, base, folder, trace) as capture:
+    with capturing(guest, base, folder, trace, supervised=supervised) as capture:
         capture.proceed()
         capture.recorder.stop()
         capture.running.end(kill=True)
@@ -145,8 +172,8 @@ def run_into_the_error(guest: CellGuest, base: Overlay, folder: CellFolder, trac
     return capture
 
 
-def _mount_clean_disk(machine: Guest, cell: Cell) -> None:
-    if failure := machine.mount(cell.filesystem):
+def _mount_clean_disk(machine: Guest, cell: Cell, hold_timers: bool = False) -> None:
+    if failure := machine.mount(cell.filesystem, hold_timers=hold_timers):
         raise Inconclusive(
             f"a new {cell.filesystem.type} filesystem does not mount on kernel {machine.kernel}. "
             f"Check its options.\n{failure}"
@@ -158,7 +185,7 @@ def _wait(guest: CellGuest, running: Running, name: str) -> None:
     if not running.wait(limit or _MAX_SECONDS, None if limit else _SILENT_SECONDS):
         how = f"in {limit:g} s" if limit else f"in {_MAX_SECONDS} s, or was silent for {_SILENT_SECONDS} s"
         guest.log(name, running.output)
-        raise Inconclusive(
+        raise (PastRunTimeout if limit else Inconclusive)(
             f"{name} did not finish {how}. If it is only slow, raise [workload] run_timeout.\n{running.output}"
         )
 

@@ -32,6 +32,7 @@ class Checked:
     no_inference: bool = False  # it hung or crashed, so its read set says nothing of other states
     cached: bool = False  # `recover` did not run, since an equal tree had been seen
     seconds: float = 0  # that `recover` took
+    tree: str | None = None  # the digest of the mounted files, if one was taken
 
 
 def witness_of(state: CrashState, scenario: Scenario) -> Witness:
@@ -116,8 +117,8 @@ class RecoveryRunner:
         if trees and trees.worth_trying():
             digest = guest.digest(tree_cache.MAX_ENTRIES, tree_cache.MAX_BYTES, seconds)
             if seen := trees.lookup(scenario.name, digest):
-                return self._unmount(guest, Checked(seen, cached=True), timeout_factor)
-        checked = self._recover(guest, scenario, timeout_factor, provoked)
+                return self._unmount(guest, Checked(seen, cached=True, tree=digest), timeout_factor)
+        checked = replace(self._recover(guest, scenario, timeout_factor, provoked), tree=digest)
         if trees and digest and not checked.no_inference:
             trees.add(scenario.name, digest, checked.observation)
         return self._unmount(guest, checked, timeout_factor)

@@ -35,7 +35,8 @@ def rewritten(context: ViolationContext) -> Cause | None:
     calls, sure = context.through(context.cut), context.before(context.cut)
     made = [change for change in context.changes.all if change.index < calls]
     sizes = {change.file: change.size for change in made}
-    for cut_short in [c for c in made if c.what == "truncate" and c.replaces and c.synced >= sure][::-1]:
+    begun = [change for change in made if change.index < context.begun(context.cut)]
+    for cut_short in [c for c in begun if c.what == "truncate" and c.replaces and c.synced >= sure][::-1]:
         entry, whole = context.crashed.get(cut_short.path), sizes[cut_short.file]
         if not entry or not cut_short.size <= entry.size < whole or entry.size == cut_short.old_size:
             continue

@@ -13,7 +13,7 @@ _MAX_RENAMES = 20
 @rule(Situation.DAMAGED_LATER)
 def renamed_early(context: ViolationContext) -> Cause | None:
     """A rename reached the disk, and the data that it was to publish did not."""
-    calls, sure = context.through(context.cut), context.before(context.cut)
+    calls, sure = context.begun(context.cut), context.before(context.cut)
     writes = {
         c.file: c for c in context.changes.all if c.what == "write" and c.index < calls and c.synced >= sure
     }

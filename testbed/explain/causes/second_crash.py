@@ -13,7 +13,7 @@ def second_crash(context: ViolationContext) -> Cause | None:
     """The trace is a recovery's, and no single crash gave the same violation."""
     if not disk_faults.has_power_cut(context.model.trace):
         return None
-    if any(located.execution == 0 for located in context.explanation.violation.anomalies):
+    if any(located.execution == 0 or located.schedule for located in context.explanation.violation.anomalies):
         return undecided("one crash showed it too, but only a second crash did so twice")
     return Cause(
         SECOND_CRASH,

@@ -36,7 +36,7 @@ def done(change: Change) -> str:
 
 def some(items: Sequence[str]) -> str:
     shown = [*items[:_LISTED], *([f"{len(items) - _LISTED:,} more"] if len(items) > _LISTED else [])]
-    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+    return text.listing(shown)
 
 
 def left(size: int, whole: int) -> str:

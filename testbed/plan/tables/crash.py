@@ -7,12 +7,17 @@ from pydantic import Field, field_validator, model_validator
 
 from testbed.base import limits
 from testbed.plan.tables.values import Duration, Size, Table, Whole, choice, listed, one_of
+from testbed.results import SCHEDULE_NAMES, ScheduleName
 
 DEFAULT_METHOD = "replay"
 
 Trigger = Literal["acks", "points", "random"]
 Provocation = Literal["commit", "writeback"]
 Count = Annotated[Whole, Field(ge=0)]  # 0 is for an axis that turns the setting off
+
+
+def _words(value: object) -> list[str]:
+    return [word for item in listed(value) for word in re.findall(r"[^\s,+]+", str(item))]
 
 
 class DiskTable(Table):
@@ -50,6 +55,9 @@ class CrashTable(Table):
     trials: Annotated[Whole, Field(ge=1)] | None = None
     lose_cache: bool = False
     provoke: tuple[Provocation, ...] = ()
+    schedules: tuple[ScheduleName, ...] | None = (
+        None  # as the plan names them; `Cell.schedules` are those that apply
+    )
     fail_write: Count = 0  # which of run's writes gets EIO
     fail_flush: Count = 0
     second_crashes: Count = 0  # how many recoveries are crashed in their turn
@@ -59,9 +67,17 @@ class CrashTable(Table):
     def _known_provocations(cls, value: object) -> tuple[str, ...]:
         """An axis holds no lists, so "commit writeback" and "none" are read too."""
         known = get_args(Provocation)
-        words = (word for item in listed(value) for word in re.findall(r"[^\s,+]+", str(item)))
-        chosen = {choice(word, [*known, "none"]) for word in words}
+        chosen = {choice(word, [*known, "none"]) for word in _words(value)}
         return tuple(name for name in known if name in chosen)
+
+    @field_validator("schedules", mode="before")
+    @classmethod
+    def _known_schedules(cls, value: object) -> tuple[str, ...] | None:
+        if value is None:
+            return None
+        if not (chosen := {choice(word, [*SCHEDULE_NAMES, "all"]) for word in _words(value)}):
+            raise ValueError('it names no schedule. For a single execution, write "quiet".')
+        return tuple(name for name in SCHEDULE_NAMES if chosen & {name, "all"})
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:

@@ -13,6 +13,8 @@ from testbed.plan.tables.values import Table, choice, one_of, spelling
 DEFAULT_FILESYSTEM = "ext4"
 
 _MAX_OPTIONS_LENGTH = 4096
+_RARE_COMMITS = "commit=86400"
+_LATE_WRITE_BACK = {"/proc/sys/vm/dirty_expire_centisecs": "8640000"}
 _NO_BARRIER_OPTIONS = ("nobarrier", "barrier=0", "fsync_mode=nobarrier")
 
 
@@ -29,6 +31,9 @@ class FilesystemTraits:
     harmful: str | None = None  # matches part of the output of a `check` that passes a damaged one
     maps_extents: bool = True  # FIEMAP gives the place of a file's data on the disk
     preloaded: bool = False  # its module is slow to load, so guests are saved with it
+    # What keeps it from committing on a timer: a mount option, or a file in the guest and its value.
+    timer_option: str = ""
+    timer_setting: tuple[str, str] | None = None
 
     def finds_damage(self, status: int, output: str) -> bool:
         if status == 0:
@@ -50,10 +55,16 @@ _FAT_MERELY_DIRTY = (
 )
 FILESYSTEMS = {
     "ext2": _EXT,
-    "ext3": _EXT,
-    "ext4": replace(_EXT, preloaded=True),
+    "ext3": replace(_EXT, timer_option=_RARE_COMMITS),
+    "ext4": replace(_EXT, preloaded=True, timer_option=_RARE_COMMITS),
     "xfs": FilesystemTraits(
-        "-q -f", "xfs_repair -n", "xfs_repair", 300 * MiB, mount_first=True, preloaded=True
+        "-q -f",
+        "xfs_repair -n",
+        "xfs_repair",
+        300 * MiB,
+        mount_first=True,
+        preloaded=True,
+        timer_setting=("/proc/sys/fs/xfs/xfssyncd_centisecs", "720000"),
     ),
     # btrfs gives extents in an address space of its own.
     "btrfs": FilesystemTraits(
@@ -64,6 +75,7 @@ FILESYSTEMS = {
         mount_first=True,
         maps_extents=False,
         preloaded=True,
+        timer_option=_RARE_COMMITS,
     ),
     # fsck.f2fs 1.15 exits 0 for a name that no lookup can find.
     "f2fs": FilesystemTraits(
@@ -73,6 +85,7 @@ FILESYSTEMS = {
         64 * MiB,
         harmful="Mismatch hash_code",
         preloaded=True,
+        timer_setting=("/sys/fs/f2fs/{device}/cp_interval", "86400"),
     ),
     "vfat": FilesystemTraits(
         "-I", "fsck.vfat -n", "fsck.vfat -a", 16 * MiB, harmless=_FAT_MERELY_DIRTY, maps_extents=False
@@ -113,6 +126,16 @@ class Filesystem(Table):
     def no_barrier_option(self) -> str | None:
         """The mount option that stops it from sending flushes, if it has one."""
         return next((option for option in self.mount.split(",") if option in _NO_BARRIER_OPTIONS), None)
+
+    @property
+    def mount_without_timer(self) -> str:
+        """Its mount options, with commits put off. A later option wins, so a plan's own `commit=` stands."""
+        return ",".join(filter(None, (self.traits.timer_option, self.mount)))
+
+    @property
+    def timer_settings(self) -> dict[str, str]:
+        """The files in the guest that put off its other timers, with their values."""
+        return _LATE_WRITE_BACK | dict(filter(None, [self.traits.timer_setting]))
 
     @property
     def journals_data(self) -> bool:

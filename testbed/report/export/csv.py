@@ -13,7 +13,7 @@ from testbed.results import CellResult, RunResult, to_toml_text
 _COLUMNS = (
     *("verdict", "expected", "key", "value", "deleted", "class", "evidence", "begin", "ack"),
     *("exposed_from", "exposed_to", "id", "kind", "promised", "confirmed", "cut"),
-    *("cause", "source", "explanation", "inspect"),
+    *("cause", "source", "explanation", "inspect", "schedule"),
 )
 
 _Row = dict[str, str | int | None]

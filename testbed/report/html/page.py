@@ -88,7 +88,13 @@ def _template() -> jinja2.Template:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.globals.update(
-        wording=wording, matrix=matrix, timeline=timeline, plural=plural, account=account, rows=_ROWS
+        wording=wording,
+        matrix=matrix,
+        timeline=timeline,
+        plural=plural,
+        account=account,
+        tables=tables,
+        rows=_ROWS,
     )
     return environment.get_template("report.html")
 
@@ -107,7 +113,8 @@ def _rows(records: Sequence[RecordResult], most: int) -> list[list[str]]:
 def _row(record: RecordResult, evidence: bool) -> Iterator[str]:
     yield from (record.key, "(deleted)" if record.value is None else record.value, record.durability)
     yield "" if record.ack is None else f"crash point {record.ack}" if record.ack else "in setup"
-    yield wording.exposure(record.exposure)
+    elsewhere = record.exposure and record.schedule not in (None, "quiet")
+    yield wording.exposure(record.exposure) + (f", under {record.schedule}" if elsewhere else "")
     if evidence:
         yield record.evidence or ""
 
@@ -144,6 +151,8 @@ def _draw(section: _Section, folder: CellFolder) -> None:
         rejudge.records_in(folder, evidence, name, method) if len(evidence.executions) > 1 else cell.records
     )
     whole = "The whole run" if name == BASELINE_TRACE else f"The trace {name}"
+    if schedule := next((one.name for one in cell.schedules if one.trace == name), None):
+        whole = f"The whole run, under the schedule {schedule}"
     whole += f", crashed {trial.struck}" if trial else ""
     whole += ", then synced" if trial and method.keeps_page_cache else ""
     section.pictures.append(timeline.draw(merged, range(len(merged.steps)), records, cuts, whole))

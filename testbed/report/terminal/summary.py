@@ -15,6 +15,7 @@ from rich.text import Text
 from testbed.base.text import plural, printable
 from testbed.report import account, matrix, tables, wording
 from testbed.report.account import Line
+from testbed.report.preview import Preview
 from testbed.report.terminal.console import console_for
 from testbed.results import RunResult
 from testbed.store import folder as store
@@ -43,6 +44,14 @@ def print_run(run: RunResult, folder: Path | None, stream: TextIO) -> None:
         console.print(printable(f"results: {folder}"), soft_wrap=True)
     if folder and (folder / store.REPORT).exists():
         console.print(printable(f"report:  {folder / store.REPORT}"), soft_wrap=True)
+
+
+def print_preview(preview: Preview, stream: TextIO) -> None:
+    console = console_for(stream)
+    _print_grid(console, preview.grid)
+    console.print()
+    for line in (*preview.notes, preview.summary):
+        _print_line(console, Line(line))
 
 
 def failure_message(run: RunResult, folder: Path) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from testbed.base import limits, text
-from testbed.errors import GuestLost, Inconclusive
+from testbed.errors import GuestLost, Inconclusive, SupervisorFailed
 from testbed.trace import marks
 from testbed.trace.marks import Mark
 from testbed.vm.agent.channel import Channel
@@ -33,6 +33,23 @@ class Stop(Enum):
 
 
 @dataclass(frozen=True)
+class Resumption:
+    """What the kernel is to do before a paused supervisor goes on."""
+
+    steps: Sequence[str] = ()
+    file: str | None = None  # the only one to write back; each character is a byte of its path
+
+
+@dataclass(frozen=True)
+class Supervisor:
+    """The program under which a command runs. Its record goes to the command's `on_calls`."""
+
+    program: bytes
+    options: Sequence[str]
+    on_pause: Callable[[], Resumption]
+
+
+@dataclass(frozen=True)
 class Command:
     """A shell command to run in a guest, with the callbacks that receive what it does."""
 
@@ -44,6 +61,7 @@ class Command:
     on_stdout: Callable[[bytes], Stop | None] | None = None
     # Gets what the command wrote to CALLS_PIPE, and the guest's time. It runs before each mark, even with no data.
     on_calls: Callable[[bytes, float], Stop | None] | None = None
+    supervisor: Supervisor | None = None
 
 
 class Running:
@@ -62,7 +80,12 @@ class Running:
         self._provoking = self._printed = 0
         request = {"command": command.line, "environment": dict(command.environment), "root": root}
         request["calls"] = "yes" if command.on_calls else ""
-        channel.send({"op": "execute", "ports": list(command.ports), "terminal": command.terminal, **request})
+        supervisor = command.supervisor
+        lists = {"ports": list(command.ports), "supervisor": list(supervisor.options) if supervisor else []}
+        channel.send(
+            {"op": "execute", "terminal": command.terminal, **lists, **request},
+            supervisor.program if supervisor else b"",
+        )
 
     @property
     def output(self) -> str:
@@ -147,6 +170,12 @@ class Running:
                 self._provoking -= 1
             case "calls" if self._command.on_calls and isinstance(now := message.get("time"), float):
                 return None if self._ending or not math.isfinite(now) else self._command.on_calls(blob, now)
+            case "paused" if self._command.supervisor:
+                self._handle({**message, "event": "calls"}, blob)
+                then = Resumption() if self._ending else self._command.supervisor.on_pause()
+                self._channel.send(
+                    {"op": "resume", "steps": " ".join(then.steps)}, (then.file or "").encode("latin-1")
+                )
             case "connect":
                 self._tunnel.connect(message.get("connection"), message.get("port"))
             case "data":
@@ -155,6 +184,8 @@ class Running:
                 self.status = self.status if self._ending else status
             case "done" if "error" not in message:
                 self._done, self.out_of_memory = True, bool(message.get("oom"))
+                if not self._ending and self._command.supervisor and not self.out_of_memory:
+                    raise SupervisorFailed("the supervisor died")
                 if not self._ending:
                     raise Inconclusive(f"the guest ran out of memory. Raise [guest] memory.\n{self.output}")
             case _:

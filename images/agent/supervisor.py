@@ -1,0 +1,44 @@
+"""The agent's end of the supervisor (images/supervisor/), which takes the place of a sandbox's first process."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import socket
+
+from agent import paths
+
+PIPE_BYTES = 1 << 20
+
+_PROGRAM = paths.HOME + "/supervisor"
+
+
+class Supervisor:
+    """`records` is the pipe with its record. It sends a byte on `doorbell` when it pauses, and waits for one."""
+
+    def __init__(self, program: bytes, options: list[str], disk_statistics: str) -> None:
+        with open(os.open(_PROGRAM, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o700), "wb") as file:
+            file.write(program)
+        self._program = os.open(_PROGRAM, os.O_RDONLY)
+        os.unlink(_PROGRAM)
+        self._options, self._disk_statistics = options, disk_statistics
+        self.records, self._writing = os.pipe()
+        os.set_blocking(self.records, False)
+        fcntl.fcntl(self.records, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+        self.doorbell, self._ringing = socket.socketpair()
+
+    def become(self, command: str, environment: dict[str, str], output: list[int], report: int) -> None:
+        """In the sandbox's first process."""
+        for source, target in ((os.open("/dev/null", os.O_RDONLY), 0), (output[0], 1), (output[1], 2)):
+            os.dup2(source, target)
+        passed = (report, self._writing, self._ringing.fileno())
+        for fd in passed:
+            os.set_inheritable(fd, True)
+        words = ["supervisor", *self._options, *map(str, passed), self._disk_statistics, command]
+        os.execve(self._program, words, environment)
+
+    def started(self) -> None:
+        """In the agent, which has no use for the supervisor's own ends."""
+        os.close(self._program)
+        os.close(self._writing)
+        self._ringing.close()

@@ -1,0 +1,116 @@
+/* The system calls at which the workload is stopped. */
+
+enum kind {
+    WRITE, /* data from memory */
+    COPY, /* data from another descriptor */
+    RESIZE,
+    OPEN,
+    CREATE, /* a new name for a new file */
+    CHANGE, /* other names, and attributes */
+    IOCTL,
+    SYNC,
+    HINT, /* it starts write-back, and promises nothing */
+    MAP,
+    HIDE, /* later changes may make no call */
+    EXEC,
+    INTERFERE, /* it may get in the supervisor's way */
+};
+
+/* `signature` has a letter for each argument:
+ *   f  a descriptor of the file that the call acts on       i  a descriptor that it reads from
+ *   p  a path, whose last symbolic link is followed         l  a path, whose last symbolic link is not
+ *   d  the directory of the next path                       a  AT_ flags, which may change that
+ *   s  a string to record                                   o  the offset of a write
+ *   b  data to record, with its length in the next one      v  the same, as an array of iovec
+ *   O  a pointer to the offset of a write                   -  anything else
+ */
+struct call_type {
+    int number;
+    const char *name;
+    enum kind kind;
+    const char *signature;
+    /* With `bits`, the call stops only if this argument has one of them. */
+    int argument;
+    uint32_t bits;
+};
+
+/* Newer than some C libraries. */
+#define NUMBER_fchmodat2 452
+#define NUMBER_setxattrat 463
+#define NUMBER_removexattrat 466
+
+#define WRITING (O_WRONLY | O_RDWR | O_CREAT | O_TRUNC)
+#define CALL(name, ...) {SYS_##name, #name, __VA_ARGS__}
+#define NEW_CALL(name, ...) {NUMBER_##name, #name, __VA_ARGS__}
+
+static const struct call_type CALL_TYPES[] = {
+    CALL(write, WRITE, "fb"),
+    CALL(pwrite64, WRITE, "fb-o"),
+    CALL(writev, WRITE, "fv"),
+    CALL(pwritev, WRITE, "fv-o"),
+    CALL(pwritev2, WRITE, "fv-o"),
+    CALL(sendfile, COPY, "fi"),
+    CALL(copy_file_range, COPY, "i-fO"),
+    CALL(splice, COPY, "i-fO"),
+    CALL(truncate, RESIZE, "p"),
+    CALL(ftruncate, RESIZE, "f"),
+    CALL(fallocate, RESIZE, "f"),
+    CALL(open, OPEN, "p", 1, WRITING),
+    CALL(openat, OPEN, "dp", 2, WRITING),
+    CALL(openat2, OPEN, "dp"),
+    CALL(creat, OPEN, "p"),
+    CALL(mkdir, CREATE, "l"),
+    CALL(mkdirat, CREATE, "dl"),
+    CALL(mknod, CREATE, "l"),
+    CALL(mknodat, CREATE, "dl"),
+    CALL(symlink, CREATE, "sl"),
+    CALL(symlinkat, CREATE, "sdl"),
+    CALL(bind, CREATE, ""),
+    CALL(link, CHANGE, "ll"),
+    CALL(linkat, CHANGE, "dldla"),
+    CALL(rename, CHANGE, "ll"),
+    CALL(renameat, CHANGE, "dldl"),
+    CALL(renameat2, CHANGE, "dldl"),
+    CALL(unlink, CHANGE, "l"),
+    CALL(unlinkat, CHANGE, "dl"),
+    CALL(rmdir, CHANGE, "l"),
+    CALL(chmod, CHANGE, "p"),
+    CALL(fchmod, CHANGE, "f"),
+    CALL(fchmodat, CHANGE, "dp"),
+    NEW_CALL(fchmodat2, CHANGE, "dp-a"),
+    CALL(chown, CHANGE, "p"),
+    CALL(lchown, CHANGE, "l"),
+    CALL(fchown, CHANGE, "f"),
+    CALL(fchownat, CHANGE, "dp--a"),
+    CALL(setxattr, CHANGE, "psb"),
+    CALL(lsetxattr, CHANGE, "lsb"),
+    CALL(fsetxattr, CHANGE, "fsb"),
+    NEW_CALL(setxattrat, CHANGE, "dpas"),
+    CALL(removexattr, CHANGE, "ps"),
+    CALL(lremovexattr, CHANGE, "ls"),
+    CALL(fremovexattr, CHANGE, "fs"),
+    NEW_CALL(removexattrat, CHANGE, "dpas"),
+    CALL(utime, CHANGE, "p"),
+    CALL(utimes, CHANGE, "p"),
+    CALL(futimesat, CHANGE, "dp"),
+    CALL(utimensat, CHANGE, "dp-a"),
+    CALL(ioctl, IOCTL, "f", 1, ~0x54ffu), /* not those of terminals, which every program tries on its files */
+    CALL(fsync, SYNC, "f"),
+    CALL(fdatasync, SYNC, "f"),
+    CALL(syncfs, SYNC, "f"),
+    CALL(sync, SYNC, ""),
+    CALL(msync, SYNC, ""),
+    CALL(sync_file_range, HINT, "f"),
+    CALL(mmap, MAP, "----f", 3, MAP_SHARED),
+    CALL(mmap, EXEC, "", 2, PROT_EXEC),
+    CALL(execve, EXEC, ""),
+    CALL(execveat, EXEC, ""),
+    CALL(io_setup, HIDE, ""),
+    CALL(io_uring_setup, HIDE, ""),
+    CALL(mount, HIDE, ""), /* as of an overlay or a loop device, on top of files in /data */
+    CALL(fsmount, HIDE, ""),
+    CALL(ptrace, INTERFERE, ""),
+    CALL(clone, INTERFERE, "", 0, CLONE_UNTRACED),
+    CALL(clone3, INTERFERE, ""),
+    CALL(seccomp, INTERFERE, "", 1, SECCOMP_FILTER_FLAG_NEW_LISTENER),
+};

@@ -1,0 +1,256 @@
+/* Reading a stopped call: which files it names, and what it does to them. */
+#include "supervisor.h"
+
+#include <linux/audit.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sched.h>
+#include <stddef.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "call_types.h"
+
+#define X32_CALLS 0x40000000
+#define WAIT_KILLABLE (1 << 5) /* from Linux 5.19: a signal cannot interrupt a call that the supervisor has seen */
+#define RWF_SYNCS 0x6
+#define RWF_APPENDS 0x10
+#define CLONE_FILE 0x40049409
+#define CLONE_RANGE 0x4020940d
+#define BTRFS_SYNC 0x9408
+#define FREEZE 0xc0045877
+#define MAP_EXTENTS 0xc020660b
+/* The parts of an ioctl's request. */
+#define PASSES_DATA(request) ((request) >> 30 & 1)
+#define ONLY_READS(request) ((request) >> 30 == 2)
+#define DATA_BYTES(request) ((request) >> 16 & 0x3fff)
+
+int install_filter(bool notify) {
+    struct sock_filter code[8 + 5 * COUNT(CALL_TYPES)], *at = code;
+    struct sock_filter stop = BPF_STMT(BPF_RET, notify ? SECCOMP_RET_USER_NOTIF : SECCOMP_RET_TRACE);
+#define LOAD(field) (struct sock_filter) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
+#define SKIP(test, value, if_true, if_false) (struct sock_filter) BPF_JUMP(BPF_JMP | test, value, if_true, if_false)
+    *at++ = LOAD(arch);
+    *at++ = SKIP(BPF_JEQ, AUDIT_ARCH_X86_64, 0, 2);
+    *at++ = LOAD(nr);
+    *at++ = SKIP(BPF_JSET, X32_CALLS, 0, 1);
+    *at++ = stop;
+    for (const struct call_type *type = CALL_TYPES; type < CALL_TYPES + COUNT(CALL_TYPES); type++) {
+        if (notify && type->kind == INTERFERE && type->number != SYS_seccomp)
+            continue;
+        *at++ = SKIP(BPF_JEQ, type->number, 0, type->bits ? 4 : 1);
+        if (type->bits) {
+            *at++ = LOAD(args[type->argument]);
+            *at++ = SKIP(BPF_JSET, type->bits, 0, 1);
+        }
+        *at++ = stop;
+        if (type->bits)
+            *at++ = LOAD(nr);
+    }
+    *at++ = (struct sock_filter)BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW);
+    struct sock_fprog program = {at - code, code};
+    int flags = notify ? SECCOMP_FILTER_FLAG_NEW_LISTENER : 0;
+    int result = notify ? syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags | WAIT_KILLABLE, &program) : -1;
+    return result >= 0 ? result : syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
+}
+
+static const struct call_type *type_of(int number, const uint64_t arguments[6]) {
+    for (const struct call_type *type = CALL_TYPES; type < CALL_TYPES + COUNT(CALL_TYPES); type++)
+        if (type->number == number && (!type->bits || arguments[type->argument] & type->bits))
+            return type;
+    return NULL; /* the workload's own filter asked for the stop */
+}
+
+const char *name_of(const struct call *call) {
+    return call->type->name;
+}
+
+/* The argument that has this letter in the signature, or NULL. */
+const uint64_t *argument(const struct call *call, char letter) {
+    const char *found = strchr(call->type->signature, letter);
+    return found ? &call->arguments[found - call->type->signature] : NULL;
+}
+
+bool copies(const struct call *call) {
+    return call->type->kind == COPY;
+}
+
+static uint64_t word_at(pid_t thread, uint64_t address) {
+    uint64_t word = 0;
+    read_memory(thread, address, &word, sizeof word);
+    return word;
+}
+
+static bool follows_link(const struct call *call, char letter) {
+    uint64_t flags = argument(call, 'a') ? *argument(call, 'a') : 0;
+    if (call->type->kind == OPEN)
+        return !(call->flags & O_NOFOLLOW) && (call->flags & (O_CREAT | O_EXCL)) != (O_CREAT | O_EXCL);
+    return letter == 'p' ? !(flags & AT_SYMLINK_NOFOLLOW) : flags & AT_SYMLINK_FOLLOW && call->files == 0;
+}
+
+static void describe_files(pid_t thread, struct call *call) {
+    char path[PATH_MAX];
+    int folder = AT_FDCWD;
+    call->files = 0;
+    for (int n = 0; call->type->signature[n]; n++) {
+        char letter = call->type->signature[n];
+        uint64_t value = call->arguments[n];
+        struct file *file = &call->file[call->files];
+        if (letter == 'd')
+            folder = value;
+        if (!strchr("fipl", letter))
+            continue;
+        if (letter == 'f' || letter == 'i')
+            describe_descriptor(thread, value, file);
+        else if (value && read_string(thread, value, path) && path[0])
+            describe_path(thread, folder, path, follows_link(call, letter), file);
+        else /* as with AT_EMPTY_PATH */
+            describe_descriptor(thread, folder, file);
+        if (letter != 'i') {
+            call->target = call->files;
+            call->descriptor = letter == 'f' ? (int)value : -1;
+        }
+        call->files++;
+    }
+}
+
+static void describe_socket(pid_t thread, struct call *call) {
+    union {
+        struct sockaddr_un address;
+        char ends_in_zero[sizeof(struct sockaddr_un) + 1];
+    } given = {.ends_in_zero = ""};
+    size_t length = (uint32_t)call->arguments[2];
+    read_memory(thread, call->arguments[1], &given, length < sizeof given.address ? length : sizeof given.address);
+    call->files = given.address.sun_family == AF_UNIX && given.address.sun_path[0];
+    if (call->files)
+        describe_path(thread, AT_FDCWD, given.address.sun_path, false, &call->file[0]);
+}
+
+static long open_flags(pid_t thread, const struct call *call) {
+    switch (call->type->number) {
+    case SYS_creat:
+        return O_WRONLY | O_CREAT | O_TRUNC;
+    case SYS_openat2:
+        return (uint32_t)word_at(thread, call->arguments[2]);
+    default:
+        return (uint32_t)call->arguments[call->type->argument];
+    }
+}
+
+static enum reading read_open(struct call *call) {
+    const struct file *file = &call->file[0];
+    bool exists = file->status.st_mode;
+    if (!(call->flags & WRITING) || (exists && !S_ISREG(file->status.st_mode) && !S_ISDIR(file->status.st_mode)))
+        return IGNORE;
+    if (!file->on_disk) /* a dangling link may lead there, and only the result will tell */
+        return call->flags & O_CREAT && !exists ? FOLLOW : IGNORE;
+    if (exists ? (call->flags & O_TMPFILE) == O_TMPFILE : call->flags & O_CREAT)
+        call->effect = METADATA;
+    else if (exists && call->flags & O_TRUNC)
+        call->effect = CONTENTS;
+    return RECORD;
+}
+
+static void read_write(pid_t thread, struct call *call) {
+    const uint64_t *offset = argument(call, 'o'), *pointer = argument(call, 'O');
+    uint64_t options = call->type->number == SYS_pwritev2 ? call->arguments[5] : 0;
+    read_position(thread, call->descriptor, &call->flags, &call->offset);
+    if (call->flags & O_APPEND || options & RWF_APPENDS)
+        call->offset = call->file[call->target].status.st_size;
+    else if (offset && (long)*offset >= 0)
+        call->offset = *offset;
+    else if (pointer && *pointer)
+        call->offset = word_at(thread, *pointer);
+    call->effect = CONTENTS;
+    call->syncs = call->flags & O_DSYNC || options & RWF_SYNCS;
+}
+
+static enum reading read_ioctl(pid_t thread, struct call *call) {
+    uint32_t request = call->arguments[1];
+    if (request == CLONE_FILE || request == CLONE_RANGE) {
+        uint64_t source = request == CLONE_FILE ? call->arguments[2] : word_at(thread, call->arguments[2]);
+        describe_descriptor(thread, source, &call->file[call->files++]);
+    }
+    call->syncs = request == BTRFS_SYNC || request == FREEZE;
+    /* Each filesystem has requests of its own. Any that does more than read may change a file. */
+    if (!call->syncs && !ONLY_READS(request) && request != MAP_EXTENTS)
+        call->effect = CONTENTS;
+    return call->effect || call->syncs ? RECORD : IGNORE;
+}
+
+/* The size of the structure that an ioctl is given. */
+size_t ioctl_bytes(const struct call *call) {
+    uint32_t request = call->arguments[1];
+    return call->type->kind == IOCTL && request != CLONE_FILE && PASSES_DATA(request) ? DATA_BYTES(request) : 0;
+}
+
+static void check_interference(pid_t thread, const struct call *call) {
+    int number = call->type->number;
+    if (number == SYS_seccomp)
+        give_up("obstacle", "the workload listens to seccomp notifications itself");
+    if (number != SYS_clone3 || word_at(thread, call->arguments[0]) & CLONE_UNTRACED)
+        give_up("obstacle", "the workload uses ptrace itself");
+}
+
+/* Fills in the thread's call, whose arguments are given. */
+enum reading read_call(struct thread *thread, uint32_t architecture, int number) {
+    struct call *call = &thread->call;
+    if (architecture != AUDIT_ARCH_X86_64 || (number >= 0 && number & X32_CALLS))
+        give_up("obstacle", "the workload makes 32-bit system calls");
+    if (!(call->type = type_of(number, call->arguments)))
+        return IGNORE;
+    enum kind kind = call->type->kind;
+    call->id = call->target = 0, call->effect = NO_EFFECT, call->syncs = false, call->offset = call->descriptor = -1;
+    call->flags = kind == OPEN ? open_flags(thread->id, call) : -1;
+    if (kind == EXEC)
+        code_changed();
+    else if (kind == INTERFERE)
+        check_interference(thread->id, call);
+    if (kind == EXEC || kind == INTERFERE || (kind == MAP && call->arguments[3] & MAP_ANONYMOUS))
+        return IGNORE;
+
+    describe_files(thread->id, call);
+    if (number == SYS_bind)
+        describe_socket(thread->id, call);
+    else if (number == SYS_msync)
+        describe_mapping(thread->id, call->arguments[0], &call->file[call->files++]);
+    if (kind == OPEN)
+        return read_open(call);
+    const struct file *target = &call->file[call->target];
+    if (kind != HIDE && number != SYS_sync && !(call->files && target->on_disk))
+        return IGNORE;
+
+    switch (kind) {
+    case WRITE:
+    case COPY:
+        if (!S_ISREG(target->status.st_mode))
+            return IGNORE; /* a pipe or a device that has its name there */
+        read_write(thread->id, call);
+        return RECORD;
+    case IOCTL:
+        return read_ioctl(thread->id, call);
+    case MAP: /* one that is read-only for now can be made writable, if its descriptor is */
+        read_position(thread->id, call->descriptor, &call->flags, &call->offset);
+        call->offset = call->arguments[5];
+        call->effect = UNSEEN;
+        return (call->flags & O_ACCMODE) == O_RDWR ? RECORD : IGNORE;
+    case SYNC:
+        call->syncs = number != SYS_msync || call->arguments[2] & MS_SYNC;
+        return RECORD;
+    default:
+        call->effect = kind == HINT ? NO_EFFECT : kind == HIDE ? UNSEEN : kind == RESIZE ? CONTENTS : METADATA;
+        return RECORD;
+    }
+}
+
+/* After a call that opened or created a file: that file. Returns false for any other call. */
+bool describe_result(struct thread *thread, long result, struct file *file) {
+    const struct call *call = &thread->call;
+    file->on_disk = false;
+    if (result >= 0 && call->type->kind == OPEN)
+        describe_descriptor(thread->id, result, file);
+    else if (result >= 0 && call->type->kind == CREATE)
+        describe_path(getpid(), AT_FDCWD, call->file[0].path, false, file);
+    return file->on_disk;
+}

@@ -1,0 +1,130 @@
+/* The two events of each call: one before it runs, and one with its result and the data that it stored. */
+#include "supervisor.h"
+
+#include <sys/uio.h>
+
+#define MAX_DATA_BYTES (32 << 20) /* of one execution; past that, writes are recorded without their data */
+#define DELETED " (deleted)"
+
+static size_t data_bytes_left = MAX_DATA_BYTES;
+
+static void put_file(const struct file *file) {
+    if (!file->on_disk)
+        return put("null");
+    const struct stat *status = &file->status;
+    put("{\"inode\":%lu,\"mode\":%u,\"size\":%ld,\"path\":", status->st_ino, status->st_mode, status->st_size);
+    size_t length = strlen(file->path), suffix = strlen(DELETED);
+    bool is_unlinked = length > suffix && !strcmp(file->path + length - suffix, DELETED);
+    /* The kernel adds that to a name that is gone. A file may really have such a name, too. */
+    if (!length || (is_unlinked && status->st_mode && faccessat(AT_FDCWD, file->path, F_OK, AT_SYMLINK_NOFOLLOW)))
+        put("null");
+    else
+        put_string(file->path);
+    put("}");
+}
+
+void record_call(struct thread *thread, bool others_may_run, bool pause) {
+    static const char *const effects[] = {"none", "metadata", "contents", "unseen"};
+    static uint64_t last_id;
+    struct call *call = &thread->call;
+    const uint64_t *a = call->arguments;
+    char text[PATH_MAX] = "";
+    if (argument(call, 's'))
+        read_string(thread->id, *argument(call, 's'), text);
+    uint64_t stack = record_stack(thread);
+    put("{\"event\":\"call\",\"id\":%lu,\"thread\":%d,\"name\":\"%s\",\"arguments\":[%ld,%ld,%ld,%ld,%ld,%ld],"
+        "\"effect\":\"%s\",\"stack\":%lu,\"target\":%d,\"files\":[",
+        call->id = ++last_id, thread->id, name_of(call), a[0], a[1], a[2], a[3], a[4], a[5], effects[call->effect], stack,
+        call->target);
+    for (int n = 0; n < call->files; n++) {
+        put_bytes(",", n > 0);
+        put_file(&call->file[n]);
+    }
+    put_bytes("]", 1);
+    if (call->flags >= 0)
+        put(",\"flags\":%ld", call->flags);
+    if (call->offset >= 0)
+        put(",\"offset\":%ld", call->offset);
+    if (call->descriptor >= 0)
+        put(",\"descriptor\":%d", call->descriptor);
+    if (call->syncs)
+        put(others_may_run ? ",\"syncs\":true,\"others_may_run\":true" : ",\"syncs\":true");
+    if (text[0]) {
+        put(",\"text\":");
+        put_string(text);
+    }
+    send_record(put_place(pause));
+}
+
+static bool read_vector(pid_t thread, uint64_t address, uint64_t count, char *data, size_t length) {
+    static struct iovec theirs[IOV_MAX];
+    struct iovec ours = {data, length};
+    return count <= IOV_MAX && read_memory(thread, address, theirs, count * sizeof *theirs) > 0 &&
+           process_vm_readv(thread, &ours, 1, theirs, count, 0) == (long)length;
+}
+
+/* What a copy stored is only in the file. Closing that could make the filesystem write it early, as the program's
+ * own close will. So it stays open until a call that is not a copy. */
+static int copied_file = -1;
+static ino_t copied_inode;
+
+static bool read_back(const struct thread *thread, char *data, size_t length) {
+    const struct call *call = &thread->call;
+    if (copied_file < 0 || copied_inode != call->file[call->target].status.st_ino) {
+        close(copied_file);
+        copied_file = reopen(thread->id, call->descriptor);
+        copied_inode = call->file[call->target].status.st_ino;
+        posix_fadvise(copied_file, 0, 0, POSIX_FADV_RANDOM);
+    }
+    return pread(copied_file, data, length, call->offset) == (long)length;
+}
+
+/* The data of a write or an extended attribute, or an ioctl's structure. NULL if there is none, or too much. */
+static char *stored_data(const struct thread *thread, long result, size_t *length) {
+    const struct call *call = &thread->call;
+    const uint64_t *buffer = argument(call, 'b'), *vector = argument(call, 'v');
+    if (!copies(call) && copied_file >= 0) {
+        close(copied_file);
+        copied_file = -1;
+    }
+    *length = call->offset >= 0 && call->effect == CONTENTS ? (size_t)result : buffer ? buffer[1] : ioctl_bytes(call);
+    char *data = result < 0 || !*length || *length > data_bytes_left ? NULL : malloc(*length);
+    if (!data)
+        return NULL;
+    bool whole = copies(call) ? read_back(thread, data, *length)
+                 : vector     ? read_vector(thread->id, vector[0], vector[1], data, *length)
+                              : read_memory(thread->id, buffer ? *buffer : call->arguments[2], data, *length) == (long)*length;
+    if (!whole) {
+        free(data);
+        return NULL;
+    }
+    data_bytes_left -= *length;
+    return data;
+}
+
+void record_return(struct thread *thread, long result) {
+    struct call *call = &thread->call;
+    struct file file;
+    bool has_file = describe_result(thread, result, &file);
+    if (!call->id) { /* an open that was only followed */
+        if (!has_file)
+            return;
+        call->file[0] = file;
+        call->file[0].status = (struct stat){0};
+        call->effect = METADATA;
+        record_call(thread, false, false);
+    }
+    size_t length;
+    char *data = stored_data(thread, result, &length);
+    put("{\"event\":\"return\",\"id\":%lu,\"result\":%ld", call->id, result);
+    if (has_file) {
+        put(",\"file\":");
+        put_file(&file);
+    }
+    if (data)
+        put(",\"bytes\":%zu", length);
+    bool pause = put_place(options.acts && result >= 0 && call->effect);
+    put_bytes(data, data ? length : 0);
+    free(data);
+    send_record(pause);
+}

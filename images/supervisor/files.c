@@ -1,0 +1,199 @@
+/* Finding out which file a stopped thread means.
+ *
+ * A file is not opened for that, except with O_PATH: closing one makes ext4 and xfs write its data early.
+ */
+#include "supervisor.h"
+
+#include <linux/magic.h>
+#include <sys/statfs.h>
+#include <sys/sysmacros.h>
+#include <sys/uio.h>
+
+#define PAGE 4096
+
+static int proc, own_root;
+static dev_t test_disk;
+static bool has_subvolumes; /* each has a device number of its own */
+
+void open_proc(void) {
+    struct stat status;
+    struct statfs filesystem;
+    proc = open("/proc", O_PATH | O_CLOEXEC);
+    own_root = open("/", O_PATH | O_CLOEXEC);
+    if (proc < 0 || own_root < 0 || stat(DATA, &status) || statfs(DATA, &filesystem))
+        give_up("obstacle", "it cannot see /proc and " DATA);
+    test_disk = status.st_dev;
+    has_subvolumes = filesystem.f_type == BTRFS_SUPER_MAGIC;
+}
+
+/* A look may fail because the thread has died, or because its call is about to fail in the same way. */
+static void check_failure(const char *doing) {
+    if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == EPERM)
+        lose_call(doing);
+}
+
+long read_memory(pid_t thread, uint64_t address, void *buffer, size_t length) {
+    struct iovec ours = {buffer, length}, theirs = {(void *)address, length};
+    long got = process_vm_readv(thread, &ours, 1, &theirs, 1, 0);
+    if (got < 0 && errno != EFAULT && errno != ESRCH)
+        lose_call("reading a thread's memory");
+    return got;
+}
+
+bool read_string(pid_t thread, uint64_t address, char buffer[PATH_MAX]) {
+    for (size_t done = 0; done < PATH_MAX;) {
+        size_t part = PAGE - (address + done) % PAGE, most = done ? PATH_MAX - done : 256;
+        long got = read_memory(thread, address + done, buffer + done, part < most ? part : most);
+        if (got <= 0)
+            break;
+        if (memchr(buffer + done, 0, got))
+            return true;
+        done += got;
+    }
+    buffer[0] = 0;
+    return false;
+}
+
+static int open_in_proc(pid_t thread, const char *name, int flags) {
+    char path[128];
+    snprintf(path, sizeof path, "%d/%s", thread, name);
+    int fd = openat(proc, path, flags | O_CLOEXEC);
+    if (fd < 0)
+        check_failure("opening a file in /proc");
+    return fd;
+}
+
+/* The whole of /proc/THREAD/NAME, until the next call. It is empty if the thread is gone. */
+char *read_proc(pid_t thread, const char *name) {
+    static char *text;
+    static size_t room;
+    size_t length = 0;
+    int fd = open_in_proc(thread, name, O_RDONLY);
+    for (long got = 1; got > 0; length += got > 0 ? got : 0) {
+        if (room - length < 2 * PAGE && !(text = realloc(text, room = 2 * room + 4 * PAGE)))
+            lose_call("reading a file in /proc");
+        got = read(fd, text + length, room - length - 1);
+    }
+    text[length] = 0;
+    close(fd);
+    return text;
+}
+
+static int open_descriptor(pid_t thread, int descriptor, int flags) {
+    char name[32] = "cwd";
+    if (descriptor != AT_FDCWD)
+        snprintf(name, sizeof name, "fd/%d", descriptor);
+    return open_in_proc(thread, name, flags);
+}
+
+int reopen(pid_t thread, int descriptor) {
+    return open_descriptor(thread, descriptor, O_RDONLY | O_NOATIME);
+}
+
+/* Describe the file that a link in /proc leads to. */
+static void describe_link(const char *link, struct file *file) {
+    file->on_disk = false;
+    file->status = (struct stat){0};
+    if (fstatat(proc, link, &file->status, 0)) {
+        check_failure("looking at a file");
+        return;
+    }
+    if (file->status.st_dev != test_disk && !(has_subvolumes && major(file->status.st_dev) == 0))
+        return;
+    long length = readlinkat(proc, link, file->path, PATH_MAX - 1);
+    file->path[length < 0 ? 0 : length] = 0;
+    file->on_disk = file->status.st_dev == test_disk;
+    if (!file->on_disk && !strncmp(file->path, DATA "/", strlen(DATA "/"))) {
+        struct statfs filesystem;
+        int fd = openat(proc, link, O_PATH);
+        file->on_disk = !fstatfs(fd, &filesystem) && filesystem.f_type == BTRFS_SUPER_MAGIC;
+        close(fd);
+    }
+}
+
+void describe_descriptor(pid_t thread, int descriptor, struct file *file) {
+    char link[64];
+    if (descriptor == AT_FDCWD)
+        snprintf(link, sizeof link, "%d/cwd", thread);
+    else
+        snprintf(link, sizeof link, "%d/fd/%d", thread, descriptor);
+    describe_link(link, file);
+}
+
+/* Have a path that means "this process" name the thread's process, and not the supervisor. */
+static void replace_self(pid_t thread, const char *path, char result[PATH_MAX + 64]) {
+    static const char *const own[][2] = {
+        {"/proc/self/", ""}, {"/proc/thread-self/", ""}, {"/dev/fd/", "fd/"},
+        {"/dev/stdin", "fd/0"}, {"/dev/stdout", "fd/1"}, {"/dev/stderr", "fd/2"},
+    };
+    strcpy(result, path);
+    for (size_t n = 0; n < COUNT(own); n++)
+        if (!strncmp(path, own[n][0], strlen(own[n][0])))
+            sprintf(result, "/proc/%d/%s%s", thread, own[n][1], path + strlen(own[n][0]));
+}
+
+static void change_root(int root) {
+    if (fchdir(root) || chroot("."))
+        lose_call("changing the root");
+}
+
+/* Open a path with O_PATH. If only its last part is missing, open its directory, and point `missing` at that part. */
+static int open_or_parent(int folder, char *path, bool follow, const char **missing) {
+    int fd = openat(folder, path, O_PATH | (follow ? 0 : O_NOFOLLOW));
+    if (fd >= 0 || errno != ENOENT)
+        return fd;
+    for (size_t end = strlen(path); end > 1 && path[end - 1] == '/';)
+        path[--end] = 0;
+    char *slash = strrchr(path, '/');
+    *missing = slash ? slash + 1 : path;
+    if (slash)
+        *slash = 0;
+    return openat(folder, !slash ? "." : slash == path ? "/" : path, O_PATH | O_DIRECTORY);
+}
+
+void describe_path(pid_t thread, int folder, const char *path, bool follow, struct file *file) {
+    char own_path[PATH_MAX + 64];
+    const char *missing = NULL;
+    file->on_disk = false;
+    file->status = (struct stat){0};
+    replace_self(thread, path, own_path);
+    int root = open_in_proc(thread, "root", O_PATH), start = open_descriptor(thread, folder, O_PATH), fd = -1;
+    if (root >= 0) {
+        change_root(root); /* so that absolute paths and links lead where they do for the thread */
+        if ((fd = open_or_parent(start, own_path, follow, &missing)) < 0)
+            check_failure("looking up a path");
+        change_root(own_root);
+    }
+    if (fd >= 0)
+        describe_descriptor(getpid(), fd, file);
+    if (missing)
+        file->status = (struct stat){0};
+    if (missing && file->on_disk) {
+        size_t length = strlen(file->path);
+        snprintf(file->path + length, PATH_MAX - length, "/%s", missing);
+    }
+    close(fd);
+    close(start);
+    close(root);
+}
+
+void describe_mapping(pid_t thread, uint64_t address, struct file *file) {
+    file->on_disk = false;
+    for (char *rest = read_proc(thread, "maps"), *line; (line = strsep(&rest, "\n"));) {
+        uint64_t start = strtoull(line, &line, 16), end = *line ? strtoull(line + 1, NULL, 16) : 0;
+        if (start <= address && address < end) {
+            char link[96];
+            snprintf(link, sizeof link, "%d/map_files/%lx-%lx", thread, start, end);
+            describe_link(link, file);
+            return;
+        }
+    }
+}
+
+void read_position(pid_t thread, int descriptor, long *flags, long *offset) {
+    char name[32];
+    snprintf(name, sizeof name, "fdinfo/%d", descriptor);
+    const char *text = read_proc(thread, name), *line = strstr(text, "flags:");
+    *offset = line ? strtol(text + strlen("pos:"), NULL, 10) : 0;
+    *flags = line ? strtol(line + strlen("flags:"), NULL, 8) : 0;
+}

@@ -1,0 +1,191 @@
+/* The usual way to stop the workload: ptrace, with a seccomp filter so that other calls run at full speed.
+ *
+ * Calls that change something take turns, which gives them one order and each write a known offset. Syncs do not,
+ * since a program may rely on writing while one runs.
+ */
+#include "supervisor.h"
+
+#include <linux/audit.h>
+#include <signal.h>
+#include <sys/ptrace.h>
+#include <sys/user.h>
+#include <sys/wait.h>
+
+#define MAX_TURN_MS 2000 /* a call may be waiting for another, as for the thaw of a frozen filesystem */
+#define LOOK_MS 2
+#define IDLE_LOOKS 3
+#define CODE_SEGMENT_64 0x33
+#define SYSCALL_INSTRUCTION 0x050f
+
+static struct thread *has_turn;
+static int64_t turn_since;
+
+pid_t start_traced(void) {
+    int attached[2];
+    char go;
+    if (pipe2(attached, O_CLOEXEC))
+        give_up("obstacle", "it cannot make a pipe");
+    pid_t shell = fork();
+    if (shell == 0) {
+        close(attached[1]);
+        if (read(attached[0], &go, 1) != 0 || install_filter(false))
+            give_up("obstacle", "the kernel has no seccomp filters (CONFIG_SECCOMP_FILTER)");
+        start_shell();
+    }
+    long wanted = PTRACE_O_TRACESECCOMP | PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEEXEC | PTRACE_O_TRACECLONE |
+                  PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK;
+    if (shell < 0 || ptrace(PTRACE_SEIZE, shell, 0, wanted))
+        give_up("obstacle", "the kernel does not allow ptrace");
+    thread_of(shell);
+    close(attached[0]);
+    close(attached[1]);
+    return shell;
+}
+
+static void resume(struct thread *thread, int request, long signal) {
+    thread->waiting = RUNS;
+    ptrace(request, thread->id, 0, signal); /* it fails only if the thread was killed, and `waitpid` tells of that */
+}
+
+static void keep_waiting(struct thread *thread, enum waiting why) {
+    thread->waiting = why;
+    thread->waiting_since = now_ms();
+    thread->idle_looks = 0;
+}
+
+static bool changes(const struct call *call) {
+    return call->effect == METADATA || call->effect == CONTENTS;
+}
+
+static bool is_turn_free(void) {
+    return !has_turn || now_ms() - turn_since > MAX_TURN_MS;
+}
+
+/* A 64-bit program can make a 32-bit call too, with another instruction. */
+static uint32_t architecture_of(struct thread *thread, const struct user_regs_struct *registers) {
+    long instruction = ptrace(PTRACE_PEEKTEXT, thread->id, registers->rip - 2, 0);
+    bool native = registers->cs == CODE_SEGMENT_64 && (instruction == -1 || (uint16_t)instruction == SYSCALL_INSTRUCTION);
+    return native ? AUDIT_ARCH_X86_64 : AUDIT_ARCH_I386;
+}
+
+/* Whether some other thread could run ahead of this sync. Once one could, the host needs no further answer. */
+static bool others_may_run(const struct thread *thread) {
+    static bool seen;
+    return seen = seen || others_activity(thread) != AWAITS_CHILD;
+}
+
+/* A thread that had to wait comes here again, since the files may have changed meanwhile. */
+static void enter_call(struct thread *thread) {
+    struct user_regs_struct r;
+    struct call *call = &thread->call;
+    enum reading reading = IGNORE;
+    if (!ending && !ptrace(PTRACE_GETREGS, thread->id, 0, &r)) {
+        uint64_t arguments[] = {r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9};
+        memcpy(call->arguments, arguments, sizeof arguments);
+        thread->pc = r.rip, thread->sp = r.rsp, thread->bp = r.rbp;
+        reading = read_call(thread, architecture_of(thread, &r), r.orig_rax);
+    }
+    if (reading != RECORD)
+        return resume(thread, reading == FOLLOW ? PTRACE_SYSCALL : PTRACE_CONT, 0);
+    bool holds = call->syncs && options.busy_ms && !thread->was_held;
+    if (changes(call) && holds)
+        return keep_waiting(thread, BEFORE_SYNC);
+    if (changes(call) && !is_turn_free())
+        return keep_waiting(thread, FOR_ITS_TURN);
+    if (changes(call))
+        has_turn = thread, turn_since = now_ms();
+    record_call(thread, call->syncs && others_may_run(thread), options.acts && call->syncs);
+    if (holds)
+        keep_waiting(thread, BEFORE_SYNC);
+    else
+        resume(thread, PTRACE_SYSCALL, 0);
+}
+
+static void leave_call(struct thread *thread) {
+    errno = 0;
+    long result = ptrace(PTRACE_PEEKUSER, thread->id, __builtin_offsetof(struct user_regs_struct, rax), 0);
+    if (!errno && !ending)
+        record_return(thread, result);
+    if (has_turn == thread)
+        has_turn = NULL;
+    /* A sync that returns late does not cover what other threads wrote after it had done its work. */
+    if (thread->call.syncs && options.busy_ms)
+        keep_waiting(thread, AFTER_SYNC);
+    else
+        resume(thread, PTRACE_CONT, 0);
+}
+
+static void forget(pid_t id) {
+    if (has_turn && has_turn->id == id)
+        has_turn = NULL;
+    forget_thread(id);
+}
+
+void on_stop(pid_t id, int status) {
+    if (!WIFSTOPPED(status))
+        return forget(id);
+    int signal = WSTOPSIG(status), event = status >> 16;
+    unsigned long other = id;
+    if (event && event != PTRACE_EVENT_SECCOMP && event != PTRACE_EVENT_STOP)
+        ptrace(PTRACE_GETEVENTMSG, id, 0, &other);
+    if (event == PTRACE_EVENT_EXEC) { /* the thread that called it has taken the id of the process's first */
+        forget(other);
+        forget(id);
+    } else if (!kill(other, 0)) { /* a new child, unless it has come and gone already */
+        thread_of(other);
+    }
+    struct thread *thread = thread_of(id);
+    if (event == PTRACE_EVENT_SECCOMP) {
+        thread->was_held = false;
+        enter_call(thread);
+    } else if (signal == (SIGTRAP | 0x80)) {
+        leave_call(thread);
+    } else if (event == PTRACE_EVENT_STOP && signal != SIGTRAP) {
+        resume(thread, PTRACE_LISTEN, 0); /* job control has stopped it */
+    } else {
+        resume(thread, PTRACE_CONT, event ? 0 : signal);
+    }
+}
+
+/* A sync is held until no other thread can get any further, or for as long as the host allows. */
+static bool has_been_held_enough(struct thread *thread) {
+    int64_t held_ms = now_ms() - thread->waiting_since;
+    int sleeping_ms = thread->waiting == BEFORE_SYNC ? options.sleeping_ms : options.sleeping_ms / 4;
+    enum activity activity = others_activity(thread);
+    if (activity == BUSY || (activity == SLEEPING && held_ms < sleeping_ms)) {
+        thread->idle_looks = 0;
+        return held_ms >= options.busy_ms;
+    }
+    if (activity == AWAITS_CHILD)
+        return true;
+    pause_for_host(); /* a thread may be blocked only until the host answers its mark */
+    return ++thread->idle_looks == IDLE_LOOKS;
+}
+
+static struct thread *longest_waiting_for_turn(void) {
+    struct thread *first = NULL;
+    for (struct thread *thread = threads; thread; thread = thread->next)
+        if (thread->waiting == FOR_ITS_TURN && (!first || thread->waiting_since <= first->waiting_since))
+            first = thread;
+    return first;
+}
+
+/* Returns how many milliseconds may pass until it is called again, or -1 for any. */
+int resume_waiting(void) {
+    for (struct thread *thread = threads; thread; thread = thread->next) {
+        bool is_held = thread->waiting == BEFORE_SYNC || thread->waiting == AFTER_SYNC;
+        if (!is_held || !(ending || has_been_held_enough(thread)))
+            continue;
+        thread->was_held = true;
+        if (thread->waiting == BEFORE_SYNC && changes(&thread->call))
+            enter_call(thread);
+        else
+            resume(thread, thread->waiting == BEFORE_SYNC ? PTRACE_SYSCALL : PTRACE_CONT, 0);
+    }
+    for (struct thread *next; (ending || is_turn_free()) && (next = longest_waiting_for_turn());)
+        enter_call(next);
+    for (struct thread *thread = threads; thread; thread = thread->next)
+        if (thread->waiting)
+            return LOOK_MS;
+    return -1;
+}

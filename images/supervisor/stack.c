@@ -1,0 +1,107 @@
+/* A call's stack. Programs seldom keep frame pointers, so only their unwind tables can tell the frames apart.
+ *
+ * The record has what an unwinder needs: the registers, the process's executable mappings, and each word near the
+ * top of the stack that points into those mappings or back into the stack. Equal stacks are sent once.
+ */
+#include "supervisor.h"
+
+#define STACK_BYTES (16 << 10)
+#define SENT_SLOTS 4096
+
+static uint64_t code_version = 1;
+
+void code_changed(void) {
+    code_version++;
+}
+
+static uint64_t mixed(uint64_t hash, uint64_t word) {
+    hash = (hash ^ word) * 0x9e3779b97f4a7c15;
+    return hash ^ hash >> 29;
+}
+
+/* The id of what has this hash. `is_new` says that it has yet to be sent. */
+static uint64_t id_of(uint64_t hash, bool *is_new) {
+    static struct {
+        uint64_t hash, id;
+    } sent[SENT_SLOTS];
+    static uint64_t last_id;
+    size_t slot = hash % SENT_SLOTS;
+    if ((*is_new = !sent[slot].id || sent[slot].hash != hash)) {
+        sent[slot].hash = hash;
+        sent[slot].id = ++last_id;
+    }
+    return sent[slot].id;
+}
+
+static void record_code(struct thread *thread) {
+    char *maps = read_proc(thread->id, "maps"), *kept = maps;
+    uint64_t hash = 0;
+    thread->code_ranges = 0;
+    for (char *rest = maps, *line; (line = strsep(&rest, "\n")) && *line;) {
+        char *at;
+        struct code_range range = {.start = strtoull(line, &at, 16)};
+        range.end = strtoull(at + 1, &at, 16);
+        if (at[3] != 'x')
+            continue;
+        if (!(thread->code = realloc(thread->code, (thread->code_ranges + 1) * sizeof range)))
+            lose_call("listing a process's code");
+        thread->code[thread->code_ranges++] = range;
+        for (; *line; *kept++ = *line++)
+            hash = mixed(hash, *line);
+        *kept++ = '\n';
+    }
+    *kept = 0;
+    bool is_new;
+    thread->code_version = code_version;
+    thread->code_id = id_of(hash, &is_new);
+    if (is_new) {
+        put("{\"event\":\"code\",\"id\":%lu,\"maps\":", thread->code_id);
+        put_string(maps);
+        put("}\n");
+    }
+}
+
+static bool is_code(const struct thread *thread, uint64_t address) {
+    int low = 0, high = address < 4096 ? 0 : thread->code_ranges;
+    while (low < high) {
+        int middle = (low + high) / 2;
+        if (address < thread->code[middle].start)
+            high = middle;
+        else if (address >= thread->code[middle].end)
+            low = middle + 1;
+        else
+            return true;
+    }
+    return false;
+}
+
+/* Returns the stack's id. */
+uint64_t record_stack(struct thread *thread) {
+    static uint64_t words[STACK_BYTES / 8];
+    static int useful[STACK_BYTES / 8];
+    if (thread->code_version != code_version || !is_code(thread, thread->pc))
+        record_code(thread);
+    long count = read_memory(thread->id, thread->sp, words, sizeof words) / 8;
+    /* Without frame pointers this register holds anything, and would make each stack a new one. */
+    uint64_t bp = thread->bp - thread->sp < STACK_BYTES ? thread->bp : 0;
+    uint64_t hash = mixed(mixed(mixed(thread->code_id, thread->pc), thread->sp), bp);
+    int found = 0;
+    for (int n = 0; n < count; n++) {
+        if (words[n] - thread->sp < STACK_BYTES || is_code(thread, words[n])) {
+            useful[found++] = n;
+            hash = mixed(mixed(hash, n), words[n]);
+        }
+    }
+    bool is_new;
+    uint64_t id = id_of(hash, &is_new);
+    if (is_new) {
+        put("{\"event\":\"stack\",\"id\":%lu,\"code\":%lu,\"pc\":%lu,\"sp\":%lu,\"bp\":%lu,\"bytes\":%d}\n", id,
+            thread->code_id, thread->pc, thread->sp, bp, found * 10);
+        for (int n = 0; n < found; n++) {
+            uint16_t offset = useful[n] * 8;
+            put_bytes(&offset, 2);
+            put_bytes(&words[useful[n]], 8);
+        }
+    }
+    return id;
+}

@@ -1,0 +1,137 @@
+/* The supervisor: the first process of the sandbox in which `run` executes.
+ *
+ * It stops the workload at each system call that changes or syncs something under /data, and sends the host a
+ * record of it. While the workload is stopped, the host notes the call's place in the trace, and may have the
+ * kernel commit or write back. docs/formats.md gives the record's fields.
+ */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define COUNT(array) (sizeof(array) / sizeof(*(array)))
+#define DATA "/data"
+
+/* What a call names: a descriptor's file, or a path. */
+struct file {
+    bool on_disk; /* it is on the test disk, or would be created there */
+    struct stat status; /* all zeroes if it does not exist */
+    char path[PATH_MAX];
+};
+
+enum effect {
+    NO_EFFECT,
+    METADATA, /* it changes a name or an attribute */
+    CONTENTS, /* it changes a file's data or size */
+    UNSEEN, /* from now on, files may change with no call */
+};
+
+struct call {
+    const struct call_type *type;
+    uint64_t arguments[6];
+    uint64_t id; /* 0 until it is recorded */
+    enum effect effect;
+    bool syncs;
+    int files;
+    struct file file[2];
+    int target; /* which of the files it changes */
+    int descriptor; /* the target's, or -1 if the target is a path */
+    long flags, offset; /* the open flags and the place of a write; -1 where there are none */
+};
+
+struct code_range {
+    uint64_t start, end;
+};
+
+enum waiting { RUNS, FOR_ITS_TURN, BEFORE_SYNC, AFTER_SYNC };
+
+struct thread {
+    pid_t id;
+    uint64_t pc, sp, bp;
+    struct call call;
+    struct thread *next;
+
+    enum waiting waiting; /* why the supervisor keeps it stopped */
+    int64_t waiting_since; /* in milliseconds */
+    int idle_looks; /* how often in a row nothing else was seen to run */
+    bool was_held; /* in this call */
+
+    /* Where its process has executable code, as of `code_version`. */
+    struct code_range *code;
+    int code_ranges;
+    uint64_t code_version, code_id;
+};
+
+/* main.c */
+struct options {
+    bool acts; /* the host acts between calls, so it hears of each at once */
+    int busy_ms, sleeping_ms; /* how long a sync is held while another thread works, or sleeps; 0 is never */
+};
+extern struct options options;
+extern bool ending; /* the host has closed the trace, so nothing more is recorded */
+int64_t now_ms(void);
+void start_shell(void) __attribute__((noreturn));
+void reaped(pid_t id, int status);
+
+/* calls.c: which calls matter, and what each does. */
+int install_filter(bool notify);
+enum reading { IGNORE, FOLLOW, RECORD };
+enum reading read_call(struct thread *thread, uint32_t architecture, int number);
+const char *name_of(const struct call *call);
+const uint64_t *argument(const struct call *call, char letter);
+bool copies(const struct call *call);
+size_t ioctl_bytes(const struct call *call);
+bool describe_result(struct thread *thread, long result, struct file *file);
+
+/* events.c */
+void record_call(struct thread *thread, bool others_may_run, bool pause);
+void record_return(struct thread *thread, long result);
+
+/* files.c: looking at a stopped thread through /proc. */
+void open_proc(void);
+long read_memory(pid_t thread, uint64_t address, void *buffer, size_t length);
+bool read_string(pid_t thread, uint64_t address, char buffer[PATH_MAX]);
+char *read_proc(pid_t thread, const char *name);
+int reopen(pid_t thread, int descriptor);
+void describe_descriptor(pid_t thread, int descriptor, struct file *file);
+void describe_path(pid_t thread, int folder, const char *path, bool follow, struct file *file);
+void describe_mapping(pid_t thread, uint64_t address, struct file *file);
+void read_position(pid_t thread, int descriptor, long *flags, long *offset);
+
+/* record.c: the connection to the host. */
+void open_record(int records, int doorbell, const char *disk_statistics);
+void put(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void put_string(const char *text);
+void put_bytes(const void *data, size_t length);
+bool put_place(bool pause);
+void send_record(bool pause);
+void pause_for_host(void);
+void give_up(const char *event, const char *why) __attribute__((noreturn));
+void lose_call(const char *doing) __attribute__((noreturn));
+
+/* stack.c */
+void code_changed(void);
+uint64_t record_stack(struct thread *thread);
+
+/* threads.c */
+extern struct thread *threads;
+struct thread *thread_of(pid_t id);
+void forget_thread(pid_t id);
+enum activity { AWAITS_CHILD, BLOCKED, SLEEPING, BUSY };
+enum activity others_activity(const struct thread *thread);
+
+/* The two ways to stop the workload. Each starts the shell, and returns its process id. */
+pid_t start_traced(void); /* ptrace.c */
+void on_stop(pid_t id, int status);
+int resume_waiting(void);
+pid_t start_notifying(int *listener); /* notify.c */
+void on_notification(int listener);
+int answer_held(int listener);

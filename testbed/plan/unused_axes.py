@@ -1,0 +1,87 @@
+"""Axes that nothing uses. Each value of such an axis tests the same thing, under another name."""
+
+import difflib
+import re
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+from testbed.errors import BadSetting
+from testbed.plan import matrix
+from testbed.plan.files import Files
+from testbed.plan.tables.crash import CrashTable, DiskTable
+from testbed.plan.tables.destination import DestinationTable
+from testbed.plan.tables.filesystems import Filesystem
+from testbed.plan.tables.gate import GateTable
+from testbed.plan.tables.guest import GuestTable
+from testbed.plan.tables.workload import WorkloadTable
+from testbed.results import Value
+
+_TEMPLATED: dict[str, type[BaseModel]] = {
+    "crash": CrashTable,
+    "disk": DiskTable,
+    "guest": GuestTable,
+    "destination": DestinationTable,
+}
+_FIXED: dict[str, type[BaseModel]] = {
+    "gate": GateTable,
+    "workload": WorkloadTable,
+    "filesystems.NAME": Filesystem,
+}
+_TEMPLATED_WORKLOAD_KEYS = ("journal", "trace")
+# No plan can leave these to an axis by mistake, and people number their repeats with `run`.
+_REQUIRED = ("run", "recover", "type")
+_LEAST_LIKENESS = 0.75
+
+
+def notes(
+    axes: Mapping[str, list[Value]],
+    tables: Mapping[str, Any],
+    workload: WorkloadTable,
+    files: Collection[Files],
+) -> tuple[str, ...]:
+    """A note for each axis that nothing is seen to use. One that is named like a setting is refused instead."""
+    if workload.journal:
+        return ()  # a bundled workload lists its axes, and the loader has refused any other
+    templated = [workload.trace, *(tables.get(name) for name in _TEMPLATED)]
+    own = [axis for axis in axes if axis not in {*matrix.BUILT_IN, *matrix.placeholders(templated)}]
+    # The value of an axis may be a command too.
+    texts = [*workload.commands.values(), *(str(value) for axis in own for value in axes[axis])]
+    said = []
+    for axis in own:
+        word = re.compile(rb"(?<![A-Za-z0-9_])%b(?![A-Za-z0-9_])" % matrix.variable(axis).encode())
+        if any(word.search(text.encode(errors="replace")) for text in texts):
+            continue
+        if any(one.mention(matrix.variable(axis).encode(), word) for one in files):
+            continue
+        _refuse_if_like_a_setting(axis)
+        said.append(
+            f"No template, command or file of the plan names the axis {axis}. Unless a program reads "
+            f"${matrix.variable(axis)} all the same, its values make no difference."
+        )
+    return tuple(said)
+
+
+def _refuse_if_like_a_setting(axis: str) -> None:
+    plain, advice = matrix.variable(axis).lower(), dict(_advice(axis))
+    # A slip seldom changes the first letter, and another word often does: `count` is not `mount`.
+    candidates = [name for name in advice if name[0] == plain[0]]
+    if nearest := difflib.get_close_matches(plain, candidates, n=1, cutoff=_LEAST_LIKENESS):
+        raise BadSetting(
+            f"matrix.{axis}",
+            f"nothing in the plan uses this axis, so it would have no effect. {advice[nearest[0]]} "
+            f"If it is your program's own, name ${matrix.variable(axis)} in a command.",
+        )
+
+
+def _advice(axis: str) -> Iterator[tuple[str, str]]:
+    """For each setting, how to give it. A later entry replaces an earlier one of the same name."""
+    for table, model in (_FIXED | _TEMPLATED).items():
+        for key in model.model_fields.keys() - _REQUIRED:
+            if table in _TEMPLATED or key in _TEMPLATED_WORKLOAD_KEYS:
+                yield key, f'To vary {key}, add {key} = "{{{{ {axis} }}}}" to [{table}].'
+            else:
+                yield key, f"{key} is a key of [{table}], and cannot be an axis."
+    for name in matrix.BUILT_IN:
+        yield name, f"Did you mean {name!r}?"

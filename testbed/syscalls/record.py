@@ -1,0 +1,193 @@
+"""The supervisor's record of one execution: its events, and the calls that they add up to.
+
+The guest sends the events as lines of JSON, some followed by raw bytes. The host gives them their crash points, and
+stores them in the same form. So these classes are a stored format, which docs/formats.md describes.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from pydantic import Field, TypeAdapter
+
+from testbed.base import limits
+
+_MAX_LINE_BYTES = 4 * limits.MiB
+
+Length = Annotated[int, Field(ge=0, le=64 * limits.MiB)]
+# Each byte of a name is the character with its number.
+Name = Annotated[str, Field(pattern=r"^[\x00-\xff]*$")]
+
+
+@dataclass(slots=True)
+class File:
+    """A file on the test disk, as it was when a call named it. If it did not exist, its numbers are 0."""
+
+    inode: int
+    mode: int
+    size: int
+    path: Name | None  # absolute; None if it has no name
+
+
+@dataclass(slots=True)
+class Call:
+    """A call is about to run."""
+
+    event: Literal["call"]
+    id: int
+    thread: int
+    name: Annotated[str, Field(pattern=r"^[a-z0-9_]{1,32}$")]
+    arguments: tuple[int, int, int, int, int, int]
+    effect: Literal["none", "metadata", "contents", "unseen"]
+    stack: int
+    files: list[File | None]  # one for each descriptor or path; None if that is not on the test disk
+    target: int  # which of them it acts on
+    descriptor: int | None = None  # the target's
+    flags: int | None = None  # with which the target was opened
+    offset: int | None = None  # where in it the data goes
+    text: Name = ""  # a symbolic link's target, or an attribute's name
+    syncs: bool = False
+    others_may_run: bool = False  # during this sync or an earlier one, another thread could have got further
+    paused: bool = False
+    cut: int = 0
+
+    @property
+    def file(self) -> File | None:
+        return self.files[self.target] if 0 <= self.target < len(self.files) else None
+
+
+@dataclass(slots=True)
+class Return:
+    """A call has returned. The bytes that follow are what it stored."""
+
+    event: Literal["return"]
+    id: int
+    result: int  # minus the error's number if it failed
+    file: File | None = None  # what it opened or created
+    bytes: Length = 0
+    paused: bool = False
+    cut: int = 0
+
+
+@dataclass(slots=True)
+class Stack:
+    """The registers at a call. The bytes that follow are the words on its stack that an unwinder may need."""
+
+    event: Literal["stack"]
+    id: int
+    code: int
+    pc: int
+    sp: int
+    bp: int
+    bytes: Length = 0
+
+
+@dataclass(slots=True)
+class Code:
+    """A process's executable mappings, as lines of /proc/PID/maps."""
+
+    event: Literal["code"]
+    id: int
+    maps: Name
+
+
+@dataclass(slots=True)
+class Action:
+    """The host had the kernel commit or write back."""
+
+    event: Literal["action"]
+    steps: list[Literal["commit", "writeback"]]
+    moment: Literal["after", "before", "mark", "end"]  # after or before a call, at a mark, or at the end
+    cut: int  # at which it began
+    call: int | None = None
+
+
+@dataclass(slots=True)
+class Failure:
+    """The supervisor's last word: it cannot follow this workload, or it has lost a call."""
+
+    event: Literal["obstacle", "lost"]
+    why: str
+
+
+Event = Call | Return | Stack | Code | Action | Failure
+
+_EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="event")])
+
+
+def encode(event: Event, data: bytes = b"") -> bytes:
+    return _EVENT.dump_json(event, exclude_defaults=True) + b"\n" + data
+
+
+class Decoder:
+    """Turns a record, which may come in any pieces, into events. Raises ValueError for a malformed one."""
+
+    def __init__(self) -> None:
+        self._unread = bytearray()
+        self._awaiting_data: Event | None = None
+
+    @property
+    def is_between_events(self) -> bool:
+        return not self._unread and not self._awaiting_data
+
+    def feed(self, piece: bytes) -> Iterator[tuple[Event, bytes]]:
+        self._unread += piece
+        while event := self._awaiting_data or self._next_line():
+            length = event.bytes if isinstance(event, Return | Stack) else 0
+            if len(self._unread) < length:
+                self._awaiting_data = event
+                return
+            data, self._awaiting_data = bytes(self._unread[:length]), None
+            del self._unread[:length]
+            yield event, data
+
+    def _next_line(self) -> Event | None:
+        if (end := self._unread.find(b"\n")) < 0:
+            if len(self._unread) > _MAX_LINE_BYTES:
+                raise ValueError("an oversized line")
+            return None
+        line = bytes(self._unread[:end])
+        del self._unread[: end + 1]
+        return _EVENT.validate_json(line)
+
+
+@dataclass(slots=True)
+class RecordedCall:
+    """One call, with all that the record has of it."""
+
+    call: Call
+    returned: Return | None = None  # None if it had not by the end, or the supervisor could not see results
+    data: bytes = b""
+
+
+@dataclass
+class Record:
+    """The calls of one execution, in the order in which they began, and what the kernel was made to do."""
+
+    calls: dict[int, RecordedCall] = field(default_factory=dict)  # by id
+    actions: list[Action] = field(default_factory=list)
+    return_order: list[int] = field(default_factory=list)
+    stacks: dict[int, tuple[Stack, bytes]] = field(default_factory=dict)
+    code: dict[int, Code] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, pieces: Iterable[bytes]) -> "Record":
+        record, decoder = cls(), Decoder()
+        for piece in pieces:
+            for event, data in decoder.feed(piece):
+                record._add(event, data)
+        return record
+
+    def _add(self, event: Event, data: bytes) -> None:
+        match event:
+            case Call():
+                self.calls[event.id] = RecordedCall(event)
+            case Return() if event.id in self.calls:
+                self.calls[event.id].returned, self.calls[event.id].data = event, data
+                self.return_order.append(event.id)
+            case Action():
+                self.actions.append(event)
+            case Stack():
+                self.stacks[event.id] = event, data
+            case Code():
+                self.code[event.id] = event

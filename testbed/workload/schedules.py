@@ -1,0 +1,82 @@
+"""Schedules: the ways in which the kernel may behave between a workload's calls. docs/schedules.md has the rules."""
+
+from bisect import bisect_left
+from dataclasses import dataclass, field
+from typing import Literal
+
+from testbed.results import ScheduleName
+
+Step = Literal["commit", "writeback"]
+Method = Literal["ptrace", "notify"]  # how the supervisor stops the workload
+
+# Each action adds a flush or two, and with it basic states that are checked whatever the budget.
+_FREE_ACTIONS, _ACTIONS_PER_SYNC = 400, 4
+_MAX_ACTIONS = 20_000  # those before `[crash] after` cost only their own time
+
+# How long `slow` holds a sync: in all, shared among the syncs; and the least and the most for one.
+_WHILE_BUSY_MS = 30_000, 50, 10_000
+_WHILE_SLEEPING_MS = 10_000, 4, 2_000
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """One way for the kernel to behave."""
+
+    name: ScheduleName
+    steps: tuple[Step, ...] = ()  # after each call that changes something
+    holds_syncs: bool = False
+
+    @property
+    def last_steps(self) -> tuple[Step, ...]:
+        """Write-back changes metadata too, and no later call will commit that."""
+        return ("commit",) if len(self.steps) > 1 else ()
+
+
+QUIET = Schedule("quiet")
+SCHEDULES = {
+    schedule.name: schedule
+    for schedule in (
+        QUIET,
+        Schedule("commit", ("commit",)),
+        Schedule("writeback", ("writeback",)),
+        Schedule("both", ("commit", "writeback")),
+        Schedule("slow", holds_syncs=True),
+    )
+}
+
+
+@dataclass
+class Activity:
+    """What a supervised execution did, as far as that bears on the schedules."""
+
+    method: Method
+    moments: list[int] = field(default_factory=list)  # the crash points at which a schedule would act
+    dirties_data: bool = False
+    syncs: int = 0
+    others_may_run: bool = False  # during some sync
+
+    def equal_schedule(self, schedule: Schedule) -> tuple[ScheduleName, str] | None:
+        """A simpler schedule that does just the same to this workload, and why."""
+        if schedule.holds_syncs and not self.others_may_run:
+            return "quiet", "no other thread can run during a sync" if self.syncs else "run makes no sync"
+        if schedule.steps and not self.moments:
+            return "quiet", "run changes nothing"
+        if "writeback" in schedule.steps and not self.dirties_data:
+            return "commit" if "commit" in schedule.steps else "quiet", "run writes no data"
+        return None
+
+    def share_of_moments(self, first_cut: int) -> float:
+        """The share at which the kernel can act, for the work to stay in proportion to the quiet execution's."""
+        explored = len(self.moments) - bisect_left(self.moments, first_cut)
+        affordable = _FREE_ACTIONS + _ACTIONS_PER_SYNC * self.syncs
+        return min(
+            1, affordable / max(1, explored), max(affordable, _MAX_ACTIONS) / max(1, len(self.moments))
+        )
+
+    def hold_ms(self) -> tuple[int, int]:
+        """How long one sync may be held while another thread is busy, and while one sleeps."""
+        busy, sleeping = (
+            max(least, min(most, total // max(1, self.syncs)))
+            for total, least, most in (_WHILE_BUSY_MS, _WHILE_SLEEPING_MS)
+        )
+        return busy, sleeping

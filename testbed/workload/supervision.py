@@ -1,0 +1,145 @@
+"""The host's end of the supervisor: it places each call in the trace, stores it, and carries out a schedule."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from random import Random
+from typing import IO, Literal
+
+from testbed.base import limits, text
+from testbed.disk.recorder import Recorder
+from testbed.errors import Inconclusive, SupervisorFailed
+from testbed.syscalls import record
+from testbed.syscalls.record import Action, Call, Failure, Return
+from testbed.vm.agent.command import Command, Resumption, Supervisor
+from testbed.workload.schedules import Activity, Method, Schedule, Step
+
+
+class Obstacle(Inconclusive):
+    """This workload cannot run under the supervisor, at least with this method."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """How one execution is to be supervised."""
+
+    program: bytes
+    method: Method
+    schedule: Schedule
+    hold_ms: tuple[int, int] = (0, 0)
+    share: float = 1  # of the moments, at which the kernel acts
+    seed: int = 0
+
+
+class Supervision:
+    """Follows one execution. `file` gets its record."""
+
+    def __init__(self, setting: Setting, recorder: Recorder, file: IO[bytes]) -> None:
+        self.activity = Activity(setting.method)
+        self._setting, self._recorder, self._file = setting, recorder, file
+        self._decoder, self._random = record.Decoder(), Random(f"schedule {setting.seed}")
+        self._cut, self._disk_requests = 0, 0  # as of the last pause
+        self._running: dict[int, Call] = {}
+        self._calls = self._bytes = 0
+        self._sees_results = setting.method == "ptrace"
+        self._has_unseen_changes = False
+        self._resumption = Resumption()
+
+    def wrap(self, command: Command) -> Command:
+        setting = self._setting
+        options = [setting.method, str(int(bool(setting.schedule.steps))), *map(str, setting.hold_ms)]
+        supervisor = Supervisor(setting.program, options, self._on_pause)
+        return replace(command, supervisor=supervisor, on_calls=self._on_record)
+
+    def at_mark(self) -> Sequence[Step]:
+        """Call this once a mark is in the trace. Returns what the kernel is to do before the mark is answered."""
+        # An event that does not pause has seen no request since the last one that did. If there was one before
+        # this mark, such an event is older than the mark.
+        if self._recorder.disk_requests == self._disk_requests:
+            self._cut = self._recorder.cut
+        return self._act("mark") if self._has_unseen_changes else ()
+
+    def at_the_end(self) -> Sequence[Step]:
+        steps = self._act("end") if self._has_unseen_changes else ()
+        if last := self._setting.schedule.last_steps:
+            self._store(Action("action", list(last), "end", self._recorder.cut))
+        return [*steps, *last]
+
+    def _on_record(self, piece: bytes, _now: float) -> None:
+        self._bytes += len(piece)
+        if self._calls > limits.CALLS or self._bytes > limits.CALL_RECORD_BYTES:
+            raise Obstacle(
+                f"the workload's calls on /data are over the limit of {limits.CALLS:,}, "
+                f"or of {limits.CALL_RECORD_BYTES >> 20} MiB"
+            )
+        try:
+            for event, data in self._decoder.feed(piece):
+                self._on_event(event, data)
+        except ValueError:
+            raise SupervisorFailed("the supervisor sent a malformed record") from None
+
+    def _on_event(self, event: record.Event, data: bytes) -> None:
+        if isinstance(event, Failure):
+            why = text.tail(event.why, 1)
+            raise (
+                Obstacle(why)
+                if event.event == "obstacle"
+                else SupervisorFailed(f"the supervisor lost a call ({why})")
+            )
+        if isinstance(event, Call | Return):
+            if event.paused:
+                self._disk_requests, self._cut = self._recorder.disk_requests, self._recorder.cut
+            event.cut = self._cut
+        self._store(event, data)
+        if isinstance(event, Call):
+            self._on_call(event)
+        elif isinstance(event, Return):
+            self._on_return(event)
+
+    def _on_call(self, call: Call) -> None:
+        self._calls += 1
+        if call.id != self._calls:
+            raise SupervisorFailed("the supervisor lost a call")
+        self.activity.syncs += call.syncs
+        self.activity.others_may_run |= call.others_may_run
+        if self._has_unseen_changes and (call.syncs or not self._sees_results):
+            self._resumption = Resumption(self._act("before", call))
+        if self._sees_results:
+            self._running[call.id] = call
+        elif call.effect != "none":
+            self._has_unseen_changes = self.activity.dirties_data = True
+
+    def _on_return(self, returned: Return) -> None:
+        if not (call := self._running.pop(returned.id, None)):
+            raise SupervisorFailed("the supervisor lost a call")
+        if returned.result < 0 or call.effect == "none":
+            return
+        self.activity.dirties_data |= call.effect != "metadata"
+        if call.effect == "unseen":
+            self._has_unseen_changes = True
+        else:
+            self._resumption = Resumption(self._act("after", call), _way_to_the_file(call))
+
+    def _on_pause(self) -> Resumption:
+        resumption, self._resumption = self._resumption, Resumption()
+        return resumption
+
+    def _act(self, moment: Literal["after", "before", "mark", "end"], call: Call | None = None) -> list[Step]:
+        """This is a moment at which a schedule acts. Returns what this one does, and notes that in the record."""
+        self.activity.moments.append(self._recorder.cut)
+        steps = list(self._setting.schedule.steps)
+        if call and moment == "after" and call.effect == "metadata":
+            steps = [step for step in steps if step != "writeback"]
+        if not steps or (moment != "end" and self._random.random() >= self._setting.share):
+            return []
+        self._store(Action("action", steps, moment, self._recorder.cut, call.id if call else None))
+        return steps
+
+    def _store(self, event: record.Event, data: bytes = b"") -> None:
+        self._file.write(record.encode(event, data))
+
+
+def _way_to_the_file(call: Call) -> str | None:
+    """A path in the sandbox. Through its descriptor, a file is found even if it has no name."""
+    if call.descriptor is not None:
+        return f"/proc/{call.thread}/fd/{call.descriptor}"
+    return call.file.path if call.file else None
