@@ -15,7 +15,8 @@ from testbed.disk.overlay import Overlay
 from testbed.report import wording
 from testbed.search.explorer import Explorer
 from testbed.store.cell_folder import BASELINE_TRACE
-from testbed.workload import remote
+from testbed.workload import capture, remote
+from testbed.workload.supervision import Setting
 
 _APPEND_LOG = 'workload.journal = "append-log"\n'
 _FIVE_APPENDS = _APPEND_LOG + 'matrix.records = 5\nmatrix.record_size = "64KiB"\n'
@@ -150,6 +151,36 @@ def _host_cost(filesystem: str, count: int) -> dict[str, float]:
     return {"checks": checks, "host time": 1000 * everything / checks, "serving I/O": 1000 * serving / checks}
 
 
+def supervisor() -> Iterator[Row]:
+    """The time from the first of 1,000 fsynced appends to the last, with and without the supervisor."""
+    marked = _APPEND_LOG + "matrix.records = 1000\n"
+    bare = """
+        [workload]
+        setup = ": > log"
+        run = '''mark begin log full
+            dd if=/dev/zero of=log bs=4k count=1000 oflag=append,sync conv=notrunc; mark ack log full'''
+        recover = "[ ! -s log ] || echo log full"
+        """
+    for name, plan, most in (
+        ("two marks for each", marked, 1.5),
+        ("by dd with O_SYNC, and no marks", bare, None),
+    ):
+        with prepared(plan) as session:
+            assert session.prepared.supervised
+            settings = (None, session.prepared.supervised.setting)
+            runs = [[_run_seconds(session, setting) for setting in settings] for _ in range(_REPEATS)]
+        without, under = map(statistics.median, zip(*runs, strict=True))
+        measured = f"{under / without:.2f} times as long ({without:.1f} s to {under:.1f} s)"
+        target = (f"at most {most}", under / without <= most) if most else ("", None)
+        yield Row(f"the supervisor on 1,000 synced appends, {name}", measured, *target)
+
+
+def _run_seconds(session: CellSession, setting: Setting | None) -> float:
+    capture.run_to_the_end(session.guest, session.prepared.base, session.folder, "timed", setting)
+    first, *_, last = (event.microseconds for event in session.folder.trace("timed").events if event.mark)
+    return (last - first) / 1e6
+
+
 def memory() -> Iterator[Row]:
     """A gibibyte written with no flush in between, and read back by each check."""
     plan = """
@@ -167,4 +198,4 @@ def memory() -> Iterator[Row]:
     yield Row("a trace with 1 GiB of writes", f"{peak:.0f} MiB at the peak", "under 300 MiB", peak < 300)
 
 
-PARTS = {part.__name__: part for part in (appends, speed, jobs, sqlite, memory, records)}
+PARTS = {part.__name__: part for part in (appends, speed, jobs, sqlite, supervisor, memory, records)}

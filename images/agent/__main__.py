@@ -115,7 +115,7 @@ class Agent:
 
     def execute(self, request: Request, program: bytes) -> Reply:
         """With a program, the command runs under that supervisor."""
-        supervisor = Supervisor(program, request["supervisor"], self._disk.statistics) if program else None
+        supervisor = Supervisor(program, request["supervisor"], self._disk.device) if program else None
         return Command(self._channel, request, supervisor).serve()
 
 

@@ -89,7 +89,8 @@ class Command:
                 ready = self._poll.poll(_TICK_MILLISECONDS if ticks else None)
                 for handler in [self._handlers[fd] for fd, _ in ready]:
                     handler()
-                self._relay_calls()
+                if not ready:
+                    self._relay_calls()
                 self._type()
         finally:
             self._sandbox.close()
@@ -143,7 +144,7 @@ class Command:
     def _paused(self, doorbell: socket.socket) -> None:
         """The supervisor waits until the host has read its record, and has answered."""
         if _receive(doorbell):
-            self._relay_calls(event="paused")
+            self._send("paused")
         else:
             self._unwatch(doorbell.fileno())
 
@@ -152,21 +153,23 @@ class Command:
             with suppress(OSError):
                 del self._typed[: os.write(next(iter(self._outputs)), self._typed)]
 
-    def _relay_calls(self, always: bool = False, event: str = "calls") -> None:
-        """What a tracer has written. It goes ahead of each mark, so the host knows which calls came first.
+    def _send(self, event: str, blob: bytes = b"") -> None:
+        """What a tracer has written goes in front, so the host knows which calls came first."""
+        if self._calls is None:
+            self._channel.send({"event": event}, blob)
+            return
+        calls = self._read_calls()
+        self._channel.send({"event": event, "calls": len(calls), "time": time.time()}, calls + blob)
 
-        The last message is this `event`. With `always`, strace's reader gets the time even if there is nothing new.
-        """
-        for _ in range(PIPE_BYTES // _CHUNK + 1 if self._calls is not None else 0):
-            try:
-                data = os.read(self._calls or 0, _CHUNK)
-            except BlockingIOError:
-                data = b""
-            is_last = len(data) < _CHUNK
-            if data or event != "calls" or (always and not self._supervisor):
-                self._channel.send({"event": event if is_last else "calls", "time": time.time()}, data)
-            if is_last:
-                return
+    def _relay_calls(self) -> None:
+        if calls := self._read_calls():
+            self._channel.send({"event": "calls", "calls": len(calls), "time": time.time()}, calls)
+
+    def _read_calls(self) -> bytes:
+        try:
+            return b"" if self._calls is None else os.read(self._calls, PIPE_BYTES)
+        except BlockingIOError:
+            return b""
 
     def _relay_output(self, fd: int) -> None:
         # Bounded, or a daemon that never stops printing would hide the command's exit.
@@ -180,8 +183,7 @@ class Command:
             if not data:
                 self._unwatch(fd)
                 return
-            self._relay_calls(always=True)
-            self._channel.send({"event": self._outputs[fd]}, data)
+            self._send(self._outputs[fd], data)
 
     def _exited(self) -> None:
         line = os.read(self._sandbox.status, 4096).decode().strip()
@@ -220,8 +222,7 @@ class Command:
             self._unwatch(marker.fileno())
         for line in lines:
             self._askers.append(marker)
-            self._relay_calls(always=True)
-            self._channel.send({"event": "mark"}, bytes(line))
+            self._send("mark", bytes(line))
         if not data:
             # A half-closed client still gets its replies. A line with no newline may be cut short.
             self._unwatch(marker.fileno()) if marker in self._askers else self._drop(marker)

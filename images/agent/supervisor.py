@@ -16,12 +16,12 @@ _PROGRAM = paths.HOME + "/supervisor"
 class Supervisor:
     """`records` is the pipe with its record. It sends a byte on `doorbell` when it pauses, and waits for one."""
 
-    def __init__(self, program: bytes, options: list[str], disk_statistics: str) -> None:
+    def __init__(self, program: bytes, options: list[str], device: str) -> None:
         with open(os.open(_PROGRAM, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o700), "wb") as file:
             file.write(program)
         self._program = os.open(_PROGRAM, os.O_RDONLY)
         os.unlink(_PROGRAM)
-        self._options, self._disk_statistics = options, disk_statistics
+        self._options, self._disk = options, os.path.basename(device)
         self.records, self._writing = os.pipe()
         os.set_blocking(self.records, False)
         fcntl.fcntl(self.records, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
@@ -34,7 +34,7 @@ class Supervisor:
         passed = (report, self._writing, self._ringing.fileno())
         for fd in passed:
             os.set_inheritable(fd, True)
-        words = ["supervisor", *self._options, *map(str, passed), self._disk_statistics, command]
+        words = ["supervisor", *self._options, *map(str, passed), self._disk, command]
         os.execve(self._program, words, environment)
 
     def started(self) -> None:

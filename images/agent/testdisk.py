@@ -38,7 +38,6 @@ class Disk:
     def __init__(self) -> None:
         self._name = _find()
         self.device = "/dev/" + self._name
-        self.statistics = f"/sys/block/{self._name}/stat"
         self._mounted = False
         self._usual_settings: dict[str, str] = {}
         self._kernel_log = os.open("/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)

@@ -53,7 +53,8 @@ void record_call(struct thread *thread, bool others_may_run, bool pause) {
         put(",\"text\":");
         put_string(text);
     }
-    send_record(put_place(pause));
+    put_place();
+    send_record(pause);
 }
 
 static bool read_vector(pid_t thread, uint64_t address, uint64_t count, char *data, size_t length) {
@@ -123,8 +124,8 @@ void record_return(struct thread *thread, long result) {
     }
     if (data)
         put(",\"bytes\":%zu", length);
-    bool pause = put_place(options.acts && result >= 0 && call->effect);
+    put_place();
     put_bytes(data, data ? length : 0);
     free(data);
-    send_record(pause);
+    send_record(options.acts && result >= 0 && call->effect);
 }

@@ -5,6 +5,7 @@
 #include "supervisor.h"
 
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -88,6 +89,8 @@ int main(int count, char **words) {
     status_fd = private_descriptor(words[STATUS_FD]);
     open_record(private_descriptor(words[RECORDS_FD]), private_descriptor(words[DOORBELL_FD]), words[DISK]);
     open_proc();
+    /* So that a thread which it resumes waits until it is done. That halves the switches, which emulate slowly. */
+    syscall(SYS_sched_setscheduler, 0, SCHED_FIFO | SCHED_RESET_ON_FORK, &(struct sched_param){.sched_priority = 1});
 
     struct pollfd watched[] = {{watch_signals(), POLLIN, 0}, {-1, POLLIN, 0}};
     struct pollfd *signals = &watched[0], *listener = &watched[1];

@@ -15,10 +15,10 @@
 #define LOOK_MS 2
 #define IDLE_LOOKS 3
 #define CODE_SEGMENT_64 0x33
-#define SYSCALL_INSTRUCTION 0x050f
 
 static struct thread *has_turn;
 static int64_t turn_since;
+static pid_t last_seen_alone; /* it stays so until a thread starts, ends or gets a signal */
 
 pid_t start_traced(void) {
     int attached[2];
@@ -61,17 +61,18 @@ static bool is_turn_free(void) {
     return !has_turn || now_ms() - turn_since > MAX_TURN_MS;
 }
 
-/* A 64-bit program can make a 32-bit call too, with another instruction. */
-static uint32_t architecture_of(struct thread *thread, const struct user_regs_struct *registers) {
-    long instruction = ptrace(PTRACE_PEEKTEXT, thread->id, registers->rip - 2, 0);
-    bool native = registers->cs == CODE_SEGMENT_64 && (instruction == -1 || (uint16_t)instruction == SYSCALL_INSTRUCTION);
-    return native ? AUDIT_ARCH_X86_64 : AUDIT_ARCH_I386;
+/* A 64-bit program can make a 32-bit call too. Only the 64-bit instruction saves its return address in rcx. */
+static uint32_t architecture_of(const struct user_regs_struct *registers) {
+    return registers->cs == CODE_SEGMENT_64 && registers->rcx == registers->rip ? AUDIT_ARCH_X86_64 : AUDIT_ARCH_I386;
 }
 
 /* Whether some other thread could run ahead of this sync. Once one could, the host needs no further answer. */
 static bool others_may_run(const struct thread *thread) {
     static bool seen;
-    return seen = seen || others_activity(thread) != AWAITS_CHILD;
+    if (!seen && last_seen_alone != thread->id)
+        seen = others_activity(thread) != AWAITS_CHILD;
+    last_seen_alone = thread->id;
+    return seen;
 }
 
 /* A thread that had to wait comes here again, since the files may have changed meanwhile. */
@@ -83,7 +84,7 @@ static void enter_call(struct thread *thread) {
         uint64_t arguments[] = {r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9};
         memcpy(call->arguments, arguments, sizeof arguments);
         thread->pc = r.rip, thread->sp = r.rsp, thread->bp = r.rbp;
-        reading = read_call(thread, architecture_of(thread, &r), r.orig_rax);
+        reading = read_call(thread, architecture_of(&r), r.orig_rax);
     }
     if (reading != RECORD)
         return resume(thread, reading == FOLLOW ? PTRACE_SYSCALL : PTRACE_CONT, 0);
@@ -122,16 +123,18 @@ static void forget(pid_t id) {
 }
 
 void on_stop(pid_t id, int status) {
+    int signal = WSTOPSIG(status), event = status >> 16;
+    if (id != last_seen_alone || !WIFSTOPPED(status) || (event != PTRACE_EVENT_SECCOMP && signal != (SIGTRAP | 0x80)))
+        last_seen_alone = 0;
     if (!WIFSTOPPED(status))
         return forget(id);
-    int signal = WSTOPSIG(status), event = status >> 16;
     unsigned long other = id;
     if (event && event != PTRACE_EVENT_SECCOMP && event != PTRACE_EVENT_STOP)
         ptrace(PTRACE_GETEVENTMSG, id, 0, &other);
     if (event == PTRACE_EVENT_EXEC) { /* the thread that called it has taken the id of the process's first */
         forget(other);
         forget(id);
-    } else if (!kill(other, 0)) { /* a new child, unless it has come and gone already */
+    } else if ((pid_t)other != id && !kill(other, 0)) { /* a new child, unless it has come and gone already */
         thread_of(other);
     }
     struct thread *thread = thread_of(id);

@@ -1,8 +1,8 @@
 /* The record goes to the agent through a pipe, as lines of JSON.
  *
- * The host gives an event its place in the trace when it hears of it. That is exact only if the workload waits
- * meanwhile, and such a pause is slow. So an event pauses only if the disk has been busy since the last pause;
- * otherwise it has the same place as the one before it.
+ * The host hears of an event late, but must know its exact place in the trace. So while the thread is still stopped,
+ * the supervisor sends the disk a *stamp*: a read that no filesystem makes, whose place the host notes. An event
+ * needs none if the disk has been idle since the last one.
  */
 #include "supervisor.h"
 
@@ -10,18 +10,29 @@
 
 #define MAX_UNREAD_BYTES (256 << 10) /* well below what the pipe holds */
 
+/* As in testbed/disk/recorder.py. */
+#define STAMP_BYTES 1536
+#define STAMP_FROM_THE_END 3584
+
 /* Fields of /sys/block/NAME/stat, from 0. */
 enum { WRITES = 4, IN_FLIGHT = 8, DISCARDS = 11, FLUSHES = 15, FIELDS };
 
-static int records, doorbell, statistics;
+static int records, doorbell, statistics, disk;
+static off_t stamp_offset;
 static char buffer[64 << 10];
 static size_t buffered, unread;
-static uint64_t requests_at_last_pause = UINT64_MAX;
+static uint64_t requests_at_last_stamp = UINT64_MAX, stamps;
 
-void open_record(int records_fd, int doorbell_fd, const char *disk_statistics) {
+void open_record(int records_fd, int doorbell_fd, const char *disk_name) {
+    char path[128];
     records = records_fd;
     doorbell = doorbell_fd;
-    statistics = open(disk_statistics, O_RDONLY | O_CLOEXEC);
+    snprintf(path, sizeof path, "/sys/block/%s/stat", disk_name);
+    statistics = open(path, O_RDONLY | O_CLOEXEC);
+    snprintf(path, sizeof path, "/dev/%s", disk_name);
+    if ((disk = open(path, O_RDONLY | O_DIRECT | O_CLOEXEC)) < 0)
+        give_up("obstacle", "it cannot open the test disk");
+    stamp_offset = lseek(disk, 0, SEEK_END) - STAMP_FROM_THE_END;
 }
 
 void pause_for_host(void) {
@@ -85,15 +96,19 @@ static uint64_t disk_requests(void) {
     return field[IN_FLIGHT] || !counts ? UINT64_MAX : field[WRITES] + field[DISCARDS] + field[FLUSHES];
 }
 
-/* Ends an event's line. Returns whether the event must pause, which it does anyway with `pause`. */
-bool put_place(bool pause) {
+/* Ends an event's line. */
+void put_place(void) {
+    static char ignored[STAMP_BYTES] __attribute__((aligned(4096)));
     uint64_t requests = disk_requests();
-    pause |= requests == UINT64_MAX || requests != requests_at_last_pause;
-    requests_at_last_pause = requests;
-    put(pause ? ",\"paused\":true}\n" : "}\n");
-    return pause;
+    if (requests != UINT64_MAX && requests == requests_at_last_stamp)
+        return put_bytes("}\n", 2);
+    requests_at_last_stamp = requests;
+    if (pread(disk, ignored, STAMP_BYTES, stamp_offset) != STAMP_BYTES)
+        lose_call("reading the test disk");
+    put(",\"stamp\":%lu}\n", ++stamps);
 }
 
+/* With `pause`, this returns only when the host has read the record, and the kernel has done as the host says. */
 void send_record(bool pause) {
     flush();
     if (pause)

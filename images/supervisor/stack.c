@@ -6,6 +6,7 @@
 #include "supervisor.h"
 
 #define STACK_BYTES (16 << 10)
+#define USER_SPACE_END (1ul << 47)
 #define SENT_SLOTS 4096
 
 static uint64_t code_version = 1;
@@ -62,7 +63,9 @@ static void record_code(struct thread *thread) {
 }
 
 static bool is_code(const struct thread *thread, uint64_t address) {
-    int low = 0, high = address < 4096 ? 0 : thread->code_ranges;
+    int low = 0, high = thread->code_ranges;
+    if (!high || address < thread->code[0].start || address >= USER_SPACE_END)
+        return false;
     while (low < high) {
         int middle = (low + high) / 2;
         if (address < thread->code[middle].start)

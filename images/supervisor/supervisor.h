@@ -107,11 +107,11 @@ void describe_mapping(pid_t thread, uint64_t address, struct file *file);
 void read_position(pid_t thread, int descriptor, long *flags, long *offset);
 
 /* record.c: the connection to the host. */
-void open_record(int records, int doorbell, const char *disk_statistics);
+void open_record(int records, int doorbell, const char *disk_name);
 void put(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void put_string(const char *text);
 void put_bytes(const void *data, size_t length);
-bool put_place(bool pause);
+void put_place(void);
 void send_record(bool pause);
 void pause_for_host(void);
 void give_up(const char *event, const char *why) __attribute__((noreturn));

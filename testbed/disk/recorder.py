@@ -16,6 +16,9 @@ from testbed.trace.disk_faults import FAILED, DiskFault
 from testbed.trace.format import Note, TraceWriter
 from testbed.trace.marks import Mark
 
+# The read by which the supervisor has its place in the trace noted: so many bytes, so far from the disk's end.
+_STAMP = 1536, 3584
+
 
 @dataclass(frozen=True)
 class Faults:
@@ -36,6 +39,7 @@ class Recorder:
         self.requests: Counter[str] = Counter()  # writes and flushes, while the trace was open
         self.failed: list[str] = []  # which of the two got EIO
         self.disk_requests = 0  # the same, with zeroes and trims
+        self.stamps: list[tuple[int, int]] = []  # for each, the crash point and `disk_requests` when it came
         self._lock = threading.RLock()
         self._trace: TraceWriter | None = None
         self._failure: Exception | None = None  # why the trace lacks an event
@@ -74,6 +78,8 @@ class Recorder:
 
     def read(self, offset: int, length: int) -> bytes:
         with self._lock:
+            if self._trace and (length, self.size - offset) == _STAMP:
+                self.stamps.append((self._trace.events, self.disk_requests))
             return self.live.read(offset, length)
 
     def write(self, offset: int, data: bytes, fua: bool = False) -> None:
@@ -98,8 +104,11 @@ class Recorder:
             else:
                 self._record(TraceWriter.flush)
 
-    def mark(self, mark: Mark) -> None:
-        self._record(lambda trace: trace.mark(mark))
+    def mark(self, mark: Mark) -> tuple[int, int]:
+        """Returns the crash point after the mark, and `disk_requests` at it."""
+        with self._lock:
+            self._record(lambda trace: trace.mark(mark))
+            return self.cut, self.disk_requests
 
     def note(self, note: Note) -> None:
         self._record(lambda trace: trace.note(note))

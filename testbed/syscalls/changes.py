@@ -60,6 +60,7 @@ class Change:
     replaces: bool = False  # it overwrites or truncates existing bytes, or reuses a name
     old_size: int = 0  # of a truncate
     direct: bool = False
+    span: range | None = None  # the bytes that a write covers, where they are known
     synced: int = NEVER
 
     @property
@@ -194,7 +195,7 @@ class Changes:
         opened.offset = start + call.result if offset < 0 else opened.offset
         replaces, file.size = start < file.size, max(file.size, start + call.result)
         change = self._add("write", file, path, replaces)
-        change.direct = opened.direct
+        change.direct, change.span = opened.direct, range(start, start + call.result)
         if opened.syncs or call.has("RWF_SYNC", "RWF_DSYNC"):
             file.waiting.pop().synced = self._index
             file.syncs.append(self._index)

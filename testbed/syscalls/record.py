@@ -48,7 +48,7 @@ class Call:
     text: Name = ""  # a symbolic link's target, or an attribute's name
     syncs: bool = False
     others_may_run: bool = False  # during this sync or an earlier one, another thread could have got further
-    paused: bool = False
+    stamp: int = 0  # see `Recorder.stamps`; only the guest gives it
     cut: int = 0
 
     @property
@@ -65,7 +65,7 @@ class Return:
     result: int  # minus the error's number if it failed
     file: File | None = None  # what it opened or created
     bytes: Length = 0
-    paused: bool = False
+    stamp: int = 0
     cut: int = 0
 
 

@@ -97,11 +97,13 @@ class Capture:
 
     def _on_mark(self, mark: Mark) -> Stop | None:
         # The mark comes first: a commit just before an ack would do the workload's syncing for it.
-        self.recorder.mark(mark)
+        place = self.recorder.mark(mark)
         stop = self._stop_at(mark)
         self._held |= stop == Stop.HOLD
         if not self._held:
-            self.running.provoke(self.supervision.at_mark() if self.supervision else self._crash.provoke)
+            self.running.provoke(
+                self.supervision.at_mark(*place) if self.supervision else self._crash.provoke
+            )
         return stop
 
     def _on_stdout(self, data: bytes) -> Stop | None:

@@ -37,7 +37,8 @@ class Supervision:
         self.activity = Activity(setting.method)
         self._setting, self._recorder, self._file = setting, recorder, file
         self._decoder, self._random = record.Decoder(), Random(f"schedule {setting.seed}")
-        self._cut, self._disk_requests = 0, 0  # as of the last pause
+        self._stamp = 0, 0  # the last one
+        self._last_marks: dict[int, int] = {}  # by the number of disk requests before them
         self._running: dict[int, Call] = {}
         self._calls = self._bytes = 0
         self._sees_results = setting.method == "ptrace"
@@ -50,12 +51,9 @@ class Supervision:
         supervisor = Supervisor(setting.program, options, self._on_pause)
         return replace(command, supervisor=supervisor, on_calls=self._on_record)
 
-    def at_mark(self) -> Sequence[Step]:
-        """Call this once a mark is in the trace. Returns what the kernel is to do before the mark is answered."""
-        # An event that does not pause has seen no request since the last one that did. If there was one before
-        # this mark, such an event is older than the mark.
-        if self._recorder.disk_requests == self._disk_requests:
-            self._cut = self._recorder.cut
+    def at_mark(self, cut: int, disk_requests: int) -> Sequence[Step]:
+        """A mark has been put in the trace. Returns what the kernel is to do before it is answered."""
+        self._last_marks[disk_requests] = cut
         return self._act("mark") if self._has_unseen_changes else ()
 
     def at_the_end(self) -> Sequence[Step]:
@@ -86,14 +84,19 @@ class Supervision:
                 else SupervisorFailed(f"the supervisor lost a call ({why})")
             )
         if isinstance(event, Call | Return):
-            if event.paused:
-                self._disk_requests, self._cut = self._recorder.disk_requests, self._recorder.cut
-            event.cut = self._cut
+            event.cut, event.stamp = self._place(event.stamp), 0
         self._store(event, data)
         if isinstance(event, Call):
             self._on_call(event)
         elif isinstance(event, Return):
             self._on_return(event)
+
+    def _place(self, stamp: int) -> int:
+        """An event's crash point: after as many disk requests as its stamp, and after the marks that came since."""
+        if not 0 <= stamp <= len(self._recorder.stamps):
+            raise SupervisorFailed("the supervisor's record does not fit the trace")
+        cut, disk_requests = self._stamp = self._recorder.stamps[stamp - 1] if stamp else self._stamp
+        return max(cut, self._last_marks.get(disk_requests, 0))
 
     def _on_call(self, call: Call) -> None:
         self._calls += 1

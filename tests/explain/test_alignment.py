@@ -1,6 +1,6 @@
 """Placing a second execution's calls on the first one's timeline."""
 
-from testbed.explain.alignment import Alignment
+from testbed.explain.alignment import RetracedAlignment
 from testbed.explain.tracing import Retrace
 from testbed.syscalls.strace import Syscall
 from testbed.trace import marks
@@ -23,7 +23,7 @@ def align(tmp_path, first, second, monkeypatch):
                 positions.append(len(calls))
         writer.close()
         traces.append(Trace(tmp_path / name))
-    return Alignment(traces[0], Retrace(traces[1], {}, calls, positions, 0, True))
+    return RetracedAlignment(traces[0], Retrace(traces[1], {}, calls, positions, 0, True))
 
 
 def test_calls_keep_their_place_among_marks_and_flushes(tmp_path, monkeypatch):

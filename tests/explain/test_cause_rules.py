@@ -8,7 +8,7 @@ import pytest
 from testbed.crash.registry import METHODS
 from testbed.disk.crash_states import BlockCrashModel
 from testbed.disk.overlay import Overlay
-from testbed.explain.alignment import Alignment
+from testbed.explain.alignment import RetracedAlignment
 from testbed.explain.causes import registry
 from testbed.explain.causes.cause import Cause, CauseKind
 from testbed.explain.causes.registry import diagnose
@@ -73,7 +73,7 @@ def cause(tmp_path):
             held=lambda _, sectors: dict.fromkeys(sectors, Held(frozenset(owner or ""))),
             checksums=lambda _, sizes: dict.fromkeys(sizes, b"same"),
         )
-        alignment = Alignment(trace, Retrace(trace, BEFORE, calls, positions, 0, True))
+        alignment = RetracedAlignment(trace, Retrace(trace, BEFORE, calls, positions, 0, True))
         traced = Traced(Changes(BEFORE, calls), alignment, None)
         (cell,) = cells_of({"workload": {"run": "x", "recover": "x"}, "crash": {"method": method}}, Path())
         history, model = (

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+from random import Random
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -97,9 +98,11 @@ def test_inference_sees_what_brute_force_sees_at_every_cut(trace, salt, data):
             disk = disk_of(model, explorer.witness(sighting.observation, cut).state)
             assert disk in legal[cut]
             assert on_bytes(recover, disk, trace[0]) == observations[sighting.observation]
-    for probe in explorer.inferred(5, set()):
+    for probe in explorer.basic():
+        other = explorer.inferred_from(probe, {explorer.identity(probe)}, Random(salt))
+        assert disk_of(model, other.state) in legal[other.cut]
         assert (
-            on_bytes(recover, disk_of(model, probe.state), trace[0]) == observations[explorer.lookup(probe)]
+            on_bytes(recover, disk_of(model, other.state), trace[0]) == observations[explorer.lookup(probe)]
         )
 
 

@@ -9,6 +9,7 @@ import pytest
 from support.forging import edit_cell, update_digests
 
 from testbed import read_result
+from testbed.results import FORMAT
 from testbed.store import schema
 from testbed.store.agenda import read_agenda
 from testbed.store.folder import RunFolder
@@ -94,6 +95,8 @@ def test_no_field_of_any_json_file_is_lost_or_changed(name, tmp_path):
         stored, written = (
             json.loads(file.read_bytes()) for file in (path, tmp_path / path.relative_to(run.path))
         )
+        if path.name == "agenda.json":
+            stored["format"] = FORMAT  # it is saved in the newest
         assert holds(written, stored), path
         assert not holds(written, [*stored, {}] if isinstance(stored, list) else {**stored, "other": 1})
 

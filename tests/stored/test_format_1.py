@@ -135,11 +135,11 @@ def test_the_crashed_disk_is_rebuilt(tmp_path):
 
 def make_newer(path):
     if path.suffix == ".json":
-        edit(path, lambda fields: fields.update(format=2, cells="of another shape"))
+        edit(path, lambda fields: fields.update(format=9, cells="of another shape"))
     elif path.suffix == ".trace":
-        replace_bytes(path, b"PLTRACE\n\1", b"PLTRACE\n\2")
+        replace_bytes(path, b"PLTRACE\n\1", b"PLTRACE\n\11")
     else:
-        path.write_bytes(gzip.compress(b"PLTDISK\n\2" + bytes(15)))
+        path.write_bytes(gzip.compress(b"PLTDISK\n\11" + bytes(15)))
 
 
 EXPORT, INSPECT = f"trace export run/{UNFLUSHED} --out out", "inspect run v2"
@@ -167,12 +167,12 @@ def test_a_newer_format_is_refused(cli, folder, monkeypatch, name):
     for command in READERS[name]:
         run = cli(*command.split())
         assert run.status == 2, (command, run)
-        assert name in run.stderr and "format 2" in run.stderr and "Upgrade the testbed" in run.stderr
+        assert name in run.stderr and "format 9" in run.stderr and "Upgrade the testbed" in run.stderr
 
 
 def test_a_newer_trace_costs_the_page_its_timeline_and_read_result_refuses_a_newer_result(cli, folder):
     make_newer(folder / SAFE / "run.trace")
-    assert "has trace format 2. Upgrade the testbed" in cli("report", folder, "--format=html").stdout
+    assert "has trace format 9. Upgrade the testbed" in cli("report", folder, "--format=html").stdout
     make_newer(folder / "result.json")
-    with pytest.raises(UsageError, match="has format 2"):
+    with pytest.raises(UsageError, match="has format 9"):
         read_result(folder)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from testbed.disk.nbd import Device
 from testbed.disk.overlay import Overlay
+from testbed.errors import HostError
 from testbed.plan.tables.filesystems import Filesystem
 from testbed.trace import marks
 from testbed.vm.agent.command import Command, Stop
@@ -63,7 +64,7 @@ class FakeGuest:
     def insert(self, device: Device) -> None:
         self._inserted = device
 
-    def mount(self, filesystem: Filesystem, seconds: float = 0) -> str | None:
+    def mount(self, filesystem: Filesystem, seconds: float = 0, hold_timers: bool = False) -> str | None:
         self._mounted = self._mounted or self._inserted  # as a kernel's caches would have it
         return None
 
@@ -107,6 +108,9 @@ class FakeLauncher:
     def start(self, cold: bool = False) -> FakeGuest:
         self.started += 1
         return FakeGuest(self._programs)
+
+    def supervisor(self) -> bytes:
+        raise HostError("a fake guest has no system calls")
 
     def formatted(self, guest: FakeGuest) -> Overlay:
         return Overlay(4 * self._sector, self._sector)

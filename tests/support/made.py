@@ -20,7 +20,9 @@ from testbed.store.job import Job
 from testbed.trace.format import Trace, TraceWriter
 from testbed.trace.marks import Mark
 
-PLAN = '[workload]\nrun = "true"\nrecover = "true"\n[matrix]\nmode = ["any"]\n'
+PLAN = (
+    '[workload]\nrun = "true"\nrecover = "echo $MODE"\n[matrix]\nmode = ["any"]\n[crash]\nprovoke = "none"\n'
+)
 SIZE = 1 << 26
 
 

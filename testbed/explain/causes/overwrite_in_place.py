@@ -1,7 +1,10 @@
 """The cause `overwrite-in-place`: the crash fell while the program was replacing a file's contents."""
 
+import math
+from collections import Counter
 from collections.abc import Iterator
 
+from testbed.base import spans
 from testbed.explain import dropped
 from testbed.explain.causes.blame import matters
 from testbed.explain.causes.cause import Cause, CauseKind
@@ -60,11 +63,22 @@ def _overwritten(context: ViolationContext, sectors: dict[int, str]) -> Cause | 
     if not writes:
         return None
     before = context.inspector.held(context.model.dropped(context.cut), new)
-    in_place = {path for sector, path in new.items() if path in before[sector].paths}
-    if write := next((change for change in writes if change.path in in_place), None):
+    in_place = Counter(path for sector, path in new.items() if path in before[sector].paths)
+    # If these sectors are all that the program is changing in the file, it is wholly old or wholly new.
+    in_part = {path for path, count in in_place.items() if _sectors_being_changed(context, path) > count}
+    if write := next((change for change in writes if change.path in in_part), None):
         sentence = f"{file(write.path)} was overwritten in place, and the crash left it part old and part new"
         return Cause(OVERWRITE_IN_PLACE, sentence, context.changes.calls[write.index])
     return None
+
+
+def _sectors_being_changed(context: ViolationContext, path: str) -> float:
+    sector, covered = context.model.sector, []
+    for change in (c for c in _in_progress(context) if c.path == path and c.what in ("write", "truncate")):
+        if change.span is None:
+            return math.inf
+        covered.append((change.span[0] // sector, change.span[-1] // sector))
+    return sum(last - first + 1 for first, last in spans.union(covered))
 
 
 def _in_progress(context: ViolationContext) -> Iterator[Change]:

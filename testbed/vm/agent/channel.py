@@ -15,7 +15,7 @@ Message = tuple[dict[str, Any], bytes]
 
 _GREETING = b"\0testbed-agent\0"
 _LENGTHS = struct.Struct("<II")
-_MAX_MESSAGE_BYTES = limits.MiB
+_MAX_MESSAGE_BYTES = 2 * limits.MiB  # a full pipe of calls, and what follows them
 _MAX_BACKLOG_BYTES = 64 * limits.MiB
 _WATCH_SECONDS = 0.2
 

@@ -161,6 +161,14 @@ class Running:
         self._tunnel.close()
 
     def _handle(self, message: Mapping[str, object], blob: bytes) -> Stop | None:
+        length, now, stop = message.get("calls"), message.get("time"), None
+        if isinstance(length, int):  # any message may have calls in front
+            calls, blob = blob[:length], blob[length:]
+            if self._command.on_calls and not self._ending and isinstance(now, float) and math.isfinite(now):
+                stop = self._command.on_calls(calls, now)
+        return self._handle_event(message, blob) or stop
+
+    def _handle_event(self, message: Mapping[str, object], blob: bytes) -> Stop | None:
         match message.get("event"):
             case "stdout" | "stderr" as stream:
                 return self._on_output(str(stream), blob)
@@ -168,10 +176,9 @@ class Running:
                 return self._on_mark(blob)
             case "provoked":
                 self._provoking -= 1
-            case "calls" if self._command.on_calls and isinstance(now := message.get("time"), float):
-                return None if self._ending or not math.isfinite(now) else self._command.on_calls(blob, now)
+            case "calls" if self._command.on_calls:
+                pass
             case "paused" if self._command.supervisor:
-                self._handle({**message, "event": "calls"}, blob)
                 then = Resumption() if self._ending else self._command.supervisor.on_pause()
                 self._channel.send(
                     {"op": "resume", "steps": " ".join(then.steps)}, (then.file or "").encode("latin-1")
