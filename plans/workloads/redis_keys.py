@@ -8,6 +8,11 @@ import time
 from marker import mark
 
 SOCKET = "/run/redis.sock"
+REPAIR = "echo y | redis-check-aof --fix appendonlydir/appendonly.aof.manifest >&2"
+
+
+class DidNotStart(Exception):
+    """The server exited before it took a command. It has said why."""
 
 
 class Redis:
@@ -46,7 +51,7 @@ class Redis:
 
     def _pause(self) -> None:
         if os.waitpid(self.pid, os.WNOHANG)[0]:
-            sys.exit("redis-server did not start")
+            raise DidNotStart
         time.sleep(0.05)
 
 
@@ -63,7 +68,13 @@ def run() -> None:
 
 
 def recover() -> None:
-    redis = Redis()
+    try:
+        redis = Redis()
+    except DidNotStart:
+        # A crash during an append can leave zeroes at the end of the log. Redis refuses that, and asks for this.
+        if os.system(REPAIR):
+            raise
+        redis = Redis()
     for key in redis.ask("KEYS *"):
         print(key, *redis.ask(f"GET {key}"))
 

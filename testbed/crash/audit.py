@@ -4,10 +4,12 @@ The audit runs `recover` again on each distinct tree. Where it can, it takes a s
 that tree, which tests the read sets too.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from itertools import chain, cycle, islice
 from random import Random
 
+from testbed.base import spans
+from testbed.base.spans import Span
 from testbed.search.explorer import Explorer, Probe
 from testbed.workload.recovery import Checked
 
@@ -18,27 +20,36 @@ _CHECKS_PER_EXTRA_AUDIT = 100
 class AuditSample:
     """The checks of one trace, grouped by the tree that they mounted."""
 
-    def __init__(self, seed: int, is_first: bool) -> None:
+    def __init__(self, explorer: Explorer, first_ack: int, seed: int, is_first: bool) -> None:
+        self._explorer, self._first_ack = explorer, first_ack
         self._random, self._least = Random(f"audit {seed}"), _MIN_FIRST if is_first else _MIN_LATER
-        self._groups: dict[Hashable, list[Probe]] = {}
+        self._groups: dict[Hashable, list[tuple[Probe, list[Span]]]] = {}
+        self._at_stake: set[Hashable] = set()  # the groups that a crash after an ack can leave
 
-    def add(self, probe: Probe, checked: Checked, observation: int) -> None:
-        # Where no digest was taken, different observations are all that shows different trees.
-        if not checked.no_inference:
-            self._groups.setdefault((probe.window, checked.tree or observation), []).append(probe)
+    def add(self, probe: Probe, checked: Checked, reads: Mapping[int, int], observation: int) -> None:
+        if checked.no_inference:
+            return
+        cuts = self._explorer.cuts_allowing(probe.window, reads)
+        after_an_ack = spans.intersect(cuts, [(self._first_ack, spans.NEVER)])
+        at_stake = bool(after_an_ack)
+        # Where no digest was taken, this is all that tells trees apart.
+        group = probe.window, checked.tree or (observation, at_stake)
+        self._groups.setdefault(group, []).append((probe, after_an_ack or cuts))
+        if at_stake:
+            self._at_stake.add(group)
 
-    def choose(
-        self, explorer: Explorer, recovered: set[tuple[int, int]], first_ack: int, spent_checks: int
-    ) -> list[Probe]:
-        """Each tree once, and then again those that a crash after `first_ack` leaves, where most is at stake.
+    def choose(self, recovered: set[tuple[int, int]], spent_checks: int) -> list[Probe]:
+        """Each tree once, and then again those in which a promise is at stake.
 
         `recovered` are the states on which `recover` has run, and `spent_checks` the checks beyond the basic ones.
         """
-        groups = self._random.sample(list(self._groups.values()), len(self._groups))
-        at_stake = [group for group in groups if any(probe.cut >= first_ack for probe in group)]
+        groups = self._random.sample(list(self._groups), len(self._groups))
+        again = [group for group in groups if group in self._at_stake] or groups
         count = min(_MAX, max(len(groups), self._least + spent_checks // _CHECKS_PER_EXTRA_AUDIT))
         chosen, used = [], set(recovered)
-        for group in islice(chain(groups, cycle(at_stake or groups)), count):
-            chosen.append(explorer.inferred_from(self._random.choice(group), used, self._random))
-            used.add(explorer.identity(chosen[-1]))
+        for group in islice(chain(groups, cycle(again)), count):
+            chosen.append(
+                self._explorer.inferred_from(*self._random.choice(self._groups[group]), used, self._random)
+            )
+            used.add(self._explorer.identity(chosen[-1]))
         return chosen

@@ -62,7 +62,10 @@ class Exploration:
         self.recovered: list[tuple[Probe, int]] = []
         self._infer = True
         self._trees = trees or TreeCache()
-        self._audit_sample = AuditSample(session.cell.crash.seed, is_first=self.number == 0)
+        first_ack = next((cut for cut, mark in self.model.trace.marks() if mark.verb == "ack"), 0)
+        self._audit_sample = AuditSample(
+            self.explorer, first_ack, session.cell.crash.seed, is_first=self.number == 0
+        )
         self._stop_at, self.was_cut_short = stop_at, False
         self._spent_checks, self._spent_seconds = 0, 0.0
         self._evidence.executions.append(self.execution)
@@ -140,7 +143,8 @@ class Exploration:
         explorer = self.explorer
         for probe, (checked, reads) in pool.results(probes, explorer.identity, self._undecided, self._check):
             number = self._evidence.number(checked.observation)
-            self._audit_sample.add(probe, checked, number)
+            if self._infer:
+                self._audit_sample.add(probe, checked, reads, number)
             if not checked.cached:
                 self.recovered.append((probe, number))
             if not explorer.learn(probe, reads if self._infer and not checked.no_inference else None, number):
@@ -167,8 +171,7 @@ class Exploration:
 
         self._working("auditing")
         recovered = {self.explorer.identity(probe) for probe, _ in self.recovered}
-        first_ack = next((cut for cut, mark in self.model.trace.marks() if mark.verb == "ack"), 0)
-        sample = self._audit_sample.choose(self.explorer, recovered, first_ack, self._spent_checks)
+        sample = self._audit_sample.choose(recovered, self._spent_checks)
         # A state may be there more than once, and each time is a check of its own.
         for probe, checked in pool.results(iter(sample), lambda _: object(), lambda _: True, check):
             self.coverage.audited += 1

@@ -18,7 +18,7 @@ _log = logging.getLogger(__name__)
 
 PROGRAM = "supervisor"
 
-_SOURCE = bundled.IMAGES / "supervisor"
+SOURCE = bundled.IMAGES / "supervisor"
 _FLAGS = ("-static", "-O2", "-s")
 # A C compiler with its own C library, for any host, from its makers' package on PyPI.
 _ZIG = "ziglang==0.14.1"
@@ -26,7 +26,7 @@ _ZIG = "ziglang==0.14.1"
 
 def obtain(cancellation: Cancellation) -> cache.Entry:
     """The cached program. Raises `HostError` if this host has no compiler for it, and cannot fetch one."""
-    sources = sorted(_SOURCE.glob("*.[ch]"))
+    sources = sorted(SOURCE.glob("*.[ch]"))
 
     def build(folder: Path) -> dict[str, Any]:
         words = [

@@ -75,14 +75,14 @@ class Explorer:
         `reads` is the check's read set. Without it, the check decides only its own state.
         """
         fixed = self._model.contents(probe.state) if reads is None else reads
-        cuts = self._cuts_allowing(probe.window, fixed)
+        cuts = self.cuts_allowing(probe.window, fixed)
         indexes = spans.union((self._index(probe.window, a), self._index(probe.window, b)) for a, b in cuts)
         trees = [tree for a, b in indexes for tree in self._trees[probe.window][a : b + 1]]
         agrees = all([tree.add(fixed, observation) for tree in trees])  # noqa: C419 (each must run)
         if reads is not None and self.lookup(probe) is None:
             agrees &= self.learn(probe, None, observation)
         elif not agrees:
-            own = self._cuts_allowing(probe.window, self._model.contents(probe.state))
+            own = self.cuts_allowing(probe.window, self._model.contents(probe.state))
             self._dissent.append((probe, observation, own))
         return agrees
 
@@ -102,18 +102,23 @@ class Explorer:
             random.shuffle(trees)
             yield from _round_robin(self._until_complete(w, tree, stage(tree, random)) for w, tree in trees)
 
-    def inferred_from(self, probe: Probe, checked: Container[tuple[int, int]], random: Random) -> Probe:
-        """A state that was decided along with this one, and is not among `checked`; or else this one."""
-        cuts = self._cuts_allowing(probe.window, self._model.contents(probe.state))
-        for _ in range(_SAMPLING_TRIES):
-            # The same disk may be possible in several epochs, each with other unflushed writes.
-            cut = random.randint(*random.choice(cuts))
-            tree = self._trees[probe.window][self._index(probe.window, cut)]
-            if node := tree.node_of(partial(self._model.content, probe.state)):
-                other = Probe(probe.window, tree.epoch.last, self._completed(tree, node.fixed(), random))
-                if self.identity(other) not in checked:
-                    return other
-        return probe
+    def inferred_from(
+        self, probe: Probe, cuts: Sequence[Span], checked: Container[tuple[int, int]], random: Random
+    ) -> Probe:
+        """A state that was decided along with this one, and if possible is not among `checked`.
+
+        `cuts` are the crash points that allow its read set.
+        """
+        found = probe
+        for _ in range(_SAMPLING_TRIES if cuts else 0):
+            tree = self._trees[probe.window][self._index(probe.window, random.randint(*random.choice(cuts)))]
+            own = ((sector, self._model.content(probe.state, sector)) for sector in tree.epoch.choices)
+            nearest = self._model.state(tree.epoch.last, {s: c for s, c in own if c in tree.epoch.choices[s]})
+            if node := tree.node_of(partial(self._model.content, nearest)):
+                found = Probe(probe.window, tree.epoch.last, self._completed(tree, node.fixed(), random))
+                if self.identity(found) not in checked:
+                    break
+        return found
 
     def observed(self) -> list[ObservedRange]:
         cuts: dict[int, list[Span]] = {}
@@ -155,7 +160,7 @@ class Explorer:
     def _all(self) -> Iterator[tuple[int, DecisionTree]]:
         return ((window, tree) for window, trees in enumerate(self._trees) for tree in trees)
 
-    def _cuts_allowing(self, window: int, contents: Mapping[int, int]) -> list[Span]:
+    def cuts_allowing(self, window: int, contents: Mapping[int, int]) -> list[Span]:
         return spans.intersect(self._model.cuts_allowing(contents), [self._windows[window]])
 
     def _index(self, window: int, cut: int) -> int:

@@ -126,10 +126,6 @@ class Decoder:
         self._unread = bytearray()
         self._awaiting_data: Event | None = None
 
-    @property
-    def is_between_events(self) -> bool:
-        return not self._unread and not self._awaiting_data
-
     def feed(self, piece: bytes) -> Iterator[tuple[Event, bytes]]:
         self._unread += piece
         while event := self._awaiting_data or self._next_line():

@@ -142,7 +142,9 @@ def test_a_violation_is_not_forgotten_because_a_second_check_saw_it(tmp_path, me
             tmp_path, run=run, recover=recover, crash={"method": method}, gate={"promises": "durable"}
         )
         lossy = any("key" not in seen.values and seen.values for seen in cell.evidence().observations)
-        assert cell.result().verdict == ("inconclusive" if lossy else "pass"), unlucky
+        assert ("lost" in {violation.kind for violation in cell.result().violations}) == lossy, unlucky
+        # Under replay, the phantoms alone show that recovery is not deterministic.
+        assert cell.result().verdict == ("inconclusive" if lossy or method == "replay" else "pass"), unlucky
         if next(checks) <= unlucky:
             break
     assert unlucky >= 5

@@ -116,7 +116,7 @@ def test_two_jobs_in_one_cell_find_what_one_job_finds(tmp_path):
     tables = {
         "workload": {**WORKLOAD, "run": f"{OVERWRITE}; {APPEND}"},
         "matrix": {"filesystem": "ext4:nobarrier"},
-        "crash": {"checks": 40},
+        "crash": {"checks": 40, "schedules": "quiet"},
     }
     started, found = [], []
     with session_of(tmp_path, tables) as session:

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support.driving import classes, kinds
+from support.driving import classes, kinds, ready
 
 pytestmark = pytest.mark.guest
 
@@ -26,7 +26,7 @@ def test_the_quickstart_tells_its_story(testbed):
 
 def test_each_mode_has_its_class_on_xfs(testbed):
     """xfs has the fewest states; `testbed run durability-modes` covers the other filesystems."""
-    run = testbed.run("durability-modes", "--only", "filesystem=xfs")
+    run = testbed.run(ready("durability-modes"), "--only", "filesystem=xfs")
     assert run.status == 0, run.stderr
     safe = "fsync fdatasync o-sync o-dsync msync direct-dsync group-commit fsync-rename-fsync-dir"
     unsynced = "buffered write sync-file-range direct rename fsync-rename"
@@ -41,7 +41,7 @@ def test_each_mode_has_its_class_on_xfs(testbed):
 
 def test_sqlites_default_loses_a_commit_and_extra_does_not(testbed):
     run = testbed.run(
-        "sqlite", "--only=filesystem=xfs", "--only=mode=delete-full", "--only=mode=delete-extra"
+        ready("sqlite"), "--only=filesystem=xfs", "--only=mode=delete-full", "--only=mode=delete-extra"
     )
     assert run.status == 0, run.stderr
     assert [(kinds(cell), classes(cell)) for cell in run.cells] == [

@@ -30,7 +30,7 @@ from testbed.trace.format import Note, Trace, TraceWriter
 
 BEFORE = {".": Entry("d", 0, 0), "a": Entry("f", 12, 10), "b": Entry("f", 13, 10)}
 APPEND_A, APPEND_B = (f'pwrite64(3</data/{name}>, ""..., 5, 10) = 5' for name in "ab")
-OVERWRITE_A = 'pwrite64(3</data/a>, ""..., 5, 0) = 5'
+OVERWRITE_A = 'pwrite64(3</data/a>, ""..., 5000, 0) = 5000'
 SYNC_A, SYNC_B = (f"fsync(3</data/{name}>) = 0" for name in "ab")
 MAP_A = "mmap(NULL, 4096, PROT_READ|PROT_WRITE, MAP_SHARED, 3</data/a>, 0) = 0x7f0000"
 BEGIN, ACK = "begin k 1", "ack k 1"
@@ -120,10 +120,13 @@ def test_an_append_in_flight_is_no_mistake_until_a_later_sync_overtakes_it(cause
 
 def test_an_overwrite_is_blamed_only_where_the_sectors_are_the_files(cause):
     steps = BEGIN, OVERWRITE_A, "write", "cut", "write", "flush", SYNC_A, ACK
-    assert (cause(*steps, kind="corrupt", owner="a"), cause(*steps, kind="corrupt")) == (
-        "overwrite-in-place",
-        "undecided",
-    )
+    assert cause(*steps, kind="corrupt", owner="a") == "overwrite-in-place"
+    assert cause(*steps, kind="corrupt") == "undecided"
+
+
+def test_an_overwrite_within_one_sector_is_not_called_torn(cause):
+    steps = BEGIN, OVERWRITE_A.replace("5000", "5"), "write", "cut", "write", "flush", SYNC_A, ACK
+    assert cause(*steps, kind="corrupt", owner="a") == "undecided"
 
 
 def test_an_error_is_the_programs_only_if_a_call_reported_it(cause):

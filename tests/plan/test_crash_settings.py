@@ -43,3 +43,39 @@ def test_a_fault_that_cannot_work_is_refused(tmp_path, tables, message):
 def test_each_server_plan_has_both_controls(name):
     expected = [cell.expected for cell in plans.load(name).cells]
     assert (expected[0], expected[-1]) == ("pass", "fail")
+
+
+ALL = ("quiet", "commit", "writeback", "both", "slow")
+
+
+@pytest.mark.parametrize(
+    ("crash", "schedules", "named"),
+    [
+        ("", ALL, False),
+        ('schedules = ["slow", "Quiet"]', ("quiet", "slow"), True),
+        ('schedules = "commit, both"', ("commit", "both"), True),
+        ('schedules = "all"', ALL, True),
+        ('provoke = "none"', (), False),
+        ('provoke = "commit"', (), False),
+        ('method = "reset"', (), False),
+        ("fail_write = 2", ("quiet",), False),
+    ],
+)
+def test_the_schedules_that_a_cell_has(tmp_path, crash, schedules, named):
+    (cell,) = load(tmp_path, f"[crash]\n{crash}")
+    assert (cell.schedules, cell.gate.names_schedules) == (schedules, named)
+
+
+@pytest.mark.parametrize(
+    ("crash", "message"),
+    [
+        ('schedules = ["comit"]', "Did you mean 'commit'"),
+        ("schedules = []", "names no schedule"),
+        ('schedules = "slow"\nprovoke = "none"', "Remove provoke"),
+        ('schedules = "slow"\nmethod = "kill"', "only method replay reads it"),
+        ('schedules = "commit"\nfail_flush = 1', 'work only with "quiet"'),
+    ],
+)
+def test_schedules_that_cannot_apply_are_refused(tmp_path, crash, message):
+    with pytest.raises(UsageError, match=f"crash.schedules: .*{message}"):
+        load(tmp_path, f"[crash]\n{crash}")

@@ -99,7 +99,9 @@ def test_inference_sees_what_brute_force_sees_at_every_cut(trace, salt, data):
             assert disk in legal[cut]
             assert on_bytes(recover, disk, trace[0]) == observations[sighting.observation]
     for probe in explorer.basic():
-        other = explorer.inferred_from(probe, {explorer.identity(probe)}, Random(salt))
+        other = explorer.inferred_from(
+            probe, [(probe.cut, probe.cut)], {explorer.identity(probe)}, Random(salt)
+        )
         assert disk_of(model, other.state) in legal[other.cut]
         assert (
             on_bytes(recover, disk_of(model, other.state), trace[0]) == observations[explorer.lookup(probe)]

@@ -25,13 +25,14 @@ from testbed.workload.cell_guest import CellGuest
 WORKLOAD = {"run": "run", "recover": "recover"}
 
 
-def run_faked(folder, launcher=None, run=save, recover=read, **tables):
+def run_faked(folder, launcher=None, run=save, recover=read, cancellation=None, slots=None, **tables):
     """Run a plan's one cell on fake guests. Returns its folder."""
     (cell,) = cells_of({"workload": WORKLOAD, **tables}, folder)
     launcher = launcher or FakeLauncher({"run": run, "recover": recover})
     parent = RunFolder(Path(tempfile.mkdtemp(dir=folder)))
     with mock.patch.object(runner, "Launcher", lambda *_: launcher), mock.patch("os.fsync"):
-        runner.run_cell(Job(cell, []), parent, parent.cell(cell.name), Slots(), Cancellation(), Progress())
+        place, slots, cancellation = parent.cell(cell.name), slots or Slots(), cancellation or Cancellation()
+        runner.run_cell(Job(cell, []), parent, place, slots, cancellation, Progress())
     return parent.cell(cell.name)
 
 

@@ -66,10 +66,10 @@ class Testbed:
         assert "\nTraceback" not in "\n" + stderr, stderr  # a workload's own is indented
         return Run(process.returncode, stdout, stderr)
 
-    def run(self, plan, *flags, jobs=1):
-        """Run a plan with --json: a path, a bundled plan's name, or the plan's text."""
+    def run(self, plan, *flags, jobs=1, all_schedules=False):
+        """Run a plan with --json: a path, a bundled plan's name, or the plan's text, which is made `quiet`."""
         if "\n" in str(plan):
-            plan = self.write("plan.toml", plan)
+            plan = self.write("plan.toml", plan if all_schedules else quiet(plan))
         self._runs += 1
         out = self.folder / f"run-{self._runs}"
         result = self("run", plan, "--json", "--out", out, "--jobs", jobs, *flags)
@@ -77,9 +77,23 @@ class Testbed:
         return result
 
 
+def quiet(text):
+    """A plan's text with the quiet schedule alone, unless it chooses otherwise. Each further one takes as long."""
+    is_live = re.search(r"\bmethod = ", text) and "replay" not in text
+    if is_live or re.search(r"\b(schedules|provoke|trace) = ", text):
+        return text
+    text, found = re.subn(r"(?m)^ *\[crash\]$", '[crash]\nschedules = "quiet"', textwrap.dedent(text))
+    return text if found else f'crash.schedules = "quiet"\n{text}'
+
+
+def ready(name):
+    """A bundled plan's text. It names its files by absolute paths, so that it can be saved anywhere."""
+    return (ROOT / f"plans/{name}.toml").read_text().replace('"workloads/', f'"{ROOT}/plans/workloads/')
+
+
 def basic(name):
     """A bundled plan's text, with no checks beyond the basic states."""
-    text, found = re.subn(r"(?m)^checks = \d+", "checks = 0", (ROOT / f"plans/{name}.toml").read_text())
+    text, found = re.subn(r"(?m)^checks = \d+", "checks = 0", ready(name))
     assert found == 1
     return text
 
@@ -92,3 +106,10 @@ def classes(cell):
 def kinds(cell):
     """The ways in which a cell fails."""
     return {v["kind"] for v in cell["violations"] if v["promised"] and v["confirmed"]}
+
+
+def compile_static(name, folder):
+    """One of the tests' C programs, with its debug information."""
+    words = ["gcc", "-static", "-O0", "-g", "-pthread", "-o", folder / name, WORKLOADS / f"{name}.c"]
+    subprocess.run(words, check=True)
+    return folder / name

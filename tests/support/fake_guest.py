@@ -1,8 +1,10 @@
 """The one stand-in for a guest, for moments that a real one cannot be made to hit. It has no filesystem.
 
-A program is a generator. It is given the mounted disk, and yields marks as text and output as bytes.
+A program is a generator. It is given the mounted disk, and yields marks as text, output as bytes, and the events of the
+supervisor's record as dicts.
 """
 
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -16,7 +18,7 @@ from testbed.vm.agent.command import Command, Stop
 SECTOR = 4096
 NOT_FOUND = 127
 
-Program = Callable[[Device], Iterator[str | bytes]]
+Program = Callable[[Device], Iterator[str | bytes | dict[str, object]]]
 
 
 class FakeRunning:
@@ -24,7 +26,7 @@ class FakeRunning:
 
     out_of_memory, refused_mark, output, errors = False, None, "", ""
 
-    def __init__(self, command: Command, steps: Iterator[str | bytes] | None) -> None:
+    def __init__(self, command: Command, steps: Iterator[str | bytes | dict[str, object]] | None) -> None:
         self._command, self._steps = command, steps
         self.status: int | None = None if steps else NOT_FOUND
 
@@ -33,6 +35,9 @@ class FakeRunning:
             if isinstance(step, bytes):
                 assert self._command.on_stdout
                 self._command.on_stdout(step)
+            elif isinstance(step, dict):
+                if self._command.on_calls:
+                    self._command.on_calls(json.dumps(step).encode() + b"\n", 0)
             elif self._command.on_mark and self._command.on_mark(marks.parse(step.encode())) == Stop.HOLD:
                 return True
         self.status = self.status or 0
@@ -100,8 +105,10 @@ class FakeLauncher:
     image_digest = "none"
     archives: Sequence[Path] = ()
 
-    def __init__(self, programs: Mapping[str, Program], sector: int = SECTOR) -> None:
-        self._programs, self._sector = programs, sector
+    def __init__(
+        self, programs: Mapping[str, Program], sector: int = SECTOR, supervised: bool = False
+    ) -> None:
+        self._programs, self._sector, self._supervised = programs, sector, supervised
         self.packages: dict[str, str] = {}
         self.started = 0
 
@@ -110,7 +117,9 @@ class FakeLauncher:
         return FakeGuest(self._programs)
 
     def supervisor(self) -> bytes:
-        raise HostError("a fake guest has no system calls")
+        if not self._supervised:
+            raise HostError("this program records no system calls")
+        return b"fake"
 
     def formatted(self, guest: FakeGuest) -> Overlay:
         return Overlay(4 * self._sector, self._sector)

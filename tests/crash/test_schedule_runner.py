@@ -1,0 +1,200 @@
+"""What a cell's result says of its schedules. The fake guest stages each execution; e2e has the real ones."""
+
+import itertools
+import time
+from random import Random
+
+import pytest
+from support.calls import call, returned, sync
+from support.cells import run_faked
+from support.fake_guest import SECTOR, FakeLauncher
+
+from testbed.base.cancellation import Cancellation
+from testbed.base.slots import Slots
+from testbed.crash.exploration import CLOSING_SECONDS
+from testbed.errors import CommandFailed
+from testbed.report import wording
+
+NAMES = ["quiet", "commit", "writeback", "both", "slow"]
+
+
+def safe(disk, value=b"1"):
+    yield f"begin key {value.decode()}"
+    disk.write(0, value)
+    disk.flush()
+    yield f"ack key {value.decode()}"
+
+
+def unflushed(disk, value=b"1"):
+    yield f"begin key {value.decode()}"
+    disk.write(0, value)
+    yield f"ack key {value.decode()}"
+
+
+def corrupt(disk):
+    disk.write(0, b"9")
+    disk.flush()
+    yield from safe(disk)
+
+
+def noisy(disk):
+    yield from safe(disk)
+    disk.write(SECTOR, b"x" * 3 * SECTOR)
+
+
+def recover(disk):
+    if (value := disk.read(0, 4 * SECTOR)[:1]) != b"\0":
+        yield b"key %s\n" % value
+
+
+def run(folder, programs=None, changes=1, recover=recover, supervised=True, **options):
+    """`programs` are what the workload does under some schedules. Under the others it is `safe`."""
+    order = iter(NAMES)
+
+    def workload(disk):
+        for number in range(1, changes + 1):
+            yield from (call(number), returned(number))
+        yield from (sync(changes + 1, others_may_run=True), returned(changes + 1))
+        yield from (programs or {}).get(next(order), safe)(disk)
+
+    launcher = FakeLauncher({"run": workload, "recover": recover}, supervised=supervised)
+    return run_faked(folder, launcher, **options).result()
+
+
+def statuses(result):
+    return [one.status for one in result.schedules]
+
+
+def classes(result):
+    return [record.durability for record in result.records]
+
+
+def test_durable_and_exhaustive_speak_of_all_five(tmp_path):
+    result = run(tmp_path)
+    assert (result.verdict, classes(result), statuses(result)) == ("pass", ["durable"], ["explored"] * 5)
+    assert result.coverage.exhaustive and wording.schedules(result) == "all 5"
+    assert int(result.coverage.states) == sum(int(one.coverage.states) for one in result.schedules) == 15
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_loss_under_any_one_fails_the_cell(tmp_path, name):
+    result = run(tmp_path, {name: unflushed})
+    assert (result.verdict, [v.schedule for v in result.violations]) == ("fail", [name])
+    assert [(record.durability, record.schedule) for record in result.records] == [("unflushed", name)]
+
+
+def test_records_with_random_values_are_still_one_record(tmp_path):
+    programs = {"commit": lambda disk: safe(disk, b"2"), "slow": lambda disk: unflushed(disk, b"3")}
+    assert [(r.value, r.durability) for r in run(tmp_path, programs).records] == [("3", "unflushed")]
+
+
+@pytest.mark.parametrize(("named", "verdict"), [({}, "pass"), ({"schedules": "all"}, "inconclusive")])
+def test_the_quiet_execution_meets_exhaustive_only_if_no_schedule_is_named(tmp_path, named, verdict):
+    result = run(tmp_path, {"both": noisy}, crash={"checks": 0, **named}, gate={"coverage": "exhaustive"})
+    assert (result.verdict, classes(result), result.coverage.exhaustive) == (verdict, ["unproven"], False)
+
+
+@pytest.mark.parametrize(
+    ("kinds", "named", "met"),
+    [
+        (["lost"], {}, True),
+        (["lost", "phantom", "corrupt"], {}, True),
+        (["phantom"], {}, False),
+        (["lost"], {"schedules": "all"}, False),
+    ],
+)
+def test_the_quiet_execution_meets_kinds_only_if_no_schedule_is_named(tmp_path, kinds, named, met):
+    expect = {"verdict": "fail", "kinds": kinds}
+    result = run(tmp_path, {"quiet": unflushed, "commit": corrupt}, crash=named, expect=expect)
+    assert (result.verdict, result.as_expected) == ("fail", met)
+
+
+@pytest.mark.parametrize(
+    ("named", "verdict"), [(None, "pass"), ("quiet slow", "inconclusive"), ("slow", "inconclusive")]
+)
+def test_without_the_supervisor_no_record_is_durable(tmp_path, named, verdict):
+    result = run(tmp_path, supervised=False, crash={"schedules": named} if named else {})
+    assert result.verdict == verdict and "durable" not in classes(result) and not result.coverage.exhaustive
+    assert "records no system calls" in (result.reason or result.notes[0])
+    assert named or "commit, writeback, both and slow were left out" in result.notes[0]
+
+
+def test_a_lost_call_makes_the_cell_inconclusive(tmp_path):
+    result = run(tmp_path, {"both": lambda disk: [call(9)]})
+    assert (
+        result.verdict == "inconclusive"
+        and "lost a call" in result.reason
+        and classes(result) == ["unproven"]
+    )
+
+
+@pytest.mark.parametrize(("named", "verdict"), [({}, "pass"), ({"schedules": "all"}, "inconclusive")])
+def test_a_run_that_fails_under_a_schedule_leaves_it_out(tmp_path, named, verdict):
+    def fails(disk):
+        raise CommandFailed("run", 7, "too slow")
+
+    result = run(tmp_path, {"slow": fails}, crash=named)
+    assert (result.verdict, statuses(result)[-1], classes(result)) == (verdict, "left-out", ["unproven"])
+    assert "status 7" in (result.reason or result.notes[0])
+
+
+@pytest.mark.parametrize(("named", "status"), [({}, "sampled"), ({"schedules": "all"}, "explored")])
+def test_very_many_changes_are_sampled_unless_the_schedules_are_named(tmp_path, named, status):
+    result = run(tmp_path, changes=500, crash=named)
+    assert statuses(result) == ["explored", status, status, status, "explored"]
+    assert classes(result) == ["durable" if named else "unproven"]
+
+
+@pytest.mark.parametrize(
+    ("named", "interrupted", "verdict"),
+    [({}, False, "pass"), ({"schedules": "all"}, False, "inconclusive"), ({}, True, "inconclusive")],
+)
+def test_a_deadline_after_the_quiet_execution_leaves_the_verdict(tmp_path, named, interrupted, verdict):
+    cancellation = Cancellation(1000)
+
+    def late(disk):
+        cancellation.deadline = time.monotonic()
+        if interrupted:
+            cancellation.interrupted.set()
+        yield from safe(disk)
+
+    result = run(tmp_path, {"writeback": late}, cancellation=cancellation, crash=named)
+    assert (result.verdict, classes(result)) == (verdict, ["unproven"])
+    assert statuses(result) == ["explored"] * 2 + ["left-out"] * 3
+    assert verdict != "pass" or "writeback, both and slow were left out" in result.notes[0]
+
+
+@pytest.mark.parametrize(("waiting", "rest"), [(0, "explored"), (10**9, "left-out")])
+def test_further_schedules_leave_time_for_the_cells_that_wait(tmp_path, waiting, rest):
+    result = run(tmp_path, cancellation=Cancellation(CLOSING_SECONDS + 1000), slots=Slots(-waiting))
+    assert (result.verdict, statuses(result)) == ("pass", ["explored", *[rest] * 4])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_recovery_that_forgets_half_of_the_time_never_passes(tmp_path, seed):
+    coin = Random(seed)
+
+    def flaky(disk):
+        """The baseline's tree is not among those that it may forget."""
+        if disk.read(SECTOR, 1) == b"\0" or coin.random() < 0.5:
+            yield from recover(disk)
+
+    def busy(disk):
+        disk.write(SECTOR, b"1", fua=True)
+        yield from safe(disk)
+        disk.write(SECTOR, b"\0", fua=True)
+
+    result = run(tmp_path, {"quiet": busy}, recover=flaky, crash={"seed": seed, "schedules": "quiet"})
+    assert result.verdict != "pass" and "not deterministic" in result.notes[0]
+
+
+def test_a_disagreement_that_breaks_no_promise_is_no_pass_either(tmp_path):
+    numbers = itertools.count()
+
+    def chatty(disk):
+        yield from recover(disk)
+        if (number := next(numbers)) >= 2:
+            yield b"junk %d\n" % number
+
+    result = run(tmp_path, recover=chatty, gate={"promises": "durable"})
+    assert result.verdict == "inconclusive" and result.reason.startswith("recovery is not deterministic")

@@ -1,0 +1,72 @@
+"""An axis that nothing uses would show a pass beside the name of a fault that was never injected."""
+
+import pytest
+
+from testbed.base import bundled
+from testbed.errors import UsageError
+from testbed.runner import plans
+
+
+def load(folder, axes, run="true", more=""):
+    plan = f"[workload]\nrun = '{run}'\nrecover = 'true'\n[matrix]\n{axes}\n{more}"
+    (folder / "plan.toml").write_text(plan)
+    return plans.load(folder / "plan.toml").cells
+
+
+@pytest.mark.parametrize(
+    ("axis", "advice"),
+    [
+        ("second_crashes = [2]", 'add second_crashes = "{{ second_crashes }}" to [crash]'),
+        ("second-crash = [2]", 'add second_crashes = "{{ second-crash }}" to [crash]'),
+        ("lose_cache = [true]", 'add lose_cache = "{{ lose_cache }}" to [crash]'),
+        ('schedule = ["slow"]', 'add schedules = "{{ schedule }}" to [crash]'),
+        ("Ignore_Flushes = [true]", "to [disk]"),
+        ('memory = ["1GiB"]', "to [guest]"),
+        ('kernal = ["6.12"]', "Did you mean 'kernel'?"),
+        ('file_system = ["xfs"]', "Did you mean 'filesystem'?"),
+        ('promises = ["intact"]', "a key of [gate], and cannot be an axis"),
+        ('mount = ["nobarrier"]', "a key of [filesystems.NAME]"),
+    ],
+)
+def test_one_that_is_named_like_a_setting_is_refused(tmp_path, axis, advice):
+    with pytest.raises(UsageError, match="nothing in the plan uses this axis") as refusal:
+        load(tmp_path, axis)
+    assert advice in str(refusal.value)
+
+
+@pytest.mark.parametrize("axis", ["colour", "run", "count", "repeat", "mode"])
+def test_any_other_gets_a_note(tmp_path, axis):
+    # A longer name is another variable, and to choose cells by an axis is no use of it.
+    expect = f'[[expect]]\nwhere.{axis} = 1\nverdict = "fail"'
+    for cell in load(tmp_path, f"{axis} = [1, 2]", f"echo $MY_{axis.upper()}", expect):
+        (note,) = cell.notes
+        assert f"the axis {axis}" in note and f"${axis.upper()}" in note
+
+
+@pytest.mark.parametrize(
+    ("run", "more", "content"),
+    [
+        ("echo ${TRIALS}", "", b""),
+        ("eval $LINE", "line = ['echo $TRIALS']", b""),
+        ("true", "[crash]\nchecks = '{{ trials }}'", b""),
+        ("true", "[guest]\nfiles = 'app'", b"os.environ['TRIALS']"),
+        ("true", "[guest]\nfiles = 'app'", b"\x7fELF\0\0HOMETRIALSpanicked"),
+    ],
+    ids=["command", "another axis", "template", "script", "compiled"],
+)
+def test_a_use_anywhere_in_the_plan_counts(tmp_path, run, more, content):
+    (tmp_path / "app/deep").mkdir(parents=True)
+    (tmp_path / "app/empty").touch()
+    (tmp_path / "app/deep/main").write_bytes(content)
+    assert load(tmp_path, "trials = [1]", run, more)[0].notes == ()
+
+
+def test_a_file_that_does_not_name_it_is_no_use(tmp_path):
+    (tmp_path / "app").write_text("the trials, and $RETRIALS")
+    with pytest.raises(UsageError, match=r"matrix\.trials"):
+        load(tmp_path, "trials = [1]", more="[guest]\nfiles = 'app'")
+
+
+@pytest.mark.parametrize("name", bundled.named(bundled.PLANS))
+def test_every_axis_of_a_ready_plan_is_used(name):
+    assert not any(cell.notes for cell in plans.load(name).cells)
