@@ -61,6 +61,11 @@ static bool is_turn_free(void) {
     return !has_turn || now_ms() - turn_since > MAX_TURN_MS;
 }
 
+static void take_turn(struct thread *thread) {
+    has_turn = thread;
+    turn_since = now_ms();
+}
+
 /* A 64-bit program can make a 32-bit call too. Only the 64-bit instruction saves its return address in rcx. */
 static uint32_t architecture_of(const struct user_regs_struct *registers) {
     return registers->cs == CODE_SEGMENT_64 && registers->rcx == registers->rip ? AUDIT_ARCH_X86_64 : AUDIT_ARCH_I386;
@@ -73,6 +78,19 @@ static bool others_may_run(const struct thread *thread) {
         seen = others_activity(thread) != AWAITS_CHILD;
     last_seen_alone = thread->id;
     return seen;
+}
+
+/* A real sync that is slow has begun long ago, and does not cover what is written meanwhile. So before a change, any
+ * held sync of the same file gets the turn, and is then held on its way out. */
+static void start_held_sync_of(const struct call *change) {
+    for (struct thread *other = threads; other; other = other->next) {
+        const struct call *sync = &other->call;
+        if (other->waiting == BEFORE_SYNC && !changes(sync) &&
+            sync->files && sync->file[0].status.st_ino == change->file[change->target].status.st_ino) {
+            take_turn(other);
+            return resume(other, PTRACE_SYSCALL, 0);
+        }
+    }
 }
 
 /* A thread that had to wait comes here again, since the files may have changed meanwhile. */
@@ -91,10 +109,12 @@ static void enter_call(struct thread *thread) {
     bool holds = call->syncs && options.busy_ms && !thread->was_held;
     if (changes(call) && holds)
         return keep_waiting(thread, BEFORE_SYNC);
+    if (changes(call) && is_turn_free())
+        start_held_sync_of(call);
     if (changes(call) && !is_turn_free())
         return keep_waiting(thread, FOR_ITS_TURN);
     if (changes(call))
-        has_turn = thread, turn_since = now_ms();
+        take_turn(thread);
     record_call(thread, call->syncs && others_may_run(thread), options.acts && call->syncs);
     if (holds)
         keep_waiting(thread, BEFORE_SYNC);
@@ -109,7 +129,6 @@ static void leave_call(struct thread *thread) {
         record_return(thread, result);
     if (has_turn == thread)
         has_turn = NULL;
-    /* A sync that returns late does not cover what other threads wrote after it had done its work. */
     if (thread->call.syncs && options.busy_ms)
         keep_waiting(thread, AFTER_SYNC);
     else

@@ -43,13 +43,20 @@ def setup() -> None:
 def run() -> None:
     start()
     with subprocess.Popen(PSQL, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as psql:
-        assert psql.stdin and psql.stdout
+
+        def execute(statement: str) -> None:
+            assert psql.stdin and psql.stdout
+            print(f"{statement};\n\\echo done", file=psql.stdin, flush=True)
+            if psql.stdout.readline() != "done\n":
+                sys.exit(f"{statement} failed")
+
+        execute(
+            "SET enable_seqscan = on"
+        )  # the first connection writes the catalog's cache, which is start-up too
         mark("point", "ready")
         for name, body in [("row0", "v0"), ("row1", "v1"), ("row2", "v2")]:
             mark("begin", name, body)
-            print(f"INSERT INTO notes VALUES ('{name}', '{body}');\n\\echo done", file=psql.stdin, flush=True)
-            if psql.stdout.readline() != "done\n":
-                sys.exit("the insert failed")
+            execute(f"INSERT INTO notes VALUES ('{name}', '{body}')")
             mark("ack", name, body)
 
 

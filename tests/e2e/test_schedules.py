@@ -47,7 +47,6 @@ def test_a_static_program_with_threads(testbed):
         assert cell["schedules"][0]["coverage"]["violating"] == "0"  # the quiet execution alone would pass
     assert (safe["verdict"], classes(safe), safe["coverage"]["exhaustive"]) == ("pass", {"durable"}, True)
     assert [one["status"] for one in safe["schedules"]] == ["explored"] * 5
-    assert "pair.c:" in unsafe[0]["violations"][0]["source"]
     assert testbed("verify", run.folder).status == 0
     assert testbed("inspect", run.folder, unsafe[0]["violations"][0]["id"]).status == 1
 

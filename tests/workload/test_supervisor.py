@@ -127,7 +127,10 @@ def test_where_it_cannot_run_the_result_says_what_was_left_out(testbed):
     source = 'void _start(void) { __asm__("int $0x80" :: "a"(1), "b"(0)); }'  # a 32-bit exit
     words = ["gcc", "-static", "-nostdlib", "-xc", "-", "-o", testbed.folder / "old"]
     subprocess.run(words, input=source.encode(), check=True)
-    cell = testbed.run(REWRITE.format(f"/files/old && {UNSAFE}"), all_schedules=True).cell()
+    cell = testbed.run(
+        REWRITE.format("/files/old && mark begin f new; echo new 1<> f; sync f; mark ack f new"),
+        all_schedules=True,
+    ).cell()
     assert (cell["verdict"], classes(cell), cell["coverage"]["exhaustive"]) == ("pass", {"unproven"}, False)
     assert [one["status"] for one in cell["schedules"]] == ["explored", *["left-out"] * 4]
     assert (
