@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from itertools import islice
 
+from benchmark.known_answers import known_answers
 from benchmark.rig import Row, command, prepared
 from testbed.base.limits import MiB
 from testbed.crash.replay import Replay
@@ -198,4 +199,6 @@ def memory() -> Iterator[Row]:
     yield Row("a trace with 1 GiB of writes", f"{peak:.0f} MiB at the peak", "under 300 MiB", peak < 300)
 
 
-PARTS = {part.__name__: part for part in (appends, speed, jobs, sqlite, supervisor, memory, records)}
+PARTS = {
+    part.__name__: part for part in (appends, speed, jobs, sqlite, supervisor, known_answers, memory, records)
+}

@@ -22,6 +22,8 @@ void open_proc(void) {
     own_root = open("/", O_PATH | O_CLOEXEC);
     if (proc < 0 || own_root < 0 || stat(DATA, &status) || statfs(DATA, &filesystem))
         give_up("obstacle", "it cannot see /proc and " DATA);
+    if (process_vm_readv(getpid(), NULL, 0, NULL, 0, 0) < 0)
+        give_up("obstacle", "the kernel has no process_vm_readv (CONFIG_CROSS_MEMORY_ATTACH)");
     test_disk = status.st_dev;
     has_subvolumes = filesystem.f_type == BTRFS_SUPER_MAGIC;
 }

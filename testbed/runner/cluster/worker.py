@@ -69,7 +69,7 @@ def code_digest() -> str:
         for path in sorted(folder.rglob("*.py")):
             if "_bundled" not in path.relative_to(folder).parts:
                 digest.update(path.read_bytes())
-    for path in sorted(bundled.JOURNALS.glob("*.toml")):
+    for path in sorted([*bundled.JOURNALS.glob("*.toml"), *bundled.IMAGES.rglob("*.[ch]")]):
         digest.update(path.read_bytes())
     return digest.hexdigest()
 
