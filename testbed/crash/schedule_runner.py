@@ -14,7 +14,7 @@ from testbed.judge.evidence import ScheduleOutcome
 from testbed.results import ScheduleName
 from testbed.store.cell_folder import BASELINE_TRACE
 from testbed.workload import capture, remote
-from testbed.workload.schedules import SCHEDULES
+from testbed.workload.schedules import SCHEDULES, Shares
 from testbed.workload.tree_cache import TreeCache
 
 _NOT_REACHED = ScheduleOutcome("left-out", "the cell stopped early")
@@ -93,23 +93,25 @@ class ScheduleRunner:
             SCHEDULES[name],
         )
         assert prepared.supervised
-        quiet, crash, share = prepared.supervised.activity, session.cell.crash, 1.0
+        quiet, crash, shares = prepared.supervised.activity, session.cell.crash, Shares()
         if self._is_lenient and schedule.steps:
-            share = quiet.share_of_moments(first_allowed(crash.after, session.folder.trace(BASELINE_TRACE)))
+            shares = quiet.shares(first_allowed(crash.after, session.folder.trace(BASELINE_TRACE)))
         hold_ms = quiet.hold_ms() if schedule.holds_syncs else (0, 0)
         setting = replace(
-            prepared.supervised.setting, schedule=schedule, hold_ms=hold_ms, share=share, seed=crash.seed
+            prepared.supervised.setting, schedule=schedule, hold_ms=hold_ms, shares=shares, seed=crash.seed
         )
         session.working(f"{name}, run")
         captured = guest.retrying(
             lambda: capture.run_to_the_end(guest, prepared.base, session.folder, name, setting)
         )
         self._require_sound(name, captured)
-        if share == 1:
+        if shares == Shares():
             return ScheduleOutcome("explored")
+        assert captured.supervision
+        actions, moments = captured.supervision.actions, len(captured.supervision.activity.moments)
         return ScheduleOutcome(
             "sampled",
-            f"the kernel acted at about {share * len(quiet.moments):,.0f} of {len(quiet.moments):,} moments. "
+            f"the kernel acted at only {actions:,} of {moments:,} moments. "
             'For all of them, set [crash] schedules = "all"',
         )
 

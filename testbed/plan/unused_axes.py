@@ -55,7 +55,7 @@ def notes(
             continue
         if any(one.mention(matrix.variable(axis).encode(), word) for one in files):
             continue
-        _refuse_if_like_a_setting(axis)
+        _refuse_if_like_a_setting(axis, "destination" in tables)
         said.append(
             f"No template, command or file of the plan names the axis {axis}. Unless a program reads "
             f"${matrix.variable(axis)} all the same, its values make no difference."
@@ -63,8 +63,8 @@ def notes(
     return tuple(said)
 
 
-def _refuse_if_like_a_setting(axis: str) -> None:
-    plain, advice = matrix.variable(axis).lower(), dict(_advice(axis))
+def _refuse_if_like_a_setting(axis: str, has_destination: bool) -> None:
+    plain, advice = matrix.variable(axis).lower(), dict(_advice(axis, has_destination))
     # A slip seldom changes the first letter, and another word often does: `count` is not `mount`.
     candidates = [name for name in advice if name[0] == plain[0]]
     if nearest := difflib.get_close_matches(plain, candidates, n=1, cutoff=_LEAST_LIKENESS):
@@ -75,9 +75,11 @@ def _refuse_if_like_a_setting(axis: str) -> None:
         )
 
 
-def _advice(axis: str) -> Iterator[tuple[str, str]]:
+def _advice(axis: str, has_destination: bool) -> Iterator[tuple[str, str]]:
     """For each setting, how to give it. A later entry replaces an earlier one of the same name."""
     for table, model in (_FIXED | _TEMPLATED).items():
+        if table == "destination" and not has_destination:
+            continue
         for key in model.model_fields.keys() - _REQUIRED:
             if table in _TEMPLATED or key in _TEMPLATED_WORKLOAD_KEYS:
                 yield key, f'To vary {key}, add {key} = "{{{{ {axis} }}}}" to [{table}].'

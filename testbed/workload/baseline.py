@@ -50,4 +50,6 @@ def prepare(guest: CellGuest, folder: CellFolder, oracle: Oracle, working: Calla
     oracle.add_trace(BASELINE_TRACE, trace, so_far)
     after_run = recovery.check(captured.recorder.live, remote.at_the_end(cell, trace)[0])
     baseline = Baseline(after_setup, after_run.observation, BASELINE_TRACE, captured.running.output)
-    return Prepared(baseline, base, after_run.seconds, supervised=supervised, obstacle=obstacle)
+    return Prepared(
+        baseline, base, after_run.seconds, supervised.notes if supervised else (), supervised, obstacle
+    )

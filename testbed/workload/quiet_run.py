@@ -5,7 +5,7 @@ from functools import partial
 from typing import get_args
 
 from testbed.disk.overlay import Overlay
-from testbed.errors import HostError
+from testbed.errors import CommandFailed, HostError
 from testbed.store.cell_folder import BASELINE_TRACE, CellFolder
 from testbed.workload import capture
 from testbed.workload.capture import Capture, PastRunTimeout
@@ -20,6 +20,13 @@ class Supervised:
 
     setting: Setting
     activity: Activity
+    why_not_ptrace: str = ""
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        if not self.why_not_ptrace:
+            return ()
+        return (f"The supervisor could not use ptrace, so it saw no call's result: {self.why_not_ptrace}.",)
 
 
 def run(guest: CellGuest, base: Overlay, folder: CellFolder) -> tuple[Capture, Supervised | None, str]:
@@ -34,18 +41,25 @@ def run(guest: CellGuest, base: Overlay, folder: CellFolder) -> tuple[Capture, S
         program = guest.launcher.supervisor()
     except HostError as error:
         return captured(None), None, str(error).partition("\n")[0].rstrip(".:")
-    obstacles = []
+    obstacles: list[str] = []
+    has_failed = False
     for method in get_args(Method):
         try:
             done = captured(setting := Setting(program, method, QUIET))
-        except (Obstacle, PastRunTimeout) as error:
+        except PastRunTimeout:
+            obstacles.append("under it, run takes longer than run_timeout")
             guest.discard()
-            if isinstance(error, PastRunTimeout):
-                obstacles.append("under it, run takes longer than run_timeout")
-                break
-            obstacles.append(str(error))
+            break
+        except Obstacle as obstacle:
+            obstacles.append(str(obstacle))
+        except CommandFailed as failure:
+            if has_failed:
+                raise
+            has_failed = True  # some programs refuse to be traced, so it gets one more try
+            obstacles.append(f"under it, run exited with status {failure.status}")
         else:
             assert done.supervision
-            return done, Supervised(setting, done.supervision.activity), ""
+            return done, Supervised(setting, done.supervision.activity, "; ".join(obstacles)), ""
+        guest.discard()
     folder.drop_record(BASELINE_TRACE)
     return captured(None), None, ", and ".join(dict.fromkeys(obstacles))

@@ -45,12 +45,21 @@ SCHEDULES = {
 }
 
 
+@dataclass(frozen=True)
+class Shares:
+    """The share of the moments at which the kernel acts. A repeat is a write in a long series to one file."""
+
+    of_others: float = 1
+    of_repeats: float = 1
+
+
 @dataclass
 class Activity:
     """What a supervised execution did, as far as that bears on the schedules."""
 
     method: Method
     moments: list[int] = field(default_factory=list)  # the crash points at which a schedule would act
+    repeats: int = 0  # among them
     dirties_data: bool = False
     syncs: int = 0
     others_may_run: bool = False  # during some sync
@@ -65,13 +74,16 @@ class Activity:
             return "commit" if "commit" in schedule.steps else "quiet", "run writes no data"
         return None
 
-    def share_of_moments(self, first_cut: int) -> float:
-        """The share at which the kernel can act, for the work to stay in proportion to the quiet execution's."""
+    def shares(self, first_cut: int) -> Shares:
+        """Where the kernel can act, for the work to stay in proportion to the quiet execution's."""
         explored = len(self.moments) - bisect_left(self.moments, first_cut)
         affordable = _FREE_ACTIONS + _ACTIONS_PER_SYNC * self.syncs
-        return min(
-            1, affordable / max(1, explored), max(affordable, _MAX_ACTIONS) / max(1, len(self.moments))
-        )
+        share = min(affordable / max(1, explored), max(affordable, _MAX_ACTIONS) / max(1, len(self.moments)))
+        if share >= 1:
+            return Shares()
+        count, others = share * len(self.moments), len(self.moments) - self.repeats
+        of_others = min(1, count / max(1, others))
+        return Shares(of_others, max(0, count - others) / max(1, self.repeats))
 
     def hold_ms(self) -> tuple[int, int]:
         """How long one sync may be held while another thread is busy, and while one sleeps."""

@@ -1,7 +1,7 @@
 """The host's end of the supervisor: it places each call in the trace, stores it, and carries out a schedule."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from random import Random
 from typing import IO, Literal
 
@@ -11,7 +11,9 @@ from testbed.errors import Inconclusive, SupervisorFailed
 from testbed.syscalls import record
 from testbed.syscalls.record import Action, Call, Failure, Return
 from testbed.vm.agent.command import Command, Resumption, Supervisor
-from testbed.workload.schedules import Activity, Method, Schedule, Step
+from testbed.workload.schedules import Activity, Method, Schedule, Shares, Step
+
+_SHORT_SERIES = 4  # of writes to one file; any further one is a repeat
 
 
 class Obstacle(Inconclusive):
@@ -26,7 +28,7 @@ class Setting:
     method: Method
     schedule: Schedule
     hold_ms: tuple[int, int] = (0, 0)
-    share: float = 1  # of the moments, at which the kernel acts
+    shares: Shares = field(default_factory=Shares)
     seed: int = 0
 
 
@@ -44,6 +46,8 @@ class Supervision:
         self._sees_results = setting.method == "ptrace"
         self._has_unseen_changes = False
         self._resumption = Resumption()
+        self._series: tuple[int | None, int] = None, 0  # the file of the last writes, and how many
+        self.actions = 0
 
     def wrap(self, command: Command) -> Command:
         setting = self._setting
@@ -128,14 +132,24 @@ class Supervision:
 
     def _act(self, moment: Literal["after", "before", "mark", "end"], call: Call | None = None) -> list[Step]:
         """This is a moment at which a schedule acts. Returns what this one does, and notes that in the record."""
-        self.activity.moments.append(self._recorder.cut)
+        share = self._count_moment(call)
         steps = list(self._setting.schedule.steps)
         if call and moment == "after" and call.effect == "metadata":
             steps = [step for step in steps if step != "writeback"]
-        if not steps or (moment != "end" and self._random.random() >= self._setting.share):
+        if not steps or (moment != "end" and self._random.random() >= share):
             return []
         self._store(Action("action", steps, moment, self._recorder.cut, call.id if call else None))
+        self.actions += 1
         return steps
+
+    def _count_moment(self, call: Call | None) -> float:
+        """Returns the share of such moments at which the kernel acts."""
+        written = call.file.inode if call and call.file and call.offset is not None else None
+        self._series = written, self._series[1] + 1 if written and written == self._series[0] else 1
+        is_repeat = self._series[1] > _SHORT_SERIES
+        self.activity.moments.append(self._recorder.cut)
+        self.activity.repeats += is_repeat
+        return self._setting.shares.of_repeats if is_repeat else self._setting.shares.of_others
 
     def _store(self, event: record.Event, data: bytes = b"") -> None:
         self._file.write(record.encode(event, data))

@@ -229,6 +229,7 @@ def test_a_program_that_refuses_a_tracer_gets_its_verdict_and_no_guess(testbed):
     (cell,) = run.cells
     assert (run.status, first(cell, "lost")["cause"]) == (1, "undecided")
     assert "could not be traced" in first(cell, "lost")["explanation"]
+    assert "could not use ptrace" in cell["notes"][0]
 
 
 def test_an_ignored_error_is_named(testbed):

@@ -9,7 +9,7 @@ import pytest
 
 PLAN = """
     matrix = { filesystem = "xfs", kib = [1, 3000] }
-    crash.checks = 0
+    crash = { checks = 0, schedules = "quiet" }
     [workload]
     run = "head -c ${KIB}K /dev/urandom > k; sync k .; mark ack k v; sync"
     recover = "[ ! -e k ] || echo k v"

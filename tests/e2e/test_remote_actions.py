@@ -3,9 +3,10 @@
 import gzip
 import json
 import re
+import shutil
 
 import pytest
-from support.driving import ROOT, basic, classes, kinds
+from support.driving import ROOT, basic, classes, kinds, ready
 
 from testbed.runner import plans
 
@@ -35,7 +36,7 @@ def test_the_plan_loads(plan, cells):
 
 @guest
 def test_only_reconcile_is_accountable_in_every_crash_state(testbed):
-    result = run(testbed, "actions", "mode=fsync", "lookups=by-id", "controller=reconcile")
+    result = run(testbed, ready("actions"), "mode=fsync", "lookups=by-id", "controller=reconcile")
     (right,) = result.cells
     assert (right["verdict"], right["coverage"]["exhaustive"], classes(right)) == ("pass", True, {"durable"})
     claims = {
@@ -57,7 +58,7 @@ def test_only_reconcile_is_accountable_in_every_crash_state(testbed):
 @guest
 def test_a_journal_with_no_fsync_passes_under_kill_and_fails_under_replay(testbed):
     (killed,) = run(testbed, "action-boundaries", "mode=write").cells
-    (replayed,) = run(testbed, "actions", "mode=write", "controller=reconcile").cells
+    (replayed,) = run(testbed, ready("actions"), "mode=write", "controller=reconcile").cells
     assert (killed["verdict"], len(killed["trials"])) == ("pass", 5)
     assert (kinds(replayed), classes(replayed)) == ({"lost", "unaudited"}, {"unsynced"})
 
@@ -84,7 +85,7 @@ def test_a_payment_that_cannot_be_reconciled_stays_unknown(testbed):
 
 @guest
 def test_a_sealed_log_is_as_durable_as_its_mode(testbed):
-    result = run(testbed, "audit-log", "sealed=yes", "mode=write", "mode=fsync")
+    result = run(testbed, ready("audit-log"), "sealed=yes", "mode=write", "mode=fsync")
     for mode, durability in (("write", "unsynced"), ("fsync", "durable")):
         cell = result.cell(mode=mode)
         assert (classes(cell), len({record["evidence"] for record in cell["records"]})) == ({durability}, 6)
@@ -107,7 +108,8 @@ def test_kills_miss_what_replay_finds(testbed):
 
 @guest
 def test_the_example_in_shell_and_curl(testbed):
-    result = run(testbed, ROOT / "examples/gateway/plan.toml")
+    shutil.copy(ROOT / "examples/gateway/gateway.sh", testbed.folder)
+    result = run(testbed, (ROOT / "examples/gateway/plan.toml").read_text())
     assert result.cell(recovery="look-first")["verdict"] == "pass"
     assert "duplicate" in kinds(result.cell(recovery="send-again"))
 

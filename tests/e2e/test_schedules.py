@@ -40,25 +40,23 @@ def assert_caught(cell, schedule, sentence):
 
 def test_a_static_program_with_threads(testbed):
     compile_static("pair", testbed.folder)
-    run = testbed.run(pair_plan("/files/pair", "pair", [*UNSAFE, "log-first"]), all_schedules=True)
-    *unsafe, safe = run.cells
-    for cell in unsafe:
-        assert_caught(cell, *UNSAFE[cell["params"]["way"]])
-        assert cell["schedules"][0]["coverage"]["violating"] == "0"  # the quiet execution alone would pass
+    plan = pair_plan("/files/pair", "pair", ["truncate-rewrite", "log-first"])
+    run = testbed.run(plan, all_schedules=True)
+    unsafe, safe = run.cells
+    assert_caught(unsafe, *UNSAFE["truncate-rewrite"])
+    assert unsafe["schedules"][0]["coverage"]["violating"] == "0"  # the quiet execution alone would pass
     assert (safe["verdict"], classes(safe), safe["coverage"]["exhaustive"]) == ("pass", {"durable"}, True)
     assert [one["status"] for one in safe["schedules"]] == ["explored"] * 5
     assert testbed("verify", run.folder).status == 0
-    assert testbed("inspect", run.folder, unsafe[0]["violations"][0]["id"]).status == 1
+    assert testbed("inspect", run.folder, unsafe["violations"][0]["id"]).status == 1
 
 
-def test_a_shell_script(testbed):
+@pytest.mark.parametrize("way", list(UNSAFE)[1:])
+def test_a_shell_script(testbed, way):
+    """The benchmark's `known_answers` has every way in both languages, under all schedules."""
     shutil.copy(WORKLOADS / "pair.sh", testbed.folder)
-    plan = pair_plan(
-        "sh /files/pair.sh", "pair.sh", ["two-renames", "ack-races-sync"], 'crash.schedules = "commit slow"'
-    )
-    renames, race = testbed.run(plan).cells
-    assert_caught(renames, *UNSAFE["two-renames"])
-    assert_caught(race, *UNSAFE["ack-races-sync"])
+    plan = pair_plan("sh /files/pair.sh", "pair.sh", [way], f'crash.schedules = "{UNSAFE[way][0]}"')
+    assert_caught(testbed.run(plan).cell(), *UNSAFE[way])
 
 
 def test_stores_to_a_mapping_are_written_back_at_the_next_sync(testbed):

@@ -83,6 +83,8 @@ def quiet(text):
     if is_live or re.search(r"\b(schedules|provoke|trace) = ", text):
         return text
     text, found = re.subn(r"(?m)^ *\[crash\]$", '[crash]\nschedules = "quiet"', textwrap.dedent(text))
+    if not found:
+        text, found = re.subn(r"(?m)^ *crash = \{", 'crash = { schedules = "quiet",', text)
     return text if found else f'crash.schedules = "quiet"\n{text}'
 
 

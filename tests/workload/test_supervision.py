@@ -12,17 +12,19 @@ from testbed.errors import SupervisorFailed
 from testbed.syscalls.record import Record
 from testbed.trace.marks import Mark
 from testbed.vm.agent.command import Command
-from testbed.workload.schedules import SCHEDULES, Activity
+from testbed.workload.schedules import SCHEDULES, Activity, Shares
 from testbed.workload.supervision import Obstacle, Setting, Supervision
 
 SIZE = 1 << 20
 
 
 class Rig:
-    def __init__(self, folder, schedule="quiet", method="ptrace", share=1):
+    def __init__(self, folder, schedule="quiet", method="ptrace", shares=(1, 1)):
         self.disk, self._file = Recorder(Overlay(SIZE, 4096)), io.BytesIO()
         self.disk.start(folder / "trace")
-        self.host = Supervision(Setting(b"", method, SCHEDULES[schedule], share=share), self.disk, self._file)
+        self.host = Supervision(
+            Setting(b"", method, SCHEDULES[schedule], shares=Shares(*shares)), self.disk, self._file
+        )
         self._command = self.host.wrap(Command("run"))
 
     def send(self, *events):
@@ -98,7 +100,7 @@ def test_without_results_it_acts_when_the_next_call_arrives(tmp_path):
 
 
 def test_a_share_of_the_moments_is_a_sample(tmp_path):
-    rig = Rig(tmp_path, "commit", share=0.25)
+    rig = Rig(tmp_path, "commit", shares=(0.25, 0))
     acted = sum(bool(rig.send(call(number), returned(number))) for number in range(1, 401))
     assert 70 < acted < 130 and len(rig.host.activity.moments) == 400
 
@@ -140,8 +142,15 @@ def test_which_schedules_add_nothing(activity, skipped):
 
 
 def test_only_many_changes_for_each_sync_are_sampled():
-    def share(changes, syncs, first_cut=0):
-        return Activity("ptrace", list(range(changes)), syncs=syncs).share_of_moments(first_cut)
+    def shares(changes, syncs, first_cut=0, repeats=0):
+        return Activity("ptrace", list(range(changes)), repeats, syncs=syncs).shares(first_cut)
 
-    assert share(400, 0) == share(50_000, 50_000) == share(4000, 0, first_cut=3900) == 1
-    assert share(4000, 0) == 0.1
+    assert shares(400, 0) == shares(50_000, 50_000) == shares(4000, 0, first_cut=3900) == Shares(1, 1)
+    assert shares(4000, 0).of_others == 0.1
+    assert shares(4000, 0, repeats=3800) == Shares(1, 200 / 3800)
+
+
+def test_a_sample_leaves_out_long_series_of_writes_first(tmp_path):
+    rig = Rig(tmp_path, "commit", shares=(1, 0))
+    calls = [call(n, "rename", "metadata") if n == 7 else call(n, offset=0) for n in range(1, 9)]
+    assert [one["id"] for one in calls if rig.send(one, returned(one["id"]))] == [1, 2, 3, 4, 7, 8]

@@ -106,7 +106,6 @@ def test_the_record_has_each_call_with_its_data_its_place_and_its_stack(testbed)
 
 
 REWRITE = """
-    guest.files = "."
     matrix.filesystem = "xfs"
     crash.checks = 0
     [workload]
@@ -128,7 +127,8 @@ def test_where_it_cannot_run_the_result_says_what_was_left_out(testbed):
     words = ["gcc", "-static", "-nostdlib", "-xc", "-", "-o", testbed.folder / "old"]
     subprocess.run(words, input=source.encode(), check=True)
     cell = testbed.run(
-        REWRITE.format("/files/old && mark begin f new; echo new 1<> f; sync f; mark ack f new"),
+        'guest.files = "old"'
+        + REWRITE.format("/files/old && mark begin f new; echo new 1<> f; sync f; mark ack f new"),
         all_schedules=True,
     ).cell()
     assert (cell["verdict"], classes(cell), cell["coverage"]["exhaustive"]) == ("pass", {"unproven"}, False)
