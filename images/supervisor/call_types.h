@@ -108,6 +108,7 @@ static const struct call_type CALL_TYPES[] = {
     CALL(io_setup, HIDE, ""),
     CALL(io_uring_setup, HIDE, ""),
     CALL(mount, HIDE, ""), /* as of an overlay or a loop device, on top of files in /data */
+    CALL(open_by_handle_at, HIDE, "", 2, O_TRUNC),
     CALL(fsmount, HIDE, ""),
     CALL(ptrace, INTERFERE, ""),
     CALL(clone, INTERFERE, "", 0, CLONE_UNTRACED),

@@ -76,6 +76,10 @@ bool copies(const struct call *call) {
     return call->type->kind == COPY;
 }
 
+bool syncs_all(const struct call *call) {
+    return call->type->number == SYS_sync || call->type->number == SYS_syncfs || call->type->kind == IOCTL;
+}
+
 static uint64_t word_at(pid_t thread, uint64_t address) {
     uint64_t word = 0;
     read_memory(thread, address, &word, sizeof word);
@@ -193,8 +197,16 @@ static void check_interference(pid_t thread, const struct call *call) {
         give_up("obstacle", "the workload uses ptrace itself");
 }
 
+/* To look at a file on FUSE, the supervisor would wait for a server that is waiting for the supervisor. */
+static void check_mount(pid_t thread, const struct call *call) {
+    char type[PATH_MAX];
+    if (call->arguments[2] && read_string(thread, call->arguments[2], type) && !strncmp(type, "fuse", 4))
+        give_up("obstacle", "the workload mounts a FUSE filesystem");
+}
+
 /* Fills in the thread's call, whose arguments are given. */
 enum reading read_call(struct thread *thread, uint32_t architecture, int number) {
+    static bool has_mounted; /* another filesystem may now keep its files in /data */
     struct call *call = &thread->call;
     if (architecture != AUDIT_ARCH_X86_64 || (number >= 0 && number & X32_CALLS))
         give_up("obstacle", "the workload makes 32-bit system calls");
@@ -207,6 +219,8 @@ enum reading read_call(struct thread *thread, uint32_t architecture, int number)
         code_changed();
     else if (kind == INTERFERE)
         check_interference(thread->id, call);
+    else if (number == SYS_mount)
+        check_mount(thread->id, call);
     if (kind == EXEC || kind == INTERFERE || (kind == MAP && call->arguments[3] & MAP_ANONYMOUS))
         return IGNORE;
 
@@ -218,7 +232,9 @@ enum reading read_call(struct thread *thread, uint32_t architecture, int number)
     if (kind == OPEN)
         return read_open(call);
     const struct file *target = &call->file[call->target];
-    if (kind != HIDE && number != SYS_sync && !(call->files && target->on_disk))
+    has_mounted |= number == SYS_mount || number == SYS_fsmount;
+    bool may_reach_the_disk = kind == HIDE || number == SYS_sync || (kind == SYNC && has_mounted);
+    if (!may_reach_the_disk && !(call->files && target->on_disk))
         return IGNORE;
 
     switch (kind) {

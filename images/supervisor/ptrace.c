@@ -83,14 +83,23 @@ static bool others_may_run(const struct thread *thread) {
 /* A real sync that is slow has begun long ago, and does not cover what is written meanwhile. So before a change, any
  * held sync of the same file gets the turn, and is then held on its way out. */
 static void start_held_sync_of(const struct call *change) {
-    for (struct thread *other = threads; other; other = other->next) {
-        const struct call *sync = &other->call;
-        if (other->waiting == BEFORE_SYNC && !changes(sync) &&
-            sync->files && sync->file[0].status.st_ino == change->file[change->target].status.st_ino) {
+    ino_t inode = change->file[change->target].status.st_ino;
+    for (struct thread *other = threads; other && inode; other = other->next) {
+        if (other->waiting == BEFORE_SYNC && !changes(&other->call) && other->synced_inode == inode) {
             take_turn(other);
             return resume(other, PTRACE_SYSCALL, 0);
         }
     }
+}
+
+/* A sync of the whole filesystem is taken to be meant for the file that was changed last. */
+static void note_file(struct thread *thread) {
+    static ino_t last_changed;
+    const struct call *call = &thread->call;
+    ino_t inode = call->files ? call->file[call->target].status.st_ino : 0;
+    if (changes(call))
+        last_changed = inode;
+    thread->synced_inode = syncs_all(call) ? last_changed : inode;
 }
 
 /* A thread that had to wait comes here again, since the files may have changed meanwhile. */
@@ -115,6 +124,7 @@ static void enter_call(struct thread *thread) {
         return keep_waiting(thread, FOR_ITS_TURN);
     if (changes(call))
         take_turn(thread);
+    note_file(thread);
     record_call(thread, call->syncs && others_may_run(thread), options.acts && call->syncs);
     if (holds)
         keep_waiting(thread, BEFORE_SYNC);

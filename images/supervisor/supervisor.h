@@ -62,6 +62,7 @@ struct thread {
     enum waiting waiting; /* why the supervisor keeps it stopped */
     int64_t waiting_since; /* in milliseconds */
     int idle_looks; /* how often in a row nothing else was seen to run */
+    ino_t synced_inode;
     bool was_held; /* in this call */
 
     /* Where its process has executable code, as of `code_version`. */
@@ -88,6 +89,7 @@ enum reading read_call(struct thread *thread, uint32_t architecture, int number)
 const char *name_of(const struct call *call);
 const uint64_t *argument(const struct call *call, char letter);
 bool copies(const struct call *call);
+bool syncs_all(const struct call *call);
 size_t ioctl_bytes(const struct call *call);
 bool describe_result(struct thread *thread, long result, struct file *file);
 

@@ -57,6 +57,12 @@ class ScheduleRunner:
             self._outcomes |= {name: _NO_TIME for name, one in self._outcomes.items() if one is _NOT_REACHED}
         self._result.unfinished |= _NO_TIME in self._outcomes.values()
         self._note_uncovered()
+        supervised = self._session.prepared.supervised
+        if supervised and supervised.activity.has_unseen_syncs and "slow" in self._names:
+            self._result.notes.append(
+                "The workload sets up io_uring or native AIO. If it syncs that way, the schedule slow cannot hold "
+                "those syncs back, and an ack that races one can be missed."
+            )
 
     def _why_not_to_run(self, name: ScheduleName, stop_at: float) -> ScheduleOutcome | None:
         prepared = self._session.prepared

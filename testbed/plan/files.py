@@ -50,8 +50,8 @@ class Files:
                     raise BadSetting(key, f"{script} {problem}")
         self._checked.add((key, line))
 
-    def mention(self, name: bytes, word: re.Pattern[bytes]) -> bool:
-        """Whether some file has this name: as a `word`, or anywhere in a program, whose strings may run together."""
+    def mention(self, name: bytes, pattern: re.Pattern[bytes], only_programs: bool = False) -> bool:
+        """Whether some file has this name where `pattern`, which starts with the name, matches."""
         for source in self._sources.values():
             for path in filter(os.path.isfile, source.rglob("*") if source.is_dir() else [source]):
                 # An empty file cannot be mapped, and an unreadable one is refused when the files are packed.
@@ -61,7 +61,7 @@ class Files:
                     mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
                 ):
                     at = data.find(name)
-                    if at >= 0 and (data[:4] == b"\x7fELF" or word.search(data, at)):
+                    if at >= 0 and (not only_programs or data[:4] == b"\x7fELF") and pattern.search(data, at):
                         return True
         return False
 

@@ -50,14 +50,17 @@ def notes(
     texts = [*workload.commands.values(), *(str(value) for axis in own for value in axes[axis])]
     said = []
     for axis in own:
-        word = re.compile(rb"(?<![A-Za-z0-9_])%b(?![A-Za-z0-9_])" % matrix.variable(axis).encode())
+        name = matrix.variable(axis).encode()
+        word = re.compile(rb"(?<![A-Za-z0-9_])%b(?![A-Za-z0-9_])" % name)
         if any(word.search(text.encode(errors="replace")) for text in texts):
             continue
-        if any(one.mention(matrix.variable(axis).encode(), word) for one in files):
+        if any(one.mention(name, word) for one in files):
             continue
-        _refuse_if_like_a_setting(axis, "destination" in tables)
+        # Go and Rust keep their strings end to end, so in a compiled program a part of a word may be a use.
+        if not any(one.mention(name, re.compile(name), only_programs=True) for one in files):
+            _refuse_if_like_a_setting(axis, "destination" in tables)
         said.append(
-            f"No template, command or file of the plan names the axis {axis}. Unless a program reads "
+            f"No template, command or file of the plan is seen to name the axis {axis}. Unless a program reads "
             f"${matrix.variable(axis)} all the same, its values make no difference."
         )
     return tuple(said)

@@ -24,8 +24,8 @@ _MAX_SECONDS = 1800
 StopAt = Callable[[Mark], Stop | None]
 
 
-class PastRunTimeout(Inconclusive):
-    """A command took longer than the plan's own `run_timeout`."""
+class TimedOut(Inconclusive):
+    """`setup` or `run` did not finish in time."""
 
 
 def faults_of(cell: Cell, errors: bool) -> Faults:
@@ -187,7 +187,7 @@ def _wait(guest: CellGuest, running: Running, name: str) -> None:
     if not running.wait(limit or _MAX_SECONDS, None if limit else _SILENT_SECONDS):
         how = f"in {limit:g} s" if limit else f"in {_MAX_SECONDS} s, or was silent for {_SILENT_SECONDS} s"
         guest.log(name, running.output)
-        raise (PastRunTimeout if limit else Inconclusive)(
+        raise TimedOut(
             f"{name} did not finish {how}. If it is only slow, raise [workload] run_timeout.\n{running.output}"
         )
 

@@ -8,7 +8,7 @@ from testbed.disk.overlay import Overlay
 from testbed.errors import CommandFailed, HostError
 from testbed.store.cell_folder import BASELINE_TRACE, CellFolder
 from testbed.workload import capture
-from testbed.workload.capture import Capture, PastRunTimeout
+from testbed.workload.capture import Capture, TimedOut
 from testbed.workload.cell_guest import CellGuest
 from testbed.workload.schedules import QUIET, Activity, Method
 from testbed.workload.supervision import Obstacle, Setting
@@ -42,20 +42,18 @@ def run(guest: CellGuest, base: Overlay, folder: CellFolder) -> tuple[Capture, S
     except HostError as error:
         return captured(None), None, str(error).partition("\n")[0].rstrip(".:")
     obstacles: list[str] = []
-    has_failed = False
     for method in get_args(Method):
         try:
             done = captured(setting := Setting(program, method, QUIET))
-        except PastRunTimeout:
-            obstacles.append("under it, run takes longer than run_timeout")
+        except TimedOut:
+            obstacles.append("under it, run does not finish in time")
             guest.discard()
             break
         except Obstacle as obstacle:
             obstacles.append(str(obstacle))
-        except CommandFailed as failure:
-            if has_failed:
-                raise
-            has_failed = True  # some programs refuse to be traced, so it gets one more try
+        except (
+            CommandFailed
+        ) as failure:  # some programs refuse to be traced, or have a time limit of their own
             obstacles.append(f"under it, run exited with status {failure.status}")
         else:
             assert done.supervision

@@ -63,10 +63,11 @@ class Activity:
     dirties_data: bool = False
     syncs: int = 0
     others_may_run: bool = False  # during some sync
+    has_unseen_syncs: bool = False  # it can ask for one with no call of its own, which cannot be held
 
     def equal_schedule(self, schedule: Schedule) -> tuple[ScheduleName, str] | None:
         """A simpler schedule that does just the same to this workload, and why."""
-        if schedule.holds_syncs and not self.others_may_run:
+        if schedule.holds_syncs and not self.others_may_run and not self.has_unseen_syncs:
             return "quiet", "no other thread can run during a sync" if self.syncs else "run makes no sync"
         if schedule.steps and not self.moments:
             return "quiet", "run changes nothing"

@@ -13,6 +13,7 @@ from testbed.syscalls.record import Action, Call, Failure, Return
 from testbed.vm.agent.command import Command, Resumption, Supervisor
 from testbed.workload.schedules import Activity, Method, Schedule, Shares, Step
 
+_ASYNCHRONOUS_IO = ("io_setup", "io_uring_setup")
 _SHORT_SERIES = 4  # of writes to one file; any further one is a repeat
 
 
@@ -108,6 +109,7 @@ class Supervision:
             raise SupervisorFailed("the supervisor lost a call")
         self.activity.syncs += call.syncs
         self.activity.others_may_run |= call.others_may_run
+        self.activity.has_unseen_syncs |= call.name in _ASYNCHRONOUS_IO
         if self._has_unseen_changes and (call.syncs or not self._sees_results):
             self._resumption = Resumption(self._act("before", call))
         if self._sees_results:

@@ -34,7 +34,7 @@ def test_it_shows_what_each_cell_really_has_and_makes_nothing(cli, tmp_path, mon
         "ext4 true [red] replay none all 5 durable, intact pass",
         "ext4 true [red] reset lose_cache none intact fail",
     ]
-    assert "names the axis colour" in run.stderr and rows[-1] == "2 cells; nothing was run"
+    assert "name the axis colour" in run.stderr and rows[-1] == "2 cells; nothing was run"
     assert "1 cell;" in cli("run", "plan.toml", "--dry-run", "--only", "method=reset").stdout
 
 

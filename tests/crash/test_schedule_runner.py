@@ -198,3 +198,11 @@ def test_a_disagreement_that_breaks_no_promise_is_no_pass_either(tmp_path):
 
     result = run(tmp_path, recover=chatty, gate={"promises": "durable"})
     assert result.verdict == "inconclusive" and result.reason.startswith("recovery is not deterministic")
+
+
+def test_a_run_that_fails_only_under_the_supervisor_runs_without_it(tmp_path):
+    def fails(disk):
+        raise CommandFailed("run", 124, "")
+
+    result = run(tmp_path, dict.fromkeys(NAMES[:2], fails))  # the first two tries, with each of its methods
+    assert (result.verdict, classes(result)) == ("pass", ["unproven"]) and "status 124" in result.notes[0]

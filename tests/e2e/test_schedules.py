@@ -69,14 +69,16 @@ def test_stores_to_a_mapping_are_written_back_at_the_next_sync(testbed):
 
 def test_a_group_commit_that_counts_too_late(testbed):
     compile_static("group_commit", testbed.folder)
-    right, wrong = testbed.run("""
+    right, wrong, wrong_with_syncfs = testbed.run("""
         guest.files = "group_commit"
         workload = { setup = ": > log", run = "/files/group_commit", recover = "cat log" }
-        matrix = { filesystem = "xfs", way = ["count-first", "late-count"] }
+        matrix = { filesystem = "xfs", way = ["count-first", "late-count"], sync = ["fdatasync", "syncfs"] }
+        exclude.where = { way = "count-first", sync = "syncfs" }
         crash.schedules = "slow"
         """).cells
     assert (right["verdict"], classes(right)) == ("pass", {"durable"})
     assert_caught(wrong, "slow", "took long over `fdatasync(log)`")
+    assert_caught(wrong_with_syncfs, "slow", "took long over `syncfs(/data)`")
 
 
 def test_a_tail_of_zeroes_needs_both(testbed):

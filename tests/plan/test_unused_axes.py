@@ -50,7 +50,7 @@ def test_any_other_gets_a_note(tmp_path, axis):
         ("eval $LINE", "line = ['echo $TRIALS']", b""),
         ("true", "[crash]\nchecks = '{{ trials }}'", b""),
         ("true", "[guest]\nfiles = 'app'", b"os.environ['TRIALS']"),
-        ("true", "[guest]\nfiles = 'app'", b"\x7fELF\0\0HOMETRIALSpanicked"),
+        ("true", "[guest]\nfiles = 'app'", b"\x7fELF\0\0TRIALS\0"),
     ],
     ids=["command", "another axis", "template", "script", "compiled"],
 )
@@ -59,6 +59,11 @@ def test_a_use_anywhere_in_the_plan_counts(tmp_path, run, more, content):
     (tmp_path / "app/empty").touch()
     (tmp_path / "app/deep/main").write_bytes(content)
     assert load(tmp_path, "trials = [1]", run, more)[0].notes == ()
+
+
+def test_a_part_of_a_word_in_a_program_may_be_a_use_and_so_gets_only_the_note(tmp_path):
+    (tmp_path / "app").write_bytes(b"\x7fELF\0HOMETRIALSpanicked")
+    assert len(load(tmp_path, "trials = [1]", more="[guest]\nfiles = 'app'")[0].notes) == 1
 
 
 def test_a_file_that_does_not_name_it_is_no_use(tmp_path):

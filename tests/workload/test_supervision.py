@@ -132,6 +132,7 @@ def test_too_many_calls_are_an_obstacle(tmp_path, monkeypatch):
     [
         ({"moments": [1], "dirties_data": True, "syncs": 1, "others_may_run": True}, {}),
         ({"moments": [1], "dirties_data": True, "syncs": 1}, {"slow": "quiet"}),
+        ({"moments": [1], "dirties_data": True, "has_unseen_syncs": True}, {}),
         ({"moments": [1]}, {"writeback": "quiet", "both": "commit", "slow": "quiet"}),
         ({}, dict.fromkeys(["commit", "writeback", "both", "slow"], "quiet")),
     ],

@@ -1,5 +1,6 @@
 /* Three threads append to a log, and a fourth syncs for them all. With $WAY = late-count it notes how far the log
- * is synced only after the sync, and so counts what was appended meanwhile. */
+ * is synced only after the sync, and so counts what was appended meanwhile. With $SYNC = syncfs it syncs that way. */
+#define _GNU_SOURCE
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -51,7 +52,7 @@ int main(void) {
             pthread_cond_wait(&changed, &lock);
         int before = written;
         pthread_mutex_unlock(&lock);
-        if (fdatasync(log_fd))
+        if (getenv("SYNC") && !strcmp(getenv("SYNC"), "syncfs") ? syncfs(open(".", O_RDONLY)) : fdatasync(log_fd))
             return 1;
         pthread_mutex_lock(&lock);
         synced = strcmp(getenv("WAY"), "late-count") ? before : written;
