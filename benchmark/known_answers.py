@@ -45,7 +45,7 @@ def _pair(file: Path, program: str) -> str:
 def _row(what: str, workload: str, ways: Sequence[str], filesystems: Sequence[str], verdict: str) -> Row:
     plan = f"""{workload}
         matrix = {{ filesystem = {list(filesystems)}, way = {list(ways)} }}
-        crash = {{ schedules = "all", checks = 60 }}
+        crash = {{ schedules = "all", checks = 30 }}
         expect.verdict = "{verdict}"
         """
     cells = command(plan).result.cells

@@ -8,6 +8,7 @@ from itertools import islice
 
 from benchmark.known_answers import known_answers
 from benchmark.rig import Row, command, prepared
+from testbed.base import bundled
 from testbed.base.limits import MiB
 from testbed.crash.replay import Replay
 from testbed.crash.session import CellSession
@@ -19,7 +20,8 @@ from testbed.store.cell_folder import BASELINE_TRACE
 from testbed.workload import capture, remote
 from testbed.workload.supervision import Setting
 
-_APPEND_LOG = 'workload.journal = "append-log"\n'
+_ONE_EXECUTION = 'crash.provoke = "none"\n'
+_APPEND_LOG = _ONE_EXECUTION + 'workload.journal = "append-log"\n'
 _FIVE_APPENDS = _APPEND_LOG + 'matrix.records = 5\nmatrix.record_size = "64KiB"\n'
 _COLD_SAMPLES, _WARM_SAMPLES, _REPEATS = 5, 60, 3
 
@@ -110,8 +112,13 @@ def jobs() -> Iterator[Row]:
 
 
 def sqlite() -> Iterator[Row]:
-    """The SQLite plan's ext4 cells, within the default budget."""
-    for cell in command("sqlite", "--only", "filesystem=ext4").result.cells:
+    """One execution of each of the SQLite plan's ext4 cells, within the default budget."""
+    text = (
+        (bundled.PLANS / "sqlite.toml")
+        .read_text("utf-8")
+        .replace('"workloads/', f'"{bundled.PLANS}/workloads/')
+    )
+    for cell in command(_ONE_EXECUTION + text, "--only", "filesystem=ext4").result.cells:
         measured = (
             f"{cell.coverage.checks} checks decide {wording.coverage(cell)} states; {cell.seconds:.0f} s"
         )
@@ -154,7 +161,7 @@ def _host_cost(filesystem: str, count: int) -> dict[str, float]:
 
 def supervisor() -> Iterator[Row]:
     """The time from the first of 1,000 fsynced appends to the last, with and without the supervisor."""
-    marked = _APPEND_LOG + "matrix.records = 1000\n"
+    marked = 'workload.journal = "append-log"\nmatrix.records = 1000\n'
     bare = """
         [workload]
         setup = ": > log"
@@ -186,7 +193,7 @@ def memory() -> Iterator[Row]:
     """A gibibyte written with no flush in between, and read back by each check."""
     plan = """
         disk.size = "2GiB"
-        crash.checks = 4
+        crash = { checks = 4, provoke = "none" }
         [workload]
         run = '''mark begin big whole
             yes 0123456789abcdefghij | head -c 1M > /tmp/piece

@@ -51,9 +51,8 @@ def run(guest: CellGuest, base: Overlay, folder: CellFolder) -> tuple[Capture, S
             break
         except Obstacle as obstacle:
             obstacles.append(str(obstacle))
-        except (
-            CommandFailed
-        ) as failure:  # some programs refuse to be traced, or have a time limit of their own
+        except CommandFailed as failure:
+            # Some programs refuse to be traced, or have a time limit of their own.
             obstacles.append(f"under it, run exited with status {failure.status}")
         else:
             assert done.supervision

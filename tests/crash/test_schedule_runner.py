@@ -201,8 +201,14 @@ def test_a_disagreement_that_breaks_no_promise_is_no_pass_either(tmp_path):
 
 
 def test_a_run_that_fails_only_under_the_supervisor_runs_without_it(tmp_path):
-    def fails(disk):
-        raise CommandFailed("run", 124, "")
+    tries = itertools.count()
 
-    result = run(tmp_path, dict.fromkeys(NAMES[:2], fails))  # the first two tries, with each of its methods
+    def workload(disk):
+        if next(tries) < 2:  # one with each of the supervisor's methods
+            raise CommandFailed("run", 124, "")
+        yield from safe(disk)
+
+    result = run_faked(
+        tmp_path, FakeLauncher({"run": workload, "recover": recover}, supervised=True)
+    ).result()
     assert (result.verdict, classes(result)) == ("pass", ["unproven"]) and "status 124" in result.notes[0]

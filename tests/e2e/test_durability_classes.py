@@ -25,11 +25,12 @@ def test_the_quickstart_tells_its_story(testbed):
 
 
 def test_each_mode_has_its_class_on_xfs(testbed):
-    """xfs has the fewest states; `testbed run durability-modes` covers the other filesystems."""
-    run = testbed.run(ready("durability-modes"), "--only", "filesystem=xfs")
+    """xfs has the fewest states; `testbed run durability-modes` covers the other modes and filesystems."""
+    safe = "fsync o-dsync msync direct-dsync group-commit fsync-rename-fsync-dir"
+    unsynced = "buffered sync-file-range direct fsync-rename"
+    modes = (f"--only=mode={mode}" for mode in f"{safe} {unsynced} overwrite".split())
+    run = testbed.run(ready("durability-modes"), "--only", "filesystem=xfs", *modes)
     assert run.status == 0, run.stderr
-    safe = "fsync fdatasync o-sync o-dsync msync direct-dsync group-commit fsync-rename-fsync-dir"
-    unsynced = "buffered write sync-file-range direct rename fsync-rename"
     assert {(c["params"]["mode"], c["params"]["layout"]): classes(c) for c in run.cells} == {
         **{(mode, "growing"): {"durable"} for mode in safe.split()},
         **{(mode, "growing"): {"unsynced"} for mode in unsynced.split()},

@@ -21,6 +21,7 @@ VIOLATIONS = {
     "format-1-faults": [("lost", "file-not-synced"), ("lost", "second-crash"), ("lost", "error-ignored")],
     "format-1-destination": [("duplicate", None), ("unapproved", None), ("unreconciled", None)],
     "format-1-try": [("lost", "file-not-synced"), ("lost", "file-not-synced")],
+    "format-2": [("corrupt", "overwrite-in-place")],
 }
 
 every_folder = pytest.mark.parametrize("name", VIOLATIONS)
@@ -63,6 +64,7 @@ def test_verify_and_compare(cli, tmp_path, name):
         *(("format-1-faults", violation) for violation in ("v1", "v2", "v3")),
         ("format-1-destination", "v1"),
         ("format-1-try", "v1"),
+        ("format-2", "v1"),
     ],
 )
 def test_inspect(testbed, name, violation):
@@ -99,6 +101,13 @@ def test_no_field_of_any_json_file_is_lost_or_changed(name, tmp_path):
             stored["format"] = FORMAT  # it is saved in the newest
         assert holds(written, stored), path
         assert not holds(written, [*stored, {}] if isinstance(stored, list) else {**stored, "other": 1})
+
+
+def test_the_supervisors_record_opens():
+    record = RunFolder(HERE / "format-2").cell("001-ext4-rewrite").record("commit")
+    calls = [(one.call.name, one.data) for one in record.calls.values()]
+    assert calls == [("openat", b""), ("write", b"new\n"), ("fsync", b"")]
+    assert [action.steps for action in record.actions] == [["commit"]] * 2
 
 
 def test_what_evidence_leaves_out_keeps_its_meaning():
