@@ -14,6 +14,7 @@ from support.forging import edit, make_it_pass, replace_bytes, update_digests
 from testbed import read_result
 from testbed.errors import UsageError
 from testbed.explain.reproduce import Reproducer
+from testbed.results import FORMAT
 from testbed.runner import plans
 
 STORED = Path(__file__).with_name("format-1")
@@ -176,3 +177,12 @@ def test_a_newer_trace_costs_the_page_its_timeline_and_read_result_refuses_a_new
     make_newer(folder / "result.json")
     with pytest.raises(UsageError, match="has format 9"):
         read_result(folder)
+
+
+def test_a_resumed_run_is_wholly_in_the_newest_format(cli, folder, monkeypatch):
+    monkeypatch.setattr("testbed.runner.run.version", lambda _: "0.1.0")
+    before = read_result(folder)
+    cli("run", "--resume", folder)
+    after = read_result(folder)
+    assert (before.format, after.format, after.cells) == (1, FORMAT, before.cells)
+    assert cli("verify", folder).status == 0
