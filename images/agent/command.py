@@ -27,7 +27,7 @@ _MARKS = paths.SHARED + "/marks"
 _CALLS = paths.SHARED + "/calls"
 _CHUNK = 32000
 _TICK_MILLISECONDS = 100
-_TIOCSWINSZ = 0x5414
+_TIOCSWINSZ, _FIONREAD = 0x5414, 0x541B
 _MAX_LINE_BYTES = 1 << 17  # past the host's limit for a mark, so that the host is the one to refuse it
 
 
@@ -166,10 +166,11 @@ class Command:
             self._channel.send({"event": "calls", "calls": len(calls), "time": time.time()}, calls)
 
     def _read_calls(self) -> bytes:
-        try:
-            return b"" if self._calls is None else os.read(self._calls, PIPE_BYTES)
-        except BlockingIOError:
+        if self._calls is None:
             return b""
+        # Asking for more than there is would allocate that much, at each mark.
+        (waiting,) = struct.unpack("i", fcntl.ioctl(self._calls, _FIONREAD, bytes(4)))
+        return os.read(self._calls, waiting) if waiting else b""
 
     def _relay_output(self, fd: int) -> None:
         # Bounded, or a daemon that never stops printing would hide the command's exit.
