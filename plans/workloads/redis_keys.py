@@ -27,11 +27,18 @@ class Redis:
         while line.connect_ex(SOCKET):
             self._pause()
         self._stream = line.makefile("rw", newline="\r\n")
-        while self._send("DBSIZE").startswith("-LOADING"):
+        while not self._has_loaded():
             self._pause()
 
     def ask(self, command: str) -> list[str]:
         return self._parse(self._send(command))
+
+    def _has_loaded(self) -> bool:
+        """The server listens before it reads its log, and hangs up if it then refuses that."""
+        try:
+            return self._send("DBSIZE").startswith(":")
+        except ConnectionError:
+            return False
 
     def _send(self, command: str) -> str:
         print(command, file=self._stream, flush=True)
