@@ -4,9 +4,9 @@ from bisect import bisect_left
 from dataclasses import dataclass, field
 from typing import Literal
 
+from testbed.plan.tables.crash import Provocation
 from testbed.results import ScheduleName
 
-Step = Literal["commit", "writeback"]
 Method = Literal["ptrace", "notify"]  # how the supervisor stops the workload
 
 # Each action adds a flush or two, and with it basic states that are checked whatever the budget.
@@ -23,11 +23,11 @@ class Schedule:
     """One way for the kernel to behave."""
 
     name: ScheduleName
-    steps: tuple[Step, ...] = ()  # after each call that changes something
+    steps: tuple[Provocation, ...] = ()  # after each call that changes something
     holds_syncs: bool = False
 
     @property
-    def last_steps(self) -> tuple[Step, ...]:
+    def last_steps(self) -> tuple[Provocation, ...]:
         """Write-back changes metadata too, and no later call will commit that."""
         return ("commit",) if len(self.steps) > 1 else ()
 
@@ -57,7 +57,6 @@ class Shares:
 class Activity:
     """What a supervised execution did, as far as that bears on the schedules."""
 
-    method: Method
     moments: list[int] = field(default_factory=list)  # the crash points at which a schedule would act
     repeats: int = 0  # among them
     dirties_data: bool = False

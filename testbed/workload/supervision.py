@@ -8,10 +8,11 @@ from typing import IO, Literal
 from testbed.base import limits, text
 from testbed.disk.recorder import Recorder
 from testbed.errors import Inconclusive, SupervisorFailed
+from testbed.plan.tables.crash import Provocation
 from testbed.syscalls import record
 from testbed.syscalls.record import Action, Call, Failure, Return
 from testbed.vm.agent.command import Command, Resumption, Supervisor
-from testbed.workload.schedules import Activity, Method, Schedule, Shares, Step
+from testbed.workload.schedules import Activity, Method, Schedule, Shares
 
 _ASYNCHRONOUS_IO = ("io_setup", "io_uring_setup")
 _SHORT_SERIES = 4  # of writes to one file; any further one is a repeat
@@ -37,7 +38,7 @@ class Supervision:
     """Follows one execution. `file` gets its record."""
 
     def __init__(self, setting: Setting, recorder: Recorder, file: IO[bytes]) -> None:
-        self.activity = Activity(setting.method)
+        self.activity = Activity()
         self._setting, self._recorder, self._file = setting, recorder, file
         self._decoder, self._random = record.Decoder(), Random(f"schedule {setting.seed}")
         self._stamp = 0, 0  # the last one
@@ -56,12 +57,12 @@ class Supervision:
         supervisor = Supervisor(setting.program, options, self._on_pause)
         return replace(command, supervisor=supervisor, on_calls=self._on_record)
 
-    def at_mark(self, cut: int, disk_requests: int) -> Sequence[Step]:
+    def at_mark(self, cut: int, disk_requests: int) -> Sequence[Provocation]:
         """A mark has been put in the trace. Returns what the kernel is to do before it is answered."""
         self._last_marks[disk_requests] = cut
         return self._act("mark") if self._has_unseen_changes else ()
 
-    def at_the_end(self) -> Sequence[Step]:
+    def at_the_end(self) -> Sequence[Provocation]:
         steps = self._act("end") if self._has_unseen_changes else ()
         if last := self._setting.schedule.last_steps:
             self._store(Action("action", list(last), "end", self._recorder.cut))
@@ -132,7 +133,9 @@ class Supervision:
         resumption, self._resumption = self._resumption, Resumption()
         return resumption
 
-    def _act(self, moment: Literal["after", "before", "mark", "end"], call: Call | None = None) -> list[Step]:
+    def _act(
+        self, moment: Literal["after", "before", "mark", "end"], call: Call | None = None
+    ) -> list[Provocation]:
         """This is a moment at which a schedule acts. Returns what this one does, and notes that in the record."""
         share = self._count_moment(call)
         steps = list(self._setting.schedule.steps)

@@ -138,13 +138,13 @@ def test_too_many_calls_are_an_obstacle(tmp_path, monkeypatch):
     ],
 )
 def test_which_schedules_add_nothing(activity, skipped):
-    equal = {name: Activity("ptrace", **activity).equal_schedule(one) for name, one in SCHEDULES.items()}
+    equal = {name: Activity(**activity).equal_schedule(one) for name, one in SCHEDULES.items()}
     assert {name: found[0] for name, found in equal.items() if found} == skipped
 
 
 def test_only_many_changes_for_each_sync_are_sampled():
     def shares(changes, syncs, first_cut=0, repeats=0):
-        return Activity("ptrace", list(range(changes)), repeats, syncs=syncs).shares(first_cut)
+        return Activity(list(range(changes)), repeats, syncs=syncs).shares(first_cut)
 
     assert shares(400, 0) == shares(50_000, 50_000) == shares(4000, 0, first_cut=3900) == Shares(1, 1)
     assert shares(4000, 0).of_others == 0.1
