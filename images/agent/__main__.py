@@ -12,6 +12,7 @@ from contextlib import suppress
 from agent import linux, paths, tree
 from agent.channel import Channel
 from agent.command import Command
+from agent.journal_probe import JournalProbe
 from agent.supervisor import Supervisor
 from agent.testdisk import Disk
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 _RNDRESEEDCRNG = 0x5207
 _REPLY_BYTES = 1 << 19
+_MAX_EVENT_BYTES = 3 << 19  # the host takes no longer message
 _UPLOAD = paths.HOME + "/upload.tar"
 _STOP_UDEV = "udevadm settle </dev/null; udevadm control --stop-exec-queue </dev/null"
 
@@ -35,6 +37,8 @@ class Agent:
         self._channel = channel
         self._disk = Disk()
         self._bytecode = b""
+        self._probe: JournalProbe | None = None
+        self._has_tried_probe = False
 
     def hello(self, request: Request, entropy: bytes) -> Reply:
         """Guests restored from one saved guest would otherwise share a clock and their random numbers."""
@@ -99,8 +103,28 @@ class Agent:
             printed = output.read()[-16384:].decode(errors="replace")
         return {"status": os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), "output": printed}
 
+    def probe_journals(self, request: Request, _: bytes) -> Reply:
+        """It takes a second, so the host asks for it before it saves a guest."""
+        if not self._has_tried_probe:
+            self._has_tried_probe = True
+            with suppress(OSError):
+                self._probe = JournalProbe()
+        return {}
+
     def mount(self, request: Request, _: bytes) -> Reply:
+        if request["probed"]:
+            self.probe_journals(request, b"")
+            if self._probe:
+                self._probe.take()
         return self._disk.mount(request["type"], request["options"], request["settings"])
+
+    def journal_reads(self, request: Request, _: bytes) -> Reply:
+        """The probe's events of the last mount. Any later use of the journal's `places` has to read them again."""
+        if not self._probe:
+            return {}
+        calls, events = self._probe.take()
+        self._disk.drop_cached(request["places"])
+        return {"calls": calls, "blob": events[:_MAX_EVENT_BYTES]}
 
     def sync(self, request: Request, _: bytes) -> Reply:
         self._disk.sync()

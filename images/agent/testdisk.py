@@ -67,6 +67,15 @@ class Disk:
         finally:
             os.close(fd)
 
+    def drop_cached(self, places: list[list[int]]) -> None:
+        """Each place is an offset and a length."""
+        fd = os.open(self.device, os.O_RDONLY)
+        try:
+            for offset, length in places:
+                os.posix_fadvise(fd, offset, length, os.POSIX_FADV_DONTNEED)
+        finally:
+            os.close(fd)
+
     def release(self) -> None:
         """Unmount, and drop every cached sector. Dropping writes dirty ones, so it comes before the swap."""
         if self._mounted:

@@ -8,9 +8,9 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import chain, takewhile
+from itertools import takewhile
 
-from testbed.crash import confirm
+from testbed.crash import confirm, forecast
 from testbed.crash.audit import AuditSample
 from testbed.crash.check_pool import CheckPool
 from testbed.crash.crash_points import first_allowed
@@ -21,7 +21,7 @@ from testbed.judge.evidence import Execution
 from testbed.judge.violations import LocatedAnomaly
 from testbed.results import Coverage, ScheduleName, Witness, decimal
 from testbed.search.explorer import Explorer, Probe
-from testbed.workload import remote
+from testbed.workload import read_ahead, remote
 from testbed.workload.recovery import Checked, RecoveryRunner, state_of, witness_of
 from testbed.workload.tree_cache import TreeCache
 
@@ -63,9 +63,7 @@ class Exploration:
         self._infer = True
         self._trees = trees or TreeCache()
         first_ack = next((cut for cut, mark in self.model.trace.marks() if mark.verb == "ack"), 0)
-        self._audit_sample = AuditSample(
-            self.explorer, first_ack, session.cell.crash.seed, is_first=self.number == 0
-        )
+        self._audit_sample = AuditSample(self.explorer, first_ack, session.cell.crash.seed, result.audited)
         self._stop_at, self.was_cut_short = stop_at, False
         self._spent_checks, self._spent_seconds = 0, 0.0
         self._evidence.executions.append(self.execution)
@@ -88,7 +86,7 @@ class Exploration:
         pool = CheckPool(self._session, self.coverage.checks)
         try:
             with pool:
-                self._decide(pool, chain(first, self.explorer.basic()), "basic states", self._is_in_time)
+                self._decide_basic(pool, [*first, *self.explorer.basic()])
                 if not self.was_cut_short:
                     self._evidence.basic_decided = True
                     self._spend_budget(pool)
@@ -105,6 +103,20 @@ class Exploration:
             if not self._compare(checked):
                 break
             self._update_evidence(trusted=False)
+
+    def _decide_basic(self, pool: CheckPool, basic: list[Probe]) -> None:
+        if self.number == 0 and not pool.checks and (sample := forecast.sample(basic)):
+            started = time.monotonic()
+            self._decide(pool, iter(sample), lambda _: "timing a few states")
+            states = len(set(map(self.explorer.identity, basic)))
+            forecast.announce(self._session.cell, states, (time.monotonic() - started) / max(1, pool.checks))
+        places = {id(probe): place for place, probe in enumerate(basic, 1)}
+        self._decide(
+            pool,
+            iter(basic),
+            lambda probe: f"basic state {places[id(probe)]:,} of {len(basic):,}",
+            self._is_in_time,
+        )
 
     def _is_in_time(self) -> bool:
         self.was_cut_short = time.monotonic() > self._stop_at
@@ -133,23 +145,30 @@ class Exploration:
             return go_on()
 
         try:
-            self._decide(pool, takewhile(lambda _: go_on(), self.explorer.beyond()), "exploring", spend)
+            probes = takewhile(lambda _: go_on(), self.explorer.beyond())
+            self._decide(pool, probes, lambda _: f"exploring: {pool.checks:,} checks", spend)
         finally:
             self._spent_seconds += time.monotonic() - started
 
     def _decide(
-        self, pool: CheckPool, probes: Iterator[Probe], stage: str, go_on: Callable[[], bool] = lambda: True
+        self,
+        pool: CheckPool,
+        probes: Iterator[Probe],
+        doing: Callable[[Probe], str],
+        go_on: Callable[[], bool] = lambda: True,
     ) -> None:
         explorer = self.explorer
         for probe, (checked, reads) in pool.results(probes, explorer.identity, self._undecided, self._check):
             number = self._evidence.number(checked.observation)
             if self._infer:
                 self._audit_sample.add(probe, checked, reads, number)
+            if checked.has_read_ahead and read_ahead.NOTE not in self._result.notes:
+                self._result.notes.append(read_ahead.NOTE)
             if not checked.cached:
                 self.recovered.append((probe, number))
             if not explorer.learn(probe, reads if self._infer and not checked.no_inference else None, number):
                 self._mismatch()
-            self._working(f"{stage}: {pool.checks} checks")
+            self._working(doing(probe))
             if not go_on():
                 return
 
@@ -161,9 +180,10 @@ class Exploration:
 
     def _check(self, recovery: RecoveryRunner, probe: Probe) -> tuple[Checked, dict[int, int]]:
         """Check a state. Returns its read set too."""
-        disk = CrashStateDisk(self.model, probe.state)
-        checked = recovery.check(disk, self._scenarios[probe.window], self._trees if self._infer else None)
-        return checked, disk.reads
+        disk, scenario = CrashStateDisk(self.model, probe.state), self._scenarios[probe.window]
+        if self._infer:
+            return recovery.check_to_infer(disk, scenario, self._trees), disk.reads
+        return recovery.check(disk, scenario), disk.reads
 
     def _audit(self, pool: CheckPool) -> None:
         def check(recovery: RecoveryRunner, probe: Probe) -> Checked:
@@ -175,7 +195,8 @@ class Exploration:
         # A state may be there more than once, and each time is a check of its own.
         for probe, checked in pool.results(iter(sample), lambda _: object(), lambda _: True, check):
             self.coverage.audited += 1
-            self._compare([(probe, self._evidence.number(checked.observation))])
+            self._result.audited.add(number := self._evidence.number(checked.observation))
+            self._compare([(probe, number)])
 
     def _compare(self, checks: list[tuple[Probe, int]]) -> bool:
         """Take in real checks of states that were decided already. True if any saw something else."""

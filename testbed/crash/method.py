@@ -22,9 +22,9 @@ class CrashResult:
 
     evidence: Evidence
     coverage: Coverage = field(default_factory=Coverage)
-    schedule_coverage: dict[ScheduleName, Coverage] = field(
-        default_factory=dict
-    )  # each is part of `coverage`
+    # Each is part of `coverage`.
+    schedule_coverage: dict[ScheduleName, Coverage] = field(default_factory=dict)
+    audited: set[int] = field(default_factory=set)  # the observations that an audit has seen again
     trials: list[Trial] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     # The state that each second check mounted: by execution, crash point and observation.

@@ -68,7 +68,7 @@ class ScheduleRunner:
         prepared = self._session.prepared
         if not prepared.supervised:
             return ScheduleOutcome("left-out", f"the supervisor cannot run: {prepared.obstacle}")
-        equal = prepared.supervised.activity.equal_schedule(SCHEDULES[name])
+        equal = prepared.supervised.activity.equal_schedule(SCHEDULES[name], self._session.cell)
         if equal and equal[0] in self._names:
             return ScheduleOutcome("skipped", f"{equal[1]}, so it is the same as {equal[0]}")
         if self._result.evidence.nondeterministic:

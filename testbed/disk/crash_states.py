@@ -11,7 +11,7 @@ A *content* names what a sector holds: the index of the first event that gave it
 import hashlib
 import struct
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -272,6 +272,12 @@ class CrashStateDisk:
                 self.reads[sector] = content = model.content(self._state, sector)
                 parts.append(model.data(sector, content))
         return b"".join(parts)
+
+    def forget(self, unused: Iterable[Span]) -> None:
+        """Take the sectors that lie wholly in these bytes out of the read set."""
+        for first, last in unused:
+            for sector in range(-(-first // self.sector), (last + 1) // self.sector):
+                self.reads.pop(sector, None)
 
 
 def _digest(sector: int, data: bytes) -> bytes:

@@ -17,6 +17,7 @@ from testbed.disk.overlay import Overlay
 from testbed.errors import GuestLost, HostError, Inconclusive, reason_for
 from testbed.plan.tables.filesystems import Filesystem
 from testbed.vm import disk_image
+from testbed.vm.agent import probe_events
 from testbed.vm.agent.channel import Channel
 from testbed.vm.agent.command import Command, Hung, Running
 from testbed.vm.console import Console
@@ -172,12 +173,26 @@ class Guest:
         for options in dict.fromkeys(
             [filesystem.mount_without_timer if hold_timers else filesystem.mount, filesystem.mount]
         ):
-            reply = self._request("mount", seconds, type=filesystem.type, options=options, settings=settings)
+            how: dict[str, Any] = {"type": filesystem.type, "options": options, "settings": settings}
+            reply = self._request("mount", seconds, probed=filesystem.traits.has_jbd2, **how)
             if "failure" not in reply:
                 break
         if reply.get("oom"):
             raise Inconclusive("the guest ran out of memory while mounting. Raise [guest] memory.")
         return text.tail(str(reply["failure"])) if "failure" in reply else None
+
+    def probe_journals(self) -> None:
+        """Prepare for `used_journal_blocks`, which the first mount of ext4 would otherwise do."""
+        self._request("probe_journals")
+
+    def used_journal_blocks(self, places: Sequence[tuple[int, int]]) -> set[int] | None:
+        """The blocks of ext4's journal that the last mount used, or None if the guest cannot tell them all.
+
+        The guest also drops what it has cached of the journal, which lies at these offsets and lengths.
+        """
+        reply = self._request("journal_reads", places=places)
+        calls = reply.get("calls")
+        return probe_events.journal_blocks(reply["blob"], calls) if isinstance(calls, int) else None
 
     def sync(self, seconds: float = STEP_SECONDS) -> None:
         self._request("sync", seconds)

@@ -118,6 +118,7 @@ class Launcher:
             digest = self._system.prepare(folder)
             with self._guest(folder, restoring=False) as guest:
                 guest.tool(["modprobe", "-qa", *modules])
+                guest.probe_journals()
                 warming = guest.start(Command(_WARM_UP))
                 warming.wait(120)
                 warming.end()

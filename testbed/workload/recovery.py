@@ -15,7 +15,7 @@ from testbed.judge.evidence import OUTCOME_PREFIX, Observation, parse_records
 from testbed.results import Witness
 from testbed.vm.agent.command import Hung
 from testbed.vm.guest import STEP_SECONDS, Guest, Oops
-from testbed.workload import fsck, remote, tree_cache, writeback
+from testbed.workload import fsck, read_ahead, remote, tree_cache, writeback
 from testbed.workload.cell_guest import CellGuest
 from testbed.workload.mount import mount_crash_state
 from testbed.workload.remote import Peer, Scenario
@@ -33,6 +33,9 @@ class Checked:
     cached: bool = False  # `recover` did not run, since an equal tree had been seen
     seconds: float = 0  # that `recover` took
     tree: str | None = None  # the digest of the mounted files, if one was taken
+    has_read_ahead: bool = (
+        False  # its read set has unused blocks of the journal, which a probe should have told
+    )
 
 
 def witness_of(state: CrashState, scenario: Scenario) -> Witness:
@@ -55,20 +58,13 @@ class RecoveryRunner:
         """The time limit for a mount, an unmount or an fsck."""
         return max(STEP_SECONDS, self.timeout) * timeout_factor
 
-    def check(
-        self,
-        disk: ReadableDisk,
-        scenario: Scenario,
-        trees: TreeCache | None = None,
-        timeout_factor: float = 1,
-    ) -> Checked:
-        """Check a disk, without writing to it. With `trees`, `recover` is skipped on a tree that was seen before."""
+    def check(self, disk: ReadableDisk, scenario: Scenario, timeout_factor: float = 1) -> Checked:
+        """Really check a disk, without writing to it."""
+        return self._retrying(lambda guest: self._check(guest, Overlay.over(disk), scenario, timeout_factor))
 
-        def attempt() -> Checked:
-            guest, copy = self.guest.current, Overlay.over(disk)
-            return self._observing_failure(lambda: self._check(guest, copy, scenario, trees, timeout_factor))
-
-        return self.guest.retrying(attempt)
+    def check_to_infer(self, disk: CrashStateDisk, scenario: Scenario, trees: TreeCache) -> Checked:
+        """A check that leaves the disk a small read set, and skips `recover` on a tree that was seen before."""
+        return self._retrying(lambda guest: self._check_to_infer(guest, disk, scenario, trees))
 
     def check_witness(
         self, model: BlockCrashModel, witness: Witness, timeout_factor: float = 1
@@ -81,12 +77,19 @@ class RecoveryRunner:
     def check_recorded(self, recorder: Recorder, scenario: Scenario) -> Checked:
         """A check whose writes go into a trace. A commit or write-back is provoked in it, as in `run`."""
         guest, steps = self.guest.current, self.cell.crash.provoke
-        return self._observing_failure(lambda: self._check(guest, recorder, scenario, None, 1, steps))
+        return self._observing_failure(lambda: self._check(guest, recorder, scenario, 1, steps))
 
     def check_mounted(self, scenario: Scenario) -> Checked:
         """Recover on the disk that is mounted now, with its page cache."""
         guest = self.guest.current
         return self._observing_failure(lambda: self._unmount(guest, self._recover(guest, scenario, 1), 1))
+
+    def _retrying(self, check: Callable[[Guest], Checked]) -> Checked:
+        def attempt() -> Checked:
+            guest = self.guest.current
+            return self._observing_failure(lambda: check(guest))
+
+        return self.guest.retrying(attempt)
 
     def _observing_failure(self, check: Callable[[], Checked]) -> Checked:
         """A kernel that crashes or hangs during a check is an observation of that disk, and not an error."""
@@ -106,22 +109,35 @@ class RecoveryRunner:
         guest: Guest,
         disk: Device,
         scenario: Scenario,
-        trees: TreeCache | None,
         timeout_factor: float,
         provoked: Sequence[str] = (),
     ) -> Checked:
         seconds = self.step_seconds(timeout_factor)
         if failure := mount_crash_state(guest, disk, self.cell.filesystem, seconds):
             return Checked(Observation("unmountable", detail=failure))
+        return self._unmount(guest, self._recover(guest, scenario, timeout_factor, provoked), timeout_factor)
+
+    def _check_to_infer(
+        self, guest: Guest, disk: CrashStateDisk, scenario: Scenario, trees: TreeCache
+    ) -> Checked:
+        failure = mount_crash_state(guest, Overlay.over(disk), self.cell.filesystem, self.step_seconds())
+        has_read_ahead = not read_ahead.leave_out(guest, disk, self.cell.filesystem)
+        if failure:
+            checked = Checked(Observation("unmountable", detail=failure))
+        else:
+            checked = self._unmount(guest, self._recover_if_new(guest, scenario, trees), 1)
+        return replace(checked, has_read_ahead=has_read_ahead)
+
+    def _recover_if_new(self, guest: Guest, scenario: Scenario, trees: TreeCache) -> Checked:
         digest = None
-        if trees and trees.worth_trying():
-            digest = guest.digest(tree_cache.MAX_ENTRIES, tree_cache.MAX_BYTES, seconds)
+        if trees.worth_trying():
+            digest = guest.digest(tree_cache.MAX_ENTRIES, tree_cache.MAX_BYTES, self.step_seconds())
             if seen := trees.lookup(scenario.name, digest):
-                return self._unmount(guest, Checked(seen, cached=True, tree=digest), timeout_factor)
-        checked = replace(self._recover(guest, scenario, timeout_factor, provoked), tree=digest)
-        if trees and digest and not checked.no_inference:
+                return Checked(seen, cached=True, tree=digest)
+        checked = replace(self._recover(guest, scenario, 1), tree=digest)
+        if digest and not checked.no_inference:
             trees.add(scenario.name, digest, checked.observation)
-        return self._unmount(guest, checked, timeout_factor)
+        return checked
 
     def _recover(
         self, guest: Guest, scenario: Scenario, timeout_factor: float, provoked: Sequence[str] = ()

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from dataclasses import dataclass, field
 from typing import Literal
 
+from testbed.plan.cell import Cell
 from testbed.plan.tables.crash import Provocation
 from testbed.results import ScheduleName
 
@@ -60,19 +61,34 @@ class Activity:
     moments: list[int] = field(default_factory=list)  # the crash points at which a schedule would act
     repeats: int = 0  # among them
     dirties_data: bool = False
+    leaves_data_dirty: bool = False  # after some change of data, its file's sync is not the very next event
     syncs: int = 0
     others_may_run: bool = False  # during some sync
     has_unseen_syncs: bool = False  # it can ask for one with no call of its own, which cannot be held
 
-    def equal_schedule(self, schedule: Schedule) -> tuple[ScheduleName, str] | None:
+    def equal_schedule(self, schedule: Schedule, cell: Cell) -> tuple[ScheduleName, str] | None:
         """A simpler schedule that does just the same to this workload, and why."""
         if schedule.holds_syncs and not self.others_may_run and not self.has_unseen_syncs:
             return "quiet", "no other thread can run during a sync" if self.syncs else "run makes no sync"
         if schedule.steps and not self.moments:
             return "quiet", "run changes nothing"
-        if "writeback" in schedule.steps and not self.dirties_data:
-            return "commit" if "commit" in schedule.steps else "quiet", "run writes no data"
+        if "writeback" not in schedule.steps:
+            return None
+        without_write_back: ScheduleName = "commit" if "commit" in schedule.steps else "quiet"
+        if not self.dirties_data:
+            return without_write_back, "run writes no data"
+        if self._syncs_each_write_at_once(cell):
+            return without_write_back, "each write is synced at once"
         return None
+
+    def _syncs_each_write_at_once(self, cell: Cell) -> bool:
+        # A request to the destination, or a printed ack, has no exact place among the calls.
+        sees_every_event = not (cell.destination or cell.workload.ack_pattern or self.others_may_run)
+        return (
+            sees_every_event
+            and cell.filesystem.traits.sync_begins_with_write_back
+            and not self.leaves_data_dirty
+        )
 
     def shares(self, first_cut: int) -> Shares:
         """Where the kernel can act, for the work to stay in proportion to the quiet execution's."""

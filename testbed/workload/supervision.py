@@ -15,6 +15,7 @@ from testbed.vm.agent.command import Command, Resumption, Supervisor
 from testbed.workload.schedules import Activity, Method, Schedule, Shares
 
 _ASYNCHRONOUS_IO = ("io_setup", "io_uring_setup")
+_FILE_SYNCS = ("fsync", "fdatasync")
 _SHORT_SERIES = 4  # of writes to one file; any further one is a repeat
 
 
@@ -49,6 +50,7 @@ class Supervision:
         self._has_unseen_changes = False
         self._resumption = Resumption()
         self._series: tuple[int | None, int] = None, 0  # the file of the last writes, and how many
+        self._just_written: int | None = None  # the inode whose data the last event changed, with no sync
         self.actions = 0
 
     def wrap(self, command: Command) -> Command:
@@ -60,9 +62,11 @@ class Supervision:
     def at_mark(self, cut: int, disk_requests: int) -> Sequence[Provocation]:
         """A mark has been put in the trace. Returns what the kernel is to do before it is answered."""
         self._last_marks[disk_requests] = cut
+        self._next_event()
         return self._act("mark") if self._has_unseen_changes else ()
 
     def at_the_end(self) -> Sequence[Provocation]:
+        self._next_event()
         steps = self._act("end") if self._has_unseen_changes else ()
         if last := self._setting.schedule.last_steps:
             self._store(Action("action", list(last), "end", self._recorder.cut))
@@ -108,6 +112,7 @@ class Supervision:
         self._calls += 1
         if call.id != self._calls:
             raise SupervisorFailed("the supervisor lost a call")
+        self._next_event(call.file.inode if call.name in _FILE_SYNCS and call.file else None)
         self.activity.syncs += call.syncs
         self.activity.others_may_run |= call.others_may_run
         self.activity.has_unseen_syncs |= call.name in _ASYNCHRONOUS_IO
@@ -121,13 +126,21 @@ class Supervision:
     def _on_return(self, returned: Return) -> None:
         if not (call := self._running.pop(returned.id, None)):
             raise SupervisorFailed("the supervisor lost a call")
+        self._next_event()
         if returned.result < 0 or call.effect == "none":
             return
         self.activity.dirties_data |= call.effect != "metadata"
         if call.effect == "unseen":
             self._has_unseen_changes = True
         else:
+            if call.effect == "contents" and not call.syncs and call.file:
+                self._just_written = call.file.inode
             self._resumption = Resumption(self._act("after", call), _way_to_the_file(call))
+
+    def _next_event(self, synced_inode: int | None = None) -> None:
+        waits = self._just_written not in (None, synced_inode)
+        self.activity.leaves_data_dirty |= waits or self._has_unseen_changes
+        self._just_written = None
 
     def _on_pause(self) -> Resumption:
         resumption, self._resumption = self._resumption, Resumption()

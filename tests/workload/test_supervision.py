@@ -1,10 +1,12 @@
 """The host's end of the supervisor, on records that are written here."""
 
 import io
+import itertools
 import json
 
 import pytest
 from support.calls import call, returned, sync
+from support.direct import cell_of
 
 from testbed.disk.overlay import Overlay
 from testbed.disk.recorder import Recorder
@@ -131,15 +133,54 @@ def test_too_many_calls_are_an_obstacle(tmp_path, monkeypatch):
     ("activity", "skipped"),
     [
         ({"moments": [1], "dirties_data": True, "syncs": 1, "others_may_run": True}, {}),
-        ({"moments": [1], "dirties_data": True, "syncs": 1}, {"slow": "quiet"}),
-        ({"moments": [1], "dirties_data": True, "has_unseen_syncs": True}, {}),
+        ({"moments": [1], "dirties_data": True, "leaves_data_dirty": True, "syncs": 1}, {"slow": "quiet"}),
+        ({"moments": [1], "dirties_data": True, "leaves_data_dirty": True, "has_unseen_syncs": True}, {}),
         ({"moments": [1]}, {"writeback": "quiet", "both": "commit", "slow": "quiet"}),
         ({}, dict.fromkeys(["commit", "writeback", "both", "slow"], "quiet")),
     ],
 )
-def test_which_schedules_add_nothing(activity, skipped):
-    equal = {name: Activity(**activity).equal_schedule(one) for name, one in SCHEDULES.items()}
+def test_which_schedules_add_nothing(tmp_path, activity, skipped):
+    cell = cell_of(tmp_path, {})
+    equal = {name: Activity(**activity).equal_schedule(one, cell) for name, one in SCHEDULES.items()}
     assert {name: found[0] for name, found in equal.items() if found} == skipped
+
+
+@pytest.mark.parametrize(
+    ("events", "tables", "is_skipped"),
+    [
+        ("write fsync mark write fsync rename", {}, True),
+        ("synced-write mark synced-write", {"matrix": {"filesystem": "xfs"}}, True),
+        ("write fsync", {"matrix": {"filesystem": "btrfs"}}, False),
+        ("write fsync", {"workload": {"run": "x", "recover": "x", "ack_pattern": "saved (?P<key>.)"}}, False),
+        ("write fsync write", {}, False),
+        ("write mark fsync", {}, False),
+        ("write write fsync", {}, False),
+        ("write rename fsync", {}, False),
+        ("write fsync-of-another fsync", {}, False),
+        ("write fsync-among-threads", {}, False),
+        ("mmap fsync", {}, False),
+    ],
+)
+def test_write_back_adds_nothing_only_if_each_write_is_synced_at_once(tmp_path, events, tables, is_skipped):
+    another = [{"inode": 99, "mode": 0o100644, "size": 0, "path": "/data/another"}]
+    kinds = {
+        "write": call(0),
+        "synced-write": call(0, syncs=True),
+        "rename": call(0, "rename", "metadata"),
+        "mmap": call(0, "mmap", "unseen"),
+        "fsync": sync(0),
+        "fsync-of-another": sync(0) | {"files": another},
+        "fsync-among-threads": sync(0, others_may_run=True),
+    }
+    rig, numbers = Rig(tmp_path), itertools.count(1)
+    for event in events.split():
+        if event == "mark":
+            rig.mark()
+        else:
+            rig.send(kinds[event] | {"id": (number := next(numbers))}, returned(number))
+    rig.host.at_the_end()
+    equal = rig.host.activity.equal_schedule(SCHEDULES["writeback"], cell_of(tmp_path, {}, **tables))
+    assert equal == (("quiet", "each write is synced at once") if is_skipped else None)
 
 
 def test_only_many_changes_for_each_sync_are_sampled():

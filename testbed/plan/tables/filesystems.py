@@ -30,6 +30,8 @@ class FilesystemTraits:
     harmless: str | None = None  # matches the whole output of a `check` that fails a sound filesystem
     harmful: str | None = None  # matches part of the output of a `check` that passes a damaged one
     maps_extents: bool = True  # FIEMAP gives the place of a file's data on the disk
+    has_jbd2: bool = False  # it may have the journal that disk/ext4_journal.py can find
+    sync_begins_with_write_back: bool = False  # and goes on in the same way if that has been done already
     preloaded: bool = False  # its module is slow to load, so guests are saved with it
     # What keeps it from committing on a timer: a mount option, or a file in the guest and its value.
     timer_option: str = ""
@@ -43,7 +45,11 @@ class FilesystemTraits:
 
 # Without the -E options the kernel would initialise tables in the background, into the trace.
 _EXT = FilesystemTraits(
-    "-q -F -E lazy_itable_init=0,lazy_journal_init=0", "e2fsck -fn", "e2fsck -fy", 16 * MiB
+    "-q -F -E lazy_itable_init=0,lazy_journal_init=0",
+    "e2fsck -fn",
+    "e2fsck -fy",
+    16 * MiB,
+    sync_begins_with_write_back=True,
 )
 # fsck.fat 4.2 exits 1 for the dirty bit, which every crash leaves, and for a stale count that is only a hint.
 _FAT_MERELY_DIRTY = (
@@ -56,13 +62,14 @@ _FAT_MERELY_DIRTY = (
 FILESYSTEMS = {
     "ext2": _EXT,
     "ext3": replace(_EXT, timer_option=_RARE_COMMITS),
-    "ext4": replace(_EXT, preloaded=True, timer_option=_RARE_COMMITS),
+    "ext4": replace(_EXT, has_jbd2=True, preloaded=True, timer_option=_RARE_COMMITS),
     "xfs": FilesystemTraits(
         "-q -f",
         "xfs_repair -n",
         "xfs_repair",
         300 * MiB,
         mount_first=True,
+        sync_begins_with_write_back=True,
         preloaded=True,
         timer_setting=("/proc/sys/fs/xfs/xfssyncd_centisecs", "720000"),
     ),
