@@ -23,7 +23,7 @@ from testbed.workload.supervision import Setting
 _ONE_EXECUTION = 'crash.provoke = "none"\n'
 _APPEND_LOG = _ONE_EXECUTION + 'workload.journal = "append-log"\n'
 _FIVE_APPENDS = _APPEND_LOG + 'matrix.records = 5\nmatrix.record_size = "64KiB"\n'
-_COLD_SAMPLES, _WARM_SAMPLES, _REPEATS = 5, 60, 3
+_COLD_SAMPLES, _WARM_SAMPLES, _REPEATS, _PAIRS = 5, 60, 3, 5
 
 
 def appends() -> Iterator[Row]:
@@ -176,7 +176,7 @@ def supervisor() -> Iterator[Row]:
         with prepared(plan) as session:
             assert session.prepared.supervised
             settings = (None, session.prepared.supervised.setting)
-            runs = [[_run_seconds(session, setting) for setting in settings] for _ in range(_REPEATS)]
+            runs = [[_run_seconds(session, setting) for setting in settings] for _ in range(_PAIRS)]
         without, under = map(statistics.median, zip(*runs, strict=True))
         measured = f"{under / without:.2f} times as long ({without:.1f} s to {under:.1f} s)"
         target = (f"at most {most}", under / without <= most) if most else ("", None)

@@ -92,34 +92,44 @@ int reopen(pid_t thread, int descriptor) {
     return open_descriptor(thread, descriptor, O_RDONLY | O_NOATIME);
 }
 
-/* Describe the file that a link in /proc leads to. */
-static void describe_link(const char *link, struct file *file) {
+/* Describe the file that a link in /proc leads to. Returns false if there is no such link. */
+static bool describe_link(int folder, const char *link, struct file *file) {
     file->on_disk = false;
     file->status = (struct stat){0};
-    if (fstatat(proc, link, &file->status, 0)) {
+    if (fstatat(folder, link, &file->status, 0)) {
         check_failure("looking at a file");
-        return;
+        return false;
     }
     if (file->status.st_dev != test_disk && !(has_subvolumes && major(file->status.st_dev) == 0))
-        return;
-    long length = readlinkat(proc, link, file->path, PATH_MAX - 1);
+        return true;
+    long length = readlinkat(folder, link, file->path, PATH_MAX - 1);
     file->path[length < 0 ? 0 : length] = 0;
     file->on_disk = file->status.st_dev == test_disk;
     if (!file->on_disk && !strncmp(file->path, DATA "/", strlen(DATA "/"))) {
         struct statfs filesystem;
-        int fd = openat(proc, link, O_PATH);
+        int fd = openat(folder, link, O_PATH);
         file->on_disk = !fstatfs(fd, &filesystem) && filesystem.f_type == BTRFS_SUPER_MAGIC;
         close(fd);
     }
+    return true;
 }
 
+/* A lookup in /proc is slow, so the last thread's folder stays open. Its id may have passed to a new thread since. */
 void describe_descriptor(pid_t thread, int descriptor, struct file *file) {
-    char link[64];
-    if (descriptor == AT_FDCWD)
+    static pid_t last_thread;
+    static int folder = -1;
+    char link[32];
+    if (descriptor == AT_FDCWD) {
         snprintf(link, sizeof link, "%d/cwd", thread);
-    else
-        snprintf(link, sizeof link, "%d/fd/%d", thread, descriptor);
-    describe_link(link, file);
+        describe_link(proc, link, file);
+        return;
+    }
+    snprintf(link, sizeof link, "%d", descriptor);
+    if (thread == last_thread && describe_link(folder, link, file))
+        return;
+    close(folder);
+    folder = open_in_proc(last_thread = thread, "fd", O_PATH);
+    describe_link(folder, link, file);
 }
 
 /* Have a path that means "this process" name the thread's process, and not the supervisor. */
@@ -186,16 +196,26 @@ void describe_mapping(pid_t thread, uint64_t address, struct file *file) {
         if (start <= address && address < end) {
             char link[96];
             snprintf(link, sizeof link, "%d/map_files/%lx-%lx", thread, start, end);
-            describe_link(link, file);
+            describe_link(proc, link, file);
             return;
         }
     }
 }
 
+/* The last file stays open here too. Each read of it tells of the descriptor as it is now. */
 void read_position(pid_t thread, int descriptor, long *flags, long *offset) {
-    char name[32];
-    snprintf(name, sizeof name, "fdinfo/%d", descriptor);
-    const char *text = read_proc(thread, name), *line = strstr(text, "flags:");
+    static pid_t last_thread;
+    static int last_descriptor, info = -1;
+    char text[96] = "";
+    if (thread != last_thread || descriptor != last_descriptor || pread(info, text, sizeof text - 1, 0) <= 0) {
+        char name[32];
+        snprintf(name, sizeof name, "fdinfo/%d", last_descriptor = descriptor);
+        close(info);
+        info = open_in_proc(last_thread = thread, name, O_RDONLY);
+        if (read(info, text, sizeof text - 1) < 0)
+            check_failure("reading a file in /proc");
+    }
+    const char *line = strstr(text, "flags:");
     *offset = line ? strtol(text + strlen("pos:"), NULL, 10) : 0;
     *flags = line ? strtol(line + strlen("flags:"), NULL, 8) : 0;
 }

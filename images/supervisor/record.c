@@ -90,8 +90,12 @@ static uint64_t disk_requests(void) {
     uint64_t field[FIELDS];
     if (pread(statistics, text, sizeof text - 1, 0) <= 0)
         return UINT64_MAX;
-    for (int n = 0; n < FIELDS; n++)
-        field[n] = strtoull(at, &at, 10);
+    for (int n = 0; n < FIELDS; n++) { /* `strtoull` would take longer than the read */
+        while (*at == ' ')
+            at++;
+        for (field[n] = 0; *at >= '0'; at++)
+            field[n] = 10 * field[n] + *at - '0';
+    }
     bool counts = field[0] || field[WRITES]; /* with `iostats` off, all stay 0 */
     return field[IN_FLIGHT] || !counts ? UINT64_MAX : field[WRITES] + field[DISCARDS] + field[FLUSHES];
 }
