@@ -1,46 +1,30 @@
 """The measurements. Each ratio is between figures from one call."""
 
 import statistics
-import threading
 import time
 from collections.abc import Iterator
 from itertools import islice
 
+from benchmark.brute_force import inference
+from benchmark.checks_needed import appends, postgresql, records, rocksdb, sqlite
 from benchmark.known_answers import known_answers
-from benchmark.rig import Row, command, prepared
-from testbed.base import bundled
+from benchmark.rig import APPEND_LOG, FIVE_APPENDS, Row, command, prepared
 from testbed.base.limits import MiB
 from testbed.crash.replay import Replay
 from testbed.crash.session import CellSession
 from testbed.disk.crash_states import CrashStateDisk
 from testbed.disk.overlay import Overlay
-from testbed.report import wording
 from testbed.search.explorer import Explorer
 from testbed.store.cell_folder import BASELINE_TRACE
 from testbed.workload import capture, remote
 from testbed.workload.supervision import Setting
 
-_ONE_EXECUTION = 'crash.provoke = "none"\n'
-_APPEND_LOG = _ONE_EXECUTION + 'workload.journal = "append-log"\n'
-_FIVE_APPENDS = _APPEND_LOG + 'matrix.records = 5\nmatrix.record_size = "64KiB"\n'
 _COLD_SAMPLES, _WARM_SAMPLES, _REPEATS, _PAIRS = 5, 60, 3, 5
 
 
-def appends() -> Iterator[Row]:
-    """Checks needed to decide every state of five fsynced 64 KiB appends."""
-    plan = _FIVE_APPENDS + 'matrix.filesystem = ["ext4", "xfs", "btrfs", "f2fs"]\ncrash.checks = 250\n'
-    for cell, most in zip(command(plan).result.cells, (200, 30, 30, None), strict=True):
-        yield Row(
-            f"five 64 KiB appends on {cell.params['filesystem']}",
-            f"{cell.coverage.checks} checks decide {wording.coverage(cell)} states",
-            f"all, in at most {most} checks" if most else "",
-            cell.coverage.exhaustive and cell.coverage.checks <= most if most else None,
-        )
-
-
 def speed() -> Iterator[Row]:
-    """A cold boot for each state, a warm guest that checks every state, and the testbed; then the quickstart."""
-    with prepared(_FIVE_APPENDS + "crash.checks = 1000\n") as session:
+    """A cold boot for each state, a warm guest that checks every state, and the testbed; then rows in boots."""
+    with prepared(FIVE_APPENDS + "crash.checks = 1000\n") as session:
         boot, cold = _cold_checks(session)
         warm = _warm_checks(session)
         started = time.monotonic()
@@ -62,6 +46,7 @@ def speed() -> Iterator[Row]:
     quick = statistics.median(command("quickstart").seconds for _ in range(_REPEATS))
     measured = f"{quick:.1f} s: {quick / cold:.1f} times (a), {quick / boot:.1f} times a bare boot"
     yield Row("the whole quickstart", measured, "at most 3 times (a)", quick <= 3 * cold)
+    yield postgresql(cold)
 
 
 def _all(seconds: float, states: int) -> str:
@@ -99,64 +84,16 @@ def _warm_checks(session: CellSession) -> float:
 def jobs() -> Iterator[Row]:
     """Two jobs against one: across cells, and within one cell."""
     plans = {
-        "across four cells": _APPEND_LOG
+        "across four cells": APPEND_LOG
         + "matrix.seed = [1, 2, 3, 4]\nmatrix.records = 5\ncrash.checks = 1000\n",
-        "within one cell": _APPEND_LOG + "matrix.records = 25\ncrash.checks = 5000\n",
+        "within one cell": APPEND_LOG + "matrix.records = 25\ncrash.checks = 5000\n",
     }
-    command(_APPEND_LOG + "crash.checks = 0\n")  # or the first run would pay for filling the cache
+    command(APPEND_LOG + "crash.checks = 0\n")  # or the first run would pay for filling the cache
     for name, plan in plans.items():
         one, two = (command(plan, "--jobs", count) for count in "12")
         ratio = one.seconds / two.seconds
         runs = "; ".join(f"{run.seconds:.1f} s on {run.cores:.2f} cores" for run in (one, two))
         yield Row(f"two jobs, {name}", f"{ratio:.2f} times as fast ({runs})", "at least 1.6", ratio >= 1.6)
-
-
-def sqlite() -> Iterator[Row]:
-    """One execution of each of the SQLite plan's ext4 cells, within the default budget."""
-    text = (
-        (bundled.PLANS / "sqlite.toml")
-        .read_text("utf-8")
-        .replace('"workloads/', f'"{bundled.PLANS}/workloads/')
-    )
-    for cell in command(_ONE_EXECUTION + text, "--only", "filesystem=ext4").result.cells:
-        measured = (
-            f"{cell.coverage.checks} checks decide {wording.coverage(cell)} states; {cell.seconds:.0f} s"
-        )
-        yield Row(f"SQLite {cell.params['mode']} on ext4", measured, "exhaustive", cell.coverage.exhaustive)
-
-
-def records() -> Iterator[Row]:
-    """The basic states of ten times as many fsynced records.
-
-    On btrfs, recovery reads about as much for many as for few, so any growth is the host's own. On ext4 it reads
-    the whole journal, a block at a time, and the host has to serve that.
-    """
-    for filesystem, count in (("btrfs", 100), ("ext4", 10)):
-        few, many = _host_cost(filesystem, count), _host_cost(filesystem, 10 * count)
-        name, gated = f"{count} to {10 * count:,} records on {filesystem}", count == 100
-        for what, unit, most in (
-            ("checks", "", 12),
-            ("host time", " ms a check", 2),
-            ("serving I/O", " ms a check", 0),
-        ):
-            growth = many[what] / few[what]
-            measured = f"{growth:.1f} times ({few[what]:,.4g} to {many[what]:,.4g}{unit})"
-            target = (f"at most {most}", growth <= most) if most and gated else ("", None)
-            yield Row(f"{name}: {what}", measured, *target)
-
-
-def _host_cost(filesystem: str, count: int) -> dict[str, float]:
-    """Host time is this process's CPU time; serving I/O is the part of it that the disk's thread took."""
-    axes = f'matrix = {{ filesystem = "{filesystem}", records = {count}, record_size = 64 }}\n'
-    with prepared(_APPEND_LOG + axes + "crash.checks = 0\n") as session:
-        (server,) = [thread for thread in threading.enumerate() if thread.name == "nbd"]
-        clock = time.pthread_getcpuclockid(server.ident or 0)
-        everything, serving = time.process_time(), time.clock_gettime(clock)
-        found = Replay(session).run()
-        assert session.oracle.judge(found.evidence).verdict == "pass"
-        everything, serving = time.process_time() - everything, time.clock_gettime(clock) - serving
-    checks = found.coverage.checks
-    return {"checks": checks, "host time": 1000 * everything / checks, "serving I/O": 1000 * serving / checks}
 
 
 def supervisor() -> Iterator[Row]:
@@ -207,5 +144,6 @@ def memory() -> Iterator[Row]:
 
 
 PARTS = {
-    part.__name__: part for part in (appends, speed, jobs, sqlite, supervisor, known_answers, memory, records)
+    part.__name__: part
+    for part in (appends, sqlite, rocksdb, speed, jobs, supervisor, memory, records, inference, known_answers)
 }

@@ -17,15 +17,20 @@ from testbed.base.progress import Progress
 from testbed.base.slots import Slots
 from testbed.crash.registry import method_named
 from testbed.crash.session import CellSession
-from testbed.image import payload
+from testbed.image import payload, pip_packages
 from testbed.judge.oracle import Oracle
 from testbed.results import RunResult
 from testbed.runner import plans
 from testbed.store import folder as store
 from testbed.store.cell_folder import CellFolder
+from testbed.vm import systems
 from testbed.vm.launcher import Launcher
 from testbed.workload import baseline
 from testbed.workload.cell_guest import CellGuest
+
+ONE_EXECUTION = 'crash.provoke = "none"\n'
+APPEND_LOG = ONE_EXECUTION + 'workload.journal = "append-log"\n'
+FIVE_APPENDS = APPEND_LOG + 'matrix.records = 5\nmatrix.record_size = "64KiB"\n'
 
 
 @dataclass(frozen=True)
@@ -78,13 +83,19 @@ def _children_seconds() -> float:
 
 @contextmanager
 def prepared(plan: str) -> Iterator[CellSession]:
-    """The one cell of a plan for a bundled workload, with its baseline checked."""
+    """The one cell of a plan, with its baseline checked."""
     with tempfile.TemporaryDirectory() as name:
         folder, cancellation = CellFolder(Path(name)), Cancellation()
         (cell,) = plans.cells_of(tomllib.loads(plan), folder.path)
         oracle = Oracle(cell.gate, method_named(cell.crash.method).traits)
-        payload.pack_journals(archive := folder.path / "journals.tar")
-        with CellGuest(cell, Launcher(cell, [archive], cancellation), folder.log_path) as guest:
+        payload.pack_journals(journals := folder.path / "journals.tar")
+        payload.pack_files(cell.folder, cell.guest.files, files := folder.path / "files.tar", folder.path)
+        pip = [
+            one.folder / pip_packages.ARCHIVE
+            for one in systems.images(cell, cancellation)
+            if one.kind == "pip"
+        ]
+        with CellGuest(cell, Launcher(cell, [journals, files, *pip], cancellation), folder.log_path) as guest:
             ready = baseline.prepare(guest, folder, oracle, lambda doing: None)
             if problem := oracle.baseline_problem(ready.baseline):
                 sys.exit(f"the baseline failed: {problem}")

@@ -2,7 +2,7 @@
 
 import sys
 
-from rocksdict import Options, Rdict, WriteOptions  # type: ignore[import-not-found]
+from rocksdict import Options, Rdict, WriteOptions
 
 
 def open_database() -> Rdict:

@@ -6,11 +6,9 @@ import pytest
 from support.cells import session_of
 from support.driving import classes, kinds
 
+from benchmark.brute_force import compare
 from testbed.base.slots import Slots
-from testbed.crash.exploration import Exploration
 from testbed.crash.replay import Replay
-from testbed.results import Witness
-from testbed.search.explorer import Explorer
 
 pytestmark = pytest.mark.guest
 
@@ -48,27 +46,10 @@ def test_inference_and_brute_force_agree_on_every_state(tmp_path, filesystem, ru
         }
         tables["matrix"] = {"filesystem": "small"}
     with session_of(tmp_path, tables) as session:
-        found = Replay(session).result
-        exploration, evidence = Exploration(session, found, "run"), found.evidence
-        exploration.run()
-        coverage, explorer, model = exploration.coverage, exploration.explorer, exploration.model
-        assert coverage.exhaustive and coverage.inference == "used"
-        assert session.oracle.judge(evidence).verdict == "fail"
-        inferring_checks = coverage.checks - coverage.audited
-
-        brute, disks = Explorer(model, [(0, model.last_cut)], 0), 0
-        assert brute.states < 600
-        for stage in (brute.basic(), brute.beyond()):
-            for probe in (probe for probe in stage if brute.lookup(probe) is None):
-                seen = session.recovery.check_witness(
-                    model, Witness(upto=probe.state.upto, changes=probe.state.changes)
-                )
-                assert seen == evidence.observations[explorer.lookup(probe)]
-                brute.learn(probe, None, evidence.number(seen))
-                disks += 1
-    assert brute.decided == explorer.decided
-    assert set(brute.observed()) == set(explorer.observed())
-    assert inferring_checks < disks, "nothing was inferred, so nothing was compared"
+        found = compare(session)
+        assert session.oracle.judge(found.evidence).verdict == "fail"
+    assert not found.disagreements
+    assert found.inferring_checks < found.disks, "nothing was inferred, so nothing was compared"
 
 
 def test_five_appends_are_decided_in_few_checks(testbed):
@@ -81,8 +62,8 @@ def test_five_appends_are_decided_in_few_checks(testbed):
         """
     )
     assert run.status == 0, run.stderr
-    for cell, most in zip(run.cells, (200, 30), strict=True):
-        assert cell["coverage"]["checks"] <= most
+    for cell in run.cells:
+        assert cell["coverage"]["checks"] <= 30
         assert int(cell["coverage"]["states"]) > 300_000 and cell["coverage"]["audited"] > 0
         assert classes(cell) == {"durable"}
 

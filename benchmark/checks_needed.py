@@ -1,0 +1,121 @@
+"""How many checks decide a workload. The limit is one for each distinct tree, which is given beside them."""
+
+import time
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from benchmark.rig import APPEND_LOG, FIVE_APPENDS, ONE_EXECUTION, Row, prepared
+from testbed.base import bundled
+from testbed.crash.replay import Replay
+from testbed.report import wording
+from testbed.results import Coverage
+from testbed.workload.recovery import Checked, RecoveryRunner
+
+_SQLITE_MODES = ("delete-full", "delete-extra", "wal-normal", "wal-full")
+_WORKLOADS = bundled.PLANS / "workloads"
+
+
+@dataclass(frozen=True)
+class Explored:
+    """One cell's exploration, without its baseline and its explanations."""
+
+    coverage: Coverage
+    trees: int  # where no digest was taken, trees that recover alike count as one
+    classes: Counter[str]
+    seconds: float
+
+    @property
+    def is_all_decided(self) -> bool:
+        return self.coverage.decided == self.coverage.states and self.coverage.inference == "used"
+
+    def __str__(self) -> str:
+        return (
+            f"{self.coverage.checks:,} checks ({self.coverage.audited} audit) for {self.trees:,} trees decide "
+            f"{wording.decided(self.coverage)} states in {self.seconds:.0f} s"
+        )
+
+
+def explored(plan: str) -> Explored:
+    trees: set[Hashable] = set()
+    check = RecoveryRunner.check_to_infer
+
+    def counting(*arguments: Any) -> Checked:
+        checked = check(*arguments)
+        trees.add(checked.tree or checked.observation)
+        return checked
+
+    with prepared(plan) as session, mock.patch.object(RecoveryRunner, "check_to_infer", counting):
+        started = time.monotonic()
+        found = Replay(session).run()
+        seconds = time.monotonic() - started
+        if found.evidence.problem:
+            raise found.evidence.problem
+        records = session.oracle.judge(found.evidence).records
+    return Explored(found.coverage, len(trees), Counter(record.durability for record in records), seconds)
+
+
+def _python(script: Path, guest: str = "") -> str:
+    steps = ", ".join(
+        f'{step} = "python3 /files/{script.name} {step}"' for step in ("setup", "run", "recover")
+    )
+    return f'guest.files = ["{script}", "{_WORKLOADS}/marker.py"]\n{guest}\nworkload = {{ {steps} }}\n'
+
+
+def _row(what: str, found: Explored, most: int) -> Row:
+    return Row(
+        what, str(found), f"all, in at most {most}", found.is_all_decided and found.coverage.checks <= most
+    )
+
+
+def appends() -> Iterator[Row]:
+    for filesystem in ("ext4", "xfs", "btrfs", "f2fs"):
+        found = explored(f'{FIVE_APPENDS}matrix.filesystem = "{filesystem}"\ncrash.checks = 250\n')
+        what = f"five 64 KiB appends on {filesystem}"
+        yield Row(what, str(found)) if filesystem == "f2fs" else _row(what, found, 30)
+
+
+def sqlite() -> Iterator[Row]:
+    for mode in _SQLITE_MODES:
+        found = explored(
+            _python(_WORKLOADS / "sqlite_rows.py") + f'matrix.mode = "{mode}"\ncrash.checks = 350\n'
+        )
+        yield _row(f"SQLite `{mode}` on ext4, all schedules", found, 350)
+
+
+def rocksdb() -> Iterator[Row]:
+    workload = _python(Path(__file__).with_name("rocksdb_puts.py"), 'guest.pip = "rocksdict"')
+    found = explored(workload + ONE_EXECUTION + "crash.checks = 250\n")
+    assert set(found.classes) <= {"durable", "unproven"}
+    yield _row("RocksDB, 30 synced puts on ext4", found, 250)
+
+
+def postgresql(boot_seconds: float) -> Row:
+    workload = _python(_WORKLOADS / "postgresql_rows.py", 'guest.packages = "postgresql-15"')
+    found = explored(workload + ONE_EXECUTION + 'matrix.setting = "defaults"\ncrash.after = "ready"\n')
+    boots = found.seconds / boot_seconds
+    met = found.is_all_decided and boots <= 120
+    return Row(
+        "PostgreSQL, three commits on ext4",
+        f"{found}, or {boots:.0f} times (a)",
+        "all, in 120 times (a)",
+        met,
+    )
+
+
+def records() -> Iterator[Row]:
+    few, many = (
+        explored(f"{APPEND_LOG}matrix = {{ records = {count} }}\ncrash.checks = 100000\n")
+        for count in (100, 1000)
+    )
+    yield Row("100 fsynced records on ext4", str(few))
+    growth = many.seconds / few.seconds
+    yield Row(
+        "1,000 fsynced records on ext4",
+        f"{many}: {many.classes['durable']:,} durable, {growth:.1f} times as long",
+        "all durable, at most 15 times as long",
+        many.classes == {"durable": 1000} and growth <= 15,
+    )
