@@ -11,10 +11,8 @@ _WORKLOADS = Path(__file__).parents[1] / "tests/support/workloads"
 _UNSAFE = ["truncate-rewrite", "unlink-create", "two-renames", "data-before-log", "ack-races-sync"]
 _SAFE = ["log-first", "replace"]
 _SAFE_IN_C = [*_SAFE, "hard-link", "tmpfile", "fallocate", "syncfs", "xattr", "exchange"]
-_IN_PLACE, _ALL = (
-    ["ext4", "xfs"],
-    ["ext4", "xfs", "btrfs"],
-)  # btrfs writes no data in place, so none overtakes
+_IN_PLACE = ["ext4", "xfs"]  # btrfs writes no data in place, so none overtakes
+_ALL = [*_IN_PLACE, "btrfs"]
 
 
 def known_answers() -> Iterator[Row]:

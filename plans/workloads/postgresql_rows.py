@@ -50,9 +50,8 @@ def run() -> None:
             if psql.stdout.readline() != "done\n":
                 sys.exit(f"{statement} failed")
 
-        execute(
-            "SET enable_seqscan = on"
-        )  # the first connection writes the catalog's cache, which is start-up too
+        # The first connection writes the catalog's cache, which is start-up too.
+        execute("SET enable_seqscan = on")
         mark("point", "ready")
         for name, body in [("row0", "v0"), ("row1", "v1"), ("row2", "v2")]:
             mark("begin", name, body)

@@ -26,7 +26,6 @@ from testbed.workload import capture, remote
 def crash_recoveries(session: CellSession, result: CrashResult, first: Exploration) -> None:
     """Record the recovery of some of the states that `first` checked, and explore each of those traces."""
     total, chosen = result.coverage, _choose(result.evidence, first)[: session.cell.crash.second_crashes]
-    total.exhaustive = False
     result.notes.append(
         f"Second crashes covered the recovery of {len(chosen)} of the {Decimal(total.states):.9g} crash states, "
         f"in {plural(len(chosen), 'trace')} named recovery-N. The counts of states include theirs."

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal
 
 from testbed.base import limits, text
@@ -15,7 +15,11 @@ OUTCOME_PREFIX = "outcome:"
 
 WrongAction = tuple[str, str, str]  # an anomaly at the destination: its kind, its key, and what happened
 
-_LINE_BYTES = 200  # what Python adds to a line that it holds
+_LINE_BYTES, _REFERENCE_BYTES = (
+    200,
+    8,
+)  # what Python adds to a line that it holds, and to each further use of it
+_SHARED_LINES, _LONGEST_SHARED_LINE = 1 << 16, 256
 
 
 @dataclass(frozen=True)
@@ -32,15 +36,10 @@ class Observation:
     # The kernel crashed or hung, as opposed to refusing the mount. Only explanations need it, so it is not stored.
     kernel_failed: bool = field(default=False, compare=False)
 
-    @cached_property
-    def values(self) -> dict[str, str]:
-        return dict(self.records)
-
     @property
-    def weight(self) -> int:
-        """Roughly the bytes of memory that it takes."""
-        lines = (*self.records, *self.outcomes, *self.wrong_actions, (self.detail,))
-        return sum(sum(map(len, line), _LINE_BYTES) for line in lines)
+    def values(self) -> dict[str, str]:
+        """It is made anew each time, since a long log has as many observations as records."""
+        return dict(self.records)
 
     @cached_property
     def repeated_keys(self) -> set[str]:
@@ -50,10 +49,30 @@ class Observation:
         return {key for key, count in Counter(key for key, _ in self.records).items() if count > 1}
 
 
+class MemoryUse:
+    """Roughly the bytes that some observations take. The caller keeps each that it adds."""
+
+    def __init__(self) -> None:
+        self.bytes = 0
+        self._counted: set[int] = set()
+
+    def add(self, seen: Observation) -> None:
+        lines = (*seen.records, *seen.outcomes, *seen.wrong_actions)
+        new = [line for line in lines if id(line) not in self._counted]
+        self._counted.update(map(id, new))
+        self.bytes += sum(sum(map(len, line), _LINE_BYTES) for line in (*new, (seen.detail,)))
+        self.bytes += _REFERENCE_BYTES * len(lines)
+
+
+# The observations of one workload have most of their lines in common.
+_shared_record = lru_cache(_SHARED_LINES)(split_word)
+
+
 def parse_records(output: bytes) -> tuple[tuple[str, str], ...]:
     """The `KEY VALUE` lines that `recover` printed. Their order means nothing; a repeat is kept."""
     lines = text.decode(output).split("\n")
-    return tuple(sorted(record for record in map(split_word, lines) if record[0]))
+    records = ((_shared_record if len(line) <= _LONGEST_SHARED_LINE else split_word)(line) for line in lines)
+    return tuple(sorted(record for record in records if record[0]))
 
 
 @dataclass(frozen=True)
@@ -121,7 +140,7 @@ class Evidence:
 
     def __post_init__(self) -> None:
         self._numbers = {observation: number for number, observation in enumerate(self.observations)}
-        self._weight = 0
+        self._memory = MemoryUse()
 
     @property
     def uncovered_schedules(self) -> dict[ScheduleName, ScheduleOutcome]:
@@ -130,8 +149,8 @@ class Evidence:
     def number(self, observation: Observation) -> int:
         """The observation's index, which it gets now if it is new."""
         if (number := self._numbers.get(observation)) is None:
-            self._weight += observation.weight
-            if self._weight > limits.OBSERVED_BYTES:
+            self._memory.add(observation)
+            if self._memory.bytes > limits.OBSERVED_BYTES:
                 raise Inconclusive(
                     f"the different outputs of recover take over {limits.OBSERVED_BYTES >> 30} GiB in all. "
                     "Save fewer records, or print digests of values."

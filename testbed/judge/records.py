@@ -66,7 +66,8 @@ def _holes(history: History, seen: Observation, losses: list[Anomaly]) -> Iterat
     if not losses:
         return
     # The earliest record that explains a value is the only one known to have survived.
-    givers = (history.giving(key, seen.values.get(key)) for key in history.by_key)
+    held = seen.values
+    givers = (history.giving(key, held.get(key)) for key in history.by_key)
     # With no begin, a record may have been written before any ack.
     begun = (found[0] for found in givers if found and all(r.begin is not None for r in found))
     survivor = max(begun, key=lambda record: record.order, default=None)

@@ -3,7 +3,7 @@
 import threading
 
 from testbed.base.limits import MiB
-from testbed.judge.evidence import Observation
+from testbed.judge.evidence import MemoryUse, Observation
 
 # Past these, reading the whole tree costs more than most recoveries do.
 MAX_ENTRIES, MAX_BYTES = 300, 4 * MiB
@@ -22,7 +22,7 @@ class TreeCache:
     def __init__(self) -> None:
         self._known: dict[tuple[str | None, str], Observation] = {}
         self._credit = _FIRST_CREDIT
-        self._skipped = self._weight = 0
+        self._skipped, self._memory = 0, MemoryUse()
         self._lock = threading.Lock()
 
     def worth_trying(self) -> bool:
@@ -39,6 +39,6 @@ class TreeCache:
 
     def add(self, scenario: str | None, digest: str, seen: Observation) -> None:
         with self._lock:
-            if self._weight < _MAX_REMEMBERED:
-                self._weight += seen.weight
+            if self._memory.bytes < _MAX_REMEMBERED and (scenario, digest) not in self._known:
+                self._memory.add(seen)
                 self._known[scenario, digest] = seen

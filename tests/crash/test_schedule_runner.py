@@ -212,3 +212,28 @@ def test_a_run_that_fails_only_under_the_supervisor_runs_without_it(tmp_path):
         tmp_path, FakeLauncher({"run": workload, "recover": recover}, supervised=True)
     ).result()
     assert (result.verdict, classes(result)) == ("pass", ["unproven"]) and "status 124" in result.notes[0]
+
+
+def test_a_further_schedule_audits_few_trees_unless_they_recover_in_a_new_way(tmp_path):
+    def counting(values):
+        def program(disk):
+            for value in values:
+                yield from safe(disk, bytes([value]))
+
+        return program
+
+    programs = dict.fromkeys(NAMES, counting(b"abcdefghijkl")) | {"slow": counting(b"ABCDEFGHIJKL")}
+    assert [one.coverage.audited for one in run(tmp_path, programs).schedules] == [13, 4, 4, 4, 12]
+
+
+@pytest.mark.parametrize(("records", "budget", "is_said"), [(50, 0, True), (50, 1000, False), (5, 0, False)])
+def test_basic_states_that_outlast_the_budget_are_announced(tmp_path, caplog, records, budget, is_said):
+    def long(disk):
+        for number in range(records):
+            yield from safe(disk, bytes([ord("A") + number]))
+
+    with caplog.at_level("INFO", "testbed"):
+        result = run(tmp_path, {"quiet": long}, crash={"budget": budget})
+    assert result.verdict == "pass"
+    assert ("51 basic states are checked whatever the budget" in caplog.text) == is_said
+    assert ("name fewer [crash] schedules" in caplog.text) == is_said

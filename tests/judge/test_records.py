@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from support.histories import history, saw
 
 from testbed.crash.replay import Replay
-from testbed.judge.evidence import Observation, parse_records
+from testbed.judge.evidence import MemoryUse, Observation, parse_records
 from testbed.judge.history import History
 from testbed.judge.oracle import Oracle
 from testbed.judge.records import anomalies
@@ -161,3 +161,12 @@ def test_any_value_that_can_be_marked_reads_back_the_same_from_recover(value):
 def test_bad_marks_are_refused(line):
     with pytest.raises(ValueError, match=r"expected|at most"):
         marks.parse(line)
+
+
+def test_the_observations_of_a_long_log_share_their_lines():
+    lines, memory = [b"r%d v%d\n" % (n, n) for n in range(300)], MemoryUse()
+    kept = [Observation(records=parse_records(b"".join(lines[:n]))) for n in range(301)]
+    for seen in kept:
+        memory.add(seen)
+    assert len({id(line) for seen in kept for line in seen.records}) == 300
+    assert 8 * 300 * 150 < memory.bytes < 12 * 300 * 150

@@ -55,9 +55,8 @@ class CrashTable(Table):
     trials: Annotated[Whole, Field(ge=1)] | None = None
     lose_cache: bool = False
     provoke: tuple[Provocation, ...] = ()
-    schedules: tuple[ScheduleName, ...] | None = (
-        None  # as the plan names them; `Cell.schedules` are those that apply
-    )
+    # As the plan names them; `Cell.schedules` are those that apply.
+    schedules: tuple[ScheduleName, ...] | None = None
     fail_write: Count = 0  # which of run's writes gets EIO
     fail_flush: Count = 0
     second_crashes: Count = 0  # how many recoveries are crashed in their turn
