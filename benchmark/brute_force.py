@@ -16,7 +16,6 @@ from testbed.search.explorer import Explorer
 from testbed.store.cell_folder import BASELINE_TRACE
 
 _REVOKE_BLOCK = struct.pack(">II", 0xC03B3998, 5)
-_FIRST_LIVE_BLOCK = struct.Struct(">28xI")  # in the journal's superblock
 
 # The commits before `ready` take the journal round its end. Removing a directory revokes its block.
 _WORKLOAD = """
@@ -101,5 +100,4 @@ def _journal_facts(model: BlockCrashModel) -> tuple[bool, int]:
         for at in range(0, event.length, journal.block_bytes)
     ]
     newest = [number for number, header in blocks if header[:4] == _REVOKE_BLOCK[:4]][-1]
-    (oldest,) = _FIRST_LIVE_BLOCK.unpack_from(disk.read(start, disk.sector))
-    return newest < oldest, sum(header == _REVOKE_BLOCK for _, header in blocks)
+    return newest < journal.start, sum(header == _REVOKE_BLOCK for _, header in blocks)

@@ -12,19 +12,19 @@ class _TooLarge(Exception):
     pass
 
 
-def digest(root: str, most_entries: int, most_bytes: int) -> str | None:
-    """None if the tree is too large to be worth it, or cannot be read."""
+def digest(root: str, most_entries: int, most_bytes: int) -> tuple[str, str] | None:
+    """The digests of the files' times, and of all else. None if the tree is too large, or cannot be read."""
     walk = _Walk(most_entries, most_bytes)
     try:
         walk.visit(root)
     except (OSError, _TooLarge, RecursionError):
         return None
-    return walk.hash.hexdigest()
+    return walk.times.hexdigest(), walk.hash.hexdigest()
 
 
 class _Walk:
     def __init__(self, entries: int, size: int) -> None:
-        self.hash = blake2b(digest_size=20)
+        self.times, self.hash = blake2b(digest_size=20), blake2b(digest_size=20)
         self._entries, self._size = entries, size
 
     def visit(self, path: str) -> None:
@@ -33,9 +33,8 @@ class _Walk:
         self._size -= s.st_size if stat.S_ISREG(s.st_mode) else 0
         if self._entries < 0 or self._size < 0:
             raise _TooLarge
-        self._add(
-            path, s[:7], s.st_mtime_ns, s.st_ctime_ns, s.st_blocks, s.st_blksize, s.st_rdev, _xattrs(path)
-        )
+        self.times.update(b"%d %d," % (s.st_mtime_ns, s.st_ctime_ns))
+        self._add(path, s[:7], s.st_blocks, s.st_blksize, s.st_rdev, _xattrs(path))
         if stat.S_ISLNK(s.st_mode):
             self._add(os.readlink(path))
         elif stat.S_ISREG(s.st_mode) or stat.S_ISDIR(s.st_mode):

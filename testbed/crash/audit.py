@@ -1,11 +1,12 @@
 """Choosing the states for the audit, which tests what inference assumes: that equal files recover alike.
 
 The audit runs `recover` again on each distinct tree. Where it can, it takes a state that was only inferred to have
-that tree, which tests the read sets too. A cell's further traces have mostly the same files with other times, so
-there it takes only a few trees, and each that gives an observation which no audit has seen.
+that tree, which tests the read sets too. A cell's further traces often have the same files with other times. Of
+those trees it takes only a few.
 """
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
 from itertools import chain, cycle, islice
 from random import Random
 
@@ -18,44 +19,50 @@ _MIN_FIRST, _MIN_LATER, _MAX = 10, 4, 30  # for a cell's first trace, and for ea
 _CHECKS_PER_EXTRA_AUDIT = 100
 
 
+@dataclass
+class _Group:
+    """The checks that mounted one tree, each with the crash points that allow its read set."""
+
+    likeness: Hashable  # equal for the same files in another trace; None if that cannot be told
+    checks: list[tuple[Probe, list[Span]]] = field(default_factory=list)
+    is_at_stake: bool = False  # a crash after an ack can leave it
+
+
 class AuditSample:
     """The checks of one trace, grouped by the tree that they mounted."""
 
-    def __init__(self, explorer: Explorer, first_ack: int, seed: int, audited: Collection[int]) -> None:
-        """`audited` are the observations that the audits of the cell's earlier traces saw."""
-        self._explorer, self._first_ack, self._audited = explorer, first_ack, frozenset(audited)
+    def __init__(self, explorer: Explorer, first_ack: int, seed: int, audited: set[Hashable]) -> None:
+        """`audited` is shared by the cell's traces. It gets the likeness of each tree that is chosen."""
+        self._explorer, self._first_ack, self._audited = explorer, first_ack, audited
         self._random, self._least = Random(f"audit {seed}"), _MIN_LATER if audited else _MIN_FIRST
-        self._new: set[Hashable] = set()  # the groups whose observation is not among those
-        self._groups: dict[Hashable, list[tuple[Probe, list[Span]]]] = {}
-        self._at_stake: set[Hashable] = set()  # the groups that a crash after an ack can leave
+        self._groups: dict[Hashable, _Group] = {}
 
     def add(self, probe: Probe, checked: Checked, reads: Mapping[int, int], observation: int) -> None:
         if checked.no_inference:
             return
         cuts = self._explorer.cuts_allowing(probe.window, reads)
         after_an_ack = spans.intersect(cuts, [(self._first_ack, spans.NEVER)])
-        at_stake = bool(after_an_ack)
         # Where no digest was taken, this is all that tells trees apart.
-        group = probe.window, checked.tree or (observation, at_stake)
-        self._groups.setdefault(group, []).append((probe, after_an_ack or cuts))
-        if observation not in self._audited:
-            self._new.add(group)
-        if at_stake:
-            self._at_stake.add(group)
+        name = probe.window, checked.tree or (observation, bool(after_an_ack))
+        likeness = (checked.tree.without_times, observation) if checked.tree else None
+        group = self._groups.setdefault(name, _Group(likeness))
+        group.checks.append((probe, after_an_ack or cuts))
+        group.is_at_stake |= bool(after_an_ack)
 
     def choose(self, recovered: set[tuple[int, int]], spent_checks: int) -> list[Probe]:
-        """Each new tree once, and then again those in which a promise is at stake.
+        """Each new tree once, and then those in which a promise is at stake.
 
         `recovered` are the states on which `recover` has run, and `spent_checks` the checks beyond the basic ones.
         """
-        groups = self._random.sample(list(self._groups), len(self._groups))
-        again = [group for group in groups if group in self._at_stake] or groups
-        new = [group for group in groups if group in self._new]
+        groups = self._random.sample(list(self._groups.values()), len(self._groups))
+        new = [group for group in groups if group.likeness is None or group.likeness not in self._audited]
+        again = [group for group in groups if group.is_at_stake] or groups
         count = min(_MAX, max(len(new), self._least + spent_checks // _CHECKS_PER_EXTRA_AUDIT))
         chosen, used = [], set(recovered)
         for group in islice(chain(new, cycle(again)), count):
             chosen.append(
-                self._explorer.inferred_from(*self._random.choice(self._groups[group]), used, self._random)
+                self._explorer.inferred_from(*self._random.choice(group.checks), used, self._random)
             )
             used.add(self._explorer.identity(chosen[-1]))
+            self._audited.add(group.likeness)
         return chosen

@@ -105,18 +105,17 @@ class Exploration:
             self._update_evidence(trusted=False)
 
     def _decide_basic(self, pool: CheckPool, basic: list[Probe]) -> None:
-        if self.number == 0 and not pool.checks and (sample := forecast.sample(basic)):
+        distinct = list({self.explorer.identity(probe): probe for probe in basic}.values())
+        if self.number == 0 and not pool.checks and (sample := forecast.sample(distinct)):
             started = time.monotonic()
             self._decide(pool, iter(sample), lambda _: "timing a few states")
-            states = len(set(map(self.explorer.identity, basic)))
-            forecast.announce(self._session.cell, states, (time.monotonic() - started) / max(1, pool.checks))
-        places = {id(probe): place for place, probe in enumerate(basic, 1)}
-        self._decide(
-            pool,
-            iter(basic),
-            lambda probe: f"basic state {places[id(probe)]:,} of {len(basic):,}",
-            self._is_in_time,
-        )
+            forecast.announce(self._session.cell, len(distinct), (time.monotonic() - started) / len(sample))
+        places = {self.explorer.identity(probe): place for place, probe in enumerate(distinct, 1)}
+
+        def doing(probe: Probe) -> str:
+            return f"basic state {places[self.explorer.identity(probe)]:,} of {len(distinct):,}"
+
+        self._decide(pool, iter(basic), doing, self._is_in_time)
 
     def _is_in_time(self) -> bool:
         self.was_cut_short = time.monotonic() > self._stop_at
@@ -195,8 +194,7 @@ class Exploration:
         # A state may be there more than once, and each time is a check of its own.
         for probe, checked in pool.results(iter(sample), lambda _: object(), lambda _: True, check):
             self.coverage.audited += 1
-            self._result.audited.add(number := self._evidence.number(checked.observation))
-            self._compare([(probe, number)])
+            self._compare([(probe, self._evidence.number(checked.observation))])
 
     def _compare(self, checks: list[tuple[Probe, int]]) -> bool:
         """Take in real checks of states that were decided already. True if any saw something else."""

@@ -11,7 +11,7 @@ from testbed.search.explorer import Probe
 
 _log = logging.getLogger(__name__)
 
-_FEWEST_STATES, _SAMPLE = 100, 9
+_FEWEST_STATES, _SAMPLE = 50, 8
 _SECONDS_WORTH_SAYING = 60  # where the budget is a number of checks
 
 
@@ -29,8 +29,8 @@ def announce(cell: Cell, states: int, seconds_each: float) -> None:
     )
     has_more = len(cell.schedules) > 1
     _log.info(
-        "%s: the %s basic states are checked whatever the budget, and will take up to about %s%s. To shorten that, "
-        "make fewer records, skip the start with [crash] after, %sor give more --jobs.",
+        "%s: the %s basic states are checked whatever the budget, and will take up to about %s%s with one job. "
+        "To shorten that, make fewer records, skip the start with [crash] after, %sor give more --jobs.",
         label(cell.params),
         f"{states:,}",
         duration,

@@ -1,7 +1,7 @@
 """The interface of a crash method: it is given a `CellSession`, and returns a `CrashResult`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import ClassVar
@@ -24,7 +24,7 @@ class CrashResult:
     coverage: Coverage = field(default_factory=Coverage)
     # Each is part of `coverage`.
     schedule_coverage: dict[ScheduleName, Coverage] = field(default_factory=dict)
-    audited: set[int] = field(default_factory=set)  # the observations that an audit has seen again
+    audited: set[Hashable] = field(default_factory=set)  # what `AuditSample` keeps from trace to trace
     trials: list[Trial] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     # The state that each second check mounted: by execution, crash point and observation.

@@ -21,6 +21,7 @@ class Journal:
 
     block_bytes: int
     extents: list[tuple[int, int, int]]  # the first block in the journal, the same on the disk, and how many
+    start: int = 0  # the block at which replay begins, or 0 if there is nothing to replay
 
     def only_read_ahead(self, used: Collection[int]) -> list[Span]:
         """The bytes of the disk that a replay which used these blocks may have read, and did not use."""
@@ -61,7 +62,11 @@ def _find(disk: ReadableDisk) -> Journal | None:
     low, high = struct.unpack_from("<8xI28xI", first_group)
     table = (low | (high << 32 if incompatible & _64_BIT else 0)) * block_bytes
     root = _read(disk, table + (inode - 1) * inode_bytes, 128)[_EXTENTS_IN_INODE]
-    return Journal(block_bytes, list(_extents(disk, root, block_bytes, _DEEPEST_TREE)))
+    extents = list(_extents(disk, root, block_bytes, _DEEPEST_TREE))
+    if not extents or extents[0][0] != 0:
+        return None
+    (start,) = struct.unpack(">28xI", _read(disk, extents[0][1] * block_bytes, 32))
+    return Journal(block_bytes, extents, start)
 
 
 def _extents(

@@ -15,10 +15,7 @@ OUTCOME_PREFIX = "outcome:"
 
 WrongAction = tuple[str, str, str]  # an anomaly at the destination: its kind, its key, and what happened
 
-_LINE_BYTES, _REFERENCE_BYTES = (
-    200,
-    8,
-)  # what Python adds to a line that it holds, and to each further use of it
+_LINE_BYTES = 200  # what Python adds to a line that it holds
 _SHARED_LINES, _LONGEST_SHARED_LINE = 1 << 16, 256
 
 
@@ -41,27 +38,18 @@ class Observation:
         """It is made anew each time, since a long log has as many observations as records."""
         return dict(self.records)
 
+    @property
+    def weight(self) -> int:
+        """Roughly the bytes of memory that it takes when it is read from a run folder, and shares no line."""
+        lines = (*self.records, *self.outcomes, *self.wrong_actions, (self.detail,))
+        return sum(sum(map(len, line), _LINE_BYTES) for line in lines)
+
     @cached_property
     def repeated_keys(self) -> set[str]:
         """The keys that were printed more than once."""
         if len(self.values) == len(self.records):
             return set()
         return {key for key, count in Counter(key for key, _ in self.records).items() if count > 1}
-
-
-class MemoryUse:
-    """Roughly the bytes that some observations take. The caller keeps each that it adds."""
-
-    def __init__(self) -> None:
-        self.bytes = 0
-        self._counted: set[int] = set()
-
-    def add(self, seen: Observation) -> None:
-        lines = (*seen.records, *seen.outcomes, *seen.wrong_actions)
-        new = [line for line in lines if id(line) not in self._counted]
-        self._counted.update(map(id, new))
-        self.bytes += sum(sum(map(len, line), _LINE_BYTES) for line in (*new, (seen.detail,)))
-        self.bytes += _REFERENCE_BYTES * len(lines)
 
 
 # The observations of one workload have most of their lines in common.
@@ -140,7 +128,7 @@ class Evidence:
 
     def __post_init__(self) -> None:
         self._numbers = {observation: number for number, observation in enumerate(self.observations)}
-        self._memory = MemoryUse()
+        self._weight = 0
 
     @property
     def uncovered_schedules(self) -> dict[ScheduleName, ScheduleOutcome]:
@@ -149,8 +137,8 @@ class Evidence:
     def number(self, observation: Observation) -> int:
         """The observation's index, which it gets now if it is new."""
         if (number := self._numbers.get(observation)) is None:
-            self._memory.add(observation)
-            if self._memory.bytes > limits.OBSERVED_BYTES:
+            self._weight += observation.weight
+            if self._weight > limits.OBSERVED_BYTES:
                 raise Inconclusive(
                     f"the different outputs of recover take over {limits.OBSERVED_BYTES >> 30} GiB in all. "
                     "Save fewer records, or print digests of values."

@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from testbed.base import limits, text
 from testbed.base.cancellation import Cancellation
@@ -49,6 +49,13 @@ _HOST_OPTIONS = "ro,trans=virtio,version=9p2000.L,cache=loose,msize=262144,X-mou
 
 class Oops(GuestLost):
     """The guest's kernel crashed. During a check, the crash state is taken to be the cause."""
+
+
+class TreeDigest(NamedTuple):
+    """Two trees are equal if both parts are."""
+
+    times: str
+    without_times: str
 
 
 class Guest:
@@ -201,10 +208,12 @@ class Guest:
         """Unmount the test disk if it is mounted, and drop all that the guest has cached from it."""
         self._request("release", seconds)
 
-    def digest(self, entries: int, size: int, seconds: float = STEP_SECONDS) -> str | None:
+    def digest(self, entries: int, size: int, seconds: float = STEP_SECONDS) -> TreeDigest | None:
         """Return a digest of the mounted tree, or None if it exceeds these limits or cannot be read."""
-        digest = self._request("digest", seconds, entries=entries, bytes=size).get("digest")
-        return digest[:64] if isinstance(digest, str) else None
+        match self._request("digest", seconds, entries=entries, bytes=size).get("digest"):
+            case [str(times), str(without_times)]:
+                return TreeDigest(times[:64], without_times[:64])
+        return None
 
     def start(self, command: Command) -> Running:
         """Start a command in /data. Nothing else may be asked of the guest until it has been ended."""

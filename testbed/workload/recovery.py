@@ -14,7 +14,7 @@ from testbed.judge.accountable import contradictions
 from testbed.judge.evidence import OUTCOME_PREFIX, Observation, parse_records
 from testbed.results import Witness
 from testbed.vm.agent.command import Hung
-from testbed.vm.guest import STEP_SECONDS, Guest, Oops
+from testbed.vm.guest import STEP_SECONDS, Guest, Oops, TreeDigest
 from testbed.workload import fsck, read_ahead, remote, tree_cache, writeback
 from testbed.workload.cell_guest import CellGuest
 from testbed.workload.mount import mount_crash_state
@@ -32,7 +32,7 @@ class Checked:
     no_inference: bool = False  # it hung or crashed, so its read set says nothing of other states
     cached: bool = False  # `recover` did not run, since an equal tree had been seen
     seconds: float = 0  # that `recover` took
-    tree: str | None = None  # the digest of the mounted files, if one was taken
+    tree: TreeDigest | None = None  # of the mounted files, if one was taken
     has_read_ahead: bool = (
         False  # its read set has unused blocks of the journal, which a probe should have told
     )

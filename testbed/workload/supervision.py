@@ -127,6 +127,7 @@ class Supervision:
         if not (call := self._running.pop(returned.id, None)):
             raise SupervisorFailed("the supervisor lost a call")
         self._next_event()
+        self.activity.leaves_data_dirty |= call.syncs and returned.result < 0
         if returned.result < 0 or call.effect == "none":
             return
         self.activity.dirties_data |= call.effect != "metadata"

@@ -3,7 +3,8 @@
 import threading
 
 from testbed.base.limits import MiB
-from testbed.judge.evidence import MemoryUse, Observation
+from testbed.judge.evidence import Observation
+from testbed.vm.guest import TreeDigest
 
 # Past these, reading the whole tree costs more than most recoveries do.
 MAX_ENTRIES, MAX_BYTES = 300, 4 * MiB
@@ -20,9 +21,9 @@ class TreeCache:
     """
 
     def __init__(self) -> None:
-        self._known: dict[tuple[str | None, str], Observation] = {}
+        self._known: dict[tuple[str | None, TreeDigest], Observation] = {}
         self._credit = _FIRST_CREDIT
-        self._skipped, self._memory = 0, MemoryUse()
+        self._skipped = self._weight = 0
         self._lock = threading.Lock()
 
     def worth_trying(self) -> bool:
@@ -30,15 +31,15 @@ class TreeCache:
             self._skipped = 0 if self._credit > 0 else (self._skipped + 1) % _RETRY_EVERY
             return not self._skipped
 
-    def lookup(self, scenario: str | None, digest: str | None) -> Observation | None:
+    def lookup(self, scenario: str | None, digest: TreeDigest | None) -> Observation | None:
         with self._lock:
             seen = self._known.get((scenario, digest)) if digest else None
             change = _HIT_CREDIT if seen else -1 if digest else -_FIRST_CREDIT // 2
             self._credit = max(0, min(_MAX_CREDIT, self._credit + change))
             return seen
 
-    def add(self, scenario: str | None, digest: str, seen: Observation) -> None:
+    def add(self, scenario: str | None, digest: TreeDigest, seen: Observation) -> None:
         with self._lock:
-            if self._memory.bytes < _MAX_REMEMBERED and (scenario, digest) not in self._known:
-                self._memory.add(seen)
+            if self._weight < _MAX_REMEMBERED:
+                self._weight += seen.weight
                 self._known[scenario, digest] = seen

@@ -7,13 +7,15 @@ from random import Random
 import pytest
 from support.calls import call, returned, sync
 from support.cells import run_faked
-from support.fake_guest import SECTOR, FakeLauncher
+from support.fake_guest import SECTOR, FakeGuest, FakeLauncher
 
 from testbed.base.cancellation import Cancellation
 from testbed.base.slots import Slots
 from testbed.crash.exploration import CLOSING_SECONDS
 from testbed.errors import CommandFailed
 from testbed.report import wording
+from testbed.vm.guest import TreeDigest
+from testbed.workload.tree_cache import TreeCache
 
 NAMES = ["quiet", "commit", "writeback", "both", "slow"]
 
@@ -214,16 +216,27 @@ def test_a_run_that_fails_only_under_the_supervisor_runs_without_it(tmp_path):
     assert (result.verdict, classes(result)) == ("pass", ["unproven"]) and "status 124" in result.notes[0]
 
 
-def test_a_further_schedule_audits_few_trees_unless_they_recover_in_a_new_way(tmp_path):
-    def counting(values):
+def test_a_further_schedule_audits_each_tree_that_differs_in_more_than_its_times(tmp_path, monkeypatch):
+    """The second sector stands for the files' times, and the third for a tail that `recover` ignores."""
+    clock = itertools.count(1)
+
+    def digest(guest, *_):
+        value, times, tail = (guest._mounted.read(n * SECTOR, 1).hex() for n in range(3))
+        return TreeDigest(times, value + tail)
+
+    def writing(tail):
         def program(disk):
-            for value in values:
+            disk.write(SECTOR, bytes([next(clock)]), fua=True)
+            disk.write(2 * SECTOR, tail, fua=True)
+            for value in b"abcdefgh":
                 yield from safe(disk, bytes([value]))
 
         return program
 
-    programs = dict.fromkeys(NAMES, counting(b"abcdefghijkl")) | {"slow": counting(b"ABCDEFGHIJKL")}
-    assert [one.coverage.audited for one in run(tmp_path, programs).schedules] == [13, 4, 4, 4, 12]
+    monkeypatch.setattr(FakeGuest, "digest", digest)
+    monkeypatch.setattr(TreeCache, "worth_trying", lambda _: True)
+    programs = dict.fromkeys(NAMES, writing(b"x")) | {"both": writing(b"y")}
+    assert [one.coverage.audited for one in run(tmp_path, programs).schedules] == [11, 4, 4, 9, 4]
 
 
 @pytest.mark.parametrize(("records", "budget", "is_said"), [(50, 0, True), (50, 1000, False), (5, 0, False)])

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from support.histories import history, saw
 
 from testbed.crash.replay import Replay
-from testbed.judge.evidence import MemoryUse, Observation, parse_records
+from testbed.judge.evidence import Observation, parse_records
 from testbed.judge.history import History
 from testbed.judge.oracle import Oracle
 from testbed.judge.records import anomalies
@@ -164,9 +164,6 @@ def test_bad_marks_are_refused(line):
 
 
 def test_the_observations_of_a_long_log_share_their_lines():
-    lines, memory = [b"r%d v%d\n" % (n, n) for n in range(300)], MemoryUse()
+    lines = [b"r%d v%d\n" % (n, n) for n in range(300)]
     kept = [Observation(records=parse_records(b"".join(lines[:n]))) for n in range(301)]
-    for seen in kept:
-        memory.add(seen)
     assert len({id(line) for seen in kept for line in seen.records}) == 300
-    assert 8 * 300 * 150 < memory.bytes < 12 * 300 * 150

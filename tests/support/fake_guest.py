@@ -87,7 +87,7 @@ class FakeGuest:
     def tool(self, words: Sequence[str], seconds: float = 0) -> tuple[int, str]:
         return self._tool_status, ""
 
-    def digest(self, entries: int, size: int, seconds: float = 0) -> str | None:
+    def digest(self, entries: int, size: int, seconds: float = 0) -> None:
         return None
 
     def sync(self, seconds: float = 0) -> None: ...

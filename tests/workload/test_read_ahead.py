@@ -13,6 +13,7 @@ from testbed.disk import ext4_journal
 from testbed.disk.crash_states import CrashStateDisk
 from testbed.disk.ext4_journal import Journal
 from testbed.disk.overlay import Overlay
+from testbed.plan.tables.filesystems import Filesystem
 from testbed.vm.agent.probe_events import journal_blocks
 from testbed.workload import read_ahead, remote
 from testbed.workload.tree_cache import TreeCache
@@ -137,3 +138,10 @@ def test_a_recovery_that_reads_the_journal_itself_has_it_in_its_read_set(tmp_pat
 def journal_sectors(model):
     ((offset, length),) = ext4_journal.find(model.base).places
     return range(offset // model.sector, (offset + length) // model.sector)
+
+
+@pytest.mark.parametrize(("used", "is_exact"), [({7, 8}, True), ({8}, False), (None, False)])
+def test_a_report_that_lacks_the_first_block_of_replay_is_not_trusted(used, is_exact):
+    guest, disk = mock.Mock(**{"used_journal_blocks.return_value": used}), mock.Mock()
+    with mock.patch.object(ext4_journal, "find", lambda _: Journal(4096, [(0, 1000, 99)], start=7)):
+        assert read_ahead.leave_out(guest, disk, Filesystem(type="ext4")) == disk.forget.called == is_exact

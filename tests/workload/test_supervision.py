@@ -158,6 +158,7 @@ def test_which_schedules_add_nothing(tmp_path, activity, skipped):
         ("write rename fsync", {}, False),
         ("write fsync-of-another fsync", {}, False),
         ("write fsync-among-threads", {}, False),
+        ("write failed-fsync", {}, False),
         ("mmap fsync", {}, False),
     ],
 )
@@ -169,6 +170,7 @@ def test_write_back_adds_nothing_only_if_each_write_is_synced_at_once(tmp_path, 
         "rename": call(0, "rename", "metadata"),
         "mmap": call(0, "mmap", "unseen"),
         "fsync": sync(0),
+        "failed-fsync": sync(0),
         "fsync-of-another": sync(0) | {"files": another},
         "fsync-among-threads": sync(0, others_may_run=True),
     }
@@ -177,7 +179,8 @@ def test_write_back_adds_nothing_only_if_each_write_is_synced_at_once(tmp_path, 
         if event == "mark":
             rig.mark()
         else:
-            rig.send(kinds[event] | {"id": (number := next(numbers))}, returned(number))
+            number, result = next(numbers), -9 if event == "failed-fsync" else 0
+            rig.send(kinds[event] | {"id": number}, returned(number, result))
     rig.host.at_the_end()
     equal = rig.host.activity.equal_schedule(SCHEDULES["writeback"], cell_of(tmp_path, {}, **tables))
     assert equal == (("quiet", "each write is synced at once") if is_skipped else None)
