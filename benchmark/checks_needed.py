@@ -2,18 +2,20 @@
 
 import time
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 from unittest import mock
 
 from benchmark.rig import APPEND_LOG, FIVE_APPENDS, ONE_EXECUTION, Row, prepared
 from testbed.base import bundled
 from testbed.crash.replay import Replay
+from testbed.judge.evidence import Observation
 from testbed.report import wording
 from testbed.results import Coverage
-from testbed.workload.recovery import Checked, RecoveryRunner
+from testbed.vm.guest import TreeDigest
+from testbed.workload.inferring_check import InferringCheck
+from testbed.workload.recovery import Checked
 
 _SQLITE_MODES = ("delete-full", "delete-extra", "wal-normal", "wal-full")
 _WORKLOADS = bundled.PLANS / "workloads"
@@ -40,22 +42,23 @@ class Explored:
 
 
 def explored(plan: str) -> Explored:
-    trees: set[Hashable] = set()
-    check = RecoveryRunner.check_to_infer
+    digests: dict[Observation, set[TreeDigest]] = {}
+    check = InferringCheck.run
 
-    def counting(*arguments: Any) -> Checked:
-        checked = check(*arguments)
-        trees.add(checked.tree or checked.observation)
+    def counting(one: InferringCheck) -> Checked:
+        checked = check(one)
+        digests.setdefault(checked.observation, set()).update([checked.tree] if checked.tree else [])
         return checked
 
-    with prepared(plan) as session, mock.patch.object(RecoveryRunner, "check_to_infer", counting):
+    with prepared(plan) as session, mock.patch.object(InferringCheck, "run", counting):
         started = time.monotonic()
         found = Replay(session).run()
         seconds = time.monotonic() - started
         if found.evidence.problem:
             raise found.evidence.problem
         records = session.oracle.judge(found.evidence).records
-    return Explored(found.coverage, len(trees), Counter(record.durability for record in records), seconds)
+    trees = sum(max(1, len(alike)) for alike in digests.values())
+    return Explored(found.coverage, trees, Counter(record.durability for record in records), seconds)
 
 
 def _python(script: Path, guest: str = "") -> str:

@@ -22,6 +22,7 @@ from testbed.judge.violations import LocatedAnomaly
 from testbed.results import Coverage, ScheduleName, Witness, decimal
 from testbed.search.explorer import Explorer, Probe
 from testbed.workload import read_ahead, remote
+from testbed.workload.inferring_check import InferringCheck
 from testbed.workload.recovery import Checked, RecoveryRunner, state_of, witness_of
 from testbed.workload.tree_cache import TreeCache
 
@@ -161,11 +162,14 @@ class Exploration:
             number = self._evidence.number(checked.observation)
             if self._infer:
                 self._audit_sample.add(probe, checked, reads, number)
-            if checked.has_read_ahead and read_ahead.NOTE not in self._result.notes:
+            if checked.lacks_probe and read_ahead.NOTE not in self._result.notes:
                 self._result.notes.append(read_ahead.NOTE)
             if not checked.cached:
                 self.recovered.append((probe, number))
-            if not explorer.learn(probe, reads if self._infer and not checked.no_inference else None, number):
+            agrees = explorer.learn(
+                probe, reads if self._infer and not checked.no_inference else None, number
+            )
+            if not agrees or checked.contradicts_its_tree:
                 self._mismatch()
             self._working(doing(probe))
             if not go_on():
@@ -181,7 +185,8 @@ class Exploration:
         """Check a state. Returns its read set too."""
         disk, scenario = CrashStateDisk(self.model, probe.state), self._scenarios[probe.window]
         if self._infer:
-            return recovery.check_to_infer(disk, scenario, self._trees), disk.reads
+            unflushed = self.model.epoch_at(probe.cut).choices
+            return InferringCheck(recovery, disk, unflushed, scenario, self._trees).run(), disk.reads
         return recovery.check(disk, scenario), disk.reads
 
     def _audit(self, pool: CheckPool) -> None:

@@ -43,6 +43,7 @@ STEP_SECONDS = 120
 
 _COMPILE_SECONDS = 600
 _MODULE_BYTES = 8 * limits.MiB
+_NO_READ_AHEAD = {"/sys/block/{device}/bdi/read_ahead_kb": "0"}
 _HOST_ROOT = "/run/testbed/host"
 _HOST_OPTIONS = "ro,trans=virtio,version=9p2000.L,cache=loose,msize=262144,X-mount.mkdir"
 
@@ -169,13 +170,19 @@ class Guest:
         return status if isinstance(status, int) else -1, text.tail(str(reply.get("output")))
 
     def mount(
-        self, filesystem: Filesystem, seconds: float = STEP_SECONDS, hold_timers: bool = False
+        self,
+        filesystem: Filesystem,
+        seconds: float = STEP_SECONDS,
+        hold_timers: bool = False,
+        reads_ahead: bool = True,
     ) -> str | None:
         """Mount the test disk. Return the reason if that fails, or None.
 
-        With `hold_timers`, the kernel commits and writes back on no timer until the disk is released.
+        With `hold_timers`, the kernel commits and writes back on no timer until the disk is released. Without
+        `reads_ahead`, it reads only the pages of a file that a program asks for.
         """
         settings = filesystem.timer_settings if hold_timers else {}
+        settings |= {} if reads_ahead else _NO_READ_AHEAD
         # ext4 refuses its timer's option if it was made with no journal.
         for options in dict.fromkeys(
             [filesystem.mount_without_timer if hold_timers else filesystem.mount, filesystem.mount]

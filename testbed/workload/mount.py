@@ -6,7 +6,9 @@ from testbed.vm.guest import Guest
 from testbed.workload import fsck
 
 
-def mount_crash_state(guest: Guest, disk: Device, filesystem: Filesystem, seconds: float) -> str | None:
+def mount_crash_state(
+    guest: Guest, disk: Device, filesystem: Filesystem, seconds: float, reads_ahead: bool = True
+) -> str | None:
     """Give the guest a crashed disk, repair it if the plan says so, and mount it on /data.
 
     The guest writes to `disk`. Returns why it did not mount, or None; only then must the caller release it.
@@ -14,6 +16,6 @@ def mount_crash_state(guest: Guest, disk: Device, filesystem: Filesystem, second
     guest.insert(disk)
     if filesystem.repair:
         fsck.repair(guest, filesystem, seconds)
-    if failure := guest.mount(filesystem, seconds):
+    if failure := guest.mount(filesystem, seconds, reads_ahead=reads_ahead):
         guest.release(seconds)
     return failure

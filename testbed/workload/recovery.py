@@ -15,11 +15,10 @@ from testbed.judge.evidence import OUTCOME_PREFIX, Observation, parse_records
 from testbed.results import Witness
 from testbed.vm.agent.command import Hung
 from testbed.vm.guest import STEP_SECONDS, Guest, Oops, TreeDigest
-from testbed.workload import fsck, read_ahead, remote, tree_cache, writeback
+from testbed.workload import fsck, remote, writeback
 from testbed.workload.cell_guest import CellGuest
 from testbed.workload.mount import mount_crash_state
 from testbed.workload.remote import Peer, Scenario
-from testbed.workload.tree_cache import TreeCache
 
 _BASELINE_SECONDS = 300  # for `recover`, until the baseline has shown how long it needs
 
@@ -33,9 +32,8 @@ class Checked:
     cached: bool = False  # `recover` did not run, since an equal tree had been seen
     seconds: float = 0  # that `recover` took
     tree: TreeDigest | None = None  # of the mounted files, if one was taken
-    has_read_ahead: bool = (
-        False  # its read set has unused blocks of the journal, which a probe should have told
-    )
+    contradicts_its_tree: bool = False  # `recover` has given something else on an equal tree
+    lacks_probe: bool = False  # the guest could not tell which blocks of ext4's journal it had used
 
 
 def witness_of(state: CrashState, scenario: Scenario) -> Witness:
@@ -60,11 +58,7 @@ class RecoveryRunner:
 
     def check(self, disk: ReadableDisk, scenario: Scenario, timeout_factor: float = 1) -> Checked:
         """Really check a disk, without writing to it."""
-        return self._retrying(lambda guest: self._check(guest, Overlay.over(disk), scenario, timeout_factor))
-
-    def check_to_infer(self, disk: CrashStateDisk, scenario: Scenario, trees: TreeCache) -> Checked:
-        """A check that leaves the disk a small read set, and skips `recover` on a tree that was seen before."""
-        return self._retrying(lambda guest: self._check_to_infer(guest, disk, scenario, trees))
+        return self.attempt(lambda guest: self._check(guest, Overlay.over(disk), scenario, timeout_factor))
 
     def check_witness(
         self, model: BlockCrashModel, witness: Witness, timeout_factor: float = 1
@@ -82,14 +76,16 @@ class RecoveryRunner:
     def check_mounted(self, scenario: Scenario) -> Checked:
         """Recover on the disk that is mounted now, with its page cache."""
         guest = self.guest.current
-        return self._observing_failure(lambda: self._unmount(guest, self._recover(guest, scenario, 1), 1))
+        return self._observing_failure(lambda: self.unmount(guest, self.recover(guest, scenario)))
 
-    def _retrying(self, check: Callable[[Guest], Checked]) -> Checked:
-        def attempt() -> Checked:
+    def attempt(self, check: Callable[[Guest], Checked]) -> Checked:
+        """Make a check, in a new guest if the first is lost."""
+
+        def once() -> Checked:
             guest = self.guest.current
             return self._observing_failure(lambda: check(guest))
 
-        return self.guest.retrying(attempt)
+        return self.guest.retrying(once)
 
     def _observing_failure(self, check: Callable[[], Checked]) -> Checked:
         """A kernel that crashes or hangs during a check is an observation of that disk, and not an error."""
@@ -115,33 +111,12 @@ class RecoveryRunner:
         seconds = self.step_seconds(timeout_factor)
         if failure := mount_crash_state(guest, disk, self.cell.filesystem, seconds):
             return Checked(Observation("unmountable", detail=failure))
-        return self._unmount(guest, self._recover(guest, scenario, timeout_factor, provoked), timeout_factor)
+        return self.unmount(guest, self.recover(guest, scenario, timeout_factor, provoked), timeout_factor)
 
-    def _check_to_infer(
-        self, guest: Guest, disk: CrashStateDisk, scenario: Scenario, trees: TreeCache
+    def recover(
+        self, guest: Guest, scenario: Scenario, timeout_factor: float = 1, provoked: Sequence[str] = ()
     ) -> Checked:
-        failure = mount_crash_state(guest, Overlay.over(disk), self.cell.filesystem, self.step_seconds())
-        has_read_ahead = not read_ahead.leave_out(guest, disk, self.cell.filesystem)
-        if failure:
-            checked = Checked(Observation("unmountable", detail=failure))
-        else:
-            checked = self._unmount(guest, self._recover_if_new(guest, scenario, trees), 1)
-        return replace(checked, has_read_ahead=has_read_ahead)
-
-    def _recover_if_new(self, guest: Guest, scenario: Scenario, trees: TreeCache) -> Checked:
-        digest = None
-        if trees.worth_trying():
-            digest = guest.digest(tree_cache.MAX_ENTRIES, tree_cache.MAX_BYTES, self.step_seconds())
-            if seen := trees.lookup(scenario.name, digest):
-                return Checked(seen, cached=True, tree=digest)
-        checked = replace(self._recover(guest, scenario, 1), tree=digest)
-        if digest and not checked.no_inference:
-            trees.add(scenario.name, digest, checked.observation)
-        return checked
-
-    def _recover(
-        self, guest: Guest, scenario: Scenario, timeout_factor: float, provoked: Sequence[str] = ()
-    ) -> Checked:
+        """Run `recover` on the disk that is mounted."""
         printed = bytearray()
 
         def collect(data: bytes) -> None:
@@ -173,7 +148,7 @@ class RecoveryRunner:
         )
         return Checked(seen, no_inference=not in_time)
 
-    def _unmount(self, guest: Guest, checked: Checked, timeout_factor: float) -> Checked:
+    def unmount(self, guest: Guest, checked: Checked, timeout_factor: float = 1) -> Checked:
         """Unmount, and add what fsck finds if the cell runs it."""
         seconds = self.step_seconds(timeout_factor)
         guest.release(seconds)

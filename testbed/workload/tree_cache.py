@@ -22,6 +22,10 @@ class TreeCache:
 
     def __init__(self) -> None:
         self._known: dict[tuple[str | None, TreeDigest], Observation] = {}
+        self.are_small = False  # the last one that was tried had a digest
+        self.unread_sectors: set[int] = (
+            set()
+        )  # a digest has read them, and `recover` on the same tree has not
         self._credit = _FIRST_CREDIT
         self._skipped = self._weight = 0
         self._lock = threading.Lock()
@@ -34,12 +38,17 @@ class TreeCache:
     def lookup(self, scenario: str | None, digest: TreeDigest | None) -> Observation | None:
         with self._lock:
             seen = self._known.get((scenario, digest)) if digest else None
+            self.are_small = bool(digest)
             change = _HIT_CREDIT if seen else -1 if digest else -_FIRST_CREDIT // 2
             self._credit = max(0, min(_MAX_CREDIT, self._credit + change))
             return seen
 
-    def add(self, scenario: str | None, digest: TreeDigest, seen: Observation) -> None:
+    def add(self, scenario: str | None, digest: TreeDigest, seen: Observation) -> bool:
+        """Returns False if the tree has given something else before."""
         with self._lock:
+            if known := self._known.get((scenario, digest)):
+                return known == seen
             if self._weight < _MAX_REMEMBERED:
                 self._weight += seen.weight
                 self._known[scenario, digest] = seen
+            return True

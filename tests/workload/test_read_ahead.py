@@ -8,14 +8,18 @@ from unittest import mock
 import pytest
 from support.cells import session_of
 
+from benchmark.brute_force import compare
 from testbed.crash.replay import Replay
 from testbed.disk import ext4_journal
 from testbed.disk.crash_states import CrashStateDisk
 from testbed.disk.ext4_journal import Journal
 from testbed.disk.overlay import Overlay
+from testbed.judge.evidence import Observation
 from testbed.plan.tables.filesystems import Filesystem
 from testbed.vm.agent.probe_events import journal_blocks
+from testbed.vm.guest import TreeDigest
 from testbed.workload import read_ahead, remote
+from testbed.workload.inferring_check import InferringCheck
 from testbed.workload.tree_cache import TreeCache
 
 APPENDS = "for n in 1 2; do mark begin r$n x; echo r$n x >> log; sync log; mark ack r$n x; done"
@@ -128,7 +132,7 @@ def test_a_recovery_that_reads_the_journal_itself_has_it_in_its_read_set(tmp_pat
         def left_unread(**environment):
             disk = CrashStateDisk(model, model.kept(epoch.last))
             with mock.patch.dict(session.cell.environment, environment):
-                session.recovery.check_to_infer(disk, remote.Scenario(None, 0, 0), TreeCache())
+                InferringCheck(session.recovery, disk, {}, remote.Scenario(None, 0, 0), TreeCache()).run()
             return set(epoch.choices) - set(disk.reads)
 
         block = max(left_unread(), key=lambda sector: sector in journal_sectors(model))
@@ -145,3 +149,26 @@ def test_a_report_that_lacks_the_first_block_of_replay_is_not_trusted(used, is_e
     guest, disk = mock.Mock(**{"used_journal_blocks.return_value": used}), mock.Mock()
     with mock.patch.object(ext4_journal, "find", lambda _: Journal(4096, [(0, 1000, 99)], start=7)):
         assert read_ahead.leave_out(guest, disk, Filesystem(type="ext4")) == disk.forget.called == is_exact
+
+
+@pytest.mark.guest
+def test_unflushed_pages_that_recover_does_not_read_cost_no_checks(tmp_path):
+    """A digest reads all six, and so does the kernel's read-ahead after the first."""
+    tables = {
+        "workload": {
+            "setup": "printf %24576s | tr ' ' o > a",
+            "run": """mark begin a n
+                printf %24576s | tr ' ' n | dd of=a bs=24k iflag=fullblock conv=notrunc,fdatasync; mark ack a n""",
+            "recover": "echo a $(head -c 1 a)",
+        },
+        "crash": {"provoke": "none", "checks": 500},
+    }
+    with session_of(tmp_path, tables) as session:
+        found = compare(session)
+    assert (found.disks, found.disagreements) == (64, 0) and found.inferring_checks <= 4
+
+
+def test_a_tree_that_recovers_in_a_second_way_is_noticed():
+    trees, digest = TreeCache(), TreeDigest("times", "files")
+    first, second = Observation(), Observation("unrecoverable")
+    assert [trees.add(None, digest, seen) for seen in (first, first, second)] == [True, True, False]
