@@ -114,10 +114,14 @@ def test_two_jobs_in_one_cell_find_what_one_job_finds(tmp_path):
 
 
 def test_a_budget_that_ends_first_leaves_records_unproven(testbed):
+    # Recovery reads an overwrite of 16 sectors, so the basic states leave most of its variants undecided.
     plan = """
-        workload.journal = "append-log"
-        matrix.records = 2
-        crash.checks = 0
+        crash = { checks = 0, schedules = ["quiet"] }
+        [workload]
+        setup = "printf %8192s > scratch; : > b"
+        run = '''mark begin b new; echo new >> b; sync b; mark ack b new
+            yes | dd of=scratch bs=8k count=1 iflag=fullblock conv=notrunc,fdatasync'''
+        recover = "cat scratch > /dev/null; read -r b < b && echo b $b; true"
         """
     run = testbed.run(plan)
     assert run.status == 0

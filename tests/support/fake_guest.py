@@ -69,7 +69,9 @@ class FakeGuest:
     def insert(self, device: Device) -> None:
         self._inserted = device
 
-    def mount(self, filesystem: Filesystem, seconds: float = 0, **options: bool) -> str | None:
+    def mount(
+        self, filesystem: Filesystem, seconds: float = 0, hold_timers: bool = False, reads_ahead: bool = True
+    ) -> str | None:
         self._mounted = self._mounted or self._inserted  # as a kernel's caches would have it
         return None
 
