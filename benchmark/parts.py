@@ -86,7 +86,8 @@ def jobs() -> Iterator[Row]:
     plans = {
         "across four cells": APPEND_LOG
         + "matrix.seed = [1, 2, 3, 4]\nmatrix.records = 5\ncrash.checks = 1000\n",
-        "within one cell": APPEND_LOG + "matrix.records = 25\ncrash.checks = 5000\n",
+        "within one cell of 25 records": APPEND_LOG + "matrix.records = 25\ncrash.checks = 5000\n",
+        "within one cell of 100 records": APPEND_LOG + "matrix.records = 100\ncrash.checks = 5000\n",
     }
     command(APPEND_LOG + "crash.checks = 0\n")  # or the first run would pay for filling the cache
     for name, plan in plans.items():
@@ -140,7 +141,7 @@ def memory() -> Iterator[Row]:
         recover = "[ ! -e big ] || { cat big > /dev/null; echo big whole; }"
         """
     peak = command(plan, "--jobs", "1").peak_bytes / MiB
-    yield Row("a trace with 1 GiB of writes", f"{peak:.0f} MiB at the peak", "under 300 MiB", peak < 300)
+    yield Row("a trace with 1 GiB of writes", f"{peak:.0f} MiB at the peak", "at most 222 MiB", peak <= 222)
 
 
 PARTS = {

@@ -17,6 +17,7 @@ from testbed.base.progress import Progress
 from testbed.base.slots import Slots
 from testbed.crash.registry import method_named
 from testbed.crash.session import CellSession
+from testbed.crash.spare_guests import SpareGuests
 from testbed.image import payload, pip_packages
 from testbed.judge.oracle import Oracle
 from testbed.results import RunResult
@@ -99,4 +100,6 @@ def prepared(plan: str) -> Iterator[CellSession]:
             ready = baseline.prepare(guest, folder, oracle, lambda doing: None)
             if problem := oracle.baseline_problem(ready.baseline):
                 sys.exit(f"the baseline failed: {problem}")
-            yield CellSession(guest, folder, oracle, ready, Slots(), cancellation, Progress())
+            yield CellSession(
+                guest, folder, oracle, ready, SpareGuests(guest, Slots()), cancellation, Progress()
+            )

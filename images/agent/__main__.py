@@ -116,6 +116,7 @@ class Agent:
             self.probe_journals(request, b"")
             if self._probe:
                 self._probe.take()
+        self._disk.use_scheduler(not request["crashed"])
         return self._disk.mount(request["type"], request["options"], request["settings"])
 
     def journal_reads(self, request: Request, _: bytes) -> Reply:

@@ -5,20 +5,28 @@ things in the same order, and find the same violations.
 """
 
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
 
 from testbed.crash.session import CellSession
 from testbed.search.explorer import Probe
+from testbed.workload.cell_guest import CellGuest
 from testbed.workload.recovery import RecoveryRunner
 
 T = TypeVar("T")
 
 _LOOKAHEAD = 32  # fixed, since it decides what the stream knows when it offers a state
+_STRIDE = 4
 _CHECKS_BEFORE_MORE_GUESTS = 8  # a small cell is done before another guest would be warm
+
+
+def interleaved(probes: Sequence[Probe]) -> Iterator[Probe]:
+    """Neighbours in a trace often have one tree. Checked at the same time, they would both run `recover`."""
+    for block in range(0, len(probes), _STRIDE**2):
+        for first in range(block, block + _STRIDE):
+            yield from probes[first : block + _STRIDE**2 : _STRIDE]
 
 
 @dataclass
@@ -35,7 +43,7 @@ class CheckPool:
         self.checks = checks
         self._session = session
         self._idle = [session.recovery]
-        self._extra_guests = ExitStack()
+        self._borrowed: list[CellGuest] = []
         self._busy: dict[Future[Any], RecoveryRunner] = {}
         self._threads = ThreadPoolExecutor(_LOOKAHEAD, "check")
 
@@ -43,8 +51,9 @@ class CheckPool:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._extra_guests:
-            self._threads.shutdown()
+        self._threads.shutdown()
+        for guest in self._borrowed:
+            self._session.spares.give_back(guest)
 
     def results(
         self,
@@ -81,10 +90,14 @@ class CheckPool:
         self._idle += [self._busy.pop(future) for future in list(self._busy) if future.done()]
         earlier = set()
         for queued in queue:
-            if not self._idle and not self._may_add_guest():
+            if (
+                not self._idle
+                and not self._borrow(self._session.spares.take_idle())
+                and not self._may_add_guest()
+            ):
                 return
             if not queued.result and queued.identity not in earlier and wanted(queued.probe):
-                if not self._idle and not self._add_guest():
+                if not self._idle and not self._borrow(self._session.spares.add()):
                     return
                 recovery = self._idle.pop()
                 queued.result = self._threads.submit(check, recovery, queued.probe)
@@ -93,13 +106,10 @@ class CheckPool:
             earlier.add(queued.identity)
 
     def _may_add_guest(self) -> bool:
-        return self.checks >= _CHECKS_BEFORE_MORE_GUESTS and self._session.slots.has_spare
+        return self.checks >= _CHECKS_BEFORE_MORE_GUESTS and self._session.spares.slots.has_spare
 
-    def _add_guest(self) -> bool:
-        session = self._session
-        if not session.slots.take_spare():
-            return False
-        self._extra_guests.callback(session.slots.release)
-        guest = self._extra_guests.enter_context(session.guest.another())
-        self._idle.append(RecoveryRunner(guest, session.recovery.timeout))
-        return True
+    def _borrow(self, guest: CellGuest | None) -> bool:
+        if guest:
+            self._borrowed.append(guest)
+            self._idle.append(RecoveryRunner(guest, self._session.recovery.timeout))
+        return guest is not None

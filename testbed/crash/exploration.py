@@ -12,7 +12,7 @@ from itertools import takewhile
 
 from testbed.crash import confirm, forecast
 from testbed.crash.audit import AuditSample
-from testbed.crash.check_pool import CheckPool
+from testbed.crash.check_pool import CheckPool, interleaved
 from testbed.crash.crash_points import first_allowed
 from testbed.crash.method import CrashResult
 from testbed.crash.session import CellSession
@@ -111,7 +111,10 @@ class Exploration:
             started = time.monotonic()
             self._decide(pool, iter(sample), lambda _: "timing a few states")
             forecast.announce(self._session.cell, len(distinct), (time.monotonic() - started) / len(sample))
-        places = {self.explorer.identity(probe): place for place, probe in enumerate(distinct, 1)}
+        places = {
+            self.explorer.identity(probe): place for place, probe in enumerate(interleaved(distinct), 1)
+        }
+        basic.sort(key=lambda probe: places[self.explorer.identity(probe)])
 
         def doing(probe: Probe) -> str:
             return f"basic state {places[self.explorer.identity(probe)]:,} of {len(distinct):,}"

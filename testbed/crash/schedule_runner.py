@@ -159,7 +159,7 @@ class ScheduleRunner:
             return math.inf
         left, waiting = (
             session.cancellation.deadline - CLOSING_SECONDS - now,
-            math.ceil(session.slots.cells_waiting_per_job),
+            math.ceil(session.spares.slots.cells_waiting_per_job),
         )
         return now + min(left / (waiting + 1), left - waiting * _TIME_MARGIN * (now - session.started))
 

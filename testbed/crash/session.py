@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from testbed.base.cancellation import Cancellation
 from testbed.base.progress import Progress
-from testbed.base.slots import Slots
+from testbed.crash.spare_guests import SpareGuests
 from testbed.judge.oracle import Oracle
 from testbed.plan.cell import Cell
 from testbed.store.cell_folder import CellFolder
@@ -22,7 +22,7 @@ class CellSession:
     folder: CellFolder
     oracle: Oracle
     prepared: Prepared
-    slots: Slots
+    spares: SpareGuests
     cancellation: Cancellation
     progress: Progress
     started: float = field(default_factory=time.monotonic)  # when work on the cell began

@@ -12,6 +12,7 @@ from testbed.base.slots import Slots
 from testbed.crash.method import CrashResult
 from testbed.crash.registry import method_named
 from testbed.crash.session import CellSession
+from testbed.crash.spare_guests import SpareGuests
 from testbed.errors import as_inconclusive, is_transient, reason_for
 from testbed.explain.explainer import Explainer
 from testbed.explain.explanation import Explanation
@@ -40,8 +41,11 @@ def run_cell(
         folder.begin(job)
         cancellation.check()
         launcher = Launcher(cell, [run.archive(name) for name in job.archives], cancellation)
-        with ExitStack() as closing:
-            guest = closing.enter_context(CellGuest(cell, launcher, folder.log_path))
+        guest = CellGuest(cell, launcher, folder.log_path)
+        with ExitStack() as closing, SpareGuests(guest, slots) as spares:
+            closing.enter_context(guest)
+            if not method.traits.live:
+                spares.warm_one_up()
             guest.retrying(lambda: _describe_guest(guest, context))
             if job.trace:
                 prepared = imported.prepare(guest, folder, oracle, run.archive(job.trace))
@@ -49,7 +53,7 @@ def run_cell(
                 prepared = baseline.prepare(guest, folder, oracle, partial(progress.working, cell.name))
             found.evidence.baseline = prepared.baseline
             if not oracle.baseline_problem(prepared.baseline):
-                session = CellSession(guest, folder, oracle, prepared, slots, cancellation, progress, clock)
+                session = CellSession(guest, folder, oracle, prepared, spares, cancellation, progress, clock)
                 found = method(session).run()
             found.notes[:0] = prepared.notes
             if session and not found.evidence.problem:

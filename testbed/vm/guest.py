@@ -175,11 +175,13 @@ class Guest:
         seconds: float = STEP_SECONDS,
         hold_timers: bool = False,
         reads_ahead: bool = True,
+        crashed: bool = False,
     ) -> str | None:
         """Mount the test disk. Return the reason if that fails, or None.
 
         With `hold_timers`, the kernel commits and writes back on no timer until the disk is released. Without
-        `reads_ahead`, it reads only the pages of a file that a program asks for.
+        `reads_ahead`, it reads only the pages of a file that a program asks for. A `crashed` disk gets no I/O
+        scheduler, which only the workload's own requests need.
         """
         settings = filesystem.timer_settings if hold_timers else {}
         settings |= {} if reads_ahead else _NO_READ_AHEAD
@@ -188,7 +190,7 @@ class Guest:
             [filesystem.mount_without_timer if hold_timers else filesystem.mount, filesystem.mount]
         ):
             how: dict[str, Any] = {"type": filesystem.type, "options": options, "settings": settings}
-            reply = self._request("mount", seconds, probed=filesystem.traits.has_jbd2, **how)
+            reply = self._request("mount", seconds, probed=filesystem.traits.has_jbd2, crashed=crashed, **how)
             if "failure" not in reply:
                 break
         if reply.get("oom"):

@@ -16,6 +16,6 @@ def mount_crash_state(
     guest.insert(disk)
     if filesystem.repair:
         fsck.repair(guest, filesystem, seconds)
-    if failure := guest.mount(filesystem, seconds, reads_ahead=reads_ahead):
+    if failure := guest.mount(filesystem, seconds, reads_ahead=reads_ahead, crashed=True):
         guest.release(seconds)
     return failure

@@ -11,6 +11,7 @@ from support.fake_guest import SECTOR, FakeGuest, FakeLauncher, read, save
 
 from testbed.base.slots import Slots
 from testbed.crash.check_pool import CheckPool
+from testbed.crash.spare_guests import SpareGuests
 from testbed.disk.crash_states import CrashState
 from testbed.disk.overlay import Overlay
 from testbed.errors import Cancelled, GuestLost, Inconclusive
@@ -100,18 +101,18 @@ def test_a_full_disk_strands_no_spare_guest(session, monkeypatch):
         discarded.append(guest)
         raise FULL
 
-    session = replace(session, slots=Slots(2))
+    session = replace(session, spares=SpareGuests(session.guest, Slots(2)))
     probes = (Probe(0, cut, CrashState(cut)) for cut in range(3))
     with monkeypatch.context() as patch:
         patch.setattr(CellGuest, "discard", discard)
-        with pytest.raises(OSError, match="No space"), CheckPool(session, checks=100) as pool:
+        with pytest.raises(OSError, match="No space"), session.spares, CheckPool(session, checks=100) as pool:
             list(
                 pool.results(
                     probes, lambda probe: probe.cut, lambda probe: True, lambda recovery, probe: None
                 )
             )
     assert len(discarded) == 2
-    assert [session.slots.take_spare() for _ in range(3)] == [True, True, False]
+    assert [session.spares.slots.take_spare() for _ in range(3)] == [True, True, False]
 
 
 @pytest.mark.parametrize("step", [fsck.damage, fsck.repair])

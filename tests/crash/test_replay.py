@@ -9,6 +9,7 @@ from support.driving import classes, kinds
 from benchmark.brute_force import compare
 from testbed.base.slots import Slots
 from testbed.crash.replay import Replay
+from testbed.crash.spare_guests import SpareGuests
 
 pytestmark = pytest.mark.guest
 
@@ -105,7 +106,8 @@ def test_two_jobs_in_one_cell_find_what_one_job_finds(tmp_path):
         session.guest.launcher.start = lambda: started.append(1) or start()
         for spare in (0, 1):
             started.clear()
-            judged = session.oracle.judge(Replay(replace(session, slots=Slots(spare))).run().evidence)
+            with SpareGuests(session.guest, Slots(spare)) as spares:
+                judged = session.oracle.judge(Replay(replace(session, spares=spares)).run().evidence)
             found.append(
                 ([(v.kind, v.key, v.first.cut) for v in judged.violations], judged.records, len(started))
             )
@@ -127,3 +129,15 @@ def test_a_budget_that_ends_first_leaves_records_unproven(testbed):
     assert run.status == 0
     assert run.cells[0]["records"][0]["class"] == "unproven"
     assert not run.cells[0]["coverage"]["exhaustive"] and not kinds(run.cells[0])
+
+
+def test_a_spare_guest_is_warmed_early_and_serves_every_schedule(tmp_path):
+    tables = {"workload": {**WORKLOAD, "run": APPEND}, "crash": {"schedules": ["quiet", "commit"]}}
+    with session_of(tmp_path, tables) as session, SpareGuests(session.guest, Slots(1)) as spares:
+        started, start = [], session.guest.launcher.start
+        session.guest.launcher.start = lambda: started.append(1) or start()
+        spares.warm_one_up()
+        found = Replay(replace(session, spares=spares)).run()
+        assert session.oracle.judge(found.evidence).verdict == "pass"
+        assert len(started) == 1 and spares.take_idle()
+    assert spares.slots.has_spare

@@ -12,6 +12,7 @@ from testbed.base.progress import Progress
 from testbed.base.slots import Slots
 from testbed.crash.registry import method_named
 from testbed.crash.session import CellSession
+from testbed.crash.spare_guests import SpareGuests
 from testbed.judge.oracle import Oracle
 from testbed.runner import cell as runner
 from testbed.runner.plans import cells_of
@@ -44,4 +45,6 @@ def session_of(folder, tables, launcher=None):
     with CellGuest(cell, launcher or Launcher(cell, [], Cancellation()), place.log_path) as guest:
         prepared = baseline.prepare(guest, place, oracle, lambda doing: None)
         assert not oracle.baseline_problem(prepared.baseline)
-        yield CellSession(guest, place, oracle, prepared, Slots(), Cancellation(), Progress())
+        yield CellSession(
+            guest, place, oracle, prepared, SpareGuests(guest, Slots()), Cancellation(), Progress()
+        )

@@ -70,7 +70,12 @@ class FakeGuest:
         self._inserted = device
 
     def mount(
-        self, filesystem: Filesystem, seconds: float = 0, hold_timers: bool = False, reads_ahead: bool = True
+        self,
+        filesystem: Filesystem,
+        seconds: float = 0,
+        hold_timers: bool = False,
+        reads_ahead: bool = True,
+        crashed: bool = False,
     ) -> str | None:
         self._mounted = self._mounted or self._inserted  # as a kernel's caches would have it
         return None
