@@ -17,7 +17,8 @@ from testbed.store.cell_folder import BASELINE_TRACE
 
 _REVOKE_BLOCK = struct.pack(">II", 0xC03B3998, 5)
 
-# The commits before `ready` take the journal round its end. Removing a directory revokes its block.
+# The commits before `ready` take the journal just short of its end, so that the last replay must go round it.
+# Removing a directory revokes its block; with data=journal, ext4 revokes nothing.
 _WORKLOAD = """
     crash.after = "ready"
     crash.checks = 9999
@@ -29,9 +30,9 @@ _WORKLOAD = """
     recover = "[ -d d ] || echo d gone; { read -r _; read -r line; } < log && echo log $line; true"
     """
 _VARIANTS = {
-    "data=ordered": ("", "", 370),
-    "data=journal": ("", "data=journal", 280),
-    "fast_commit": ("-O fast_commit", "", 370),
+    "data=ordered": ("", "", 339),
+    "data=journal": ("", "data=journal", 253),
+    "fast_commit": ("-O fast_commit", "", 339),
 }
 
 
@@ -80,7 +81,7 @@ def inference() -> Iterator[Row]:
                 f"{found.disagreements} of {found.disks} disks differ from what {found.inferring_checks} checks "
                 f"inferred; the journal has {'' if has_wrapped else 'not '}wrapped; revoke blocks: {revokes}",
                 "none differs",
-                not found.disagreements and has_wrapped,
+                not found.disagreements and has_wrapped and (revokes > 0 or variant == "data=journal"),
             )
 
 

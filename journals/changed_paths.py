@@ -66,14 +66,14 @@ def read_tree(known: Tree) -> Tree:
     return tree
 
 
-def run() -> None:
+def run(exit_point: str = "exit") -> None:
     before = read_tree({})
     environment = {name: value for name, value in os.environ.items() if name not in ("COMMAND", "SETUP")}
     words = ["sh", "-c", os.environ["COMMAND"]]
     shell = os.posix_spawn("/bin/sh", words, environment, setsigdef=IGNORED_BY_PYTHON)
     if status := os.waitstatus_to_exitcode(os.waitpid(shell, 0)[1]):
         sys.exit(status if status > 0 else 128 - status)
-    marks.point("exit")
+    marks.point(exit_point)
     after = read_tree(before)
     for key in sorted(before.keys() | after.keys()):
         old, new = (tree[key][1] if key in tree else None for tree in (before, after))
@@ -87,4 +87,4 @@ def recover() -> None:
 
 
 if __name__ == "__main__":
-    {"run": run, "recover": recover}[sys.argv[1]]()
+    run(*sys.argv[2:]) if sys.argv[1] == "run" else recover()

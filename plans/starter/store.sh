@@ -1,28 +1,11 @@
-# A tiny store: one file for each key.
+# Saves the colour $1 in the file `settings`.
 set -eu
 
-save() {
-    echo "$2" > "tmp/$1"
-    if [ "$STYLE" = careful ]; then sync "tmp/$1"; fi  # the content
-    mv "tmp/$1" "keys/$1"
-    if [ "$STYLE" = careful ]; then sync keys; fi      # the name
-}
-
-case $1 in
-    setup)
-        mkdir tmp keys
-        ;;
-    run)
-        for colour in red green; do
-            mark begin colour "$colour"   # about to store this
-            save colour "$colour"
-            mark ack colour "$colour"     # it is saved: from now on it must survive
-        done
-        ;;
-    recover)
-        # One `KEY VALUE` line for each record that is there after a restart.
-        for key in $(ls keys); do
-            echo "$key $(cat "keys/$key")"
-        done
-        ;;
-esac
+if [ "$STYLE" = careful ]; then
+    echo "colour = $1" > settings.new
+    sync settings.new               # the content
+    mv settings.new settings
+    sync .                          # the name
+else
+    echo "colour = $1" > settings   # this empties the file before it writes
+fi

@@ -4,6 +4,7 @@ KiB, MiB, GiB, TiB = 1 << 10, 1 << 20, 1 << 30, 1 << 40
 
 PLAN_BYTES = MiB
 CELLS = 10_000
+STEPS = 100
 DISK_BYTES = TiB
 MARK_BYTES = 64 * KiB
 MARKS = 1_000_000

@@ -1,6 +1,6 @@
 """`testbed inspect`: check one violation's crash state again."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -45,7 +45,10 @@ def command(run: Path, violation: str, shell: bool, save_disk: Path | None) -> i
         reproducer.recovery(cancellation) as recovery,
     ):
         seen, sentence = reproducer.check(recovery)
-        _say(*_observed(seen), f"still violates: {sentence}" if sentence else "it does not violate this time")
+        _say(
+            *_observed(seen, reproducer.cell.workload.after_a_crash),
+            f"still violates: {sentence}" if sentence else "it does not violate this time",
+        )
         if shell:
             enter(reproducer, recovery, output.write)
     return 1 if sentence else 0
@@ -61,6 +64,8 @@ def _recorded(reproducer: "Reproducer") -> Iterator[str]:
     violation, model = reproducer.violation, reproducer.model
     yield f"{violation.id} {violation.kind}, in {reproducer.result.label}"
     yield f"  {violation.explanation}"
+    if violation.key is not None:  # the rest is shown by the fresh check
+        yield from (f"  | {line}" for line in violation.detail.splitlines())
     yield f"the power fails at crash point {violation.cut} of {model.last_cut}, in the trace {violation.trace}"
     if reproducer.witness.scenario:
         yield f"  the destination: {reproducer.witness.scenario}"
@@ -88,12 +93,17 @@ def _recorded(reproducer: "Reproducer") -> Iterator[str]:
         yield f"  {plural(more, 'more sector' if listed else 'sector')}"
 
 
-def _observed(seen: "Observation") -> Iterator[str]:
-    if not seen.failure:
-        yield "recover prints:" if seen.records else "recover prints nothing"
-        yield from (f"  {key} {value}"[:200] for key, value in seen.records[:_SHOWN])
-        if len(seen.records) > _SHOWN:
-            yield f"  and {plural(len(seen.records) - _SHOWN, 'more record')}"
+def _observed(seen: "Observation", commands: Collection[str]) -> Iterator[str]:
+    printed = {
+        "recover": [f"{key} {value}" for key, value in seen.records[: None if seen.state is None else -1]],
+        "state": (seen.state or "").splitlines(),
+    }
+    for name, lines in printed.items():
+        if name in commands and not seen.failure:
+            yield f"{name} prints:" if lines else f"{name} prints nothing"
+            yield from (f"  {line}"[:200] for line in lines[:_SHOWN])
+            if len(lines) > _SHOWN:
+                yield f"  and {plural(len(lines) - _SHOWN, 'more record' if name == 'recover' else 'more line')}"
     if seen.detail:
         yield "the check reports:"
         yield from (f"  {line}" for line in tail(seen.detail, 30).split("\n"))

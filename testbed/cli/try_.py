@@ -30,7 +30,13 @@ from testbed.cli import INTERRUPTED, _common
     type=click.Path(),
     help="A file or folder to put in /files. May be repeated.",
 )
-@click.option("--plan", "only_plan", is_flag=True, help="Print the equivalent plan, and run nothing.")
+@click.option(
+    "--atomic", is_flag=True, help="Exit with 1 if a power cut can leave a path neither old nor new."
+)
+@click.option(
+    "--check", metavar="COMMAND", help="Exit with 1 if this shell command fails after some power cut."
+)
+@click.option("--plan", "only_plan", is_flag=True, help="Print a plan that asks the same, and crash nothing.")
 @click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help="The run folder: new or empty.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, and the answer on stderr.")
 def command(
@@ -39,22 +45,26 @@ def command(
     filesystems: tuple[str, ...],
     packages: tuple[str, ...],
     files: tuple[str, ...],
+    atomic: bool,
+    check: str | None,
     only_plan: bool,
     out: Path | None,
     as_json: bool,
 ) -> int:
-    """Say which files a command leaves unsafe when it exits, and why.
+    """Say which files a command leaves unsafe when it exits, and which a power cut can leave half changed.
 
-    The command runs in a guest, in an empty /data. It changes nothing on this machine.
+    The command runs in a guest, in an empty /data. It changes nothing on this machine. With neither --atomic nor
+    --check, the exit status is 1 if some path is not safe when the command exits.
 
     \b
       testbed try -- cp /etc/passwd copy
       testbed try -- sh -c 'cp /etc/passwd copy; sync'
+      testbed try --atomic --setup 'echo old > config' 'echo new > config; sync'
     """
     if not words:
         raise click.UsageError("Missing COMMAND. Give one, as in: testbed try -- cp /etc/passwd copy")
     if only_plan and as_json:
-        raise click.UsageError("--plan prints TOML, and runs nothing. Leave out --json.")
+        raise click.UsageError("--plan prints TOML, and gives no result. Leave out --json.")
     from rich.text import Text
 
     from testbed.base.text import printable
@@ -62,13 +72,15 @@ def command(
     from testbed.report.terminal import output, try_answer
     from testbed.report.terminal.console import console_for
     from testbed.results import EXIT_STATUS
-    from testbed.runner import try_plan
+    from testbed.runner import try_export, try_plan
     from testbed.runner.executor import LocalExecutor
     from testbed.runner.run import run_plan
 
-    plan = try_plan.make(words, setup, filesystems, packages, files)
+    question = try_plan.Question.of(words, setup, filesystems, packages, files, check, atomic)
+    plan = try_plan.make(question)
     if only_plan:
-        output.write(plan.text.encode())
+        with _common.showing_progress() as progress, _common.interruptible() as cancellation:
+            output.write(try_export.plan_text(question, progress, cancellation).encode())
         return 0
     outcomes: list[CellOutcome] = []
     with (
@@ -79,7 +91,7 @@ def command(
         executor = LocalExecutor(progress, cancellation, outcomes.append)
         result, folder = run_plan(plan, progress, cancellation, out, executor=executor)
     console = console_for(sys.stderr if as_json else sys.stdout)
-    for line, style in try_answer.lines(result, outcomes, folder.path):
+    for line, style in try_answer.lines(result, outcomes, folder.path, bool(check)):
         console.print(Text(printable(line), style), soft_wrap=True)
     if as_json:
         output.write(result.as_json().encode())

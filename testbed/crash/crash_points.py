@@ -9,7 +9,7 @@ from testbed.errors import Inconclusive
 from testbed.judge.history import History
 from testbed.plan.tables.crash import CrashTable
 from testbed.trace.format import Trace
-from testbed.trace.marks import Mark
+from testbed.trace.marks import STEP_KEY, Mark
 
 _MAX_TRIALS = 20  # by default, where there are more acks or points than this
 _RANDOM_TRIALS = 10
@@ -44,6 +44,8 @@ def first_allowed(after: str | None, trace: Trace) -> int:
 def name_mark(mark: Mark | None) -> str:
     if mark is None:
         return "the start"
+    if mark.key == STEP_KEY:
+        return f"the {'start' if mark.verb == 'begin' else 'exit'} of step {mark.value}"
     return f"the {mark.verb}{' ' if mark.verb == 'point' else ' of '}{text.quoted(mark.key)}"
 
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import takewhile
+from random import Random
 
 from testbed.crash import confirm, forecast
 from testbed.crash.audit import AuditSample
@@ -37,7 +38,8 @@ class Exploration:
     """Explores a trace's crash points from `since` on, with a `share` of the cell's budget.
 
     It adds one execution to the result's evidence, and counts its own work in `coverage`. At the time `stop_at`
-    it leaves even basic states undecided, and `was_cut_short` then says so.
+    it leaves even basic states undecided, and `was_cut_short` then says so. With `until` it ends at that crash
+    point, ignores `[crash] after`, and takes the basic states in random order, since it may not get to them all.
     """
 
     def __init__(
@@ -50,12 +52,20 @@ class Exploration:
         schedule: ScheduleName | None = None,
         trees: TreeCache | None = None,
         stop_at: float = math.inf,
+        until: int | None = None,
     ) -> None:
         self._session, self._result, self._evidence, self._share = session, result, result.evidence, share
         self.model = session.folder.crash_model(trace)
-        start = max(since, first_allowed(session.cell.crash.after, self.model.trace))
+        start = (
+            max(since, first_allowed(session.cell.crash.after, self.model.trace)) if until is None else since
+        )
+        end, self._samples = self.model.last_cut if until is None else until, until is not None
         scenarios = remote.scenarios(session.cell, self.model.trace)
-        self._scenarios = [replace(s, first=max(s.first, start)) for s in scenarios if s.last >= start]
+        self._scenarios = [
+            replace(s, first=max(s.first, start), last=min(s.last, end))
+            for s in scenarios
+            if s.last >= start and s.first <= end
+        ]
         self.explorer = self._new_explorer()
         self.coverage = Coverage(inference="used")
         self.execution, self.number = Execution(trace, schedule=schedule), len(self._evidence.executions)
@@ -65,7 +75,7 @@ class Exploration:
         self._trees = trees or TreeCache()
         first_ack = next((cut for cut, mark in self.model.trace.marks() if mark.verb == "ack"), 0)
         self._audit_sample = AuditSample(self.explorer, first_ack, session.cell.crash.seed, result.audited)
-        self._stop_at, self.was_cut_short = stop_at, False
+        self.stop_at, self.was_cut_short = stop_at, False
         self._spent_checks, self._spent_seconds = 0, 0.0
         self._evidence.executions.append(self.execution)
 
@@ -111,6 +121,8 @@ class Exploration:
             started = time.monotonic()
             self._decide(pool, iter(sample), lambda _: "timing a few states")
             forecast.announce(self._session.cell, len(distinct), (time.monotonic() - started) / len(sample))
+        if self._samples:
+            Random(self._session.cell.crash.seed).shuffle(distinct)
         places = {
             self.explorer.identity(probe): place for place, probe in enumerate(interleaved(distinct), 1)
         }
@@ -122,7 +134,7 @@ class Exploration:
         self._decide(pool, iter(basic), doing, self._is_in_time)
 
     def _is_in_time(self) -> bool:
-        self.was_cut_short = time.monotonic() > self._stop_at
+        self.was_cut_short = time.monotonic() > self.stop_at
         return not self.was_cut_short
 
     def _spend_budget(self, pool: CheckPool) -> None:
@@ -133,7 +145,7 @@ class Exploration:
             time.monotonic(),
         )
         budget = crash.budget_seconds
-        ends = [self._stop_at]
+        ends = [self.stop_at]
         if budget is not None:
             ends.append(started + budget * self._share - self._spent_seconds)
         if deadline is not None:

@@ -73,7 +73,7 @@ class LiveMethod(CrashMethod):
         points = crash_points.choose(session.cell.crash, session.folder.trace(BASELINE_TRACE))
         history = session.oracle.histories[BASELINE_TRACE]
         crash_points.require_begins(history)
-        if not history.has_begins:
+        if history.acknowledged and not history.has_begins:
             result.notes.append("The workload marks no begins, so unknown keys and values were not checked.")
         for number, point in enumerate(points, 1):
             session.working(f"trial {number} of {len(points)}")

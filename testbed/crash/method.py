@@ -36,20 +36,25 @@ class CrashResult:
     def witness(self, located: LocatedAnomaly) -> Witness | None:
         return self.witnesses.get((located.execution, located.cut, located.observation))
 
-    def count(self, part: Coverage) -> None:
-        """Add the exploration of one trace to `coverage`."""
-        total = self.coverage
-        for count in ("states", "decided", "violating"):
-            # Through Decimal, since `int` refuses a string of over 4,300 digits.
-            setattr(total, count, decimal(sum(int(Decimal(getattr(one, count))) for one in (total, part))))
-        total.checks += part.checks
-        total.audited += part.audited
-        if total.inference != "discarded":
-            total.inference = part.inference
+    def count(self, part: Coverage, schedule: ScheduleName | None = None) -> None:
+        """Add one exploration to `coverage`, and to its schedule's."""
+        _add(self.coverage, part)
+        if schedule:
+            _add(self.schedule_coverage.setdefault(schedule, Coverage(exhaustive=part.exhaustive)), part)
 
     def stopped_by(self, error: Exception) -> None:
         """Note the error that ended the work. What was found before it still counts."""
         self.evidence.problem, self.unfinished = as_inconclusive(error), is_transient(error)
+
+
+def _add(total: Coverage, part: Coverage) -> None:
+    for count in ("states", "decided", "violating"):
+        # Through Decimal, since `int` refuses a string of over 4,300 digits.
+        setattr(total, count, decimal(sum(int(Decimal(getattr(one, count))) for one in (total, part))))
+    total.checks += part.checks
+    total.audited += part.audited
+    if total.inference != "discarded":
+        total.inference = part.inference
 
 
 class CrashMethod(ABC):

@@ -2,9 +2,12 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from testbed.base.text import listing
+from testbed.crash import before_the_exit
 from testbed.crash.crash_points import first_allowed
 from testbed.crash.exploration import CLOSING_SECONDS, Exploration
 from testbed.crash.method import CrashResult
@@ -19,6 +22,7 @@ from testbed.workload.tree_cache import TreeCache
 
 _NOT_REACHED = ScheduleOutcome("left-out", "the cell stopped early")
 _NO_TIME = ScheduleOutcome("left-out", "the deadline left too little time")
+_TRY_SECONDS = 60
 _TIME_MARGIN = 1.5  # a cell that waits may be slower than this one
 
 
@@ -32,6 +36,7 @@ class ScheduleRunner:
         # A destination's states have the same names in each execution, and need not be the same.
         self._trees = None if session.cell.destination else TreeCache()
         self._is_lenient = not session.cell.gate.names_schedules
+        self._is_try = session.oracle.histories[BASELINE_TRACE].exit is not None
 
     def explore_first(self, quiet_trace: str) -> Exploration:
         name = self._names[0] if self._names else None
@@ -73,7 +78,17 @@ class ScheduleRunner:
             return ScheduleOutcome("skipped", f"{equal[1]}, so it is the same as {equal[0]}")
         if self._result.evidence.nondeterministic:
             return ScheduleOutcome("left-out", "recovery is not deterministic")
+        if (
+            self._has_its_answer()
+            and time.monotonic() > self._session.started + _TRY_SECONDS
+            and name != "commit"
+        ):
+            return ScheduleOutcome("left-out", f"a failure was found, and {_TRY_SECONDS} s had passed")
         return _NO_TIME if time.monotonic() > stop_at else None
+
+    def _has_its_answer(self) -> bool:
+        """Once `try` has failed, it owes a quick answer more than a whole one. `commit` shows most torn files."""
+        return self._is_try and before_the_exit.has_failed(self._session, self._result)
 
     def _run(self, name: ScheduleName, stop_at: float) -> None:
         try:
@@ -101,7 +116,8 @@ class ScheduleRunner:
         assert prepared.supervised
         quiet, crash, shares = prepared.supervised.activity, session.cell.crash, Shares()
         if self._is_lenient and schedule.steps:
-            shares = quiet.shares(first_allowed(crash.after, session.folder.trace(BASELINE_TRACE)))
+            after = None if self._has_its_answer() else crash.after
+            shares = quiet.shares(first_allowed(after, session.folder.trace(BASELINE_TRACE)))
         hold_ms = quiet.hold_ms() if schedule.holds_syncs else (0, 0)
         setting = replace(
             prepared.supervised.setting, schedule=schedule, hold_ms=hold_ms, shares=shares, seed=crash.seed
@@ -140,17 +156,25 @@ class ScheduleRunner:
     ) -> Exploration:
         session, result = self._session, self._result
         exploration = Exploration(session, result, trace, schedule=name, trees=self._trees, stop_at=stop_at)
-        try:
+        with self._counting(exploration):
             exploration.run()
-        finally:
-            result.count(exploration.coverage)
-            if name:
-                result.schedule_coverage[name] = exploration.coverage
         if name:
             self._outcomes[name] = _NO_TIME if exploration.was_cut_short else outcome
-        if exploration.execution.second_checks:  # only shrinking needs it, and it may be large
-            result.lookups[exploration.number] = exploration.lookup
+        if self._is_try:
+            with self._counting(
+                earlier := before_the_exit.exploration(session, result, trace, name, self._trees)
+            ):
+                before_the_exit.run(session, result, earlier)
         return exploration
+
+    @contextmanager
+    def _counting(self, exploration: Exploration) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self._result.count(exploration.coverage, exploration.execution.schedule)
+        if exploration.execution.second_checks:  # only shrinking needs it, and it may be large
+            self._result.lookups[exploration.number] = exploration.lookup
 
     def _time_limit(self) -> float:
         """When the further schedules must end, for the cells that wait to get their quiet executions."""

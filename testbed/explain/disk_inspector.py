@@ -80,20 +80,26 @@ class DiskInspector:
             isinstance(where, CrashState) and len(self._recovered) >= _WATCHED_STATES
         ):
             return
+        lines = self._guest.cell.workload.after_a_crash.values()
+        self.watch("; ".join(shlex.join(["sh", "-c", line]) for line in lines), where, scenario)
+        self._recovered.add(identity)
+
+    def watch(self, line: str, where: CrashState | Overlay, scenario: str | None) -> bool:
+        """Run a command under strace, and add to `lookups`. Returns False if strace reported nothing at all."""
         output, cell = Output(), self._guest.cell
         with remote.scenario_named(cell, self._model.trace, scenario).open() as peer:
-            command = self._guest.command(
-                tracing.under_strace(str(cell.workload.recover), strace.LOOKUPS), peer
-            )
+            command = self._guest.command(tracing.under_strace(line, strace.LOOKUPS), peer)
             disk = self._disk(where) if isinstance(where, CrashState) else where
             self._run("lookups", disk, replace(command, on_calls=output.add))
-        self._listings[identity] = _listed(output)
-        self._recovered.add(identity)
+        listed = _listed(output)
+        if isinstance(where, CrashState):
+            self._listings[self._model.fingerprint(where)] = listed
         for call in output.calls():
             (self.lookups.listed if call.name == "getdents64" else self.lookups.paths).update(
                 filter(None, call.paths)
             )
         self.lookups.above.update(folder for path in self.lookups.paths for folder in folders_above(path))
+        return output.has_lines
 
     def held(self, state: CrashState, sectors: Collection[int]) -> dict[int, Held]:
         """Data is found through the files. Metadata is what mounting and walking the tree made the guest read."""

@@ -102,7 +102,8 @@ class Explainer:
             r.alive[0] for r in records if r.alive[0] <= one.cut and one.violation.kind in ("lost", "hole")
         ]
         scenario = remote.scenario_named(cell, trace, witness.scenario)
-        return max(scenario.first, first_allowed(cell.crash.after, trace), *acks)
+        first = first_allowed(cell.crash.after, trace)  # `try` also crashes before it
+        return max(scenario.first, first if first <= one.cut else 0, *acks)
 
     def _find_causes(self, trace: str, explanations: list[Explanation], marks_needed: int) -> None:
         model = self._model(trace)

@@ -61,7 +61,7 @@ class Explanation:
             other_keys=violation.other_keys,
             trace=self.trace,
             cut=self.cut,
-            detail=self.seen.detail if violation.key is None else "",
+            detail=oracle.detail(self.anomaly, self.trace, self.seen, self.cut),
             state=self.witness,
             cause=self.cause.kind.name if self.cause else None,
             source=self.cause.source if self.cause else None,

@@ -45,12 +45,13 @@ def enter(reproducer: Reproducer, recovery: RecoveryRunner, write: Write) -> Non
         _log.info(f"The disk does not mount, so /data is empty. It is {guest.device}.\n{failure}")
     elif interactive:
         steps = "repaired and mounted" if cell.filesystem.repair else "mounted"
-        _log.info(
-            f'/data is as the crash left it, once {steps}. `sh -c "$RECOVER"` recovers, and `exit` leaves.'
-        )
+        runs = ", ".join(f'`sh -c "${name.upper()}"` runs {name}' for name in cell.workload.after_a_crash)
+        _log.info(f"/data is as the crash left it, once {steps}. {runs}, and `exit` leaves.")
     with remote.scenario_named(cell, reproducer.model.trace, reproducer.witness.scenario).open() as peer:
         command = recovery.guest.command(line, peer)
-        variables = {"RECOVER": str(cell.workload.recover), "TERM": "dumb"}
+        variables = {name.upper(): line for name, line in cell.workload.after_a_crash.items()} | {
+            "TERM": "dumb"
+        }
         environment = {**command.environment, **variables}
         running = guest.start(
             replace(

@@ -61,6 +61,10 @@ class Output:
         entries = filter(None, map(_ENTRY.fullmatch, bytes(listed).split(b"\0")))
         return {text.decode(e[4]): Entry(e[1].decode(), int(e[2]), int(e[3])) for e in entries}
 
+    @property
+    def has_lines(self) -> bool:
+        return bool(self.data.partition(_END_OF_LISTING)[2])
+
     def calls(self) -> list[Syscall]:
         return strace.parse(bytes(self.data), self.data.find(_END_OF_LISTING) + len(_END_OF_LISTING))
 

@@ -9,6 +9,7 @@ PROMISES = {
     "durable": ("lost",),
     "intact": ("corrupt", "phantom", "unrecoverable", "unmountable"),
     "ordered": ("hole",),
+    "atomic": ("torn",),
     "clean": ("unclean",),
     "accountable": (
         "duplicate",
@@ -36,6 +37,7 @@ class Anomaly:
     value: str | None = None  # what the key holds; None if it is missing, or was printed twice
     survivor: str | None = None  # for a hole, the later key that survived
     account: str | None = None  # for a remote action, what happened at the destination
+    by_check: bool = False  # the plan's `check` failed, which says nothing of any record
 
     @property
     def subject(self) -> Subject:

@@ -2,11 +2,14 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 
 from testbed.base.text import quoted, tail
 from testbed.errors import Inconclusive
 from testbed.judge.evidence import Observation
 from testbed.judge.history import History
+from testbed.judge.steps import STATE_FAILED, STATE_KEY, difference
+from testbed.judge.wording import what_failed
 
 # What is easy to overlook in what `recover` printed, and what to say of it.
 _ODDITIES = {
@@ -37,15 +40,63 @@ class WrongWithoutCrash(Inconclusive):
         )
 
 
-def setup_problem(seen: Observation) -> Inconclusive | None:
+class FailsWithoutCrash(Inconclusive):
+    """`check` or `state` fails on a disk that no crash has touched."""
+
+
+class UnsteadyState(Inconclusive):
+    """`state` printed two things for the same steps."""
+
+    def __init__(self, moment: str, first: str, second: str) -> None:
+        super().__init__(
+            f"with no crash at all, state prints something else {moment} each time, so a crash state has nothing "
+            "to be compared with. Leave out times, random names and the like, sort what has no order, or use check.\n"
+            + difference(first, second, ("one execution", "another"))
+        )
+
+
+class NothingWritten(Inconclusive):
+    """`run` left /data as it was."""
+
+    def __init__(self, run_output: str) -> None:
+        super().__init__(
+            "run changed nothing in /data, so no crash can harm it. It runs in /data, on the disk under test: "
+            f"have it write there, as with a relative path.\n{run_output}"
+        )
+
+
+def failure_problem(seen: Observation, moment: str) -> Inconclusive | None:
+    """What is wrong with a disk that no crash has touched, apart from its records."""
+    if not (seen.failure or seen.failed):
+        return None
+    advice = (
+        "A crash may come before run writes anything, so make what it needs in setup."
+        if moment == "before run"
+        else "Make it pass when nothing goes wrong."
+    )
+    return FailsWithoutCrash(f"with no crash at all, {what_failed(seen)} {moment}. {advice}\n{seen.detail}")
+
+
+def useless_state(seen: Sequence[Observation]) -> Inconclusive | None:
+    """`state` may fail while a file is missing. If it always does, it shows nothing."""
+    if not all(STATE_FAILED in str(one.state) for one in seen):
+        return None
+    return FailsWithoutCrash(
+        f"with no crash at all, state fails before and after each step. Correct it.\n{tail(str(seen[-1].state))}"
+    )
+
+
+def setup_problem(seen: Observation, has_records: bool = True) -> Inconclusive | None:
     """What is wrong with the check of the disk as `setup` left it."""
+    if seen.failed:
+        return failure_problem(seen, "before run")
     if seen.failure or seen.unclean:
         what = {"unrecoverable": "recover fails", "unmountable": "the filesystem does not mount"}
         return Inconclusive(
             f"{what.get(seen.failure or '', 'the filesystem is damaged')} on the disk as setup left it. "
             f"A crash may come before run writes anything, so that disk must recover.\n{seen.detail}"
         )
-    if seen.repeated_keys:
+    if has_records and seen.repeated_keys:
         return Inconclusive(
             f"recover prints a key twice on the disk as setup left it. Print each once.\n{_shown(seen)}"
         )
@@ -69,7 +120,7 @@ def marks_problem(history: History, run_output: str) -> Inconclusive | None:
 def _shown(seen: Observation) -> str:
     if seen.failure or seen.unclean:
         return seen.detail
-    lines = [f"{key} {value}" for key, value in seen.records]
+    lines = [f"{key} {value}" for key, value in seen.records if key != STATE_KEY]
     start, whole = tail("\n".join(lines[:10])), "\n".join(lines)
     shown = f"recover printed:\n{start}" if start else "recover printed nothing."
     oddity = next((said for pattern, said in _ODDITIES.items() if re.search(pattern, whole)), "")

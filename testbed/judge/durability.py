@@ -25,7 +25,10 @@ class Damage:
     def __init__(self, found: Iterable[Anomaly]) -> None:
         cuts: dict[str | None, list[Span]] = {None: []}
         for anomaly in found:
-            if anomaly.kind in ("lost", "corrupt", "phantom", "unmountable", "unrecoverable"):
+            if (
+                anomaly.kind in ("lost", "corrupt", "phantom", "unmountable", "unrecoverable")
+                and not anomaly.by_check
+            ):
                 cuts.setdefault(anomaly.key, []).extend(anomaly.cuts)
         self._cuts = {key: spans.union(where) for key, where in cuts.items()}
 

@@ -29,6 +29,9 @@ class Observation:
     wrong_actions: tuple[WrongAction, ...] = ()
     outcomes: tuple[tuple[str, str], ...] = ()  # what a gateway claims; they are not records
     timed_out: bool = False
+    # The command that failed, if not `recover`. After a `check` that fails, the records are still known.
+    failed: Literal["check", "state"] | None = None
+    state: str | None = field(default=None, compare=False)  # what `state` printed; a record has its digest
     detail: str = field(default="", compare=False)
     # The kernel crashed or hung, as opposed to refusing the mount. Only explanations need it, so it is not stored.
     kernel_failed: bool = field(default=False, compare=False)
@@ -41,7 +44,7 @@ class Observation:
     @property
     def weight(self) -> int:
         """Roughly the bytes of memory that it takes when it is read from a run folder, and shares no line."""
-        lines = (*self.records, *self.outcomes, *self.wrong_actions, (self.detail,))
+        lines = (*self.records, *self.outcomes, *self.wrong_actions, (self.detail, self.state or ""))
         return sum(sum(map(len, line), _LINE_BYTES) for line in lines)
 
     @cached_property
@@ -111,6 +114,8 @@ class Baseline:
     trace: str | None = None  # of that whole run
     run_output: str = ""
     imported: bool = False  # the trace is another tool's, which may have no marks
+    states: tuple[str, ...] = ()  # what `state` prints before the first step, and after each
+    has_steps: bool = False  # the testbed has marked them, so `run` needs no marks of its own
 
 
 @dataclass

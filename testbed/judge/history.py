@@ -14,7 +14,8 @@ from itertools import accumulate
 
 from testbed.base import spans
 from testbed.base.spans import NEVER, Span
-from testbed.trace.marks import Mark
+from testbed.judge import steps
+from testbed.trace.marks import EXIT_POINT, Mark
 
 
 @dataclass(slots=True)
@@ -51,8 +52,17 @@ class History:
     """The records of one trace, and the values that each key is allowed to hold at each crash point."""
 
     def __init__(
-        self, base: Iterable[tuple[str, str]], marks: Sequence[tuple[int, Mark]], last_cut: int
+        self,
+        base: Iterable[tuple[str, str]],
+        marks: Sequence[tuple[int, Mark]],
+        last_cut: int,
+        states: Sequence[str] = (),
     ) -> None:
+        self.trace_marks, marks = marks, list(steps.as_records(marks, states))
+        self.states = states
+        self.exit = next((cut for cut, mark in marks if (mark.verb, mark.key) == ("point", EXIT_POINT)), None)
+        # Litter is no fault in `try`. And where `run` marks nothing, what `recover` prints is not records.
+        self.allows_other_keys = self.exit is not None
         self.last_cut = last_cut
         self.marks = marks
         self.records = [Record(key, value, 0, 0) for key, value in base]
@@ -71,11 +81,12 @@ class History:
 
     @property
     def acknowledged(self) -> bool:
-        return any(mark.verb == "ack" for _, mark in self.marks)
+        """By a mark of the workload's own."""
+        return any(mark.verb == "ack" and mark.key != steps.STATE_KEY for _, mark in self.marks)
 
     @cached_property
     def has_begins(self) -> bool:
-        return any(mark.verb == "begin" for _, mark in self.marks)
+        return any(mark.verb == "begin" and mark.key != steps.STATE_KEY for _, mark in self.marks)
 
     def giving(self, key: str, value: str | None) -> list[Record]:
         """The records that would explain this value."""

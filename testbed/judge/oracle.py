@@ -10,9 +10,15 @@ from dataclasses import dataclass, replace
 from testbed.base import spans
 from testbed.base.spans import Span
 from testbed.errors import Inconclusive
-from testbed.judge import durability, records, verdict, violations, wording
+from testbed.judge import durability, paths, records, steps, verdict, violations, wording
 from testbed.judge.anomaly import PROMISE_OF, Anomaly, Subject
-from testbed.judge.baseline import WrongWithoutCrash, marks_problem, setup_problem
+from testbed.judge.baseline import (
+    UnsteadyState,
+    WrongWithoutCrash,
+    failure_problem,
+    marks_problem,
+    setup_problem,
+)
 from testbed.judge.durability import Damage
 from testbed.judge.evidence import Baseline, Evidence, Observation, ObservedRange
 from testbed.judge.history import History
@@ -21,6 +27,7 @@ from testbed.judge.verdict import Gate, Judgement
 from testbed.judge.violations import JudgedViolation, LocatedAnomaly
 from testbed.results import RecordResult, ScheduleName
 from testbed.trace.format import Trace
+from testbed.trace.marks import STEP_KEY
 
 # A part is given the history, an observation, the crash points that can give it, and whether to be strict.
 Part = Callable[[History, Observation, Sequence[Span], bool], Iterable[Anomaly]]
@@ -35,7 +42,17 @@ def _fsck(history: History, seen: Observation, cuts: Sequence[Span], strict: boo
     return [Anomaly("unclean", None, cuts)] if seen.unclean else []
 
 
-PARTS: tuple[Part, ...] = (records.anomalies, _destination, _fsck)
+def _check(history: History, seen: Observation, cuts: Sequence[Span], strict: bool) -> list[Anomaly]:
+    return [Anomaly("unrecoverable", None, cuts, by_check=True)] if seen.failed and not seen.failure else []
+
+
+def _records(history: History, seen: Observation, cuts: Sequence[Span], strict: bool) -> Iterable[Anomaly]:
+    if history.exit is not None:
+        return paths.anomalies(history, seen, cuts, history.exit)
+    return records.anomalies(history, seen, cuts, strict)
+
+
+PARTS: tuple[Part, ...] = (_check, _records, _destination, _fsck)
 
 
 @dataclass(frozen=True)
@@ -53,13 +70,22 @@ class Oracle:
     ) -> None:
         self.gate, self.method = gate, method
         self.histories = dict(histories or {})  # by the name of the trace
+        self._ignores_recover = False
         self._judged: dict[int, _JudgedExecution] = {}
 
     def add_trace(self, name: str, trace: Trace, baseline: Baseline) -> History:
         """Read a trace's marks. What `recover` printed after `setup` counts as acknowledged at its start."""
         before = baseline.after_setup.records if baseline.after_setup else ()
-        self.histories[name] = History(before, trace.marks(), len(trace.events))
-        return self.histories[name]
+        marks = trace.marks()
+        if not self.histories:  # the first is the baseline's, and so a whole run
+            self._ignores_recover = baseline.has_steps and all(
+                mark.verb == "point" or mark.key == STEP_KEY for _, mark in marks
+            )
+        if self._ignores_recover:
+            before = tuple(record for record in before if record[0] == steps.STATE_KEY)
+        history = self.histories[name] = History(before, marks, len(trace.events), baseline.states)
+        history.allows_other_keys |= self._ignores_recover
+        return history
 
     def anomalies(self, trace: str, seen: Observation, cut: int) -> list[Anomaly]:
         """What is wrong with one observation at one crash point."""
@@ -72,7 +98,13 @@ class Oracle:
     def describe(self, anomaly: Anomaly, trace: str, seen: Observation, cut: int) -> str:
         return wording.describe(self.histories[trace], seen, anomaly, cut)
 
+    def detail(self, anomaly: Anomaly, trace: str, seen: Observation, cut: int) -> str:
+        return wording.detail(self.histories[trace], seen, anomaly, cut)
+
     def is_promised(self, kind: str) -> bool:
+        # In `try`, a path with a wrong value at the exit is one more that is not safe.
+        if kind == "corrupt" and any(history.exit is not None for history in self.histories.values()):
+            kind = "lost"
         return PROMISE_OF[kind] in self.gate.promises
 
     def is_strict(self, trace: str) -> bool:
@@ -88,13 +120,24 @@ class Oracle:
 
     def baseline_problem(self, baseline: Baseline) -> Inconclusive | None:
         """Why the plan itself is at fault, as far as the baseline has got."""
-        if baseline.after_setup and (problem := setup_problem(baseline.after_setup)):
+        if baseline.after_setup and (problem := setup_problem(baseline.after_setup, not baseline.has_steps)):
             return problem
         if baseline.after_run is None or baseline.trace is None:
             return None
         history, seen = self.histories[baseline.trace], baseline.after_run
-        if not baseline.imported and (problem := marks_problem(history, baseline.run_output)):
+        if (
+            baseline.after_setup
+            and not self._ignores_recover
+            and (problem := setup_problem(baseline.after_setup))
+        ):
             return problem
+        needs_marks = not baseline.imported and not self._ignores_recover
+        if needs_marks and (problem := marks_problem(history, baseline.run_output)):
+            return problem
+        if seen.failed and (problem := failure_problem(seen, "after run")):
+            return problem
+        if baseline.states and seen.state not in (None, baseline.states[-1]):
+            return UnsteadyState("after run", baseline.states[-1], str(seen.state))
         end = history.last_cut
         for anomaly in _apply_parts(history, seen, [(end, end)], strict=True):
             # A wrong remote action is the program's fault, crash or no crash, and is judged as such.
@@ -106,7 +149,12 @@ class Oracle:
         numbers = _numbers(evidence, only_quiet)
         seen = (one for number in numbers for one in self._observed_anomalies(evidence, number))
         repeated = (one for number in numbers for one in self._repeated_anomalies(evidence, number))
-        return violations.group(seen, repeated, self.gate.promises)
+        return violations.group(seen, repeated, self.is_promised)
+
+    def all_anomalies(self, evidence: Evidence) -> list[Anomaly]:
+        """Of every key, where `violations` lists only a few."""
+        numbers = range(len(evidence.executions))
+        return [one.anomaly for number in numbers for one in self._observed_anomalies(evidence, number)]
 
     def violating_cuts(self, evidence: Evidence, execution: int) -> dict[int, list[Span]]:
         """For each observation that breaks a promise in this execution, the crash points at which it does."""

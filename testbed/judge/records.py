@@ -10,6 +10,7 @@ from testbed.base.spans import Span
 from testbed.judge.anomaly import Anomaly
 from testbed.judge.evidence import Observation
 from testbed.judge.history import History
+from testbed.judge.steps import STATE_KEY
 
 
 def anomalies(
@@ -40,6 +41,8 @@ def _wrong_keys(history: History, seen: Observation, cuts: Sequence[Span], stric
         allowed = history.allowed(key, held.get(key))
         if not allowed or allowed[0][0] > first or allowed[0][1] < last:
             yield from _wrong_value(history, key, held.get(key), spans.subtract(cuts, allowed), strict)
+    if history.allows_other_keys:
+        return
     for key in sorted(twice):
         yield Anomaly("corrupt", key, cuts)
     for key in held:
@@ -55,7 +58,7 @@ def _wrong_value(
     begun = 0 if value is None else min((r.allowed[0] for r in history.giving(key, value)), default=end + 1)
     known = min((r.allowed[0] for r in history.by_key[key] if r.value is not None), default=end + 1)
     kinds = [("lost", begun, end)]
-    if strict:
+    if strict or key == STATE_KEY:
         kinds += [("corrupt", known, begun - 1), ("phantom", 0, min(known, begun) - 1)]
     for kind, first, last in kinds:
         if first <= last and (where := spans.intersect(cuts, [(first, last)])):

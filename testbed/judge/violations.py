@@ -1,7 +1,7 @@
 """Violations: a cell's anomalies, grouped by kind and key."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from testbed.judge.anomaly import PROMISE_OF, Anomaly, Subject
@@ -55,18 +55,18 @@ class JudgedViolation:
 
 
 def group(
-    seen: Iterable[LocatedAnomaly], repeated: Iterable[LocatedAnomaly], promises: Collection[str]
+    seen: Iterable[LocatedAnomaly], repeated: Iterable[LocatedAnomaly], is_promised: Callable[[str], bool]
 ) -> list[JudgedViolation]:
     """List the first few keys of each kind, confirmed ones first. `repeated` is what second checks confirmed."""
     once, twice = _by_subject(seen), _by_subject(repeated)
     violations = []
-    for kind, promise in PROMISE_OF.items():
+    for kind in PROMISE_OF:
         subjects = [subject for subject in once if subject[0] == kind]
         subjects.sort(key=lambda subject: (subject not in twice, min(map(_place, once[subject]))))
         for number, subject in enumerate(subjects[:LISTED_KEYS]):
             anomalies = [*sorted(twice.get(subject, []), key=_place), *sorted(once[subject], key=_place)]
             other_keys = 0 if number else max(0, len(subjects) - LISTED_KEYS)
-            violations.append(JudgedViolation(anomalies, promise in promises, subject in twice, other_keys))
+            violations.append(JudgedViolation(anomalies, is_promised(kind), subject in twice, other_keys))
     return violations
 
 

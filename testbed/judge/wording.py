@@ -1,19 +1,22 @@
 """An anomaly as a sentence."""
 
 from testbed.base.text import quoted
+from testbed.judge import steps
 from testbed.judge.anomaly import Anomaly
 from testbed.judge.evidence import Observation
 from testbed.judge.history import History
+from testbed.trace.marks import STEP_KEY
 
 
 def describe(history: History, seen: Observation, anomaly: Anomaly, cut: int) -> str:
     """Say what was observed at this crash point, and what had been promised."""
     if anomaly.key is None:
-        return {
-            "unmountable": "the filesystem did not mount, or the kernel failed on it",
-            "unrecoverable": "recover timed out" if seen.timed_out else "recover failed",
-            "unclean": "the filesystem's fsck found damage after mount and unmount",
-        }[anomaly.kind]
+        is_unclean = anomaly.kind == "unclean"
+        return (
+            "the filesystem's fsck found damage after mount and unmount" if is_unclean else what_failed(seen)
+        )
+    if anomaly.key == steps.STATE_KEY and history.states and anomaly.kind != "hole":
+        return _describe_state(history, seen, anomaly, cut)
     key, found = quoted(anomaly.key), quoted(anomaly.value or "")
     match anomaly.kind:
         case "lost":
@@ -29,6 +32,49 @@ def describe(history: History, seen: Observation, anomaly: Anomaly, cut: int) ->
             return f"{key} holds {found}, a value that the workload had not begun to write"
         case "phantom":
             return f"recover printed {key}, a key that the workload had not begun to write"
+        case "torn":
+            outcome = "is missing" if anomaly.value is None else f"holds {found}"
+            return (
+                f"{key} {outcome}, which is neither as it was before the command nor as the command left it"
+            )
         case "hole":
             return f"{key} is lost, while {quoted(anomaly.survivor or '')}, begun after its ack, survived"
     return anomaly.account or anomaly.kind
+
+
+def what_failed(seen: Observation) -> str:
+    if seen.failure == "unmountable":
+        return "the filesystem did not mount, or the kernel failed on it"
+    return f"{seen.failed or 'recover'} {'timed out' if seen.timed_out else 'failed'}"
+
+
+def detail(history: History, seen: Observation, anomaly: Anomaly, cut: int) -> str:
+    """What a program said of this anomaly; or for a state, how it differs from the one that is due."""
+    if anomaly.key != steps.STATE_KEY or not history.states:
+        return seen.detail if anomaly.key is None else ""
+    due = _steps_by(history, cut, "begin" if anomaly.kind == "corrupt" else "ack")
+    names = steps.moment(due, len(history.states) - 1), "after the crash"
+    return steps.difference(history.states[due], seen.state or "", names)
+
+
+def _describe_state(history: History, seen: Observation, anomaly: Anomaly, cut: int) -> str:
+    count, begun, done = (
+        len(history.states) - 1,
+        _steps_by(history, cut, "begin"),
+        _steps_by(history, cut, "ack"),
+    )
+    step = "run" if count == 1 else f"step {begun if anomaly.kind == 'corrupt' else done}"
+    if anomaly.kind != "corrupt":
+        older = max(n for n in range(done + 1) if history.states[n] == seen.state)
+        return f"{step} had exited, but state prints what it did {steps.moment(older, count)}"
+    if not begun:
+        return "run had not begun, but state prints something else than after setup"
+    when = f"while {step} was running" if begun > done else f"after {step} had exited"
+    return (
+        f"the power failed {when}, and state prints neither what it does before it nor what it does after it"
+    )
+
+
+def _steps_by(history: History, cut: int, verb: str) -> int:
+    """How many steps had begun, or exited, by this crash point."""
+    return sum(at <= cut and (mark.verb, mark.key) == (verb, STEP_KEY) for at, mark in history.trace_marks)

@@ -53,6 +53,11 @@ class Cell(BaseModel):
         return bundled_workload(self.bundled_workload).exit_point if self.bundled_workload else None
 
     @property
+    def marks_steps(self) -> bool:
+        """Whether the testbed marks the start and the exit of each step itself."""
+        return bool(self.workload.check or self.workload.state) and not self.exit_point
+
+    @property
     def runs_fsck(self) -> bool:
         """fsck is slow, so it runs only where it is promised, or where all is to be reported."""
         return "clean" in self.promises or not self.promises

@@ -26,6 +26,7 @@ from testbed.plan.tables.guest import GuestTable, KernelTable
 from testbed.plan.tables.values import ByVersion, Many, Table
 from testbed.plan.tables.workload import BundledWorkload, WorkloadTable
 from testbed.results import label, to_toml_text
+from testbed.trace.marks import EXIT_POINT
 
 
 class _Document(Table):
@@ -195,6 +196,8 @@ class _CellMaker:
         guest, recipe, kernel = self._sources.settle(guest, params)
         commands = document.workload
         if program:
+            if program.exit_point and commands.state:
+                raise BadSetting("workload.state", f"{program.name} lists the files itself. Remove this key.")
             guest = guest.model_copy(update={"packages": (*guest.packages, *program.packages)})
             update = {"journal": None, **program.model_dump(include={"setup", "run", "recover"})}
             commands = commands.model_copy(update=update)
@@ -213,7 +216,7 @@ class _CellMaker:
             disk = disk.model_copy(update=imported.disk_of(self._folder, trace, tables, bool(destination)))
         elif disk.size < (least := filesystem.traits.least_size):
             raise BadSetting("disk.size", f"{filesystem.type} needs at least '{least >> 20}MiB'. Raise it.")
-        promises, kinds = self._promises(params, expects), _agreed(expects, "kinds", params)
+        promises, kinds = self._promises(params, expects, program), _agreed(expects, "kinds", params)
         return Cell(
             name=_folder_name(number, params),
             params=params,
@@ -239,7 +242,9 @@ class _CellMaker:
         settings = {axis: params[axis] for axis in params if matrix.SETTINGS.get(axis) == name}
         return matrix.filled(getattr(self._document, name), params, name) | settings
 
-    def _promises(self, params: Params, expects: list[Expect]) -> tuple[str, ...]:
+    def _promises(
+        self, params: Params, expects: list[Expect], program: BundledWorkload | None
+    ) -> tuple[str, ...]:
         has_destination = self._document.destination is not None
         default = ("durable", "intact", "accountable") if has_destination else ("durable", "intact")
         choices = (_agreed(expects, "promises", params), self._document.gate.promises, default)
@@ -247,6 +252,11 @@ class _CellMaker:
         if "accountable" in promises and not has_destination:
             raise BadSetting(
                 "gate.promises", "accountable is checked at a destination. Add a [destination] table."
+            )
+        if "atomic" in promises and not (program and program.exit_point == EXIT_POINT):
+            raise BadSetting(
+                "gate.promises",
+                "atomic is for the paths of `testbed try`. In a plan, give [workload] state, and promise intact.",
             )
         for kind in _agreed(expects, "kinds", params) or ():
             if PROMISE_OF[kind] not in promises:

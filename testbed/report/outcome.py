@@ -1,10 +1,11 @@
 """A cell's result, together with the facts that its sentences were made from."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from testbed.errors import Inconclusive
 from testbed.explain.explanation import Explanation
+from testbed.judge.anomaly import Anomaly
 from testbed.results import CellResult
 
 
@@ -17,3 +18,5 @@ class CellOutcome:
     problem: Inconclusive | None = None  # why it is inconclusive
     run_output: str = ""
     in_doubt: bool = False  # something stopped it early, or may have hidden a loss
+    anomalies: Sequence[Anomaly] = ()  # of every path, where the records are paths
+    litter: Collection[str] = ()

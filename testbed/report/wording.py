@@ -132,13 +132,15 @@ def not_covered(run: RunResult) -> Iterator[str]:
             f"What the kernel may do between two calls, in {plural(len(few), 'passing cell')} that did not cover "
             "all schedules."
         )
-    own = [name for name in PROMISES if name != "accountable"]  # that one needs a destination
+    own = [
+        name for name in PROMISES if name not in ("accountable", "atomic")
+    ]  # not every plan can ask for those
     if unasked := [name for name in own if any(name not in cell.promises for cell in passed)]:
         yield f"Promises that the gate does not ask of every cell: {', '.join(unasked)}."
     if any(cell.coverage.inference == "used" for cell in passed):
         yield "Nondeterminism in recovery that the audit's sample did not meet: most states are inferred."
     yield "Other executions: a kernel that acts after some calls and not others, or another order of threads."
-    yield "Records that the workload does not mark, and whatever recover does not print."
+    yield "Records that the workload does not mark, and whatever recover, check or state does not look at."
     yield "Other kernels, filesystems, mount options and disk sizes."
     yield "Faults of the medium: bit rot, misdirected writes, a sector torn within itself."
     yield "A second crash during recovery, I/O errors and ignored flushes, unless the plan asks for them."

@@ -4,6 +4,7 @@ import shlex
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 
 from testbed.base.cancellation import Cancellation
@@ -14,8 +15,10 @@ from testbed.crash.registry import method_named
 from testbed.crash.session import CellSession
 from testbed.crash.spare_guests import SpareGuests
 from testbed.errors import as_inconclusive, is_transient, reason_for
+from testbed.explain import weak_check
 from testbed.explain.explainer import Explainer
 from testbed.explain.explanation import Explanation
+from testbed.judge import paths
 from testbed.judge.evidence import Evidence
 from testbed.judge.oracle import Oracle
 from testbed.judge.verdict import Judgement
@@ -75,9 +78,14 @@ def run_cell(
     except OSError as error:
         return give_up(job, folder, error)  # on a full disk, that makes room
     evidence = found.evidence
-    return CellOutcome(
+    outcome = CellOutcome(
         result, explanations, judgement.problem, evidence.baseline.run_output, bool(evidence.problem)
     )
+    if cell.exit_point:
+        return replace(
+            outcome, anomalies=oracle.all_anomalies(evidence), litter=paths.litter(oracle.histories, evidence)
+        )
+    return outcome
 
 
 def give_up(job: Job, folder: CellFolder, error: Exception) -> CellOutcome:
@@ -137,6 +145,9 @@ def _explain(
     try:
         with session.guest:
             explainer.explain(explanations)
+            has_failed = any(seen.failed == "check" for seen in found.evidence.observations)
+            if session.cell.workload.check and not has_failed and not found.evidence.problem:
+                found.notes += filter(None, [weak_check.note(session)])
     except Exception as error:
         failures.append(f"Not every violation was explained: {reason_for(error)}")
         found.unfinished |= is_transient(error)

@@ -1,10 +1,11 @@
-"""The plan that `testbed try` stands for."""
+"""The plan that `testbed try` runs."""
 
 import os
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import tomli_w
@@ -15,7 +16,9 @@ from testbed.plan.tables.filesystems import DEFAULT_FILESYSTEM
 from testbed.plan.tables.workload import bundled_workload
 from testbed.runner import plans
 
-_WORKLOAD = "changed-paths"
+Tables = Mapping[str, object]
+
+_WORKLOAD = "any-command"
 _HEADING = "# Each path that the command changes is a record, acknowledged when the command exits.\n"
 _FLAGS = {
     "guest.packages": "--package",
@@ -23,33 +26,72 @@ _FLAGS = {
     "matrix.filesystem": "--filesystem",
     "matrix.setup": "--setup",
     "matrix.command": "the command",
+    "workload.check": "--check",
+    "workload.setup": "--setup",
+    "workload.run": "the command",
 }
 _ODD_BYTES = re.compile("([\udc80-\udcff]+)")  # how Python holds an argument's bytes that are not UTF-8
 
 
-def make(
-    words: Sequence[str],
-    setup: str | None,
-    filesystems: Sequence[str],
-    packages: Sequence[str],
-    files: Sequence[str],
-) -> Plan:
-    paths = list(dict.fromkeys(map(_existing, files)))
-    tables: dict[str, dict[str, object]] = {
-        "guest": {"packages": list(packages), "files": paths},
-        "workload": {"journal": _WORKLOAD},
-        "matrix": {
-            "filesystem": list(dict.fromkeys(filesystems)) or [DEFAULT_FILESYSTEM],
-            "setup": [_line(setup)] if setup else [],
-            "command": [_command(words, paths)],
+@dataclass(frozen=True)
+class Question:
+    """What the user typed, with each command as a line for the guest's shell."""
+
+    command: str
+    setup: str | None
+    check: str | None
+    atomic: bool
+    filesystems: list[str]
+    guest: dict[str, list[str]]  # the plan's table
+
+    @classmethod
+    def of(
+        cls,
+        words: Sequence[str],
+        setup: str | None = None,
+        filesystems: Sequence[str] = (),
+        packages: Sequence[str] = (),
+        files: Sequence[str] = (),
+        check: str | None = None,
+        atomic: bool = False,
+    ) -> "Question":
+        paths = list(dict.fromkeys(map(_existing, files)))
+        if check is not None and not check.strip():
+            raise UsageError(
+                "--check is empty. Give a command that fails on damaged files, as in: --check 'git fsck'"
+            )
+        return cls(
+            _command(words, paths),
+            _line(setup) if setup else None,
+            _line(check) if check else None,
+            atomic,
+            list(dict.fromkeys(filesystems)),
+            {"packages": list(packages), "files": paths},
+        )
+
+
+def make(question: Question, crash: Tables | None = None) -> Plan:
+    """`crash` has settings to add to that table."""
+    tables = given(
+        guest=question.guest,
+        workload={"journal": _WORKLOAD, "check": question.check},
+        matrix={
+            "filesystem": question.filesystems or [DEFAULT_FILESYSTEM],
+            "setup": [question.setup] if question.setup else [],
+            "command": [question.command],
         },
-        "crash": {"after": bundled_workload(_WORKLOAD).exit_point, "budget": "20s"},
-    }
-    given = {name: {key: value for key, value in table.items() if value} for name, table in tables.items()}
-    given = {name: table for name, table in given.items() if table}
+        crash={"after": bundled_workload(_WORKLOAD).exit_point, "budget": "20s", **(crash or {})},
+        gate={"promises": ["atomic", "intact"] if question.atomic else ["intact"] if question.check else []},
+    )
     with errors_in_flags():
-        cells = plans.cells_of(given, Path.cwd())
-    return Plan("try", Path("plan.toml"), _HEADING + tomli_w.dumps(given), cells)
+        cells = plans.cells_of(tables, Path.cwd())
+    return Plan("try", Path("plan.toml"), _HEADING + tomli_w.dumps(tables), cells)
+
+
+def given(**tables: Tables) -> dict[str, Tables]:
+    """Without the keys and the tables that are empty."""
+    filled = {name: {key: value for key, value in table.items() if value} for name, table in tables.items()}
+    return {name: table for name, table in filled.items() if table}
 
 
 @contextmanager
@@ -78,14 +120,14 @@ def _command(words: Sequence[str], files: Sequence[str]) -> str:
         raise UsageError("the command is empty. Give one, as in: testbed try -- cp /etc/passwd copy")
     if len(words) == 1 and words[0] not in (f"/files/{os.path.basename(file)}" for file in files):
         return _line(words[0])
-    return " ".join(map(_word, words))
+    return " ".join(map(shell_word, words))
 
 
 def _line(line: str) -> str:
-    return f"eval {_word(line)}" if _ODD_BYTES.search(line) else line
+    return f"eval {shell_word(line)}" if _ODD_BYTES.search(line) else line
 
 
-def _word(word: str) -> str:
+def shell_word(word: str) -> str:
     """TOML holds only Unicode, so the guest's shell makes any other byte."""
 
     def piece(text: str) -> str:

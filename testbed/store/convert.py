@@ -31,6 +31,8 @@ def store_evidence(evidence: Evidence) -> schema.EvidenceFile:
         control_trace=baseline.trace,
         run_output=baseline.run_output,
         imported=baseline.imported,
+        states=baseline.states,
+        has_steps=baseline.has_steps,
         executions=list(map(_store_execution, evidence.executions)),
         basic=evidence.basic_decided,
         problem=str(evidence.problem) if evidence.problem else None,
@@ -48,6 +50,8 @@ def load_evidence(stored: schema.EvidenceFile) -> Evidence:
             trace=stored.control_trace,
             run_output=stored.run_output,
             imported=stored.imported,
+            states=stored.states,
+            has_steps=stored.has_steps,
         ),
         observations=list(map(_load_observation, stored.observations)),
         executions=list(map(_load_execution, stored.executions)),
@@ -67,12 +71,22 @@ def _store_observation(seen: Observation) -> schema.Observation:
         seen.outcomes,
         seen.timed_out,
         seen.detail,
+        seen.failed,
+        seen.state,
     )
 
 
 def _load_observation(seen: schema.Observation) -> Observation:
     return Observation(
-        seen.failure, seen.records, seen.unclean, seen.findings, seen.outcomes, seen.timed_out, seen.detail
+        seen.failure,
+        seen.records,
+        seen.unclean,
+        seen.findings,
+        seen.outcomes,
+        seen.timed_out,
+        seen.failed,
+        seen.state,
+        seen.detail,
     )
 
 

@@ -92,8 +92,10 @@ class _Destination(_Table):
 
 class _Workload(_Table):
     setup: str | None
-    run: str | None
+    run: str | list[str] | None
     recover: str | None
+    check: str | None = None
+    state: str | None = None
     journal: str | None
     trace: str | None
     timeout: float | None
@@ -160,6 +162,8 @@ class Observation:
     outcomes: tuple[tuple[str, str], ...] = ()
     timed_out: bool = False
     detail: str = ""
+    failed: Literal["check", "state"] | None = None
+    state: str | None = None
 
 
 @dataclass
@@ -209,6 +213,8 @@ class EvidenceFile:
     problem: str | None = None
     schedules: dict[ScheduleName, Schedule] = field(default_factory=dict)
     nondeterministic: bool = False
+    states: tuple[str, ...] = ()
+    has_steps: bool = False
 
 
 @dataclass(frozen=True, slots=True)

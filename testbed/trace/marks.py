@@ -6,6 +6,9 @@ from typing import Literal
 
 from testbed.base import limits, text
 
+# The testbed's own marks: around each step of `run`, with its number; and where the command of `try` exits.
+STEP_KEY, EXIT_POINT = "(step)", "(exit)"
+
 _BLANKS = " \t\r\f\v"
 _SEPARATOR = re.compile(f"[{_BLANKS}]+")
 _USAGE = "expected 'begin|ack [--evidence CLASS] KEY [VALUE | --deleted]' or 'point NAME'"

@@ -4,18 +4,22 @@ If `recover` disagrees with the marks even then, no verdict about a crash would 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from testbed.disk.overlay import Overlay
+from testbed.judge.baseline import NothingWritten
 from testbed.judge.evidence import Baseline
 from testbed.judge.oracle import Oracle
 from testbed.store.cell_folder import BASELINE_TRACE, CellFolder
-from testbed.workload import capture, quiet_run, remote
+from testbed.workload import capture, quiet_run, rehearsal, remote
 from testbed.workload.cell_guest import CellGuest
 from testbed.workload.quiet_run import Supervised
 from testbed.workload.recovery import RecoveryRunner
 
 _MIN_TIMEOUT_SECONDS, _TIMEOUT_FACTOR = 30, 10
+_SAME_STATE = (
+    "state prints the same before and after each step, so it cannot show that a step's work was lost."
+)
 
 
 @dataclass(frozen=True)
@@ -41,15 +45,31 @@ def prepare(guest: CellGuest, folder: CellFolder, oracle: Oracle, working: Calla
     working("setup")
     base = guest.retrying(lambda: capture.set_up(guest))
     after_setup = recovery.check(base, remote.Scenario(None, 0, 0, lambda: remote.fresh(cell))).observation
-    if oracle.baseline_problem(so_far := Baseline(after_setup)):
+    if oracle.baseline_problem(so_far := Baseline(after_setup, has_steps=cell.marks_steps)):
         return Prepared(so_far, base)
+    so_far = replace(so_far, states=rehearsal.rehearse(recovery, base, after_setup, working))
     working("run")
     captured, supervised, obstacle = quiet_run.run(guest, base, folder)
     trace = folder.trace(BASELINE_TRACE)
     remote.require_a_request(cell, trace)
     oracle.add_trace(BASELINE_TRACE, trace, so_far)
     after_run = recovery.check(captured.recorder.live, remote.at_the_end(cell, trace)[0])
-    baseline = Baseline(after_setup, after_run.observation, BASELINE_TRACE, captured.running.output)
-    return Prepared(
-        baseline, base, after_run.seconds, supervised.notes if supervised else (), supervised, obstacle
+    output = captured.running.output
+    if cell.marks_steps and not _has_written(recovery, base, captured.recorder.live, supervised):
+        raise NothingWritten(output)
+    baseline = replace(so_far, after_run=after_run.observation, trace=BASELINE_TRACE, run_output=output)
+    notes = (
+        *(supervised.notes if supervised else ()),
+        *([_SAME_STATE] if len(set(baseline.states)) == 1 else []),
     )
+    return Prepared(baseline, base, after_run.seconds, notes, supervised, obstacle)
+
+
+def _has_written(
+    recovery: RecoveryRunner, before: Overlay, after: Overlay, supervised: Supervised | None
+) -> bool:
+    """The disk's requests cannot tell: a read sets an access time, and a write may not have left the cache."""
+    if supervised:
+        return bool(supervised.activity.moments)
+    old, new = map(recovery.digest, (before, after))
+    return old is None or old != new

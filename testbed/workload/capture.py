@@ -15,6 +15,7 @@ from testbed.vm.guest import Guest
 from testbed.workload import remote, writeback
 from testbed.workload.ack_pattern import PrintedAcks
 from testbed.workload.cell_guest import CellGuest
+from testbed.workload.run_line import run_line
 from testbed.workload.supervision import Setting, Supervision
 
 # With no `run_timeout`, a command is given up when it has long done nothing that the host can see.
@@ -121,6 +122,7 @@ def capturing(
     errors: bool = True,
     wrap: Callable[[Command], Command] = lambda command: command,
     supervised: Setting | None = None,
+    first_steps: int | None = None,
 ) -> Iterator[Capture]:
     """Mount the base and start `run`, as `wrap` changes it. The trace closes with this block at the latest."""
     machine, cell = guest.current, guest.cell
@@ -134,7 +136,7 @@ def capturing(
             supervision = None
             if supervised:
                 supervision = Supervision(supervised, recorder, files.enter_context(folder.new_record(trace)))
-            command = wrap(guest.command(str(cell.workload.run), peer))
+            command = wrap(guest.command(run_line(cell, first_steps), peer))
             capture = Capture(guest, recorder, command, stop_at, supervision)
             try:
                 yield capture
@@ -149,10 +151,17 @@ def capturing(
 
 
 def run_to_the_end(
-    guest: CellGuest, base: Overlay, folder: CellFolder, trace: str, supervised: Setting | None
+    guest: CellGuest,
+    base: Overlay,
+    folder: CellFolder,
+    trace: str,
+    supervised: Setting | None,
+    first_steps: int | None = None,
 ) -> Capture:
     """Capture a whole execution. Afterwards its recorder's `live` is the disk after a clean unmount."""
-    with capturing(guest, base, folder, trace, errors=False, supervised=supervised) as capture:
+    with capturing(
+        guest, base, folder, trace, errors=False, supervised=supervised, first_steps=first_steps
+    ) as capture:
         capture.proceed()
         capture.recorder.stop()
         capture.running.end()

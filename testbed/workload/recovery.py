@@ -1,7 +1,8 @@
 """A check: mount one disk in a guest, run `recover` on it, and say what was seen."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from testbed.base import limits
@@ -10,17 +11,18 @@ from testbed.disk.nbd import Device
 from testbed.disk.overlay import Overlay, ReadableDisk
 from testbed.disk.recorder import Recorder
 from testbed.errors import Inconclusive
-from testbed.judge.accountable import contradictions
-from testbed.judge.evidence import OUTCOME_PREFIX, Observation, parse_records
+from testbed.judge.evidence import Observation
 from testbed.results import Witness
 from testbed.vm.agent.command import Hung
 from testbed.vm.guest import STEP_SECONDS, Guest, Oops, TreeDigest
-from testbed.workload import fsck, remote, writeback
+from testbed.workload import after_crash, fsck, remote, writeback
+from testbed.workload.after_crash import Ran
 from testbed.workload.cell_guest import CellGuest
 from testbed.workload.mount import mount_crash_state
 from testbed.workload.remote import Peer, Scenario
 
 _BASELINE_SECONDS = 300  # for `recover`, until the baseline has shown how long it needs
+_DIGEST_ENTRIES, _DIGEST_BYTES = 10_000, 64 * limits.MiB
 
 
 @dataclass(frozen=True)
@@ -116,37 +118,66 @@ class RecoveryRunner:
     def recover(
         self, guest: Guest, scenario: Scenario, timeout_factor: float = 1, provoked: Sequence[str] = ()
     ) -> Checked:
-        """Run `recover` on the disk that is mounted."""
+        """Run `recover`, `check` and `state`, as far as the plan has them, on the disk that is mounted."""
+        seen, seconds = Observation(), 0.0
+        with scenario.open() as peer:
+            for name, line in self.cell.workload.after_a_crash.items():
+                ran = self._run(guest, name, line, peer, timeout_factor, provoked)
+                seen, seconds = after_crash.add(seen, ran, peer), max(seconds, ran.seconds)
+                if seen.failure or seen.timed_out:
+                    break
+        return Checked(seen, no_inference=seen.timed_out, seconds=seconds)
+
+    def passes_check(self, disk: ReadableDisk, scenario: Scenario) -> bool:
+        """Whether `check` alone passes on a sound disk."""
+        with self._mounted(disk) as guest, scenario.open() as peer:
+            return self._run(guest, "check", str(self.cell.workload.check), peer).status == 0
+
+    def digest(self, disk: ReadableDisk) -> TreeDigest | None:
+        """Of the files on a sound disk. None if there are too many."""
+        with self._mounted(disk) as guest:
+            return guest.digest(_DIGEST_ENTRIES, _DIGEST_BYTES, self.step_seconds())
+
+    @contextmanager
+    def _mounted(self, disk: ReadableDisk) -> Iterator[Guest]:
+        guest = self.guest.current
+        if failure := mount_crash_state(guest, Overlay.over(disk), self.cell.filesystem, self.step_seconds()):
+            raise Inconclusive(f"a disk that no crash has touched does not mount.\n{failure}")
+        yield guest
+        guest.release(self.step_seconds())
+
+    def _run(
+        self,
+        guest: Guest,
+        name: str,
+        line: str,
+        peer: Peer | None,
+        timeout_factor: float = 1,
+        provoked: Sequence[str] = (),
+    ) -> Ran:
         printed = bytearray()
 
         def collect(data: bytes) -> None:
             printed.extend(data)
             if len(printed) > limits.OUTPUT_BYTES:
                 raise Inconclusive(
-                    f"recover printed over {limits.OUTPUT_BYTES >> 20} MiB. Print digests of values."
+                    f"{name} printed over {limits.OUTPUT_BYTES >> 20} MiB. Print digests of values."
                 )
 
         def provoke(_mark: object) -> None:
             running.provoke(provoked)
 
-        with scenario.open() as peer:
-            started = time.monotonic()
-            command = self.guest.command(str(self.cell.workload.recover), peer)
-            running = guest.start(replace(command, on_stdout=collect, on_mark=provoke))
-            in_time = running.wait(self.timeout * timeout_factor)
-            seconds = time.monotonic() - started
-            writeback.provoke_at_the_end(running, provoked)
-            running.end(kill=not in_time)
-            guest.check_health()
-            if running.out_of_memory:
-                raise Inconclusive("the guest ran out of memory during recover. Raise [guest] memory.")
-            if running.status == 0:
-                return Checked(_observed(bytes(printed), running.errors, peer), seconds=seconds)
-        how = f"exited with status {running.status}" if in_time else f"did not finish in {seconds:.0f} s"
-        seen = Observation(
-            "unrecoverable", timed_out=not in_time, detail=f"recover {how}.\n{running.output}".strip()
-        )
-        return Checked(seen, no_inference=not in_time)
+        started, command = time.monotonic(), replace(self.guest.command(line, peer), on_mark=provoke)
+        running = guest.start(command if name == "check" else replace(command, on_stdout=collect))
+        in_time = running.wait(self.timeout * timeout_factor)
+        seconds = time.monotonic() - started
+        writeback.provoke_at_the_end(running, provoked)
+        running.end(kill=not in_time)
+        guest.check_health()
+        if running.out_of_memory:
+            raise Inconclusive(f"the guest ran out of memory during {name}. Raise [guest] memory.")
+        status = running.status if in_time else None
+        return Ran(name, status, seconds, bytes(printed), running.errors, running.output)
 
     def unmount(self, guest: Guest, checked: Checked, timeout_factor: float = 1) -> Checked:
         """Unmount, and add what fsck finds if the cell runs it."""
@@ -158,16 +189,3 @@ class RecoveryRunner:
         return replace(
             checked, observation=replace(seen, unclean=True, detail=f"{seen.detail}\n{output}".strip())
         )
-
-
-def _observed(printed: bytes, errors: str, peer: Peer | None) -> Observation:
-    lines = parse_records(printed)
-    if peer is None:
-        return Observation(records=lines, detail=errors)
-    outcomes = tuple(line for line in lines if line[0].startswith(OUTCOME_PREFIX))
-    return Observation(
-        records=tuple(line for line in lines if not line[0].startswith(OUTCOME_PREFIX)),
-        outcomes=outcomes,
-        wrong_actions=tuple(sorted([*peer.wrong_actions(dict(lines)), *contradictions(outcomes)])),
-        detail=errors,
-    )

@@ -19,7 +19,7 @@ ODD = os.fsdecode(b"odd \xff\n'$(x)")
     "words", [["printf", "%s|", ODD, "", "a b", "{{ x }}", "\x7f"], ["printf '%s|' 1; printf '2|'"]]
 )
 def test_the_plan_gives_the_shell_the_very_words(words):
-    plan = try_plan.make(words, None, [], [], [])
+    plan = try_plan.make(try_plan.Question.of(words))
     (line,) = tomllib.loads(plan.text)["matrix"]["command"]
     assert plan.cells[0].environment["COMMAND"] == line
     expected = b"".join(os.fsencode(word) + b"|" for word in words[2:]) or b"1|2|"

@@ -119,7 +119,7 @@ def _rejoined(table: Any) -> Any:
     return names
 
 
-def _command(value: Any) -> Any:
+def command(value: Any) -> Any:
     if isinstance(value, Written):
         raise ValueError("expected a shell command, in quotes.")
     if not isinstance(value, str):
@@ -134,4 +134,4 @@ Duration = Annotated[float, BeforeValidator(duration)]
 Whole = Annotated[int, BeforeValidator(whole)]
 Many = Annotated[tuple[T, ...], BeforeValidator(listed)]
 ByVersion = Annotated[dict[str, T], BeforeValidator(_rejoined)]
-ShellCommand = Annotated[str, BeforeValidator(_command)]
+ShellCommand = Annotated[str, BeforeValidator(command)]

@@ -8,7 +8,7 @@ from typing import Literal, Self
 
 from pydantic import field_validator, model_validator
 
-from testbed.base import bundled
+from testbed.base import bundled, limits
 from testbed.plan.tables import values
 from testbed.plan.tables.values import Duration, ShellCommand, Table
 from testbed.results import Value
@@ -70,8 +70,10 @@ class WorkloadTable(Table):
     """`[workload]`: the commands under test, or the bundled workload or imported trace that replaces them."""
 
     setup: ShellCommand | None = None
-    run: ShellCommand | None = None
+    run: ShellCommand | tuple[ShellCommand, ...] | None = None
     recover: ShellCommand | None = None
+    check: ShellCommand | None = None
+    state: ShellCommand | None = None
     journal: str | None = None
     trace: str | None = None
     timeout: Duration | None = None
@@ -79,8 +81,32 @@ class WorkloadTable(Table):
     ack_pattern: str | None = None
 
     @property
+    def steps(self) -> tuple[str, ...]:
+        return (self.run,) if isinstance(self.run, str) else self.run or ()
+
+    @property
+    def after_a_crash(self) -> dict[str, str]:
+        """The commands that run on each crash state, in order."""
+        return {name: line for name in ("recover", "check", "state") if (line := getattr(self, name))}
+
+    @property
     def commands(self) -> dict[str, str]:
-        return {name: line for name in ("setup", "run", "recover") if (line := getattr(self, name))}
+        """Each by its place in the table."""
+        run = {
+            "run" if isinstance(self.run, str) else f"run[{n}]": step for n, step in enumerate(self.steps, 1)
+        }
+        return ({"setup": self.setup} if self.setup else {}) | run | self.after_a_crash
+
+    @field_validator("run", mode="before")
+    @classmethod
+    def _is_a_command_or_steps(cls, run: object) -> object:
+        """Checked here, since pydantic would give an error for each type that it might be."""
+        steps = values.listed(run)
+        if run is not None and not (steps and all(isinstance(values.command(step), str) for step in steps)):
+            raise ValueError("expected a shell command in quotes, or a list of them.")
+        if len(steps) > limits.STEPS:
+            raise ValueError(f"it has over {limits.STEPS} steps. Join some of them, or use marks.")
+        return run
 
     @field_validator("timeout", "run_timeout")
     @classmethod
@@ -103,13 +129,18 @@ class WorkloadTable(Table):
     def _journal_or_commands(self) -> Self:
         if self.trace is not None:
             if self.setup or self.run or self.journal or self.ack_pattern or self.run_timeout:
-                raise ValueError("trace takes the place of setup and run. Keep only recover and timeout.")
-            if not (self.trace and self.recover):
-                raise ValueError("trace needs a path, and recover must be given with it.")
+                raise ValueError(
+                    "trace takes the place of setup and run. Keep only recover, check and timeout."
+                )
+            if self.state:
+                raise ValueError("state is learned from run, and a trace has none. Use check or recover.")
+            if not (self.trace and self.after_a_crash):
+                raise ValueError("trace needs a path, and recover must be given with it, or else check.")
             return self
         if self.journal and (self.setup or self.run or self.recover):
             raise ValueError("journal takes the place of setup, run and recover. Keep one or the other.")
-        if not self.journal and not (self.run and self.recover):
-            missing = " and ".join(name for name in ("run", "recover") if not getattr(self, name))
-            raise ValueError(f"{missing} must be given, or else journal.")
+        if not self.journal and not self.run:
+            raise ValueError("run must be given, or else journal.")
+        if not self.journal and not self.after_a_crash:
+            raise ValueError("check, state or recover must be given, to say what must hold after a crash.")
         return self

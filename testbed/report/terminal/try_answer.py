@@ -1,28 +1,35 @@
 """What `testbed try` says: path by path, and with none of a plan's words."""
 
-import re
 import textwrap
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
-from urllib.parse import unquote_to_bytes
 
 from testbed.base import text
 from testbed.errors import CommandFailed, Inconclusive
 from testbed.explain.explanation import Explanation
 from testbed.judge.anomaly import Anomaly
-from testbed.judge.baseline import NothingAcknowledged, WrongWithoutCrash
+from testbed.judge.baseline import FailsWithoutCrash, NothingAcknowledged, WrongWithoutCrash
 from testbed.report import wording
 from testbed.report.outcome import CellOutcome
-from testbed.results import CellResult, RecordResult, RunResult, Violation, fails_cell
+from testbed.report.path_values import holding, name, names
+from testbed.results import CellResult, RecordResult, RunResult, Violation, fails_cell, is_covered
 
 Line = tuple[str, str]  # text, and its style
+_Found = tuple[Violation, Explanation]
 
-_MAX_NAMES = 12
+_UNSAFE = ("lost", "corrupt", "unmountable", "unrecoverable")
+_FEW_PATHS, _EXPLAINED_OF_MANY = 8, 2
+_HOLDINGS, _OUTPUT_LINES, _LABEL_WIDTH = 3, 4, 12
+_HOW_TO_REPLACE = "To change a file atomically: write a temporary file, fsync it, and rename it into place."
 _NOTHING_CHANGED = (
     "the command changed nothing in /data, so there is nothing to lose. It runs in /data, on the disk under "
     "test: have it write there, as with a relative path. Make the files that it needs with --setup."
 )
 _STILL_CHANGING = "files went on changing after the command had exited. Have it wait for all that it starts."
+_CHECK_FAILS = (
+    "--check fails with no power cut at all. "
+    "It must pass on what --setup leaves, and on what the command leaves."
+)
 _NOT_FOUND = (
     "Add its Debian package with --package, or bring your own program with --file: it appears under /files."
 )
@@ -31,80 +38,156 @@ _WHERE_IT_RUNS = (
 )
 
 
-def lines(result: RunResult, outcomes: Collection[CellOutcome], folder: Path) -> Iterator[Line]:
+def lines(
+    result: RunResult, outcomes: Collection[CellOutcome], folder: Path, has_check: bool
+) -> Iterator[Line]:
     by_name = {outcome.result.name: outcome for outcome in outcomes}
     in_order = [by_name[cell.name] for cell in result.cells]
     for outcome in in_order:
-        yield (
-            f"On {outcome.result.params['filesystem']}, if the power fails just as the command exits:",
-            "bold",
-        )
+        answer, filesystem = _Answer(outcome, folder), outcome.result.params["filesystem"]
+        yield f"On {filesystem}, if the power fails just as the command exits:", "bold"
         if outcome.problem:
             yield from _no_answer(outcome.problem)
         else:
-            yield from _paths(outcome, folder)
+            yield from answer.at_the_exit()
+            yield "If it fails at any moment:", "bold"
+            yield from answer.at_any_moment()
+            yield from answer.check() if has_check else ()
+            yield f"  {_coverage(outcome.result)}", ""
         if outcome.run_output:
             yield "  The command printed:", ""
-            yield textwrap.indent(outcome.run_output, "    "), "dim"
+            yield textwrap.indent(text.tail(outcome.run_output, _OUTPUT_LINES), "    "), "dim"
         yield from ((f"  {note}", "") for note in outcome.result.notes)
         yield "", ""
-    yield from _conclusion(result, in_order)
+    yield from _conclusion(result, in_order, has_check)
     yield f"results: {folder}", ""
 
 
-def _paths(outcome: CellOutcome, folder: Path) -> Iterator[Line]:
-    """Each path once. The first few of each kind of violation are explained, and the rest only named."""
-    cell, sure = outcome.result, not outcome.in_doubt
-    changed = {record.key: record for record in _changed(cell)}
-    explained: dict[str, tuple[Violation, Explanation]] = {}
-    for violation, explanation in zip(cell.violations, outcome.explanations, strict=True):
-        if fails_cell(violation):
-            explained.setdefault(violation.key or ".", (violation, explanation))
-    for key, (violation, explanation) in sorted(explained.items()):
-        yield f"  NOT SAFE  {_path(key)} {_risk(explanation.anomaly, changed.get(key))}", "red"
-        if why := explanation.why():
-            yield f"            {'. '.join(why)}.", ""
-        yield f"            {wording.inspect_command(folder, violation.id)}", "dim"
-    at_risk = {record.key for record in cell.records if record.exposure} | explained.keys()
-    if others := sorted(at_risk - explained.keys()):
-        yield f"  NOT SAFE  {_names(others)}", "red"
-    rest = [record for record in _changed(cell) if record.key not in at_risk]
-    if safe := [record for record in rest if record.durability == "durable" and sure]:
-        yield (
-            f"  safe      {_names([r.key for r in safe], {r.key for r in safe if r.value is None})}",
-            "green",
-        )
-    if unproven := [record.key for record in rest if record.durability != "durable" or not sure]:
-        yield f"  unproven  {_names(unproven)}: never seen lost, and not shown safe", "yellow"
-    covered = cell.coverage
-    if covered.states != covered.decided:
-        yield f"  Of the disks that the crash can leave, {wording.coverage(cell)} were decided in time.", ""
+class _Answer:
+    """Each path once for each question. A few are explained, and the rest only named."""
+
+    def __init__(self, outcome: CellOutcome, folder: Path) -> None:
+        self._outcome, self._folder, cell = outcome, folder, outcome.result
+        self._changed = {record.key: record for record in _changed(cell)}
+        self._old = {record.key: record.value for record in cell.records if not record.ack}
+        self._confirmed = [
+            pair for pair in zip(cell.violations, outcome.explanations, strict=True) if pair[0].confirmed
+        ]
+        self._is_whole = _is_whole(cell) and not outcome.in_doubt
+
+    def at_the_exit(self) -> Iterator[Line]:
+        at_risk = {one.key for one in self._outcome.anomalies if one.kind in _UNSAFE and one.key}
+        at_risk |= {key for key, record in self._changed.items() if record.exposure}
+        found = [pair for pair in self._confirmed if pair[0].kind in _UNSAFE and not pair[1].anomaly.by_check]
+        yield from self._faults("NOT SAFE", found, at_risk, self._risk)
+        rest = [record for key, record in self._changed.items() if key not in at_risk]
+        safe = [r for r in rest if r.durability == "durable" and not self._outcome.in_doubt]
+        if safe:
+            yield (
+                _row("safe", names([r.key for r in safe], {r.key for r in safe if r.value is None})),
+                "green",
+            )
+        if unproven := sorted({r.key for r in rest} - {r.key for r in safe}):
+            yield _row("unproven", f"{names(unproven)}: never seen lost, and not shown safe"), "yellow"
+
+    def at_any_moment(self) -> Iterator[Line]:
+        torn = {one.key for one in self._outcome.anomalies if one.kind == "torn" and one.key}
+        found = [pair for pair in self._confirmed if pair[0].kind == "torn"]
+        yield from self._faults("NOT ATOMIC", found, torn, self._holdings)
+        is_readable = all(one.key or one.by_check for one in self._outcome.anomalies)
+        if (rest := sorted(self._changed.keys() - torn)) and self._is_whole and is_readable:
+            yield _row("atomic", f"{names(rest)}: always old or new"), "green"
+        elif rest:
+            yield _row("unproven", f"{names(rest)}: old or new after each power cut that was tried"), "yellow"
+        if litter := sorted(self._outcome.litter):
+            yield _row("litter", f"{names(litter)} can be left behind, which is no failure"), ""
+
+    def check(self) -> Iterator[Line]:
+        for violation, explanation in self._confirmed:
+            if explanation.seen.failed:
+                yield (
+                    _row("REJECTED", f"the check can {'hang' if explanation.seen.timed_out else 'fail'}:"),
+                    "red",
+                )
+                printed = text.tail(violation.detail.partition("\n")[2], _OUTPUT_LINES)
+                yield from ((_row("", f"| {line}"), "") for line in printed.splitlines())
+                yield from self._why(violation, explanation)
+                return
+        if not any(one.key is None for one in self._outcome.anomalies):
+            yield (
+                _row(
+                    "accepted",
+                    f"the check passes {_after_which(self._is_whole)}",
+                ),
+                "green",
+            )
+
+    def _faults(
+        self, label: str, found: list[_Found], keys: set[str], words: Callable[[Explanation], str]
+    ) -> Iterator[Line]:
+        first: dict[str, _Found] = {}
+        for pair in found:
+            first.setdefault(pair[0].key or ".", pair)
+        explained = sorted(first.items())[: None if len(keys) <= _FEW_PATHS else _EXPLAINED_OF_MANY]
+        for key, (violation, explanation) in explained:
+            yield _row(label, f"{name(key)} {words(explanation)}"), "red"
+            yield from self._why(violation, explanation)
+        if others := sorted(keys - dict(explained).keys()):
+            yield _row(label, names(others)), "red"
+
+    def _why(self, violation: Violation, explanation: Explanation) -> Iterator[Line]:
+        is_undecided = violation.cause == "undecided" and violation.kind == "torn"
+        if why := explanation.why()[is_undecided:]:
+            yield _row("", f"{'. '.join(why)}."), ""
+        yield _row("", wording.inspect_command(self._folder, violation.id)), "dim"
+
+    def _risk(self, explanation: Explanation) -> str:
+        """What a crash at the exit can do to one path."""
+        anomaly = explanation.anomaly
+        if anomaly.key is None:
+            return "can fail to mount" if anomaly.kind == "unmountable" else "can be unreadable"
+        if anomaly.key in self._changed and self._changed[anomaly.key].value is None:
+            return "can come back"
+        if anomaly.kind == "lost" and anomaly.value is not None:
+            return "can be as it was before"
+        return f"can be {self._holding(anomaly)}"
+
+    def _holdings(self, explanation: Explanation) -> str:
+        """The first is that of the crash state which is explained."""
+        anomalies = [explanation.anomaly, *(one.anomaly for one in explanation.violation.anomalies)]
+        return "can be " + ", or ".join(list(dict.fromkeys(map(self._holding, anomalies)))[:_HOLDINGS])
+
+    def _holding(self, anomaly: Anomaly) -> str:
+        old, record = self._old.get(anomaly.key or ""), self._changed.get(anomaly.key or "")
+        return holding(anomaly.value, old, record.value if record else old)
+
+
+def _row(label: str, said: str) -> str:
+    return f"  {label:<{_LABEL_WIDTH}}{said}"
 
 
 def _changed(cell: CellResult) -> list[RecordResult]:
     return [record for record in cell.records if record.ack]
 
 
-def _risk(anomaly: Anomaly, record: RecordResult | None) -> str:
-    """What a crash can do to one path."""
-    if anomaly.key is None:
-        return "can fail to mount" if anomaly.kind == "unmountable" else "can be unreadable"
-    if anomaly.kind == "phantom":
-        return "can be there, though the command had removed it"
-    if record and record.value is None:
-        return "can come back"
-    if anomaly.kind == "lost":
-        return "can be missing" if anomaly.value is None else "can be as it was before"
-    size = _size(anomaly.value)
-    if size is not None and size != _size(record.value if record else None):
-        return f"can be left with {text.plural(size, 'byte')}" if size else "can be empty"
-    return "can be neither as it was before nor as the command left it"
+def _is_whole(cell: CellResult) -> bool:
+    return cell.coverage.states == cell.coverage.decided and all(
+        is_covered(one.status) for one in cell.schedules
+    )
 
 
-def _size(value: str | None) -> int | None:
-    """The value of a regular file's record starts with its size."""
-    size = re.match(r"(\d+) bytes", value or "")
-    return int(size[1]) if size else None
+def _coverage(cell: CellResult) -> str:
+    covered = cell.coverage
+    decided = (
+        f"all {wording.count(covered.states)}"
+        if covered.states == covered.decided
+        else wording.decided(covered)
+    )
+    explored = sum(one.status != "left-out" for one in cell.schedules)
+    schedules = (
+        f"all {explored}" if explored == len(cell.schedules) else f"{explored} of {len(cell.schedules)}"
+    )
+    return f"Covered: {decided} disks that a power cut can leave, under {schedules} schedules."
 
 
 def _no_answer(problem: Inconclusive) -> Iterator[Line]:
@@ -113,6 +196,8 @@ def _no_answer(problem: Inconclusive) -> Iterator[Line]:
             why, shown = _NOTHING_CHANGED, ""
         case WrongWithoutCrash():
             why, shown = _STILL_CHANGING, ""
+        case FailsWithoutCrash():
+            why, shown = _CHECK_FAILS, str(problem).partition("\n")[2]
         case CommandFailed(command=command, status=status, output=shown):
             who = "--setup" if command == "setup" else "the command"
             advice = _NOT_FOUND if status in (126, 127) else _WHERE_IT_RUNS
@@ -124,29 +209,43 @@ def _no_answer(problem: Inconclusive) -> Iterator[Line]:
         yield textwrap.indent(shown.rstrip(), "    "), ""
 
 
-def _conclusion(result: RunResult, outcomes: Collection[CellOutcome]) -> Iterator[Line]:
+def _conclusion(result: RunResult, outcomes: Collection[CellOutcome], has_check: bool) -> Iterator[Line]:
+    failures = [one for outcome in outcomes for one in outcome.explanations if fails_cell(one.violation)]
     if result.verdict == "inconclusive":
         yield "inconclusive: nothing was shown to be safe, or unsafe", "bold yellow"
     elif result.verdict == "pass":
-        proven = all(r.durability == "durable" for cell in result.cells for r in _changed(cell))
-        how = "is safe once it exits" if proven else "survived each power cut that was tried"
-        yield f"pass: all that the command changed {how}", "bold green"
+        yield f"pass: {_what_held(result, has_check)}", "bold green"
     else:
-        yield "fail: the command exits before its work is safe", "bold red"
-        causes = [one.cause for outcome in outcomes for one in outcome.explanations if one.violation.promised]
-        if advice := list(
-            dict.fromkeys(cause.kind.advice for cause in causes if cause and cause.kind.advice)
-        ):
-            yield f"To make it safe: {'; '.join(advice)}. In a script, end with `sync`.", ""
+        yield f"fail: {'; '.join(dict.fromkeys(map(_what_broke, failures)))}", "bold red"
+        causes = (one.cause for one in failures)
+        advice = list(dict.fromkeys(cause.kind.advice for cause in causes if cause and cause.kind.advice))
+        if any(one.violation.kind == "torn" for one in failures):
+            yield _HOW_TO_REPLACE, ""
+        elif advice:
+            script = "" if has_check else " In a script, end with `sync`."
+            yield f"To make it safe: {'; '.join(advice)}.{script}", ""
 
 
-def _path(key: str) -> str:
-    if key == ".":
-        return "the filesystem"
-    name = text.decode(unquote_to_bytes(key))
-    return name if re.fullmatch(r"[^\s,'\"]+", name) else "'{}'".format(name.replace("\n", "\\n"))
+def _what_broke(failure: Explanation) -> str:
+    if failure.seen.failed and failure.violation.key is None:
+        return "a power cut can make the check fail"
+    if failure.violation.key is None:
+        return "a power cut can leave the files unreadable"
+    if failure.violation.kind == "torn":
+        return "a power cut can leave a path neither old nor new"
+    return "the command exits before its work is safe"
 
 
-def _names(keys: list[str], deleted: Collection[str] = ()) -> str:
-    names = [_path(key) + (" (removed)" if key in deleted else "") for key in keys[:_MAX_NAMES]]
-    return ", ".join(names) + (f", and {len(keys) - _MAX_NAMES:,} more" if len(keys) > _MAX_NAMES else "")
+def _what_held(result: RunResult, has_check: bool) -> str:
+    cells = result.cells
+    if "durable" in cells[0].promises:
+        proven = all(record.durability == "durable" for cell in cells for record in _changed(cell))
+        held = "is safe once it exits" if proven else "survived each power cut that was tried"
+        is_torn = any(one.kind == "torn" and one.confirmed for cell in cells for one in cell.violations)
+        return f"all that the command changed {held}{'. With --atomic it would fail' if is_torn else ''}"
+    asked = ["each path is old or new"] * ("atomic" in cells[0].promises) + ["the check passes"] * has_check
+    return f"{' and '.join(asked)} {_after_which(all(map(_is_whole, cells)))}"
+
+
+def _after_which(is_whole: bool) -> str:
+    return "after every power cut" if is_whole else "after each power cut that was tried"
