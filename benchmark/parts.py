@@ -9,6 +9,7 @@ from benchmark.brute_force import inference
 from benchmark.checks_needed import appends, postgresql, records, rocksdb, sqlite
 from benchmark.known_answers import known_answers
 from benchmark.rig import APPEND_LOG, FIVE_APPENDS, Row, command, prepared
+from benchmark.without_marks import without_marks
 from testbed.base.limits import MiB
 from testbed.crash.replay import Replay
 from testbed.crash.session import CellSession
@@ -146,5 +147,17 @@ def memory() -> Iterator[Row]:
 
 PARTS = {
     part.__name__: part
-    for part in (appends, sqlite, rocksdb, speed, jobs, supervisor, memory, records, inference, known_answers)
+    for part in (
+        appends,
+        sqlite,
+        rocksdb,
+        speed,
+        jobs,
+        supervisor,
+        memory,
+        records,
+        inference,
+        known_answers,
+        without_marks,
+    )
 }

@@ -3,12 +3,13 @@
 import hashlib
 import re
 from collections.abc import Collection, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
 from testbed.base import limits, text
 
-_MAX_NAMES = 12
+_MAX_NAMES, _LINE_WIDTH = 12, 80
 _MAX_ZEROES = 64 * limits.MiB
 _FILE = re.compile(r"(\d+) bytes, digest (\w+), (.*)")
 
@@ -62,4 +63,5 @@ def name(key: str) -> str:
 
 def names(keys: Sequence[str], deleted: Collection[str] = ()) -> str:
     shown = [name(key) + (" (removed)" if key in deleted else "") for key in keys[:_MAX_NAMES]]
-    return ", ".join(shown) + (f", and {len(keys) - _MAX_NAMES:,} more" if len(keys) > _MAX_NAMES else "")
+    count = max(1, sum(width <= _LINE_WIDTH for width in accumulate(len(one) + 2 for one in shown)))
+    return ", ".join(shown[:count]) + (f", and {len(keys) - count:,} more" if len(keys) > count else "")

@@ -113,6 +113,6 @@ def test_the_starter_plan_runs_as_written(testbed):
     assert testbed("init", "my plan, é").status == 0
     assert testbed("init", "my plan, é").status == 2
     plan = testbed.folder / "my plan, é/plan.toml"
-    plan.write_text(plan.read_text().replace('budget = "20s"', "checks = 20"))
+    plan.write_text(plan.read_text().replace('budget = "10s"', 'checks = 0\nschedules = "commit"'))
     run = testbed.run(plan)
     assert (run.status, [cell["verdict"] for cell in run.cells]) == (0, ["pass", "fail"])

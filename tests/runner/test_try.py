@@ -1,13 +1,16 @@
+import hashlib
 import os
 import subprocess
 import tomllib
 
 import click
 import pytest
+from support.driving import classes, kinds
 
 from testbed.cli.try_ import command
 from testbed.crash import late_flush
 from testbed.errors import UsageError
+from testbed.report.path_values import holding
 from testbed.runner import try_plan
 from testbed.trace.format import Trace, TraceWriter
 from testbed.trace.marks import Mark
@@ -32,6 +35,7 @@ def test_the_plan_gives_the_shell_the_very_words(words):
         (["--filesystem", "ext5", "true"], "--filesystem: 'ext5' is not known. Did you mean"),
         (["--package", "a b", "true"], "--package: 'a b' is not the name of a Debian package"),
         (["--file", "nowhere", "true"], "--file: there is no 'nowhere'"),
+        (["--check", " ", "true"], "--check is empty"),
         ([], "Missing COMMAND"),
     ],
 )
@@ -44,12 +48,13 @@ def test_bad_flags_are_refused_by_their_own_names(flags, message):
 def test_a_copy_is_not_safe_and_its_plan_says_the_same(testbed):
     run = testbed("try", "--", "cp", "/etc/passwd", "copy")
     assert run.status == 1
-    assert "NOT SAFE  copy can be missing" in run.stdout
+    assert "NOT SAFE    copy can be missing" in run.stdout
     assert "`copy` was written before the command exited, and was not synced" in run.stdout
     assert "testbed inspect results/try/" in run.stdout
-    (cell,) = testbed.run(testbed("try", "--plan", "cp", "/etc/passwd", "copy").stdout).cells
+    plan = testbed("try", "--plan", "cp", "/etc/passwd", "copy").stdout
+    (cell,) = testbed.run(plan).cells
     assert [(v["kind"], v["key"], v["cause"]) for v in cell["violations"]] == [
-        ("lost", "copy", "file-not-synced")
+        ("lost", "(state)", "file-not-synced")
     ]
 
 
@@ -73,12 +78,12 @@ def test_every_kind_of_change_is_found_and_sync_makes_all_safe(testbed):
         "mode can be as it was before",
         "'odd \\xff\\n",
     ):
-        assert f"NOT SAFE  {said}" in unsafe.stderr
+        assert f"NOT SAFE    {said}" in unsafe.stderr
     testbed.write("my script", f"{CHANGES}; sync")
     safe = testbed("try", "--setup", SETUP, "--file", "my script", "--", "sh", "/files/my script", "name")
     assert safe.status == 0, safe.stdout
     assert (
-        "safe      --deleted, dir/from (removed), dir/to, gone (removed), link, mode, name\n" in safe.stdout
+        "safe        --deleted, dir/from (removed), dir/to, gone (removed), link, mode, name\n" in safe.stdout
     )
 
 
@@ -102,3 +107,68 @@ def test_a_flush_that_comes_after_the_exit_is_not_the_commands(tmp_path, steps, 
         trace.flush() if step == "flush" else trace.mark(Mark("ack" if step == "ack" else "point", step))
     trace.close()
     assert bool(late_flush.problem(Trace(tmp_path / "run.trace"), "exit")) == lucky
+
+
+OLD = ["--setup", "echo old > config"]
+OVERWRITE, REPLACE = "echo new > config; sync", "echo new > tmp; sync tmp; mv tmp config"
+
+
+@pytest.mark.guest
+def test_an_overwrite_is_safe_at_the_exit_and_not_atomic(testbed):
+    run = testbed("try", *OLD, OVERWRITE)
+    assert run.status == 0
+    assert "safe        config\n" in run.stdout and "NOT ATOMIC  config can be empty" in run.stdout
+    assert testbed("try", "--atomic", *OLD, OVERWRITE).status == 1
+
+
+@pytest.mark.guest
+def test_a_replacement_is_atomic_and_its_litter_is_no_failure(testbed):
+    run = testbed("try", "--atomic", "--check", "grep -q . config", *OLD, REPLACE)
+    assert run.status == 0, run.stdout
+    for said in ("NOT SAFE    config", "atomic      config", "litter      tmp", "accepted    the check"):
+        assert said in run.stdout
+
+
+@pytest.mark.guest
+def test_a_check_decides_the_exit_status_and_its_words_are_shown(testbed):
+    run = testbed(
+        "try", "--json", "--check", "grep -q . config || { echo no text; exit 1; }", *OLD, OVERWRITE
+    )
+    assert (run.status, kinds(run.cells[0]), classes(run.cells[0])) == (1, {"unrecoverable"}, {"durable"})
+    assert "REJECTED" in run.stderr and "| no text" in run.stderr
+
+
+@pytest.mark.guest
+def test_the_plan_for_atomic_leaves_out_the_litter(testbed):
+    plan = tomllib.loads(testbed("try", "--plan", "--atomic", *OLD, REPLACE).stdout)
+    assert plan == {
+        "workload": {"setup": OLD[1], "run": REPLACE, "state": "cat -- config"},
+        "gate": {"promises": ["intact"]},
+    }
+
+
+def test_the_plan_for_a_check_has_only_what_was_typed(capfd):
+    command.main(["--plan", "--check", "git fsck", "--package", "git", "git", "gc"], standalone_mode=False)
+    assert tomllib.loads(capfd.readouterr().out) == {
+        "guest": {"packages": ["git"]},
+        "workload": {"run": "git gc", "check": "git fsck"},
+    }
+
+
+def file(data, mode=644):
+    return f"{len(data)} bytes, digest {hashlib.blake2b(data, digest_size=8).hexdigest()}, mode {mode}"
+
+
+@pytest.mark.parametrize(
+    ("value", "said"),
+    [
+        (None, "missing"),
+        (file(b""), "empty"),
+        (file(bytes(5)), "5 bytes of zeroes"),
+        (file(b"ne"), "left with 2 bytes in place of 5"),
+        (file(b"nxwer"), "left with 5 bytes that are neither the old nor the new"),
+        (file(b"newer", 600), "left with its new contents and mode 600"),
+    ],
+)
+def test_what_a_torn_file_holds(value, said):
+    assert holding(value, file(b"old"), file(b"newer")) == said

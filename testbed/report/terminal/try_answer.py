@@ -44,7 +44,7 @@ def lines(
     by_name = {outcome.result.name: outcome for outcome in outcomes}
     in_order = [by_name[cell.name] for cell in result.cells]
     for outcome in in_order:
-        answer, filesystem = _Answer(outcome, folder), outcome.result.params["filesystem"]
+        answer, filesystem = _Answer(outcome, folder, has_check), outcome.result.params["filesystem"]
         yield f"On {filesystem}, if the power fails just as the command exits:", "bold"
         if outcome.problem:
             yield from _no_answer(outcome.problem)
@@ -66,7 +66,8 @@ def lines(
 class _Answer:
     """Each path once for each question. A few are explained, and the rest only named."""
 
-    def __init__(self, outcome: CellOutcome, folder: Path) -> None:
+    def __init__(self, outcome: CellOutcome, folder: Path, has_check: bool) -> None:
+        self._has_check = has_check
         self._outcome, self._folder, cell = outcome, folder, outcome.result
         self._changed = {record.key: record for record in _changed(cell)}
         self._old = {record.key: record.value for record in cell.records if not record.ack}
@@ -78,7 +79,7 @@ class _Answer:
     def at_the_exit(self) -> Iterator[Line]:
         at_risk = {one.key for one in self._outcome.anomalies if one.kind in _UNSAFE and one.key}
         at_risk |= {key for key, record in self._changed.items() if record.exposure}
-        found = [pair for pair in self._confirmed if pair[0].kind in _UNSAFE and not pair[1].anomaly.by_check]
+        found = [pair for pair in self._confirmed if pair[0].kind in _UNSAFE and not _is_the_checks(pair[1])]
         yield from self._faults("NOT SAFE", found, at_risk, self._risk)
         rest = [record for key, record in self._changed.items() if key not in at_risk]
         safe = [r for r in rest if r.durability == "durable" and not self._outcome.in_doubt]
@@ -104,7 +105,7 @@ class _Answer:
 
     def check(self) -> Iterator[Line]:
         for violation, explanation in self._confirmed:
-            if explanation.seen.failed:
+            if _is_the_checks(explanation):
                 yield (
                     _row("REJECTED", f"the check can {'hang' if explanation.seen.timed_out else 'fail'}:"),
                     "red",
@@ -129,6 +130,8 @@ class _Answer:
         for pair in found:
             first.setdefault(pair[0].key or ".", pair)
         explained = sorted(first.items())[: None if len(keys) <= _FEW_PATHS else _EXPLAINED_OF_MANY]
+        if self._has_check:  # then the paths are mostly a program's own, which the user has not asked about
+            explained = [(key, pair) for key, pair in explained if pair[0].promised]
         for key, (violation, explanation) in explained:
             yield _row(label, f"{name(key)} {words(explanation)}"), "red"
             yield from self._why(violation, explanation)
@@ -160,6 +163,10 @@ class _Answer:
     def _holding(self, anomaly: Anomaly) -> str:
         old, record = self._old.get(anomaly.key or ""), self._changed.get(anomaly.key or "")
         return holding(anomaly.value, old, record.value if record else old)
+
+
+def _is_the_checks(explanation: Explanation) -> bool:
+    return explanation.violation.kind == "unrecoverable" and explanation.seen.failed == "check"
 
 
 def _row(label: str, said: str) -> str:
@@ -227,7 +234,7 @@ def _conclusion(result: RunResult, outcomes: Collection[CellOutcome], has_check:
 
 
 def _what_broke(failure: Explanation) -> str:
-    if failure.seen.failed and failure.violation.key is None:
+    if _is_the_checks(failure):
         return "a power cut can make the check fail"
     if failure.violation.key is None:
         return "a power cut can leave the files unreadable"
