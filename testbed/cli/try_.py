@@ -36,7 +36,9 @@ from testbed.cli import INTERRUPTED, _common
 @click.option(
     "--check", metavar="COMMAND", help="Exit with 1 if this shell command fails after some power cut."
 )
-@click.option("--plan", "only_plan", is_flag=True, help="Print a plan that asks the same, and crash nothing.")
+@click.option(
+    "--plan", "only_plan", is_flag=True, help="Print a plan that asks the same, and give no answer."
+)
 @click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help="The run folder: new or empty.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, and the answer on stderr.")
 def command(

@@ -75,6 +75,10 @@ class LiveMethod(CrashMethod):
         crash_points.require_begins(history)
         if history.acknowledged and not history.has_begins:
             result.notes.append("The workload marks no begins, so unknown keys and values were not checked.")
+        if not history.acknowledged and session.cell.crash.at == "acks":
+            result.notes.append(
+                'Each trial crashes as a step exits. To crash within the steps, set [crash] at = "random".'
+            )
         for number, point in enumerate(points, 1):
             session.working(f"trial {number} of {len(points)}")
             result.trials.append(session.guest.retrying(partial(self._trial, f"trial-{number}", point)))

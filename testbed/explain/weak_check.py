@@ -1,6 +1,7 @@
 """A word on a `check` that no crash state has failed: whether it could fail at all."""
 
 from testbed.crash.session import CellSession
+from testbed.errors import GuestLost, Inconclusive
 from testbed.explain.disk_inspector import DiskInspector, Unknown
 from testbed.store.cell_folder import BASELINE_TRACE
 from testbed.workload import remote
@@ -16,6 +17,13 @@ PASSES_ON_NOTHING = (
 
 
 def note(session: CellSession) -> str | None:
+    try:
+        return _note(session)
+    except (GuestLost, Inconclusive) as error:
+        return f"It is not known whether check can fail at all: {error}"
+
+
+def _note(session: CellSession) -> str | None:
     guest, recovery, check = session.guest, session.recovery, str(session.cell.workload.check)
     empty = guest.launcher.formatted(guest.current)
     if not recovery.passes_check(empty, remote.Scenario(None, 0, 0, lambda: remote.fresh(session.cell))):

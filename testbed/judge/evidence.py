@@ -115,7 +115,7 @@ class Baseline:
     run_output: str = ""
     imported: bool = False  # the trace is another tool's, which may have no marks
     states: tuple[str, ...] = ()  # what `state` prints before the first step, and after each
-    has_steps: bool = False  # the testbed has marked them, so `run` needs no marks of its own
+    has_steps: bool = False  # the testbed has marked them, and `run` needs no marks of its own
 
 
 @dataclass

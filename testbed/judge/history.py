@@ -61,8 +61,8 @@ class History:
         self.trace_marks, marks = marks, list(steps.as_records(marks, states))
         self.states = states
         self.exit = next((cut for cut, mark in marks if (mark.verb, mark.key) == ("point", EXIT_POINT)), None)
-        # Litter is no fault in `try`. And where `run` marks nothing, what `recover` prints is not records.
-        self.allows_other_keys = self.exit is not None
+        self.allows_other_keys = False  # where `run` marks nothing, what `recover` prints is not records
+        self.asks_of_the_exit = True  # in `try`: nothing before the exit is to fail the cell
         self.last_cut = last_cut
         self.marks = marks
         self.records = [Record(key, value, 0, 0) for key, value in base]

@@ -84,7 +84,8 @@ class Oracle:
         if self._ignores_recover:
             before = tuple(record for record in before if record[0] == steps.STATE_KEY)
         history = self.histories[name] = History(before, marks, len(trace.events), baseline.states)
-        history.allows_other_keys |= self._ignores_recover
+        history.allows_other_keys = self._ignores_recover
+        history.asks_of_the_exit = "durable" in self.gate.promises
         return history
 
     def anomalies(self, trace: str, seen: Observation, cut: int) -> list[Anomaly]:
@@ -102,9 +103,8 @@ class Oracle:
         return wording.detail(self.histories[trace], seen, anomaly, cut)
 
     def is_promised(self, kind: str) -> bool:
-        # In `try`, a path with a wrong value at the exit is one more that is not safe.
-        if kind == "corrupt" and any(history.exit is not None for history in self.histories.values()):
-            kind = "lost"
+        if any(history.exit is not None for history in self.histories.values()):
+            return paths.is_promised(kind, self.gate.promises)
         return PROMISE_OF[kind] in self.gate.promises
 
     def is_strict(self, trace: str) -> bool:

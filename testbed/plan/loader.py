@@ -253,6 +253,10 @@ class _CellMaker:
             raise BadSetting(
                 "gate.promises", "accountable is checked at a destination. Add a [destination] table."
             )
+        if "accountable" in promises and not (program or self._document.workload.recover):
+            raise BadSetting(
+                "workload.recover", "accountable is judged by what recover does and prints. Add one."
+            )
         if "atomic" in promises and not (program and program.exit_point == EXIT_POINT):
             raise BadSetting(
                 "gate.promises",

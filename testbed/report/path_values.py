@@ -25,10 +25,8 @@ def _file(value: str | None) -> _File | None:
     return _File(int(found[1]), found[2], found[3]) if found else None
 
 
-def only_contents_differ(old: str | None, new: str | None) -> bool:
-    """Whether the path is a regular file wherever it exists, and keeps its mode and owner."""
-    files = [_file(value) for value in (old, new) if value is not None]
-    return all(files) and len({file.attributes for file in files if file}) == 1
+def is_regular_file(value: str) -> bool:
+    return _file(value) is not None
 
 
 def holding(value: str | None, old: str | None, new: str | None) -> str:

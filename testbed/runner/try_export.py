@@ -1,7 +1,6 @@
 """`testbed try --plan`: the same question as a plan that a person would write, and can go on to edit."""
 
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -10,7 +9,7 @@ import tomli_w
 from testbed.base.cancellation import Cancellation
 from testbed.base.progress import Progress
 from testbed.errors import Inconclusive
-from testbed.report.path_values import only_contents_differ
+from testbed.report.path_values import is_regular_file
 from testbed.runner import plans, try_plan
 from testbed.runner.run import run_plan
 from testbed.runner.try_plan import Question
@@ -18,6 +17,7 @@ from testbed.workload.run_line import EXIT
 
 _MAX_PATHS = 20
 _EVERY_PATH = "find . -mindepth 1 -printf '%p %y %m %U:%G %l\\n' -type f -exec cksum {} \\; | sort"
+_ONE_FILE = "stat -c '%A %u:%g' -- {0} && cat -- {0}"
 _ONE_PATH = "stat -c '%A %u:%g %N' -- {0} && {{ [ ! -f {0} ] || cat -- {0}; }}"
 
 _AT_THE_EXIT = """\
@@ -41,7 +41,7 @@ def plan_text(question: Question, progress: Progress, cancellation: Cancellation
         files = list(paths)[:_MAX_PATHS]
         # An axis holds only Unicode, and a word for the shell can spell any byte.
         word = '"$FILE"' if len(files) > 1 else try_plan.shell_word(files[0])
-        workload["state"] = f"cat -- {word}" if all(paths.values()) else _ONE_PATH.format(word)
+        workload["state"] = (_ONE_FILE if all(paths.values()) else _ONE_PATH).format(word)
         matrix["file"] = [file for file in files if file.isprintable()] if len(files) > 1 else []
         heading, gate = heading + _ATOMIC + (_EACH_FILE if len(files) > 1 else ""), {"promises": ["intact"]}
         if left_out := len(paths) - max(1, len(matrix["file"])):
@@ -55,17 +55,14 @@ def plan_text(question: Question, progress: Progress, cancellation: Cancellation
 
 
 def _changed_paths(question: Question, progress: Progress, cancellation: Cancellation) -> dict[str, bool]:
-    """Only running the command tells its litter from its work. True stands for a regular file whose contents change."""
-    once = replace(question, atomic=False, check=None, filesystems=question.filesystems[:1])
-    plan = try_plan.make(once, {"schedules": "quiet", "budget": "0s"})
+    """Only trying the command tells its litter from its work. Torn paths come first; True is a regular file."""
     with tempfile.TemporaryDirectory() as scratch, try_plan.errors_in_flags():
-        (cell,) = run_plan(plan, progress, cancellation, Path(scratch) / "run")[0].cells
-    before = {record.key: record.value for record in cell.records if not record.ack}
-    if not (after := {record.key: record.value for record in cell.records if record.ack}):
+        cells = run_plan(try_plan.make(question), progress, cancellation, Path(scratch) / "run")[0].cells
+    records = [record for cell in cells for record in cell.records]
+    torn = [one.key for cell in cells for one in cell.violations if one.kind == "torn" and one.key]
+    if not (keys := [*torn, *(record.key for record in records if record.ack)]):
         raise Inconclusive(
             "no changed path was found, so there is no plan to print. Leave out --plan to see why."
         )
-    return {
-        unquote(key, errors="surrogateescape"): only_contents_differ(before.get(key), value)
-        for key, value in after.items()
-    }
+    others = {record.key for record in records if record.value and not is_regular_file(record.value)}
+    return {unquote(key, errors="surrogateescape"): key not in others for key in keys}

@@ -70,8 +70,7 @@ class Question:
         )
 
 
-def make(question: Question, crash: Tables | None = None) -> Plan:
-    """`crash` has settings to add to that table."""
+def make(question: Question) -> Plan:
     tables = given(
         guest=question.guest,
         workload={"journal": _WORKLOAD, "check": question.check},
@@ -80,7 +79,7 @@ def make(question: Question, crash: Tables | None = None) -> Plan:
             "setup": [question.setup] if question.setup else [],
             "command": [question.command],
         },
-        crash={"after": bundled_workload(_WORKLOAD).exit_point, "budget": "20s", **(crash or {})},
+        crash={"after": bundled_workload(_WORKLOAD).exit_point, "budget": "20s"},
         gate={"promises": ["atomic", "intact"] if question.atomic else ["intact"] if question.check else []},
     )
     with errors_in_flags():

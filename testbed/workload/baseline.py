@@ -17,6 +17,7 @@ from testbed.workload.quiet_run import Supervised
 from testbed.workload.recovery import RecoveryRunner
 
 _MIN_TIMEOUT_SECONDS, _TIMEOUT_FACTOR = 30, 10
+_NO_MARKS = "run makes no marks, so recover only has to succeed: what it prints is not judged."
 _SAME_STATE = (
     "state prints the same before and after each step, so it cannot show that a step's work was lost."
 )
@@ -45,14 +46,16 @@ def prepare(guest: CellGuest, folder: CellFolder, oracle: Oracle, working: Calla
     working("setup")
     base = guest.retrying(lambda: capture.set_up(guest))
     after_setup = recovery.check(base, remote.Scenario(None, 0, 0, lambda: remote.fresh(cell))).observation
-    if oracle.baseline_problem(so_far := Baseline(after_setup, has_steps=cell.marks_steps)):
+    # A pattern that matches nothing is a mistake, however well `check` and `state` do.
+    so_far = Baseline(after_setup, has_steps=cell.marks_steps and not cell.workload.ack_pattern)
+    if oracle.baseline_problem(so_far):
         return Prepared(so_far, base)
     so_far = replace(so_far, states=rehearsal.rehearse(recovery, base, after_setup, working))
     working("run")
     captured, supervised, obstacle = quiet_run.run(guest, base, folder)
     trace = folder.trace(BASELINE_TRACE)
     remote.require_a_request(cell, trace)
-    oracle.add_trace(BASELINE_TRACE, trace, so_far)
+    history = oracle.add_trace(BASELINE_TRACE, trace, so_far)
     after_run = recovery.check(captured.recorder.live, remote.at_the_end(cell, trace)[0])
     output = captured.running.output
     if cell.marks_steps and not _has_written(recovery, base, captured.recorder.live, supervised):
@@ -61,6 +64,7 @@ def prepare(guest: CellGuest, folder: CellFolder, oracle: Oracle, working: Calla
     notes = (
         *(supervised.notes if supervised else ()),
         *([_SAME_STATE] if len(set(baseline.states)) == 1 else []),
+        *([_NO_MARKS] if history.allows_other_keys and cell.workload.recover else []),
     )
     return Prepared(baseline, base, after_run.seconds, notes, supervised, obstacle)
 

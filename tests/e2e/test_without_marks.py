@@ -44,7 +44,20 @@ def test_live_methods_crash_at_the_exit_of_each_step(testbed):
     )
     killed, reset = run.cells
     assert (killed["verdict"], kinds(reset)) == ("pass", {"lost"})
-    assert reset["trials"][0]["struck"] == "at the exit of step 2"
+    assert reset["trials"][0]["struck"] == "at the exit of step 2" and 'at = "random"' in killed["notes"][0]
+
+
+def test_a_check_does_not_excuse_a_pattern_that_matches_nothing(testbed):
+    run = testbed.run(
+        """
+        [workload]
+        run = "echo 1 > f; echo stored f"
+        ack_pattern = "saved (?P<key>.+)"
+        recover = "ls -I lost+found"
+        check = "true"
+        """
+    )
+    assert run.status == 3 and "run acknowledged nothing" in run.cells[0]["reason"]
 
 
 def test_a_second_crash_can_break_what_check_repairs(testbed):

@@ -28,9 +28,9 @@ def seen(state=None, recover=None, status=0, errors=""):
     return found
 
 
-def oracle_of(marks, before, states=(), live=False, has_steps=True):
+def oracle_of(marks, before, states=(), live=False, has_steps=True, promises=("durable", "intact")):
     traits = MethodTraits(name="any", live=live, keeps_page_cache=False, settings=(), not_covered="")
-    oracle = Oracle(Gate(("durable", "intact")), traits)
+    oracle = Oracle(Gate(promises), traits)
     placed = [(cut, parse(mark.encode())) for cut, mark in enumerate(marks, 1)]
     trace = SimpleNamespace(marks=lambda: placed, events=marks)
     oracle.add_trace("run", trace, Baseline(before, states=states, has_steps=has_steps))
@@ -78,8 +78,8 @@ def test_recover_prints_records_only_where_run_marks_some(own_marks, kind):
 @pytest.mark.parametrize(
     ("listing", "kinds"),
     [
-        ("config old\ntmp litter", "- - lost"),
-        ("config new\ntmp litter", "- - -"),
+        ("config old", "- - lost"),
+        ("config new\njournal litter", "- phantom phantom"),
         ("config half", "torn corrupt+torn corrupt+torn"),
         ("", "torn lost+torn lost+torn"),
     ],
@@ -87,6 +87,20 @@ def test_recover_prints_records_only_where_run_marks_some(own_marks, kind):
 def test_the_paths_of_try_must_be_new_only_once_it_has_exited(listing, kinds):
     oracle = oracle_of(["point (exit)", "ack config new"], seen(recover="config old"), has_steps=False)
     assert kinds_by_cut(oracle, seen(recover=listing)) == kinds.split()
+
+
+@pytest.mark.parametrize(
+    ("promises", "promised", "unmountable"),
+    [
+        (("durable", "intact"), "lost corrupt phantom", "torn unmountable+torn"),
+        (("atomic", "intact"), "torn", "unmountable unmountable"),
+        (("intact",), "", "unmountable unmountable"),
+    ],
+)
+def test_each_flag_of_try_asks_its_own_question(promises, promised, unmountable):
+    oracle = oracle_of(["point (exit)"], seen(recover=""), has_steps=False, promises=promises)
+    assert list(filter(oracle.is_promised, ["lost", "corrupt", "phantom", "torn"])) == promised.split()
+    assert kinds_by_cut(oracle, Observation("unmountable")) == unmountable.split()
 
 
 def test_a_long_state_is_shown_as_a_short_difference():
@@ -112,6 +126,10 @@ def test_a_long_state_is_shown_as_a_short_difference():
         ({"workload": {"run": ["a", 1], "check": "x"}}, "workload.run: expected a shell command"),
         ({"workload": {"run": ["a", " "], "check": "x"}}, "workload.run: expected a shell command"),
         ({"workload": {"run": ["a"] * 101, "check": "x"}}, "over 100 steps"),
+        (
+            {"workload": {"run": "a", "check": "x"}, "destination": {}},
+            "accountable is judged by what recover",
+        ),
         ({"workload": {"trace": "t", "state": "x"}}, "a trace has none"),
         ({"workload": {"run": "a", "check": "x"}, "gate": {"promises": "atomic"}}, "give .workload. state"),
     ],

@@ -142,7 +142,11 @@ def test_a_check_decides_the_exit_status_and_its_words_are_shown(testbed):
 def test_the_plan_for_atomic_leaves_out_the_litter(testbed):
     plan = tomllib.loads(testbed("try", "--plan", "--atomic", *OLD, REPLACE).stdout)
     assert plan == {
-        "workload": {"setup": OLD[1], "run": REPLACE, "state": "cat -- config"},
+        "workload": {
+            "setup": OLD[1],
+            "run": REPLACE,
+            "state": "stat -c '%A %u:%g' -- config && cat -- config",
+        },
         "gate": {"promises": ["intact"]},
     }
 

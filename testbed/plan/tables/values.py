@@ -124,7 +124,9 @@ def command(value: Any) -> Any:
         raise ValueError("expected a shell command, in quotes.")
     if not isinstance(value, str):
         return value
-    if not value.strip() or "\0" in value:
+    if not value.strip():
+        raise ValueError("expected a shell command, and this one is empty.")
+    if "\0" in value:
         raise ValueError("expected a shell command, with no NUL in it.")
     return value
 

@@ -17,10 +17,12 @@ from testbed.results import CellResult, RecordResult, RunResult, Violation, fail
 Line = tuple[str, str]  # text, and its style
 _Found = tuple[Violation, Explanation]
 
-_UNSAFE = ("lost", "corrupt", "unmountable", "unrecoverable")
+_UNSAFE = ("lost", "corrupt", "phantom", "unmountable", "unrecoverable")
 _FEW_PATHS, _EXPLAINED_OF_MANY = 8, 2
 _HOLDINGS, _OUTPUT_LINES, _LABEL_WIDTH = 3, 4, 12
-_HOW_TO_REPLACE = "To change a file atomically: write a temporary file, fsync it, and rename it into place."
+_HOW_TO_REPLACE = (
+    "To change a file atomically: write a temporary file, set its mode, fsync it, and rename it into place."
+)
 _NOTHING_CHANGED = (
     "the command changed nothing in /data, so there is nothing to lose. It runs in /data, on the disk under "
     "test: have it write there, as with a relative path. Make the files that it needs with --setup."
@@ -67,7 +69,7 @@ class _Answer:
     """Each path once for each question. A few are explained, and the rest only named."""
 
     def __init__(self, outcome: CellOutcome, folder: Path, has_check: bool) -> None:
-        self._has_check = has_check
+        self._has_check, self._asks_of_the_exit = has_check, "durable" in outcome.result.promises
         self._outcome, self._folder, cell = outcome, folder, outcome.result
         self._changed = {record.key: record for record in _changed(cell)}
         self._old = {record.key: record.value for record in cell.records if not record.ack}
@@ -77,9 +79,10 @@ class _Answer:
         self._is_whole = _is_whole(cell) and not outcome.in_doubt
 
     def at_the_exit(self) -> Iterator[Line]:
-        at_risk = {one.key for one in self._outcome.anomalies if one.kind in _UNSAFE and one.key}
+        kinds = _UNSAFE if self._asks_of_the_exit else ("lost", "corrupt")
+        at_risk = {one.key for one in self._outcome.anomalies if one.kind in kinds and one.key}
         at_risk |= {key for key, record in self._changed.items() if record.exposure}
-        found = [pair for pair in self._confirmed if pair[0].kind in _UNSAFE and not _is_the_checks(pair[1])]
+        found = [pair for pair in self._confirmed if pair[0].kind in kinds]
         yield from self._faults("NOT SAFE", found, at_risk, self._risk)
         rest = [record for key, record in self._changed.items() if key not in at_risk]
         safe = [r for r in rest if r.durability == "durable" and not self._outcome.in_doubt]
@@ -93,14 +96,18 @@ class _Answer:
 
     def at_any_moment(self) -> Iterator[Line]:
         torn = {one.key for one in self._outcome.anomalies if one.kind == "torn" and one.key}
-        found = [pair for pair in self._confirmed if pair[0].kind == "torn"]
+        kinds = ("torn",) if self._asks_of_the_exit else ("torn", "unmountable", "unrecoverable")
+        found = [pair for pair in self._confirmed if pair[0].kind in kinds and not _is_the_checks(pair[1])]
         yield from self._faults("NOT ATOMIC", found, torn, self._holdings)
         is_readable = all(one.key or one.by_check for one in self._outcome.anomalies)
         if (rest := sorted(self._changed.keys() - torn)) and self._is_whole and is_readable:
             yield _row("atomic", f"{names(rest)}: always old or new"), "green"
         elif rest:
             yield _row("unproven", f"{names(rest)}: old or new after each power cut that was tried"), "yellow"
-        if litter := sorted(self._outcome.litter):
+        comes_back = {
+            one.key for one in self._outcome.anomalies if one.kind == "phantom" and self._asks_of_the_exit
+        }
+        if litter := sorted(set(self._outcome.litter) - comes_back):
             yield _row("litter", f"{names(litter)} can be left behind, which is no failure"), ""
 
     def check(self) -> Iterator[Line]:
@@ -148,7 +155,9 @@ class _Answer:
         """What a crash at the exit can do to one path."""
         anomaly = explanation.anomaly
         if anomaly.key is None:
-            return "can fail to mount" if anomaly.kind == "unmountable" else "can be unreadable"
+            return "can fail to mount" if explanation.seen.failure == "unmountable" else "can be unreadable"
+        if anomaly.kind == "phantom":
+            return "can be there, though the command had removed it"
         if anomaly.key in self._changed and self._changed[anomaly.key].value is None:
             return "can come back"
         if anomaly.kind == "lost" and anomaly.value is not None:
@@ -157,6 +166,8 @@ class _Answer:
 
     def _holdings(self, explanation: Explanation) -> str:
         """The first is that of the crash state which is explained."""
+        if explanation.anomaly.key is None:
+            return self._risk(explanation)
         anomalies = [explanation.anomaly, *(one.anomaly for one in explanation.violation.anomalies)]
         return "can be " + ", or ".join(list(dict.fromkeys(map(self._holding, anomalies)))[:_HOLDINGS])
 
