@@ -29,10 +29,12 @@ _WORKLOAD = """
         mark begin log new; echo new >> log; sync log; mark ack log new'''
     recover = "[ -d d ] || echo d gone; { read -r _; read -r line; } < log && echo log $line; true"
     """
+_KERNELS = ("6.1", "6.12")
+# The options of mkfs and of mount, and the commits for each kernel.
 _VARIANTS = {
-    "data=ordered": ("", "", 339),
-    "data=journal": ("", "data=journal", 253),
-    "fast_commit": ("-O fast_commit", "", 339),
+    "data=ordered": ("", "", (339, 339)),
+    "data=journal": ("", "data=journal", (253, 201)),
+    "fast_commit": ("-O fast_commit", "", (339, 339)),
 }
 
 
@@ -67,10 +69,10 @@ def compare(session: CellSession) -> Comparison:
 
 
 def inference() -> Iterator[Row]:
-    for kernel in ("6.1", "6.12"):
+    for number, kernel in enumerate(_KERNELS):
         for variant, (mkfs, mount, commits) in _VARIANTS.items():
             tables = f"""
-                matrix = {{ kernel = "{kernel}", filesystem = "small-journal", commits = {commits} }}
+                matrix = {{ kernel = "{kernel}", filesystem = "small-journal", commits = {commits[number]} }}
                 filesystems.small-journal = {{ type = "ext4", mkfs = "-J size=4 {mkfs}", mount = "{mount}" }}
                 """
             with prepared(ONE_EXECUTION + tables + _WORKLOAD) as session:
