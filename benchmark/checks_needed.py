@@ -41,7 +41,7 @@ class Explored:
         )
 
 
-def explored(plan: str) -> Explored:
+def explored(plan: str, jobs: int = 1) -> Explored:
     digests: dict[Observation, set[TreeDigest]] = {}
     check = InferringCheck.run
 
@@ -50,7 +50,7 @@ def explored(plan: str) -> Explored:
         digests.setdefault(checked.observation, set()).update([checked.tree] if checked.tree else [])
         return checked
 
-    with prepared(plan) as session, mock.patch.object(InferringCheck, "run", counting):
+    with prepared(plan, jobs) as session, mock.patch.object(InferringCheck, "run", counting):
         started = time.monotonic()
         found = Replay(session).run()
         seconds = time.monotonic() - started
@@ -111,7 +111,7 @@ def postgresql(boot_seconds: float) -> Row:
 
 def records() -> Iterator[Row]:
     few, many = (
-        explored(f"{APPEND_LOG}matrix = {{ records = {count} }}\ncrash.checks = 100000\n")
+        explored(f"{APPEND_LOG}matrix = {{ records = {count} }}\ncrash.checks = 100000\n", jobs=2)
         for count in (100, 1000)
     )
     yield Row("100 fsynced records on ext4", str(few))

@@ -83,7 +83,7 @@ def _children_seconds() -> float:
 
 
 @contextmanager
-def prepared(plan: str) -> Iterator[CellSession]:
+def prepared(plan: str, jobs: int = 1) -> Iterator[CellSession]:
     """The one cell of a plan, with its baseline checked."""
     with tempfile.TemporaryDirectory() as name:
         folder, cancellation = CellFolder(Path(name)), Cancellation()
@@ -100,6 +100,5 @@ def prepared(plan: str) -> Iterator[CellSession]:
             ready = baseline.prepare(guest, folder, oracle, lambda doing: None)
             if problem := oracle.baseline_problem(ready.baseline):
                 sys.exit(f"the baseline failed: {problem}")
-            yield CellSession(
-                guest, folder, oracle, ready, SpareGuests(guest, Slots()), cancellation, Progress()
-            )
+            with SpareGuests(guest, Slots(jobs - 1)) as spares:
+                yield CellSession(guest, folder, oracle, ready, spares, cancellation, Progress())
