@@ -8,7 +8,7 @@ from testbed.base.text import quoted, tail
 from testbed.errors import Inconclusive
 from testbed.judge.evidence import Observation
 from testbed.judge.history import History
-from testbed.judge.steps import STATE_FAILED, STATE_KEY, difference
+from testbed.judge.steps import STATE_FAILED, STATE_KEY, difference, moment
 from testbed.judge.wording import what_failed
 
 # What is easy to overlook in what `recover` printed, and what to say of it.
@@ -47,9 +47,9 @@ class FailsWithoutCrash(Inconclusive):
 class UnsteadyState(Inconclusive):
     """`state` printed two things for the same steps."""
 
-    def __init__(self, moment: str, first: str, second: str) -> None:
+    def __init__(self, when: str, first: str, second: str) -> None:
         super().__init__(
-            f"with no crash at all, state prints something else {moment} each time, so a crash state has nothing "
+            f"with no crash at all, state prints something else {when} each time, so a crash state has nothing "
             "to be compared with. Leave out times, random names and the like, sort what has no order, or use check.\n"
             + difference(first, second, ("one execution", "another"))
         )
@@ -65,16 +65,18 @@ class NothingWritten(Inconclusive):
         )
 
 
-def failure_problem(seen: Observation, moment: str) -> Inconclusive | None:
+def failure_problem(seen: Observation, steps_done: int, steps: int = 1) -> Inconclusive | None:
     """What is wrong with a disk that no crash has touched, apart from its records."""
     if not (seen.failure or seen.failed):
         return None
     advice = (
         "A crash may come before run writes anything, so make what it needs in setup."
-        if moment == "before run"
+        if not steps_done
         else "Make it pass when nothing goes wrong."
     )
-    return FailsWithoutCrash(f"with no crash at all, {what_failed(seen)} {moment}. {advice}\n{seen.detail}")
+    return FailsWithoutCrash(
+        f"with no crash at all, {what_failed(seen)} {moment(steps_done, steps)}. {advice}\n{seen.detail}"
+    )
 
 
 def useless_state(seen: Sequence[Observation]) -> Inconclusive | None:
@@ -89,7 +91,7 @@ def useless_state(seen: Sequence[Observation]) -> Inconclusive | None:
 def setup_problem(seen: Observation, has_records: bool = True) -> Inconclusive | None:
     """What is wrong with the check of the disk as `setup` left it."""
     if seen.failed:
-        return failure_problem(seen, "before run")
+        return failure_problem(seen, steps_done=0)
     if seen.failure or seen.unclean:
         what = {"unrecoverable": "recover fails", "unmountable": "the filesystem does not mount"}
         return Inconclusive(

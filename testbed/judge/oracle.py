@@ -134,7 +134,7 @@ class Oracle:
         needs_marks = not baseline.imported and not self._ignores_recover
         if needs_marks and (problem := marks_problem(history, baseline.run_output)):
             return problem
-        if seen.failed and (problem := failure_problem(seen, "after run")):
+        if seen.failed and (problem := failure_problem(seen, steps_done=1)):
             return problem
         if baseline.states and seen.state not in (None, baseline.states[-1]):
             return UnsteadyState("after run", baseline.states[-1], str(seen.state))

@@ -17,7 +17,7 @@ from testbed.trace.marks import STEP_KEY, Mark
 STATE_KEY = "(state)"
 STATE_FAILED = "(state exited with status "  # it starts a line that is added to what `state` printed
 
-_SHORT_STATE = 60
+_SHORT_STATE, _DIGEST_DIGITS = 60, 30
 _LINE = re.compile(r".*\n|.+")
 _SHOWN_LINES, _LINE_WIDTH, _CONTEXT = 5, 100, 20
 _COMPARED_LINES = 2000  # difflib's time grows with the square
@@ -28,7 +28,7 @@ def value_of(state: str) -> str:
     line = state.removesuffix("\n")
     if line != state and 0 < len(line) <= _SHORT_STATE and line.isprintable():
         return line
-    digest = hashlib.sha256(state.encode()).hexdigest()[: _SHORT_STATE // 2]
+    digest = hashlib.sha256(state.encode()).hexdigest()[:_DIGEST_DIGITS]
     return f"{text.plural(len(state.splitlines()), 'line')} of text, whose SHA-256 begins {digest}"
 
 

@@ -29,7 +29,7 @@ def rehearse(
     def seen_after(done: int) -> Observation:
         working(f"{steps.moment(done, count)}, with no crash")
         seen = recovery.guest.retrying(partial(_seen_after, recovery, base, done))
-        if problem := baseline.failure_problem(seen, steps.moment(done, count)):
+        if problem := baseline.failure_problem(seen, done, count):
             raise problem
         return seen
 

@@ -11,6 +11,7 @@ from testbed.explain.causes.sentences import file, some
 from testbed.explain.context import ViolationContext
 from testbed.syscalls.changes import Change
 from testbed.trace.marks import STEP_KEY
+from testbed.workload.run_line import EXIT
 
 
 @rule(Situation.UNSAFE_AT_ACK)
@@ -94,6 +95,6 @@ def _when(context: ViolationContext, cut: int) -> str:
     assert mark
     if context.cell.exit_point:
         return "before the command exited"
-    if mark.key == STEP_KEY or (context.cell.marks_steps and mark.key == "exit"):
+    if mark.key == STEP_KEY or (context.cell.marks_steps and mark.key == EXIT):
         return f"before {f'step {mark.value}' if mark.value and len(context.cell.workload.steps) > 1 else 'run'} exited"
     return f"before the {'ack of' if mark.verb == 'ack' else mark.verb} {text.quoted(mark.key)}"
