@@ -66,8 +66,9 @@ class SupervisorFailed(Inconclusive):
     def __init__(self, what: str) -> None:
         super().__init__(
             f'{what}. Run the plan again. If it happens again, please report it; [crash] provoke = "none" '
-            "runs without the supervisor, and so without schedules."
+            "runs with no schedules, and so can do without the supervisor."
         )
+        self.what = what
 
 
 class Cancelled(Exception):

@@ -77,6 +77,25 @@ class Dropped(_Result):
     path: str | None = None  # the file whose data it held
 
 
+class Step(_Result):
+    """One of the few things that matter to a violation: a system call, a mark, or the crash itself."""
+
+    cut: int  # at which it began
+    kind: Literal["call", "mark", "crash"]
+    text: str
+    source: str | None = None
+    remark: str | None = None  # its part in the violation
+
+
+class FileState(_Result):
+    """One path, as the calls up to a crash point left it, and as the crash did."""
+
+    path: str
+    expected: str
+    crashed: str
+    matters: bool = False  # the cause is about it
+
+
 class Violation(_Result):
     """One kind of damage to one key, with a crash state that shows it and its cause."""
 
@@ -94,6 +113,11 @@ class Violation(_Result):
     state: Witness | None = None
     cause: str | None = None  # docs/explanations.md lists the names
     source: str | None = None  # where the program made the call that the explanation names
+    source_hint: str | None = None  # how to get a line, where `source` is not one
+    finding: str | None = None  # the same for all violations of a cell that have one mistake behind them
+    advice: str | None = None  # what to change
+    steps: list[Step] = []
+    files: list[FileState] = []
     dropped: list[Dropped] = []
     schedule: ScheduleName | None = None  # how the kernel behaved in that trace
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import fcntl
+import json
 import os
 import resource
 import sys
 import time
 from contextlib import suppress
 
-from agent import linux, paths, tree
+from agent import files, linux, paths, tree
 from agent.channel import Channel
 from agent.command import Command
 from agent.journal_probe import JournalProbe
@@ -18,6 +19,7 @@ from agent.testdisk import Disk
 
 TYPE_CHECKING = False  # importing `typing` would slow every boot
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from typing import Any
 
     Request = dict[str, Any]
@@ -39,6 +41,7 @@ class Agent:
         self._bytecode = b""
         self._probe: JournalProbe | None = None
         self._has_tried_probe = False
+        self._listing: Iterator[dict[str, object]] = iter(())
 
     def hello(self, request: Request, entropy: bytes) -> Reply:
         """Guests restored from one saved guest would otherwise share a clock and their random numbers."""
@@ -137,6 +140,34 @@ class Agent:
 
     def digest(self, request: Request, _: bytes) -> Reply:
         return {"digest": tree.digest(paths.DATA, request["entries"], request["bytes"])}
+
+    def listing(self, request: Request, _: bytes) -> Reply:
+        """The first names on the test disk, or with `again` the next ones. An empty list ends them."""
+        if not request["again"]:
+            self._listing = files.listing(paths.DATA)
+        entries, size = [], 0
+        while size < _REPLY_BYTES and (entry := next(self._listing, None)):
+            entries.append(json.dumps(entry))
+            size += len(entries[-1])
+        return {"blob": f"[{','.join(entries)}]".encode()}
+
+    def read(self, request: Request, _: bytes) -> Reply:
+        """From the test disk; or with `anywhere`, one range from wherever commands find its absolute path."""
+        root, ranges = paths.DATA, request["ranges"]
+        if request["anywhere"] and ranges[0][0].startswith("/data/"):
+            ranges[0][0] = ranges[0][0].removeprefix("/data/")
+        elif request["anywhere"]:
+            is_payload = os.path.exists((paths.PAYLOAD + ranges[0][0]).encode("latin-1"))
+            root = paths.PAYLOAD if is_payload else request["root"]
+        lengths, data = files.read(root, ranges)
+        return {"lengths": lengths, "blob": data}
+
+    def change(self, request: Request, data: bytes) -> Reply:
+        try:
+            files.change(paths.DATA, request["steps"], data)
+        except OSError as error:
+            return {"failure": error.strerror}
+        return {}
 
     def execute(self, request: Request, program: bytes) -> Reply:
         """With a program, the command runs under that supervisor."""

@@ -7,7 +7,6 @@ import os
 import select
 import socket
 import struct
-import time
 from collections import deque
 from contextlib import suppress
 from functools import partial
@@ -121,7 +120,7 @@ class Command:
         message, blob = self._channel.receive()
         if message["op"] == "provoke":
             provoke(blob.decode().split())
-            self._channel.send({"event": "provoked"})
+            self._send("provoked")
         with suppress(OSError, KeyError):  # the asker may be gone
             if message["op"] == "resume" and self._supervisor:
                 if message["steps"]:
@@ -159,11 +158,11 @@ class Command:
             self._channel.send({"event": event}, blob)
             return
         calls = self._read_calls()
-        self._channel.send({"event": event, "calls": len(calls), "time": time.time()}, calls + blob)
+        self._channel.send({"event": event, "calls": len(calls)}, calls + blob)
 
     def _relay_calls(self) -> None:
         if calls := self._read_calls():
-            self._channel.send({"event": "calls", "calls": len(calls), "time": time.time()}, calls)
+            self._channel.send({"event": "calls", "calls": len(calls)}, calls)
 
     def _read_calls(self) -> bytes:
         if self._calls is None:

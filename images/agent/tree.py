@@ -34,7 +34,7 @@ class _Walk:
         if self._entries < 0 or self._size < 0:
             raise _TooLarge
         self.times.update(b"%d %d," % (s.st_mtime_ns, s.st_ctime_ns))
-        self._add(path, s[:7], s.st_blocks, s.st_blksize, s.st_rdev, _xattrs(path))
+        self._add(path, s[:7], s.st_blocks, s.st_blksize, s.st_rdev, xattrs(path))
         if stat.S_ISLNK(s.st_mode):
             self._add(os.readlink(path))
         elif stat.S_ISREG(s.st_mode) or stat.S_ISDIR(s.st_mode):
@@ -69,7 +69,7 @@ class _Walk:
         self.hash.update(ascii(facts).encode())
 
 
-def _xattrs(path: str) -> list[tuple[str, bytes]]:
+def xattrs(path: str) -> list[tuple[str, bytes]]:
     try:
         names = os.listxattr(path, follow_symlinks=False)
     except OSError as error:

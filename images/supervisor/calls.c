@@ -80,12 +80,6 @@ bool syncs_all(const struct call *call) {
     return call->type->number == SYS_sync || call->type->number == SYS_syncfs || call->type->kind == IOCTL;
 }
 
-static uint64_t word_at(pid_t thread, uint64_t address) {
-    uint64_t word = 0;
-    read_memory(thread, address, &word, sizeof word);
-    return word;
-}
-
 static bool follows_link(const struct call *call, char letter) {
     uint64_t flags = argument(call, 'a') ? *argument(call, 'a') : 0;
     if (call->type->kind == OPEN)
@@ -215,6 +209,8 @@ enum reading read_call(struct thread *thread, uint32_t architecture, int number)
     enum kind kind = call->type->kind;
     call->id = call->target = 0, call->effect = NO_EFFECT, call->syncs = false, call->offset = call->descriptor = -1;
     call->flags = kind == OPEN ? open_flags(thread->id, call) : -1;
+    if (kind == EXEC && number != SYS_mmap)
+        thread->starting_at = record_script(thread);
     if (kind == EXEC)
         code_changed();
     else if (kind == INTERFERE)
@@ -260,13 +256,15 @@ enum reading read_call(struct thread *thread, uint32_t architecture, int number)
     }
 }
 
-/* After a call that opened or created a file: that file. Returns false for any other call. */
+/* After a call that opened or created a file, or set its attributes: that file. Returns false for any other call. */
 bool describe_result(struct thread *thread, long result, struct file *file) {
     const struct call *call = &thread->call;
     file->on_disk = false;
     if (result >= 0 && call->type->kind == OPEN)
         describe_descriptor(thread->id, result, file);
-    else if (result >= 0 && call->type->kind == CREATE)
+    else if (result >= 0 && call->type->kind == ATTRIBUTE && call->descriptor >= 0)
+        describe_descriptor(thread->id, call->descriptor, file);
+    else if (result >= 0 && (call->type->kind == CREATE || call->type->kind == ATTRIBUTE))
         describe_path(getpid(), AT_FDCWD, call->file[0].path, false, file);
     return file->on_disk;
 }

@@ -12,7 +12,10 @@ static void put_file(const struct file *file) {
     if (!file->on_disk)
         return put("null");
     const struct stat *status = &file->status;
-    put("{\"inode\":%lu,\"mode\":%u,\"size\":%ld,\"path\":", status->st_ino, status->st_mode, status->st_size);
+    put("{\"inode\":%lu,\"mode\":%u,\"size\":%ld,", status->st_ino, status->st_mode, status->st_size);
+    if (status->st_uid || status->st_gid)
+        put("\"owner\":[%u,%u],", status->st_uid, status->st_gid);
+    put("\"path\":");
     size_t length = strlen(file->path), suffix = strlen(DELETED);
     bool is_unlinked = length > suffix && !strcmp(file->path + length - suffix, DELETED);
     /* The kernel adds that to a name that is gone. A file may really have such a name, too. */
@@ -31,7 +34,7 @@ void record_call(struct thread *thread, bool others_may_run, bool pause) {
     char text[PATH_MAX] = "";
     if (argument(call, 's'))
         read_string(thread->id, *argument(call, 's'), text);
-    uint64_t stack = record_stack(thread);
+    uint64_t stack = record_stack(thread), script = record_script(thread);
     put("{\"event\":\"call\",\"id\":%lu,\"thread\":%d,\"name\":\"%s\",\"arguments\":[%ld,%ld,%ld,%ld,%ld,%ld],"
         "\"effect\":\"%s\",\"stack\":%lu,\"target\":%d,\"files\":[",
         call->id = ++last_id, thread->id, name_of(call), a[0], a[1], a[2], a[3], a[4], a[5], effects[call->effect], stack,
@@ -41,6 +44,8 @@ void record_call(struct thread *thread, bool others_may_run, bool pause) {
         put_file(&call->file[n]);
     }
     put_bytes("]", 1);
+    if (script || thread->started_at)
+        put(",\"script\":%lu,\"started_at\":%lu", script, thread->started_at);
     if (call->flags >= 0)
         put(",\"flags\":%ld", call->flags);
     if (call->offset >= 0)

@@ -42,6 +42,12 @@ long read_memory(pid_t thread, uint64_t address, void *buffer, size_t length) {
     return got;
 }
 
+uint64_t word_at(pid_t thread, uint64_t address) {
+    uint64_t word = 0;
+    read_memory(thread, address, &word, sizeof word);
+    return word;
+}
+
 bool read_string(pid_t thread, uint64_t address, char buffer[PATH_MAX]) {
     for (size_t done = 0; done < PATH_MAX;) {
         size_t part = PAGE - (address + done) % PAGE, most = done ? PATH_MAX - done : 256;
@@ -65,7 +71,7 @@ static int open_in_proc(pid_t thread, const char *name, int flags) {
     return fd;
 }
 
-/* The whole of /proc/THREAD/NAME, until the next call. It is empty if the thread is gone. */
+/* The whole of /proc/THREAD/NAME, until the next call, with two zeroes after it. It is empty if the thread is gone. */
 char *read_proc(pid_t thread, const char *name) {
     static char *text;
     static size_t room;
@@ -74,9 +80,9 @@ char *read_proc(pid_t thread, const char *name) {
     for (long got = 1; got > 0; length += got > 0 ? got : 0) {
         if (room - length < 2 * PAGE && !(text = realloc(text, room = 2 * room + 4 * PAGE)))
             lose_call("reading a file in /proc");
-        got = read(fd, text + length, room - length - 1);
+        got = read(fd, text + length, room - length - 2);
     }
-    text[length] = 0;
+    text[length] = text[length + 1] = 0;
     close(fd);
     return text;
 }
@@ -90,6 +96,16 @@ static int open_descriptor(pid_t thread, int descriptor, int flags) {
 
 int reopen(pid_t thread, int descriptor) {
     return open_descriptor(thread, descriptor, O_RDONLY | O_NOATIME);
+}
+
+int open_program(pid_t thread) {
+    return open_in_proc(thread, "exe", O_PATH);
+}
+
+int open_mapped(pid_t thread, const struct mapping *mapping) {
+    char name[64];
+    snprintf(name, sizeof name, "map_files/%lx-%lx", mapping->start, mapping->end);
+    return open_in_proc(thread, name, O_RDONLY | O_NOATIME);
 }
 
 /* Describe the file that a link in /proc leads to. Returns false if there is no such link. */

@@ -110,7 +110,7 @@ static void enter_call(struct thread *thread) {
     if (!ending && !ptrace(PTRACE_GETREGS, thread->id, 0, &r)) {
         uint64_t arguments[] = {r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9};
         memcpy(call->arguments, arguments, sizeof arguments);
-        thread->pc = r.rip, thread->sp = r.rsp, thread->bp = r.rbp;
+        thread->pc = r.rip, thread->sp = r.rsp, thread->bp = r.rbp, thread->self = r.fs_base;
         reading = read_call(thread, architecture_of(&r), r.orig_rax);
     }
     if (reading != RECORD)
@@ -161,10 +161,14 @@ void on_stop(pid_t id, int status) {
     if (event && event != PTRACE_EVENT_SECCOMP && event != PTRACE_EVENT_STOP)
         ptrace(PTRACE_GETEVENTMSG, id, 0, &other);
     if (event == PTRACE_EVENT_EXEC) { /* the thread that called it has taken the id of the process's first */
+        const struct thread *caller = thread_of(other);
+        uint64_t started_at = caller->starting_at ? caller->starting_at : caller->started_at;
         forget(other);
         forget(id);
+        thread_of(id)->started_at = started_at;
     } else if ((pid_t)other != id && !kill(other, 0)) { /* a new child, unless it has come and gone already */
-        thread_of(other);
+        if (!thread_of(other)->started_at)
+            thread_of(other)->started_at = thread_of(id)->started_at;
     }
     struct thread *thread = thread_of(id);
     if (event == PTRACE_EVENT_SECCOMP) {

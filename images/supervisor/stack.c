@@ -15,13 +15,13 @@ void code_changed(void) {
     code_version++;
 }
 
-static uint64_t mixed(uint64_t hash, uint64_t word) {
+uint64_t mixed(uint64_t hash, uint64_t word) {
     hash = (hash ^ word) * 0x9e3779b97f4a7c15;
     return hash ^ hash >> 29;
 }
 
 /* The id of what has this hash. `is_new` says that it has yet to be sent. */
-static uint64_t id_of(uint64_t hash, bool *is_new) {
+uint64_t id_of(uint64_t hash, bool *is_new) {
     static struct {
         uint64_t hash, id;
     } sent[SENT_SLOTS];
@@ -34,10 +34,21 @@ static uint64_t id_of(uint64_t hash, bool *is_new) {
     return sent[slot].id;
 }
 
+/* `rest` is a line of /proc/PID/maps, from its permissions on. The first such line is the program's own. */
+static void notice_interpreter(struct thread *thread, struct code_range range, char *rest) {
+    const char *slash = strrchr(rest, '/');
+    struct mapping mapping = {range.start, range.end, strtoull(rest + strlen(" r-xp"), &rest, 16), 1, slash ? slash + 1 : ""};
+    for (; *rest; rest++)
+        mapping.identity = *rest == ' ' ? mapping.identity : mixed(mapping.identity, *rest);
+    if (!thread->code_ranges)
+        notice_shell(thread, &mapping);
+    notice_python(thread, &mapping);
+}
+
 static void record_code(struct thread *thread) {
     char *maps = read_proc(thread->id, "maps"), *kept = maps;
     uint64_t hash = 0;
-    thread->code_ranges = 0;
+    thread->code_ranges = thread->python_runtime = thread->shell = 0;
     for (char *rest = maps, *line; (line = strsep(&rest, "\n")) && *line;) {
         char *at;
         struct code_range range = {.start = strtoull(line, &at, 16)};
@@ -46,6 +57,7 @@ static void record_code(struct thread *thread) {
             continue;
         if (!(thread->code = realloc(thread->code, (thread->code_ranges + 1) * sizeof range)))
             lose_call("listing a process's code");
+        notice_interpreter(thread, range, at);
         thread->code[thread->code_ranges++] = range;
         for (; *line; *kept++ = *line++)
             hash = mixed(hash, *line);
@@ -78,12 +90,16 @@ static bool is_code(const struct thread *thread, uint64_t address) {
     return false;
 }
 
+void refresh_code(struct thread *thread) {
+    if (thread->code_version != code_version || !is_code(thread, thread->pc))
+        record_code(thread);
+}
+
 /* Returns the stack's id. */
 uint64_t record_stack(struct thread *thread) {
     static uint64_t words[STACK_BYTES / 8];
     static int useful[STACK_BYTES / 8];
-    if (thread->code_version != code_version || !is_code(thread, thread->pc))
-        record_code(thread);
+    refresh_code(thread);
     long count = read_memory(thread->id, thread->sp, words, sizeof words) / 8;
     /* Without frame pointers this register holds anything, and would make each stack a new one. */
     uint64_t bp = thread->bp - thread->sp < STACK_BYTES ? thread->bp : 0;

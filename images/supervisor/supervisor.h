@@ -51,11 +51,18 @@ struct code_range {
     uint64_t start, end;
 };
 
+/* One executable part of a process's memory. */
+struct mapping {
+    uint64_t start, end, offset;
+    uint64_t identity; /* of its file */
+    const char *name; /* the last part of that file's path */
+};
+
 enum waiting { RUNS, FOR_ITS_TURN, BEFORE_SYNC, AFTER_SYNC };
 
 struct thread {
     pid_t id;
-    uint64_t pc, sp, bp;
+    uint64_t pc, sp, bp, self;
     struct call call;
     struct thread *next;
 
@@ -69,6 +76,11 @@ struct thread {
     struct code_range *code;
     int code_ranges;
     uint64_t code_version, code_id;
+    uint64_t python_runtime, shell; /* the address of _PyRuntime, and the identity of the shell's file; or 0 */
+    int python_minor;
+
+    /* The script events that say where its program was started, and where the one that it is about to run is. */
+    uint64_t started_at, starting_at;
 };
 
 /* main.c */
@@ -101,8 +113,11 @@ void record_return(struct thread *thread, long result);
 void open_proc(void);
 long read_memory(pid_t thread, uint64_t address, void *buffer, size_t length);
 bool read_string(pid_t thread, uint64_t address, char buffer[PATH_MAX]);
+uint64_t word_at(pid_t thread, uint64_t address);
 char *read_proc(pid_t thread, const char *name);
 int reopen(pid_t thread, int descriptor);
+int open_program(pid_t thread);
+int open_mapped(pid_t thread, const struct mapping *mapping);
 void describe_descriptor(pid_t thread, int descriptor, struct file *file);
 void describe_path(pid_t thread, int folder, const char *path, bool follow, struct file *file);
 void describe_mapping(pid_t thread, uint64_t address, struct file *file);
@@ -121,7 +136,27 @@ void lose_call(const char *doing) __attribute__((noreturn));
 
 /* stack.c */
 void code_changed(void);
+void refresh_code(struct thread *thread);
 uint64_t record_stack(struct thread *thread);
+uint64_t mixed(uint64_t hash, uint64_t word);
+uint64_t id_of(uint64_t hash, bool *is_new);
+
+/* script.c, and the two interpreters that it can read. */
+uint64_t record_script(struct thread *thread);
+
+#define MAX_FRAMES 16
+struct python_frame {
+    uint64_t file, table; /* the addresses of its file's name, and of its table of lines */
+    int first_line, instruction;
+};
+void notice_python(struct thread *thread, const struct mapping *mapping);
+int python_frames(const struct thread *thread, struct python_frame frames[MAX_FRAMES]);
+int python_line(const struct thread *thread, const struct python_frame *frame);
+void python_file(const struct thread *thread, const struct python_frame *frame, char name[PATH_MAX]);
+
+void notice_shell(struct thread *thread, const struct mapping *program);
+bool shell_script(const struct thread *thread, char script[PATH_MAX], bool *is_text);
+int shell_line(const struct thread *thread);
 
 /* threads.c */
 extern struct thread *threads;

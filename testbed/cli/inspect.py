@@ -60,12 +60,14 @@ def _say(*lines: str) -> None:
 
 def _recorded(reproducer: "Reproducer") -> Iterator[str]:
     from testbed.explain.causes.sentences import holding
+    from testbed.report import account
 
     violation, model = reproducer.violation, reproducer.model
     yield f"{violation.id} {violation.kind}, in {reproducer.result.label}"
     yield f"  {violation.explanation}"
     if violation.key is not None:  # the rest is shown by the fresh check
         yield from (f"  | {line}" for line in violation.detail.splitlines())
+    yield from (f"  {said}" for said in account.advice(violation))
     yield f"the power fails at crash point {violation.cut} of {model.last_cut}, in the trace {violation.trace}"
     if reproducer.witness.scenario:
         yield f"  the destination: {reproducer.witness.scenario}"

@@ -15,7 +15,7 @@ from testbed.crash.session import CellSession
 from testbed.disk.crash_states import BlockCrashModel, CrashState
 from testbed.disk.overlay import Overlay, ReadableDisk
 from testbed.disk.recorder import Recorder
-from testbed.errors import Inconclusive
+from testbed.errors import Inconclusive, SupervisorFailed
 from testbed.judge.anomaly import Anomaly
 from testbed.judge.evidence import OUTCOME_PREFIX, Execution, Observation, ObservedRange
 from testbed.judge.violations import LocatedAnomaly
@@ -25,6 +25,7 @@ from testbed.trace.marks import Mark
 from testbed.vm.agent.command import Stop
 from testbed.workload import capture, remote
 from testbed.workload.recovery import witness_of
+from testbed.workload.supervision import Obstacle, Setting
 
 
 @dataclass(frozen=True)
@@ -91,8 +92,16 @@ class LiveMethod(CrashMethod):
         self._require_reached(len(points))
 
     def _trial(self, trace: str, point: TrialPoint) -> Trial:
-        session, evidence, trigger = self.session, self.result.evidence, _Trigger(point)
-        disk = self._run_and_crash(trace, trigger)
+        session, evidence = self.session, self.result.evidence
+        supervised = session.prepared.supervised
+        try:
+            disk = self._run_and_crash(
+                trace, trigger := _Trigger(point), supervised.setting if supervised else None
+            )
+        except (Obstacle, SupervisorFailed):  # only explanations need the calls
+            session.guest.discard()
+            session.folder.drop_record(trace)
+            disk = self._run_and_crash(trace, trigger := _Trigger(point), None)
         model = session.folder.crash_model(trace)
         session.oracle.add_trace(trace, model.trace, evidence.baseline)
         crashed, cut = self.crashed(trace, model, disk), model.last_cut
@@ -119,10 +128,10 @@ class LiveMethod(CrashMethod):
             outcomes=list(dict.fromkeys(claims)),
         )
 
-    def _run_and_crash(self, trace: str, trigger: "_Trigger") -> Overlay:
+    def _run_and_crash(self, trace: str, trigger: "_Trigger", supervised: Setting | None) -> Overlay:
         session = self.session
         with capture.capturing(
-            session.guest, session.prepared.base, session.folder, trace, trigger
+            session.guest, session.prepared.base, session.folder, trace, trigger, supervised=supervised
         ) as captured:
             if not trigger.reached:
                 captured.proceed()

@@ -32,6 +32,7 @@ class Reset(LiveMethod):
 
     def stop(self, captured: Capture) -> Overlay:
         disk = captured.recorder.stop()
+        captured.collect_calls()
         self.session.guest.current.reset()
         return disk
 

@@ -40,6 +40,7 @@ class Recorder:
         self.failed: list[str] = []  # which of the two got EIO
         self.disk_requests = 0  # the same, with zeroes and trims
         self.stamps: list[tuple[int, int]] = []  # for each, the crash point and `disk_requests` when it came
+        self.last_cut: int | None = None  # once the trace is closed
         self._lock = threading.RLock()
         self._trace: TraceWriter | None = None
         self._failure: Exception | None = None  # why the trace lacks an event
@@ -71,6 +72,7 @@ class Recorder:
             trace, self._trace = self._trace, None
             if trace:
                 self._final_disk, self.live = self.live, Overlay.over(self.live)
+                self.last_cut = trace.events
                 trace.close()
                 if self._failure:
                     raise self._failure

@@ -1,169 +1,153 @@
-"""Explaining one cell's violations: shrink each crash state, trace the workload, and name each cause."""
+"""Explaining one cell's violations: shrink each crash state, find its cause by experiment, and find the line."""
 
+import posixpath
+import tempfile
 from collections.abc import Sequence
 from functools import cache
+from pathlib import Path
 
-from testbed.crash.crash_points import first_allowed
+from testbed.base.processes import ToolFailed
 from testbed.crash.method import CrashResult
 from testbed.crash.session import CellSession
-from testbed.disk.crash_states import BlockCrashModel, CrashState
-from testbed.errors import GuestLost, Inconclusive
-from testbed.explain import dropped, kernel_action, tracing
-from testbed.explain.alignment import Alignment, ExactAlignment, RetracedAlignment
-from testbed.explain.causes import registry, sentences
-from testbed.explain.context import Traced, ViolationContext
+from testbed.disk.crash_states import BlockCrashModel
+from testbed.explain import details, dropped, kernel_action
+from testbed.explain.causes import registry
+from testbed.explain.context import TraceContext, ViolationContext
 from testbed.explain.disk_inspector import DiskInspector, Unknown
+from testbed.explain.experiments import Recoveries, path_of
 from testbed.explain.explanation import Explanation
+from testbed.explain.shrinking import WitnessShrinker
+from testbed.explain.sources.locator import Locator, Source
+from testbed.explain.trees import TreeReader
 from testbed.judge.anomaly import PROMISE_OF
-from testbed.judge.evidence import Observation
-from testbed.results import RecordResult, Witness
-from testbed.search.shrink import Candidate, Shrinker, ShrinkTest, at_the_cut
 from testbed.store import schema
-from testbed.syscalls import recorded
-from testbed.syscalls.changes import Changes
-from testbed.syscalls.record import Record
-from testbed.syscalls.strace import Syscall
+from testbed.syscalls.record import Record, RecordedCall
+from testbed.syscalls.wording import describe, error_of
 from testbed.trace import disk_faults
-from testbed.workload import remote
-from testbed.workload.recovery import state_of
 
-# Real checks for shrinking, in each cell: a few, and more where exploration was long too.
-_MIN_CHECKS, _MAX_CHECKS, _EXPLORED_PER_CHECK = 8, 64, 50
+# Checks for experiments, in each cell: as many as exploration made, and at least these.
+_MIN_CHECKS = 40
+_CALLS_BEFORE_A_CRASH = 12  # that get their source lines ahead of the rest
 
 
 class Explainer:
     """Fills in the explanations of confirmed violations. It counts its own `checks`, and keeps its own `notes`."""
 
-    def __init__(self, session: CellSession, result: CrashResult, records: Sequence[RecordResult]) -> None:
-        self.checks = 0
+    def __init__(self, session: CellSession, result: CrashResult) -> None:
         self.notes: list[str] = []
-        self._session, self._result, self._oracle = session, result, session.oracle
-        self._classes = {(record.key, record.value): record.durability for record in records}
-        self._checks_left = min(_MAX_CHECKS, _MIN_CHECKS + result.coverage.checks // _EXPLORED_PER_CHECK)
+        self._session, self._result = session, result
         self._model = cache(session.folder.crash_model)
-        self._retraces: dict[bool, tracing.Retrace | Unknown] = {}  # by whether an error was injected
+        self._shrinker = WitnessShrinker(session, result, self._model)
+        self._recoveries: list[Recoveries] = []
+        self._budget = max(_MIN_CHECKS, result.coverage.checks)
+        self._firsts: list[Explanation] = []  # of each kind; no budget keeps these from their experiments
+
+    @property
+    def checks(self) -> int:
+        return self._shrinker.checks + self._experiments
+
+    @property
+    def _experiments(self) -> int:
+        return sum(one.checks for one in self._recoveries)
 
     def explain(self, explanations: Sequence[Explanation]) -> None:
         """Each is changed in place, so an error leaves what was found before it."""
         confirmed = [one for one in explanations if one.violation.confirmed and one.witness]
-        kinds = set()
-        for one in sorted(confirmed, key=lambda one: not one.violation.promised):
+        confirmed.sort(key=lambda one: not one.violation.promised)
+        for one in confirmed:
             self._session.working(f"shrinking {one.violation.kind}")
-            self._shrink(one, first_of_its_kind=one.violation.kind not in kinds)
-            kinds.add(one.violation.kind)
-        histories = self._oracle.histories
-        marks = max(
-            (sum(cut <= one.cut for cut, _ in histories[one.trace].marks) for one in confirmed), default=0
+            if is_first := all(one.violation.kind != other.violation.kind for other in self._firsts):
+                self._firsts.append(one)
+            self._shrinker.shrink(one, first_of_its_kind=is_first)
+        with tempfile.TemporaryDirectory() as scratch:
+            locator = Locator(self._session.cell, Path(scratch), self._session.cancellation)
+            for trace in dict.fromkeys(one.trace for one in confirmed):
+                self._session.working("explaining")
+                self._explain_trace(trace, [one for one in confirmed if one.trace == trace], locator)
+
+    def _explain_trace(self, trace: str, explanations: list[Explanation], locator: Locator) -> None:
+        session, model, record = self._session, self._model(trace), self._session.folder.record(trace)
+        inspector = DiskInspector(session.recovery, model)
+        self._recoveries.append(Recoveries(inspector, session.recovery, model))
+        recorded = self._why_no_calls(model, record) or _with_reader(
+            session, inspector, model, record, explanations
         )
-        for trace in dict.fromkeys(one.trace for one in confirmed):
-            self._session.working("explaining")
-            self._find_causes(trace, [one for one in confirmed if one.trace == trace], marks)
-
-    def _shrink(self, one: Explanation, first_of_its_kind: bool) -> None:
-        """Only the first violation of each kind is searched with real checks; the rest take what is known."""
-        assert one.witness
-        model = self._model(one.trace)
-        state = at_the_cut(model, state_of(one.witness), one.cut)
-        best = Candidate(one.cut, dict(state.changes), one.seen)
-        if not self._oracle.method.keeps_page_cache and self._result.coverage.inference != "discarded":
-            budget = self._checks_left if first_of_its_kind else min(1, self._checks_left)
-            budget = 0 if best.seen.timed_out else budget
-            shrinker = Shrinker(model, self._shrink_test(one, one.witness), best, budget)
-            best = shrinker.run(self._earliest(one, one.witness))
-            self._checks_left = max(0, self._checks_left - (budget - shrinker.checks))
-        anomaly = self._oracle.find(one.anomaly.subject, one.trace, best.seen, best.cut)
-        if anomaly and (best.state == state or model.is_legal(best.state, best.cut)):
-            one.cut, one.seen, one.anomaly = best.cut, best.seen, anomaly
-            one.witness = _with_state(one.witness, best.state)
-
-    def _shrink_test(self, one: Explanation, witness: Witness) -> ShrinkTest:
-        explored = self._result.lookups.get(one.violation.first.execution)
-
-        def lookup(state: CrashState) -> Observation | None:
-            number = explored(_with_state(witness, state), state.upto) if explored else None
-            return None if number is None else self._result.evidence.observations[number]
-
-        def check(state: CrashState) -> Observation:
-            self.checks += 1
-            return self._session.recovery.check_witness(self._model(one.trace), _with_state(witness, state))
-
-        def shows(seen: Observation, cut: int) -> bool:
-            return self._oracle.find(one.anomaly.subject, one.trace, seen, cut) is not None
-
-        return ShrinkTest(lookup, check, shows)
-
-    def _earliest(self, one: Explanation, witness: Witness) -> int:
-        """The first crash point worth trying. A live crash keeps its own, and a loss cannot come before its ack."""
-        if self._oracle.method.live:
-            return one.cut
-        cell, trace = self._session.cell, self._model(one.trace).trace
-        records = self._oracle.histories[one.trace].by_key.get(one.violation.key or "", [])
-        acks = [
-            r.alive[0] for r in records if r.alive[0] <= one.cut and one.violation.kind in ("lost", "hole")
-        ]
-        scenario = remote.scenario_named(cell, trace, witness.scenario)
-        first = first_allowed(cell.crash.after, trace)  # `try` also crashes before it
-        return max(scenario.first, first if first <= one.cut else 0, *acks)
-
-    def _find_causes(self, trace: str, explanations: list[Explanation], marks_needed: int) -> None:
-        model = self._model(trace)
-        inspector = DiskInspector(self._session.recovery, model)
-        record = self._session.folder.record(trace)
-        for one in explanations:
+        shared = TraceContext(session, model, session.oracle.histories[trace], self._recoveries[-1], recorded)
+        held = dropped.identify(model, inspector, explanations)
+        # Violations of one crash state come together, so that its files are read once.
+        for one, sectors in sorted(zip(explanations, held, strict=True), key=lambda pair: pair[0].cut):
+            one.dropped = dropped.as_writes(model, one.cut, sectors)
             if record and (schedule := one.violation.first.schedule):
                 one.kernel_action = kernel_action.sentence(schedule, record, model.trace, one.cut)
-        traced = self._traced(trace, model, record, marks_needed)
-        for one, held in zip(explanations, dropped.identify(model, inspector, explanations), strict=True):
-            one.dropped = dropped.as_writes(model, one.cut, held)
             # For a remote action, the anomaly already says what happened.
             if PROMISE_OF[one.violation.kind] != "accountable":
+                is_first = any(one is first for first in self._firsts)
                 context = ViolationContext(
-                    cell=self._session.cell,
-                    method=self._oracle.method,
-                    explanation=one,
-                    model=model,
-                    history=self._oracle.histories[trace],
-                    classes=self._classes,
-                    inspector=inspector,
-                    held=held,
-                    traced=traced,
+                    shared, one, sectors, self._budget - (0 if is_first else self._experiments)
                 )
                 one.cause = registry.diagnose(context)
+                one.files = details.files(context.compared, one.cause) if context.compared else []
+        if record:
+            self._add_calls(trace, record, explanations, inspector, locator)
 
-    def _traced(
-        self, trace: str, model: BlockCrashModel, record: Record | None, marks_needed: int
-    ) -> Traced | Unknown:
-        """The workload's system calls, placed on this trace. They are saved for reports too."""
-        if self._result.evidence.baseline.imported or disk_faults.has_power_cut(model.trace):
+    def _why_no_calls(self, model: BlockCrashModel, record: Record | None) -> Unknown | None:
+        evidence = self._result.evidence
+        if evidence.baseline.imported or disk_faults.has_power_cut(model.trace):
             return Unknown("the trace was not made by a run of the workload, so there are no calls to read")
-        errors = bool(disk_faults.failed_requests(model.trace))
-        if errors not in self._retraces:  # one serves every trial, as each is the start of the same workload
-            self._retraces[errors] = self._retrace(model, marks_needed, errors)
-        if isinstance(second := self._retraces[errors], Unknown):
-            return second
-        calls: Sequence[Syscall] = second.calls
-        alignment: Alignment
-        if record and (placed := recorded.syscalls(record)):
-            recorded.add_sources(placed, second.calls)
-            calls, alignment = placed, ExactAlignment(model.trace, placed)
-        else:
-            alignment = RetracedAlignment(model.trace, second)
-        shown = [
-            schema.Call(cut, call.name, call.text, sentences.source_of(call))
-            for cut, call in zip(alignment.cuts, calls, strict=False)
-            if call.is_worth_showing
-        ]
-        self._session.folder.save_calls(trace, shown)
-        return Traced(Changes(second.before, calls), alignment, second.final)
+        if evidence.nondeterministic:
+            return Unknown("recovery is not deterministic, so no experiment would show anything")
+        if not record or (record.calls and not record.return_order):
+            why = self._session.prepared.why_not_traced
+            return Unknown("the workload's calls could not be traced" + (f" ({why})" if why else ""))
+        return None
 
-    def _retrace(self, model: BlockCrashModel, marks_needed: int, errors: bool) -> tracing.Retrace | Unknown:
+    def _add_calls(
+        self,
+        trace: str,
+        record: Record,
+        explanations: list[Explanation],
+        inspector: DiskInspector,
+        locator: Locator,
+    ) -> None:
+        """Find where the calls were made, and store them for reports."""
+        model = self._model(trace)
+        shown = [one for one in record.calls.values() if error_of(one) != "ENOENT"]
+        blamed = [one.cause.call for one in explanations if one.cause and one.cause.call]
+        blamed += (call for one in explanations if one.cause for call in one.cause.remarks)
+        lead_ups = (
+            [c for c in shown if c.had_begun(one.cut)][-_CALLS_BEFORE_A_CRASH:] for one in explanations
+        )
+        sources: dict[int, Source] = {}
         try:
-            return tracing.retrace(self._session, model.base, marks_needed, errors)
-        except (Inconclusive, GuestLost) as error:
-            self._session.guest.discard()
-            self.notes.append(f"The workload's calls could not be traced: {error}")
-            return Unknown("the workload's calls could not be traced")
+            with inspector.mounted(model.base) as guest:
+                sources = locator.locate(
+                    record, [*blamed, *(c for calls in lead_ups for c in calls), *shown], guest.files
+                )
+        except (Unknown, ToolFailed) as error:
+            self.notes.append(f"The source lines of the calls could not be found: {error}")
+        for one in explanations:
+            if one.cause:
+                one.source = sources.get(one.cause.call.call.id) if one.cause.call else None
+                one.steps = details.steps(one.cause, model.trace, one.cut, sources)
+        self._session.folder.save_calls(trace, [_stored(one, sources.get(one.call.id)) for one in shown])
 
 
-def _with_state(witness: Witness, state: CrashState) -> Witness:
-    return witness.model_copy(update={"upto": state.upto, "changes": dict(state.changes)})
+def _with_reader(
+    session: CellSession,
+    inspector: DiskInspector,
+    model: BlockCrashModel,
+    record: Record | None,
+    explanations: Sequence[Explanation],
+) -> tuple[Record, TreeReader]:
+    """Where each violation is about one path, no other file needs to be read."""
+    assert record
+    keys = [one.violation.key for one in explanations]
+    by_path = session.cell.exit_point and None not in keys
+    only = {posixpath.basename(path_of(key)) for key in keys if key} if by_path else set()
+    return record, TreeReader(inspector, record, model.base, only)
+
+
+def _stored(one: RecordedCall, source: Source | None) -> schema.Call:
+    return schema.Call(
+        (one.returned or one.call).cut, one.call.name, describe(one), source.place if source else None
+    )

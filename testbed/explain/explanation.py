@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field
 
 from testbed.explain.causes import sentences
-from testbed.explain.causes.cause import Cause
-from testbed.judge.anomaly import Anomaly
+from testbed.explain.causes.cause import UNDECIDED, Cause
+from testbed.explain.sources.locator import Source
+from testbed.judge.anomaly import Anomaly, Subject
 from testbed.judge.evidence import Evidence, Observation
 from testbed.judge.oracle import Oracle
 from testbed.judge.violations import JudgedViolation
-from testbed.results import Dropped, Violation, Witness
+from testbed.results import Dropped, FileState, Step, Violation, Witness
 
 
 @dataclass
@@ -22,6 +23,9 @@ class Explanation:
     anomaly: Anomaly
     dropped: list[Dropped] = field(default_factory=list)
     cause: Cause | None = None
+    source: Source | None = None  # of the cause's call
+    steps: list[Step] = field(default_factory=list)
+    files: list[FileState] = field(default_factory=list)
     kernel_action: str | None = None  # a sentence on what the schedule had made the kernel do
 
     @classmethod
@@ -36,11 +40,29 @@ class Explanation:
     def trace(self) -> str:
         return self.violation.first.trace
 
+    @property
+    def subject(self) -> Subject:
+        """What is to be explained. A hole is a loss, with a later record that survives."""
+        kind, key = self.anomaly.subject
+        return "lost" if kind == "hole" else kind, key
+
+    @property
+    def finding(self) -> str | None:
+        """Violations with the same one have the same mistake behind them."""
+        if not (cause := self.cause) or cause.kind is UNDECIDED:
+            return None
+        if not cause.call or not self.source or cause.kind.is_one_mistake:
+            return cause.kind.name
+        # With no line, calls of different names are the best sign of different places.
+        return f"{cause.kind.name} at {self.source.place}" + (
+            f", {cause.call.call.name}" if self.source.hint else ""
+        )
+
     def why(self) -> list[str]:
         """A sentence each on the cause, on what the kernel did and on what the crash dropped, if that is known."""
         said = []
         if self.cause:
-            said.append(self.cause.sentence + (f" (at {self.cause.source})" if self.cause.source else ""))
+            said.append(self.cause.sentence + (f" (at {self.source.place})" if self.source else ""))
         if self.kernel_action:
             said.append(self.kernel_action)
         if self.dropped and self.witness:
@@ -64,7 +86,12 @@ class Explanation:
             detail=oracle.detail(self.anomaly, self.trace, self.seen, self.cut),
             state=self.witness,
             cause=self.cause.kind.name if self.cause else None,
-            source=self.cause.source if self.cause else None,
+            source=self.source.place if self.source else None,
+            source_hint=self.source.hint if self.source else None,
+            finding=self.finding,
+            advice=self.cause.advice if self.cause else None,
+            steps=self.steps,
+            files=self.files,
             dropped=self.dropped,
             schedule=violation.first.schedule,
         )

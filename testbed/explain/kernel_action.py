@@ -3,7 +3,7 @@
 from testbed.crash.crash_points import name_mark
 from testbed.results import ScheduleName
 from testbed.syscalls.record import Action, Record, RecordedCall
-from testbed.syscalls.recorded import describe
+from testbed.syscalls.wording import describe
 from testbed.trace.format import Trace
 from testbed.workload.schedules import SCHEDULES
 

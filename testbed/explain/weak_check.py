@@ -1,5 +1,7 @@
 """A word on a `check` that no crash state has failed: whether it could fail at all."""
 
+from contextlib import suppress
+
 from testbed.crash.session import CellSession
 from testbed.errors import GuestLost, Inconclusive
 from testbed.explain.disk_inspector import DiskInspector, Unknown
@@ -29,11 +31,8 @@ def _note(session: CellSession) -> str | None:
     if not recovery.passes_check(empty, remote.Scenario(None, 0, 0, lambda: remote.fresh(session.cell))):
         return None
     model = session.folder.crash_model(BASELINE_TRACE)
-    inspector = DiskInspector(recovery, model)
-    try:
-        was_traced = inspector.watch(check, model.base, remote.scenarios(session.cell, model.trace)[0].name)
-    except Unknown:
-        was_traced = False
-    # A shell looks at its own directory as it starts.
-    reads = inspector.lookups.paths - {"."} or inspector.lookups.listed
-    return READS_NOTHING if was_traced and not reads else PASSES_ON_NOTHING
+    scenario = remote.scenarios(session.cell, model.trace)[0].name
+    with suppress(Unknown):
+        if DiskInspector(recovery, model).reads_data(check, scenario) is False:
+            return READS_NOTHING
+    return PASSES_ON_NOTHING

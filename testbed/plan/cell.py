@@ -36,7 +36,9 @@ class Cell(BaseModel):
     coverage: Literal["basic", "exhaustive"]
     expected: Literal["pass", "fail"]
     expected_kinds: tuple[str, ...] | None = None
-    schedules: tuple[ScheduleName, ...] = ()  # with none, there is one execution, and no supervisor
+    schedules: tuple[
+        ScheduleName, ...
+    ] = ()  # with none, there is one execution, whose calls are only recorded
     notes: tuple[str, ...] = ()  # on the plan, for the result to repeat
 
     @property

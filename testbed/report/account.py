@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from testbed.base.text import plural
+from testbed.base.text import listing, plural
 from testbed.report import wording
-from testbed.results import CellResult, Violation, fails_cell
+from testbed.results import CellResult, Step, Violation, fails_cell
 
 _LISTED = 3
+_CALL_WIDTH = 48
 
 
 class Line(NamedTuple):
@@ -21,7 +22,7 @@ class Line(NamedTuple):
 
 @dataclass(frozen=True)
 class ViolationGroup:
-    """The violations of one kind in one cell. Reports tell the first, and count the rest."""
+    """One finding: the violations of a cell that have one cause. Reports tell the first, and count the rest."""
 
     first: Violation
     rest: list[Violation]
@@ -34,8 +35,13 @@ class ViolationGroup:
 
     @property
     def remarks(self) -> str:
-        more = len(self.rest) + self.first.other_keys
+        first, every = self.first, (self.first, *self.rest)
+        more = len({one.key for one in every} - {first.key, None}) + max(one.other_keys for one in every)
         said = [f"and {plural(more, 'more key')}"] if more else []
+        if kinds := list(
+            dict.fromkeys(one.kind for one in self.rest if one.kind != first.kind and one.promised)
+        ):
+            said.append(f"also {listing(kinds)}")
         said += [] if self.first.promised else ["not promised"]
         said += [] if self.first.confirmed else ["not confirmed"]
         return f" ({'; '.join(said)})" if said else ""
@@ -45,17 +51,40 @@ class ViolationGroup:
         yield from (Line(f"  {name}: {fact}") for name, fact in self.facts)
         if detail:
             yield from (Line(f"  | {line}".rstrip(), "output") for line in self.first.detail.splitlines())
+        yield from (Line(f"    {step}", "output") for step in steps(self.first))
+        yield from (Line(f"  {said}") for said in advice(self.first))
         if self.command:
             yield Line(f"  {self.command}", "command")
 
 
+def steps(violation: Violation) -> list[str]:
+    """The calls that matter, with the crash among them, in columns."""
+    calls = [step for step in violation.steps if step.kind == "call"]
+    width = min(_CALL_WIDTH, max((len(step.text) for step in calls), default=0))
+
+    def line(step: Step) -> str:
+        if step.kind != "call":
+            return f"-- {step.text} --" if step.kind == "crash" else step.text
+        return f"{step.text:<{width}}  {f'{step.source}  ' if step.source else ''}<- {step.remark}"
+
+    return list(map(line, violation.steps))
+
+
+def advice(violation: Violation) -> list[str]:
+    return list(filter(None, [violation.advice and f"To fix it: {violation.advice}.", violation.source_hint]))
+
+
 def groups(cell: CellResult, folder: Path | None) -> list[ViolationGroup]:
-    """Those that fail the cell come first."""
-    found = []
-    for kind in dict.fromkeys(violation.kind for violation in cell.violations):
-        first, *rest = (violation for violation in cell.violations if violation.kind == kind)
-        found.append(ViolationGroup(first, rest, list(_facts(cell, first)), command(first, folder)))
-    return sorted(found, key=lambda group: not group.fails)
+    """Those that fail the cell come first. Violations with no known cause are grouped by their kind."""
+    alike: dict[tuple[str | None, str], list[Violation]] = {}
+    for violation in sorted(cell.violations, key=lambda one: not fails_cell(one)):
+        alike.setdefault((violation.finding, "" if violation.finding else violation.kind), []).append(
+            violation
+        )
+    return [
+        ViolationGroup(first, rest, list(_facts(cell, first)), command(first, folder))
+        for first, *rest in alike.values()
+    ]
 
 
 def command(violation: Violation, folder: Path | None) -> str:

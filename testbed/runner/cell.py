@@ -68,7 +68,7 @@ def run_cell(
         Explanation.of(one, found.evidence, found.witness(one.first)) for one in judgement.violations
     ]
     if session:
-        _explain(session, found, judgement, explanations)
+        _explain(session, found, explanations)
     result = result_of(cell, oracle, judgement, explanations, context)
     result.coverage, result.trials, result.notes = found.coverage, found.trials, [*cell.notes, *found.notes]
     result.schedules = schedules_of(found.evidence, found.schedule_coverage)
@@ -137,11 +137,9 @@ def schedules_of(evidence: Evidence, coverage: Mapping[ScheduleName, Coverage]) 
     ]
 
 
-def _explain(
-    session: CellSession, found: CrashResult, judgement: Judgement, explanations: Sequence[Explanation]
-) -> None:
+def _explain(session: CellSession, found: CrashResult, explanations: Sequence[Explanation]) -> None:
     """Explain the violations, and end the guest. An error here changes no verdict."""
-    explainer, failures = Explainer(session, found, judgement.records), []
+    explainer, failures = Explainer(session, found), []
     try:
         with session.guest:
             explainer.explain(explanations)

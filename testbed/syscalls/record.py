@@ -11,12 +11,18 @@ from typing import Annotated, Literal
 from pydantic import Field, TypeAdapter
 
 from testbed.base import limits
+from testbed.base.spans import NEVER
 
 _MAX_LINE_BYTES = 4 * limits.MiB
 
 Length = Annotated[int, Field(ge=0, le=64 * limits.MiB)]
 # Each byte of a name is the character with its number.
 Name = Annotated[str, Field(pattern=r"^[\x00-\xff]*$")]
+
+
+def inside(path: str | None) -> str | None:
+    """An absolute path as seen from /data, whose own path is empty. None if it is elsewhere."""
+    return path[len("/data/") :] if path and f"{path}/".startswith("/data/") else None
 
 
 @dataclass(slots=True)
@@ -27,6 +33,7 @@ class File:
     mode: int
     size: int
     path: Name | None  # absolute; None if it has no name
+    owner: tuple[int, int] = (0, 0)  # the user and the group
 
 
 @dataclass(slots=True)
@@ -42,6 +49,8 @@ class Call:
     stack: int
     files: list[File | None]  # one for each descriptor or path; None if that is not on the test disk
     target: int  # which of them it acts on
+    script: int = 0  # where its own process is in a script, if it runs one
+    started_at: int = 0  # where a script started its program
     descriptor: int | None = None  # the target's
     flags: int | None = None  # with which the target was opened
     offset: int | None = None  # where in it the data goes
@@ -63,7 +72,7 @@ class Return:
     event: Literal["return"]
     id: int
     result: int  # minus the error's number if it failed
-    file: File | None = None  # what it opened or created
+    file: File | None = None  # what it opened or created, or set the attributes of
     bytes: Length = 0
     stamp: int = 0
     cut: int = 0
@@ -92,6 +101,17 @@ class Code:
 
 
 @dataclass(slots=True)
+class Script:
+    """Where an interpreter is: its files and lines, the innermost first. For `sh -c`, the file is the command."""
+
+    event: Literal["script"]
+    id: int
+    started_at: int  # where another script started this one; 0 if none did
+    language: Literal["python", "sh", "sh -c"]
+    lines: list[tuple[Name, int]]  # a line is 0 if it is not known
+
+
+@dataclass(slots=True)
 class Action:
     """The host had the kernel commit or write back."""
 
@@ -110,7 +130,7 @@ class Failure:
     why: str
 
 
-Event = Call | Return | Stack | Code | Action | Failure
+Event = Call | Return | Stack | Code | Script | Action | Failure
 
 _EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="event")])
 
@@ -147,13 +167,27 @@ class Decoder:
         return _EVENT.validate_json(line)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class RecordedCall:
     """One call, with all that the record has of it."""
 
     call: Call
     returned: Return | None = None  # None if it had not by the end, or the supervisor could not see results
     data: bytes = b""
+    # Its two events' places among those of all calls. Crash points cannot order what sends the disk nothing.
+    began: int = 0
+    ended: int = NEVER
+
+    def had_begun(self, cut: int) -> bool:
+        """At a crash point, which is taken to be the moment just after its event in the trace."""
+        return self.call.cut < cut
+
+    def had_returned(self, cut: int) -> bool:
+        return self.returned is not None and self.returned.cut < cut
+
+    @property
+    def has_failed(self) -> bool:
+        return self.returned is not None and self.returned.result < 0
 
 
 @dataclass
@@ -165,6 +199,7 @@ class Record:
     return_order: list[int] = field(default_factory=list)
     stacks: dict[int, tuple[Stack, bytes]] = field(default_factory=dict)
     code: dict[int, Code] = field(default_factory=dict)
+    scripts: dict[int, Script] = field(default_factory=dict)
 
     @classmethod
     def of(cls, pieces: Iterable[bytes]) -> "Record":
@@ -175,11 +210,12 @@ class Record:
         return record
 
     def _add(self, event: Event, data: bytes) -> None:
+        place = len(self.calls) + len(self.return_order)
         match event:
             case Call():
-                self.calls[event.id] = RecordedCall(event)
-            case Return() if event.id in self.calls:
-                self.calls[event.id].returned, self.calls[event.id].data = event, data
+                self.calls[event.id] = RecordedCall(event, began=place)
+            case Return() if one := self.calls.get(event.id):
+                one.returned, one.data, one.ended = event, data, place
                 self.return_order.append(event.id)
             case Action():
                 self.actions.append(event)
@@ -187,3 +223,5 @@ class Record:
                 self.stacks[event.id] = event, data
             case Code():
                 self.code[event.id] = event
+            case Script():
+                self.scripts[event.id] = event

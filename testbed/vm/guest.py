@@ -6,6 +6,7 @@ import socket
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -20,6 +21,7 @@ from testbed.vm import disk_image
 from testbed.vm.agent import probe_events
 from testbed.vm.agent.channel import Channel
 from testbed.vm.agent.command import Command, Hung, Running
+from testbed.vm.agent.files import Files
 from testbed.vm.console import Console
 from testbed.vm.hypervisor import snapshot
 from testbed.vm.hypervisor.sockets import accept, listening
@@ -223,6 +225,10 @@ class Guest:
             case [str(times), str(without_times)]:
                 return TreeDigest(times[:64], without_times[:64])
         return None
+
+    @property
+    def files(self) -> Files:
+        return Files(partial(self._request, root=self._root))
 
     def start(self, command: Command) -> Running:
         """Start a command in /data. Nothing else may be asked of the guest until it has been ended."""

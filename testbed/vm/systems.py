@@ -58,7 +58,7 @@ class System(ABC):
 def images(cell: Cell, cancellation: Cancellation) -> list[cache.Entry]:
     """All that another machine needs, to run the cell with no network and no compiler."""
     found = _SYSTEMS[cell.guest.kind].images(cell, cancellation)
-    if found and cell.schedules:
+    if found and not cell.workload.trace:
         with suppress(HostError):  # the cell runs without it, and says why
             found.append(supervisor.obtain(cancellation))
     return found

@@ -31,8 +31,15 @@ class Prepared:
     base: Overlay  # the disk as `setup` left it
     recover_seconds: float = 0  # how long `recover` took after the whole run
     notes: tuple[str, ...] = ()
-    supervised: Supervised | None = None  # None if the cell has no schedules, or there is an obstacle
+    supervised: Supervised | None = None  # None if there is an obstacle
     obstacle: str = ""  # why the supervisor cannot run this workload
+    final: Overlay | None = (
+        None  # the disk as `run` left it, if that maps files: no call says what they then hold
+    )
+
+    @property
+    def why_not_traced(self) -> str:
+        return self.supervised.why_not_ptrace if self.supervised else self.obstacle
 
     @property
     def recover_timeout(self) -> float:
@@ -66,7 +73,8 @@ def prepare(guest: CellGuest, folder: CellFolder, oracle: Oracle, working: Calla
         *([_SAME_STATE] if len(set(baseline.states)) == 1 else []),
         *([_NO_MARKS] if history.allows_other_keys and cell.workload.recover else []),
     )
-    return Prepared(baseline, base, after_run.seconds, notes, supervised, obstacle)
+    final = captured.recorder.live if supervised and supervised.activity.maps_files else None
+    return Prepared(baseline, base, after_run.seconds, notes, supervised, obstacle, final)
 
 
 def _has_written(

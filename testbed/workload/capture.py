@@ -11,7 +11,7 @@ from testbed.plan.cell import Cell
 from testbed.store.cell_folder import CellFolder
 from testbed.trace.marks import Mark
 from testbed.vm.agent.command import Command, Running, Stop
-from testbed.vm.guest import Guest
+from testbed.vm.guest import STEP_SECONDS, Guest
 from testbed.workload import remote, writeback
 from testbed.workload.ack_pattern import PrintedAcks
 from testbed.workload.cell_guest import CellGuest
@@ -80,6 +80,11 @@ class Capture:
         elif self._held:
             writeback.provoke(self.running, self._crash.provoke)
 
+    def collect_calls(self) -> None:
+        """After the trace has closed: wait for the calls that the guest has yet to send."""
+        if self.supervision:
+            self.running.collect_calls(STEP_SECONDS)
+
     def require_success(self) -> None:
         """Raise if `run` failed. After an injected EIO it may: to stop with an error is a right answer to that."""
         _require_success(self._guest, self.running, "run", may_fail=self.recorder.injected)
@@ -91,20 +96,21 @@ class Capture:
             self._provoke_at_the_end()
 
     def _provoke_at_the_end(self) -> None:
-        if self.supervision:
+        if self.supervision and self._guest.cell.schedules:
             writeback.provoke(self.running, self.supervision.at_the_end())
         else:
             writeback.provoke_at_the_end(self.running, self._crash.provoke)
 
     def _on_mark(self, mark: Mark) -> Stop | None:
+        if self.recorder.last_cut is not None:
+            return Stop.HOLD  # the crash has come
         # The mark comes first: a commit just before an ack would do the workload's syncing for it.
         place = self.recorder.mark(mark)
         stop = self._stop_at(mark)
         self._held |= stop == Stop.HOLD
+        scheduled = self.supervision.at_mark(*place) if self.supervision else ()
         if not self._held:
-            self.running.provoke(
-                self.supervision.at_mark(*place) if self.supervision else self._crash.provoke
-            )
+            self.running.provoke(scheduled or self._crash.provoke)
         return stop
 
     def _on_stdout(self, data: bytes) -> Stop | None:
@@ -120,11 +126,10 @@ def capturing(
     trace: str,
     stop_at: StopAt = lambda mark: None,
     errors: bool = True,
-    wrap: Callable[[Command], Command] = lambda command: command,
     supervised: Setting | None = None,
     first_steps: int | None = None,
 ) -> Iterator[Capture]:
-    """Mount the base and start `run`, as `wrap` changes it. The trace closes with this block at the latest."""
+    """Mount the base and start `run`. The trace closes with this block at the latest."""
     machine, cell = guest.current, guest.cell
     recorder = Recorder(base, faults_of(cell, errors))
     machine.insert(recorder)
@@ -136,7 +141,7 @@ def capturing(
             supervision = None
             if supervised:
                 supervision = Supervision(supervised, recorder, files.enter_context(folder.new_record(trace)))
-            command = wrap(guest.command(run_line(cell, first_steps), peer))
+            command = guest.command(run_line(cell, first_steps), peer)
             capture = Capture(guest, recorder, command, stop_at, supervision)
             try:
                 yield capture

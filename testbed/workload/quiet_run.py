@@ -5,7 +5,7 @@ from functools import partial
 from typing import get_args
 
 from testbed.disk.overlay import Overlay
-from testbed.errors import CommandFailed, HostError
+from testbed.errors import CommandFailed, HostError, SupervisorFailed
 from testbed.store.cell_folder import BASELINE_TRACE, CellFolder
 from testbed.workload import capture
 from testbed.workload.capture import Capture, TimedOut
@@ -30,19 +30,18 @@ class Supervised:
 
 
 def run(guest: CellGuest, base: Overlay, folder: CellFolder) -> tuple[Capture, Supervised | None, str]:
-    """Under the supervisor if the cell has schedules; or else without it, and then the text says why."""
+    """Under the supervisor; or else without it, and then the text says why."""
 
     def captured(setting: Setting | None) -> Capture:
         return guest.retrying(partial(capture.run_to_the_end, guest, base, folder, BASELINE_TRACE, setting))
 
-    if not guest.cell.schedules:
-        return captured(None), None, ""
     try:
         program = guest.launcher.supervisor()
     except HostError as error:
         return captured(None), None, str(error).partition("\n")[0].rstrip(".:")
     obstacles: list[str] = []
-    for method in get_args(Method):
+    # With no schedules only explanations need it, and they need the results of the calls.
+    for method in get_args(Method)[: None if guest.cell.schedules else 1]:
         try:
             done = captured(setting := Setting(program, method, QUIET))
         except TimedOut:
@@ -51,6 +50,10 @@ def run(guest: CellGuest, base: Overlay, folder: CellFolder) -> tuple[Capture, S
             break
         except Obstacle as obstacle:
             obstacles.append(str(obstacle))
+        except SupervisorFailed as failure:
+            if guest.cell.schedules:
+                raise
+            obstacles.append(failure.what)
         except CommandFailed as failure:
             # Some programs refuse to be traced, or have a time limit of their own.
             obstacles.append(f"under it, run exited with status {failure.status}")

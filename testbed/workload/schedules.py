@@ -62,6 +62,7 @@ class Activity:
     repeats: int = 0  # among them
     dirties_data: bool = False
     leaves_data_dirty: bool = False  # after some change of data, its file's sync is not the very next event
+    maps_files: bool = False
     syncs: int = 0
     others_may_run: bool = False  # during some sync
     has_unseen_syncs: bool = False  # it can ask for one with no call of its own, which cannot be held

@@ -72,9 +72,11 @@ class Supervision:
             self._store(Action("action", list(last), "end", self._recorder.cut))
         return [*steps, *last]
 
-    def _on_record(self, piece: bytes, _now: float) -> None:
+    def _on_record(self, piece: bytes) -> None:
         self._bytes += len(piece)
         if self._calls > limits.CALLS or self._bytes > limits.CALL_RECORD_BYTES:
+            if self._recorder.last_cut is not None:
+                return
             raise Obstacle(
                 f"the workload's calls on /data are over the limit of {limits.CALLS:,}, "
                 f"or of {limits.CALL_RECORD_BYTES >> 20} MiB"
@@ -86,6 +88,9 @@ class Supervision:
             raise SupervisorFailed("the supervisor sent a malformed record") from None
 
     def _on_event(self, event: record.Event, data: bytes) -> None:
+        if self._recorder.last_cut is not None:
+            self._on_late_event(event, data, self._recorder.last_cut)
+            return
         if isinstance(event, Failure):
             why = text.tail(event.why, 1)
             raise (
@@ -101,6 +106,15 @@ class Supervision:
         elif isinstance(event, Return):
             self._on_return(event)
 
+    def _on_late_event(self, event: record.Event, data: bytes, last_cut: int) -> None:
+        """The host hears of an event late, so the trace may have closed. What came after that is put at its end."""
+        if isinstance(event, Call | Return):
+            if not 0 <= event.stamp <= len(self._recorder.stamps):
+                event.stamp, self._stamp = 0, (last_cut, -1)
+            event.cut, event.stamp = self._place(event.stamp), 0
+        if not isinstance(event, Failure):
+            self._store(event, data)
+
     def _place(self, stamp: int) -> int:
         """An event's crash point: after as many disk requests as its stamp, and after the marks that came since."""
         if not 0 <= stamp <= len(self._recorder.stamps):
@@ -113,6 +127,7 @@ class Supervision:
         if call.id != self._calls:
             raise SupervisorFailed("the supervisor lost a call")
         self._next_event(call.file.inode if call.name in _FILE_SYNCS and call.file else None)
+        self.activity.maps_files |= call.name == "mmap"
         self.activity.syncs += call.syncs
         self.activity.others_may_run |= call.others_may_run
         self.activity.has_unseen_syncs |= call.name in _ASYNCHRONOUS_IO

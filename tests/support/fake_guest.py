@@ -37,7 +37,7 @@ class FakeRunning:
                 self._command.on_stdout(step)
             elif isinstance(step, dict):
                 if self._command.on_calls:
-                    self._command.on_calls(json.dumps(step).encode() + b"\n", 0)
+                    self._command.on_calls(json.dumps(step).encode() + b"\n")
             elif self._command.on_mark and self._command.on_mark(marks.parse(step.encode())) == Stop.HOLD:
                 return True
         self.status = self.status or 0

@@ -1,9 +1,9 @@
 """What a rule finds: a cause. docs/explanations.md has a table of their names."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 
-from testbed.explain.causes import sentences
-from testbed.syscalls.strace import Syscall
+from testbed.syscalls.record import RecordedCall
 
 
 @dataclass(frozen=True)
@@ -12,6 +12,10 @@ class CauseKind:
 
     name: str
     advice: str | None = None  # what `testbed try` tells the user to do about it
+    is_one_mistake: bool = False  # in a cell, whichever call shows it
+
+
+UNDECIDED = CauseKind("undecided")
 
 
 @dataclass(frozen=True)
@@ -20,13 +24,14 @@ class Cause:
 
     kind: CauseKind
     sentence: str
-    call: Syscall | None = None  # the one to look at
-
-    @property
-    def source(self) -> str | None:
-        """Where the program made that call."""
-        return sentences.source_of(self.call) if self.call else None
+    call: RecordedCall | None = None  # the one to look at
+    advice: str | None = None  # what to change in this program
+    remarks: Mapping[RecordedCall, str] = field(
+        default_factory=dict
+    )  # the calls that matter, with a word on each
+    promise: int | None = None  # the crash point of the mark by which they were to be safe
+    paths: Collection[str] = ()  # the files that matter
 
 
 def undecided(why: str) -> Cause:
-    return Cause(CauseKind("undecided"), f"The cause is undecided: {why}")
+    return Cause(UNDECIDED, f"The cause is undecided: {why}")

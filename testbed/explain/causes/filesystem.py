@@ -1,87 +1,118 @@
-"""The cause `filesystem`: the damage is the filesystem's own, and no call of the program's would prevent it."""
+"""The causes `filesystem` and `no-flush`: the program did its part, and no call of its own would prevent the damage."""
 
-from testbed.disk.crash_states import CrashState
+import posixpath
+
 from testbed.explain.causes.cause import Cause, CauseKind, undecided
-from testbed.explain.causes.no_flush import NO_FLUSH
-from testbed.explain.causes.rule import Situation, rule
-from testbed.explain.causes.sentences import file
+from testbed.explain.causes.needed import Group
+from testbed.explain.causes.sentences import done, file, left_of
 from testbed.explain.context import ViolationContext
+from testbed.syscalls.missing import Missing, MissingData, MissingName
+from testbed.syscalls.record import RecordedCall
+from testbed.syscalls.wording import describe
+from testbed.trace.format import EventKind
 
 FILESYSTEM = CauseKind("filesystem")
+NO_FLUSH = CauseKind("no-flush", is_one_mistake=True)
 
-_MAX_COMPARED = 20  # files
-
-
-@rule(Situation.FILESYSTEM_DAMAGED)
-def kernel_failure(context: ViolationContext) -> Cause | None:
-    """A hang or an oops may come from anywhere in the guest, so it is not put down to the filesystem."""
-    if context.explanation.seen.kernel_failed:
-        return undecided("the guest hung or its kernel crashed, and nothing shows what brought that about")
-    return None
+_ANOTHER_FILESYSTEM = "use another filesystem, kernel or option, and tell the filesystem's maintainers"
+_LET_FLUSHES_THROUGH = "mount with barriers, on a disk that honours flushes"
 
 
-@rule(Situation.FILESYSTEM_DAMAGED)
 def damaged_filesystem(context: ViolationContext) -> Cause | None:
-    """It does not mount or fails fsck. That is its own fault only if its flushes were obeyed."""
-    if context.held and not context.syncs_reach_the_disk:
-        option = context.cell.filesystem.no_barrier_option
-        why = f"it is mounted with {option}" if option else "the disk ignores them"
-        return Cause(NO_FLUSH, f"The filesystem relies on flushes to order its own writes, and {why}")
-    if context.held and not context.cell.workload.run and len(context.model.epochs) == 1:
+    """It does not mount, or fails fsck."""
+    seen, kind = context.explanation.seen, context.explanation.violation.kind
+    if kind not in ("unmountable", "unclean") and seen.failure != "unmountable":
+        return None
+    if seen.kernel_failed:  # that may come from anywhere in the guest
+        return undecided("the guest hung or its kernel crashed, and nothing shows what brought that about")
+    if context.held and not context.cell.workload.run and len(context.trace.model.epochs) == 1:
         return undecided("the trace has no flush, and it does not say how the filesystem was mounted")
-    return _filesystem(context, "a crash at this point leaves its structures inconsistent")
+    return _its_own(context, "a crash at this point leaves its structures inconsistent")
 
 
-@rule(Situation.CACHE_LOST)
-def stale_bytes(context: ViolationContext) -> Cause | None:
-    """The crash state gives a file a new sector, without the data that was meant for it."""
-    if not (sectors := context.dropped_data):
-        return None
-    before = context.inspector.held(context.model.dropped(context.cut), sectors)
-    if not (new := {sector: path for sector, path in sectors.items() if path not in before[sector].paths}):
-        return None
-    after = context.inspector.held(context.state, new)
-    if path := next((path for sector, path in new.items() if path in after[sector].paths), None):
-        if not context.syncs_reach_the_disk:
-            return damaged_filesystem.find(context)
-        what = f"it pointed {file(path)} at new sectors before their data was flushed"
-        return _filesystem(context, f"{what}, so the file shows bytes that the program never wrote there")
-    return None
+def unreadable(context: ViolationContext, path: str, error: str) -> Cause:
+    return _its_own(context, f"after the crash, {file(path)} is unreadable ({error})")
 
 
-@rule(Situation.DAMAGED_LATER)
-def synced_bytes_changed(context: ViolationContext) -> Cause | None:
-    """Bytes that were safe at the last ack are gone, though the program has only added to their file since."""
-    ack = context.ack_before(context.cut)
-    first, last = context.before(ack), context.through(context.cut)
-    since = [c for c in context.changes.all if c.index < last and (c.index >= first or c.synced >= first)]
-    harmless = {c.path for c in since if c.what == "write"} - {
-        path
-        for c in since
-        if c.replaces or c.is_name or c.file.mapped < last
-        for path in (c.path, c.old_path)
-    }
-    moved = any(change.is_name and change.file.is_folder for change in since)
-    if not harmless or moved or context.changes.blind < last:
-        return None
-    safe = context.model.dropped(ack) if ack else CrashState(0)
-    listing = context.inspector.listing(safe)
-    sizes = {p: listing[p].size for p in sorted(harmless)[:_MAX_COMPARED] if p in listing and listing[p].size}
-    if not sizes:
-        return None
-    good, bad = context.inspector.checksums(safe, sizes), context.inspector.checksums(context.state, sizes)
-    if path := next((path for path in sizes if good[path] != bad[path]), None):
-        if not context.syncs_reach_the_disk:
-            return damaged_filesystem.find(context)
-        what = f"the first {sizes[path]:,} bytes of {file(path)} were safely on the disk"
-        return _filesystem(context, f"{what}, and the crash changed them, though the program only appended")
-    return None
+def stale_bytes(context: ViolationContext, missing: MissingData) -> Cause:
+    """An unsynced write may be lost. It may not leave what the file never held."""
+    assert missing.effect
+    what = f"while {done(missing.effect)}, the crash left it with bytes that the program never wrote there"
+    return _its_own(context, what, missing, {missing.effect.call: "leaves other bytes"})
 
 
-def _filesystem(context: ViolationContext, what: str) -> Cause:
-    torn = (
-        " (with sector = 512, its own blocks can tear)"
-        if context.model.sector < 4096 and context.held
-        else ""
+def broken_promise(context: ViolationContext, group: Group) -> Cause:
+    """A sync had covered what was lost, or else `setup` had left it."""
+    missing = [one for one in group if one.was_promised][-1]
+    effect, sync, blind = missing.effect, missing.promise, context.calls.blind
+    if blind and blind.had_begun(context.cut):
+        return undecided(
+            f"{file(missing.path)} is not as the calls left it, but `{describe(blind)}` may have changed it"
+        )
+    is_mapped = isinstance(missing, MissingData) and any(
+        one.node == missing.node for one in context.calls.mappings
     )
-    return Cause(FILESYSTEM, f"The damage is {context.cell.filesystem.type}'s own: {what}{torn}")
+    if is_mapped and not (context.held and not context.syncs_reach_the_disk):
+        return undecided(
+            f"{file(missing.path)} is not as the calls left it, but it is mapped into memory too"
+        )
+    if not effect or not sync:
+        what = f"{file(missing.path)} was safely on the disk before run began, and no call had changed that part of it"
+        return _its_own(context, what + left_of(context.comparison, missing), missing)
+    remarks = {effect.call: "lost"} | {
+        sync: "promised it" if sync is not effect.call else "promised, and lost"
+    }
+    if context.held and (not context.syncs_reach_the_disk or not _sent_a_flush(context, effect.call, sync)):
+        return Cause(
+            NO_FLUSH,
+            _no_flush(context, missing, sync),
+            sync,
+            _LET_FLUSHES_THROUGH,
+            remarks,
+            paths=[missing.path],
+        )
+    what = f"{done(effect)}, and `{describe(sync)}` then promised to keep that{left_of(context.comparison, missing)}"
+    return _its_own(context, f"{what}. The program did its part", missing, remarks)
+
+
+def _sent_a_flush(context: ViolationContext, change: RecordedCall, sync: RecordedCall) -> bool:
+    assert sync.returned
+    events = context.trace.model.trace.events[change.call.cut : sync.returned.cut]
+    return any(event.kind == EventKind.FLUSH or event.fua for event in events)
+
+
+def _no_flush(context: ViolationContext, missing: Missing, sync: RecordedCall) -> str:
+    how = "a synchronous write" if "write" in sync.call.name else sync.call.name
+    path = posixpath.dirname(missing.path) if isinstance(missing, MissingName) else missing.path
+    synced = f"{file(path)} was synced with {how}"
+    if context.cell.disk.ignore_flushes:
+        return f"{synced}, but the disk ignores flushes"
+    option = context.cell.filesystem.no_barrier_option
+    return f"{synced}, but no flush reached the disk" + (
+        f": the filesystem is mounted with {option}" if option else ""
+    )
+
+
+def _its_own(
+    context: ViolationContext,
+    what: str,
+    missing: Missing | None = None,
+    remarks: dict[RecordedCall, str] | None = None,
+) -> Cause:
+    """The filesystem is at fault only if its flushes were obeyed."""
+    cell, paths = context.cell, [missing.path] if missing else []
+    if context.held and not context.syncs_reach_the_disk:
+        option = cell.filesystem.no_barrier_option
+        why = f"it is mounted with {option}" if option else "the disk ignores them"
+        sentence = f"The filesystem relies on flushes to order its own writes, and {why}"
+        return Cause(NO_FLUSH, sentence, advice=_LET_FLUSHES_THROUGH, paths=paths)
+    torn = " (with sector = 512, its own blocks can tear)" if cell.disk.sector < 4096 and context.held else ""
+    sentence = f"The damage is {cell.filesystem.type}'s own: {what}{torn}"
+    return Cause(
+        FILESYSTEM,
+        sentence,
+        missing.promise if missing else None,
+        _ANOTHER_FILESYSTEM,
+        remarks or {},
+        paths=paths,
+    )

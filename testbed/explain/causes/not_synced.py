@@ -1,100 +1,190 @@
-"""The causes in which the program left a change unsynced.
+"""The causes in which an effect was lost that no sync had covered, and a sync would have prevented the violation."""
 
-Each rule finds the changes that were pending at some moment, and `blame` names the cause from them.
-"""
+import posixpath
+from collections.abc import Sequence
+from dataclasses import replace
 
-from testbed.base import text
-from testbed.explain.causes.blame import FILE_NOT_SYNCED, blame, suspects
-from testbed.explain.causes.cause import Cause
-from testbed.explain.causes.rule import Situation, rule
-from testbed.explain.causes.sentences import file, some
+from testbed.explain.causes.cause import Cause, CauseKind
+from testbed.explain.causes.needed import boundary_near
+from testbed.explain.causes.sentences import done, file, folder_of, left_of, some
 from testbed.explain.context import ViolationContext
-from testbed.syscalls.changes import Change
-from testbed.trace.marks import STEP_KEY
-from testbed.workload.run_line import EXIT
+from testbed.syscalls import flags
+from testbed.syscalls.effects import Attributes, Effect, Naming, Resize, Write
+from testbed.syscalls.missing import Missing, MissingData, MissingName
+from testbed.syscalls.record import RecordedCall
+from testbed.syscalls.wording import describe
+
+_SYNC_EACH_FILE = "fsync each file after its last change, and its directory if the file is new"
+
+FILE_NOT_SYNCED = CauseKind("file-not-synced", _SYNC_EACH_FILE)
+TRUNCATE_AFTER_SYNC = CauseKind("truncate-after-sync", _SYNC_EACH_FILE)
+DIRECTORY_NOT_SYNCED = CauseKind(
+    "directory-not-synced", "fsync the directory after a create, rename or unlink"
+)
+RENAME_BEFORE_SYNC = CauseKind(
+    "rename-before-sync", "fsync the new file, then rename it, then fsync the directory"
+)
+WRONG_ORDER = CauseKind("wrong-order", "sync each change before the next one that depends on it")
 
 
-@rule(Situation.UNSAFE_AT_ACK)
-def at_its_ack(context: ViolationContext) -> Cause | None:
-    """Changes were pending when the record was acknowledged."""
-    assert context.record and context.record.ack
-    return _pending_at(context, context.record.ack)
+def effect_of(missing: Missing) -> Effect:
+    """Only what setup had left has none, and that was promised."""
+    assert missing.effect
+    return missing.effect
 
 
-@rule(Situation.DAMAGED_LATER)
-def at_a_promise(context: ViolationContext) -> Cause | None:
-    """The damage is there at an ack, with no later work begun; or at the point from which the plan crashes."""
-    if context.cut and _is_a_promise(context, context.cut):
-        return _pending_at(context, context.cut)
-    return None
+def before_a_promise(
+    context: ViolationContext, last: Missing, others: Sequence[Missing], promise: int
+) -> Cause:
+    """The program said that its work was safe, and `last` was not."""
+    when = context.before(promise)
+    return replace(_cause(context, last, others, when, when.replace("exited", "exits")), promise=promise)
 
 
-@rule(Situation.CACHE_LOST)
-def dropped_data(context: ViolationContext) -> Cause | None:
-    """The crash dropped data of a file that was not synced by the last promise."""
-    promises = [
-        cut for cut, mark in context.history.marks if cut <= context.cut and _is_a_promise(context, cut)
-    ]
-    if not promises or not (paths := set(context.dropped_data.values())):
-        return None
-    calls = context.before(promises[-1])
-    pending = [c for c in context.changes.pending(calls) if c.what == "write" and c.file.name(calls) in paths]
-    pending = [change for change in pending if change.synced >= context.before(context.cut)]
-    return blame(context, pending, calls, _when(context, promises[-1]))
+def was_overtaken(context: ViolationContext, missing: Missing) -> bool:
+    """Whether the crashed tree has something of a later call."""
+    return bool(_later(context, missing))
 
 
-@rule(Situation.DAMAGED_LATER)
-def overtaken(context: ViolationContext) -> Cause | None:
-    """One file was synced while an earlier change to another was not, and recover needs them in order."""
-    calls = context.near(context.cut)
-    sync = max((index for index in context.changes.syncs if index < calls), default=None)
-    if sync is None:
-        return None
-    pending = [change for change in context.changes.pending(calls) if change.index < sync]
-    synced = {change.file for change in context.changes.all if change.synced == sync}
-    call = context.changes.calls[sync]
-    found = suspects(context, [change for change in pending if change.file not in synced], calls)
-    return blame(context, found, calls, f"before the {call.name} of {file(call.path or '.')}")
-
-
-@rule(Situation.UNSAFE_AT_ACK)
-def mapped(context: ViolationContext) -> Cause | None:
-    """Stores to a mapping make no call, so all that shows is a mapped file that no call synced."""
-    record = context.record
-    if not record or not record.ack:
-        return None
-    first, last = context.before(record.begin or context.ack_before(record.ack)), context.before(record.ack)
-    if any(first <= index < last for index in context.changes.syncs) or context.changes.blind < last:
-        return None
-    open_ = ((one, one.name(last)) for one in context.changes.mapped if one.mapped < last)
-    stores = [Change(one.mapped, "write", one, path, one.size) for one, path in open_ if path]
-    if not (found := stores and context.read_by_recover(stores, last)):
-        return None
+def overtaken(context: ViolationContext, last: Missing, others: Sequence[Missing]) -> Cause:
+    """A later effect reached the disk first, and recovery needs them in order."""
+    effect = effect_of(last)
+    sync = _sync_of(last)
+    acks = (
+        cut for cut, mark in context.trace.history.marks if mark.verb == "ack" and cut > effect.call.call.cut
+    )
+    is_synced_in_the_end = sync and sync.had_begun(next(acks, context.trace.model.last_cut + 1))
+    first = (
+        _overtaker(context, last, others)
+        if is_synced_in_the_end and not _rename_after(context, last)
+        else None
+    )
+    if not sync or not first:
+        return _cause(context, last, others, "", "before the next change that depends on it")
     return Cause(
-        FILE_NOT_SYNCED,
-        f"{some([file(change.path) for change in found])} was mapped for writing, "
-        f"and was not synced before the ack of {text.quoted(record.key)}",
-        context.changes.calls[found[0].index],
+        WRONG_ORDER,
+        f"{done(effect)} and then {done(first)}, with no sync in between. The second reached the disk without the "
+        "first, and recovery needs them in order",
+        effect.call,
+        f"fsync {_to_sync(last)} before `{describe(first.call)}`",
+        {effect.call: "lost", first.call: "reached the disk", sync: "too late"},
+        paths=[last.path, first.path],
     )
 
 
-def _pending_at(context: ViolationContext, promise: int) -> Cause | None:
-    """`promise` is the crash point of a mark by which all was to be safe."""
-    calls = context.before(promise)
-    pending = [c for c in context.changes.pending(calls) if c.synced >= context.before(context.cut)]
-    return blame(context, suspects(context, pending, calls), calls, _when(context, promise))
+def _cause(context: ViolationContext, last: Missing, others: Sequence[Missing], when: str, by: str) -> Cause:
+    """`when` is the moment of the promise, if there was one; `by` is when the sync has to come."""
+    effect, moment = effect_of(last), f" {when}" if when else ""
+    name = next((one for one in others if one.node == last.node and isinstance(one, MissingName)), None)
+    remarks = {effect_of(one).call: "lost" for one in (last, *others)}
+    kind, call, advice = FILE_NOT_SYNCED, effect.call, f"fsync {_to_sync(last)} after this call, {by}"
+    if isinstance(last, MissingName):
+        kind, sentence = (
+            DIRECTORY_NOT_SYNCED,
+            f"{done(effect)}{moment}, and {folder_of(last.path)} was not synced",
+        )
+    elif rename := _rename_after(context, last):
+        kind, call = RENAME_BEFORE_SYNC, rename.call
+        sentence = f"{done(rename)}{moment}, though its data had not been synced"
+        sentence += f"; nor was {folder_of(name.path)} synced afterwards" if name else ""
+        advice = f"fsync {file(rename.old_path)} before this rename" + (
+            ", and its directory after it" if name else ""
+        )
+        remarks.setdefault(rename.call, "reached the disk")
+    elif isinstance(effect, Resize) and effect.shrinks and (earlier := _earlier_sync(context, effect)):
+        kind, remarks[earlier] = TRUNCATE_AFTER_SYNC, "too early"
+        sentence = f"{file(effect.path)} was truncated after its last sync, and was not synced again{moment}"
+    else:
+        sentence = f"{done(effect)}{moment}, and was not synced"
+        sentence += f"; nor was {folder_of(name.path)}" if name else ""
+        advice += ", and then its directory" if name else ""
+    if kind is not RENAME_BEFORE_SYNC:
+        sentence += _what_does_not_count(context, last, remarks)
+    if rest := [done(effect_of(one)) for one in others if one.node != last.node]:
+        sentence += f"; likewise {some(rest)}"
+    if not when:
+        sentence += f". Later changes reached the disk first{left_of(context.comparison, last)}"
+    return Cause(kind, sentence, call, advice, remarks, paths=[one.path for one in (last, *others)])
 
 
-def _is_a_promise(context: ViolationContext, cut: int) -> bool:
-    mark = context.model.trace.events[cut - 1].mark
-    return bool(mark and (mark.verb == "ack" or (mark.verb, mark.key) == ("point", context.cell.crash.after)))
+def _what_does_not_count(
+    context: ViolationContext, missing: Missing, remarks: dict[RecordedCall, str]
+) -> str:
+    """A word on a call that the program may have taken for a sync. It joins the `remarks`."""
+    effect = effect_of(missing)
+    if (sync := _sync_of(missing)) and sync.had_begun(context.cut):
+        remarks[sync] = "had not returned"
+        return f" yet: its {sync.call.name} had begun, and had not returned"
+    for one in context.calls.syncs:
+        call = one.call.call
+        if (
+            one.node != effect.node
+            or one.call.began < effect.call.began
+            or not one.call.had_begun(context.cut)
+        ):
+            continue
+        remarks[one.call] = "does not cover it"
+        if isinstance(effect, Naming):
+            return "; a sync of the file does not cover its name"
+        if isinstance(effect, Attributes):
+            return f"; {call.name} does not cover attributes"
+        if call.syncs:
+            return f"; {call.name} covers only {'its own range' if one.part else 'what was done before it began'}"
+        how = "msync without MS_SYNC" if call.name == "msync" else call.name
+        return f"; {how} neither commits metadata nor flushes the disk's cache"
+    if sync:
+        remarks[sync] = "too late"
+    if _is_direct(effect):
+        return "; O_DIRECT alone neither commits metadata nor flushes the disk's cache"
+    return ""
 
 
-def _when(context: ViolationContext, cut: int) -> str:
-    mark = context.model.trace.events[cut - 1].mark
-    assert mark
-    if context.cell.exit_point:
-        return "before the command exited"
-    if mark.key == STEP_KEY or (context.cell.marks_steps and mark.key == EXIT):
-        return f"before {f'step {mark.value}' if mark.value and len(context.cell.workload.steps) > 1 else 'run'} exited"
-    return f"before the {'ack of' if mark.verb == 'ack' else mark.verb} {text.quoted(mark.key)}"
+def _is_direct(effect: Effect) -> bool:
+    return isinstance(effect, Write) and bool((effect.call.call.flags or 0) & flags.O_DIRECT)
+
+
+def _to_sync(missing: Missing) -> str:
+    if isinstance(missing, MissingName):
+        return f"the directory {file(posixpath.dirname(missing.path))}"
+    return file(effect_of(missing).path)
+
+
+def _sync_of(missing: Missing) -> RecordedCall | None:
+    """The sync that covers it, at any time in the execution."""
+    return effect_of(missing).syncs.get(missing.folder if isinstance(missing, MissingName) else missing.node)
+
+
+def _earlier_sync(context: ViolationContext, effect: Effect) -> RecordedCall | None:
+    syncs = (
+        one.call for one in reversed(context.calls.syncs) if one.node == effect.node and one.call.call.syncs
+    )
+    return next((sync for sync in syncs if sync.began < effect.call.began), None)
+
+
+def _rename_after(context: ViolationContext, missing: Missing) -> Naming | None:
+    if not isinstance(missing, MissingData) or not isinstance(missing.effect, Write):
+        return None
+    later = context.comparison.effects[missing.number :]
+    return next(
+        (e for e in later if isinstance(e, Naming) and e.verb == "rename" and e.node == missing.node), None
+    )
+
+
+def _later(context: ViolationContext, missing: Missing) -> list[Effect]:
+    """The later effects that are not known to be lost."""
+    lost = {one.effect for one in context.comparison.missing}
+    return [effect for effect in context.comparison.effects[missing.number :] if effect not in lost]
+
+
+def _overtaker(context: ViolationContext, last: Missing, others: Sequence[Missing]) -> Effect | None:
+    """The first later effect that recovery cannot have without these."""
+    effects, withheld = context.comparison.effects, {one.effect for one in (last, *others)}
+
+    def fails(count: int) -> bool:
+        tree = context.calls.tree(effect for effect in effects[:count] if effect not in withheld)
+        return context.experiments.shows(tree, context.cut)
+
+    if len(later := _later(context, last)) < 2:
+        return next(iter(later), None)
+    end = later[-1].number + 1
+    return effects[boundary_near(end, last.number + 1, fails) - 1] if fails(end) else None

@@ -3,16 +3,25 @@
 import posixpath
 from collections.abc import Sequence
 
-from testbed.base import text
+from testbed.base import spans, text
 from testbed.results import Dropped
-from testbed.syscalls.changes import Change
-from testbed.syscalls.strace import Syscall
+from testbed.syscalls import flags
+from testbed.syscalls.effects import Effect, Naming, Resize, Write, Zeroing
+from testbed.syscalls.missing import Comparison, Missing, MissingData, MissingName
+from testbed.syscalls.wording import decoded, on_one_line
 
 _LISTED = 3
+_SAMPLE_BYTES = 4096
+_NAMINGS = {"create": "was created", "link": "was linked", "unlink": "was unlinked"}
 
 
 def file(path: str) -> str:
-    shown = "/data" if path == "." else text.printable(path).replace("\n", "\\n")
+    """For a path as trees have it."""
+    return _quoted(decoded(path) or "/data")
+
+
+def _quoted(path: str) -> str:
+    shown = on_one_line(path)
     return f"`{shown if len(shown) <= 100 else '…' + shown[-99:]}`"
 
 
@@ -21,17 +30,25 @@ def folder_of(path: str) -> str:
     return f"its directory {file(folder)}" if folder else "its directory"
 
 
-def done(change: Change) -> str:
-    if change.what == "rename":
-        return f"{file(change.old_path or '')} was renamed to {file(change.path)}"
-    verb = {
-        "write": "was written with O_DIRECT" if change.direct else "was written",
-        "truncate": "was truncated" if change.replaces else "was extended",
-        "attributes": "had its attributes set",
-        "create": "was created",
-        "unlink": "was moved away" if change.old_path else "was unlinked",
-    }
-    return f"{file(change.path)} {verb[change.what]}"
+def done(effect: Effect) -> str:
+    match effect:
+        case Naming(verb="rename"):
+            return f"{file(effect.old_path)} was renamed to {file(effect.path)}"
+        case Naming():
+            verb = _NAMINGS[effect.verb]
+        case Zeroing():
+            verb = "had a range set to zeroes"
+        case Write():
+            verb = (
+                "was written with O_DIRECT"
+                if (effect.call.call.flags or 0) & flags.O_DIRECT
+                else "was written"
+            )
+        case Resize():
+            verb = "was truncated" if effect.shrinks else "was extended"
+        case _:
+            verb = "had its attributes set"
+    return f"{file(effect.path)} {verb}"
 
 
 def some(items: Sequence[str]) -> str:
@@ -40,17 +57,47 @@ def some(items: Sequence[str]) -> str:
 
 
 def left(size: int, whole: int) -> str:
-    return f"the crash left it with {size:,} of its {whole:,} bytes" if size else "the crash left it empty"
+    if not size:
+        return "the crash left it empty"
+    return (
+        f"the crash left it with {size:,} of its {whole:,} bytes"
+        if size < whole
+        else "the crash came in between"
+    )
 
 
-def source_of(call: Syscall) -> str | None:
-    """Where the program made a call, on one short line."""
-    return text.printable(call.source).replace("\n", " ")[-200:] if call.source else None
+def left_of(comparison: Comparison, missing: Missing, name: str = "") -> str:
+    """What the crash left in place of an effect, as the end of a sentence."""
+    name = name or file(missing.path)
+    if isinstance(missing, MissingName):
+        seen, whole = (
+            t.nodes[missing.folder].entries.get(missing.name)
+            for t in (comparison.crashed, comparison.expected)
+        )
+        state = "gone" if seen is None else "back" if whole is None else "another file"
+        return f", and after the crash {name} is {state}"
+    if not isinstance(missing, MissingData) or missing.node not in comparison.crashed.paths():
+        return ""
+    content, size = (
+        comparison.crashed.nodes[missing.node].content,
+        comparison.expected.nodes[missing.node].content.size,
+    )
+    if not (present := spans.intersect(missing.parts, [(0, min(size, content.size) - 1)])):
+        return f", and the crash left {name} " + (
+            f"with {content.size:,} bytes in place of {size:,}" if content.size else "empty"
+        )
+    first, last = present[0]
+    if any(content.read(first, min(last + 1 - first, _SAMPLE_BYTES)) or b"?"):
+        what = "its old data" if comparison.is_possible(missing) else "other data"
+        return f", and the crash left {name} with {what} from byte {first:,}"
+    where = "a tail of zeroes" if present[-1][1] == content.size - 1 else "zeroes"
+    lost = text.plural(sum(b + 1 - a for a, b in present), "byte")
+    return f", and the crash left {name} with {where} in place of {lost}"
 
 
 def holding(part: Dropped) -> str:
     words = {"data": "file data", "metadata": "filesystem metadata", "unknown": "something unidentified"}
-    return f"data of {file(part.path)}" if part.path else words[part.held]
+    return f"data of {_quoted(part.path)}" if part.path else words[part.held]
 
 
 def crash(sectors: int, dropped: Sequence[Dropped]) -> str:

@@ -30,6 +30,7 @@ class FilesystemTraits:
     harmless: str | None = None  # matches the whole output of a `check` that fails a sound filesystem
     harmful: str | None = None  # matches part of the output of a `check` that passes a damaged one
     maps_extents: bool = True  # FIEMAP gives the place of a file's data on the disk
+    keeps_inodes: bool = True  # a file has the same number at each mount
     has_jbd2: bool = False  # it may have the journal that disk/ext4_journal.py can find
     sync_begins_with_write_back: bool = False  # and goes on in the same way if that has been done already
     preloaded: bool = False  # its module is slow to load, so guests are saved with it
@@ -95,9 +96,17 @@ FILESYSTEMS = {
         timer_setting=("/sys/fs/f2fs/{device}/cp_interval", "86400"),
     ),
     "vfat": FilesystemTraits(
-        "-I", "fsck.vfat -n", "fsck.vfat -a", 16 * MiB, harmless=_FAT_MERELY_DIRTY, maps_extents=False
+        "-I",
+        "fsck.vfat -n",
+        "fsck.vfat -a",
+        16 * MiB,
+        harmless=_FAT_MERELY_DIRTY,
+        maps_extents=False,
+        keeps_inodes=False,
     ),
-    "exfat": FilesystemTraits("", "fsck.exfat -n", "fsck.exfat -y", 16 * MiB, maps_extents=False),
+    "exfat": FilesystemTraits(
+        "", "fsck.exfat -n", "fsck.exfat -y", 16 * MiB, maps_extents=False, keeps_inodes=False
+    ),
 }
 
 

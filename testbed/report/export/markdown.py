@@ -47,6 +47,9 @@ def _account(cell: CellResult, folder: Path | None) -> Iterator[str]:
             yield "\n".join(f"- {name}: {_text(fact)}" for name, fact in group.facts)
         if first.detail:
             yield _block(first.detail)
+        if first.steps:
+            yield _block("\n".join(account.steps(first)))
+        yield from map(_text, account.advice(first))
         if group.command:
             yield _block(group.command, "sh")
 

@@ -1,6 +1,5 @@
 """Running a shell command in a guest, and handling its output, marks and connections."""
 
-import math
 import selectors
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -59,8 +58,8 @@ class Command:
     terminal: bool = False
     on_mark: Callable[[Mark], Stop | None] | None = None  # runs before the mark is answered
     on_stdout: Callable[[bytes], Stop | None] | None = None
-    # Gets what the command wrote to CALLS_PIPE, and the guest's time. It runs before each mark, even with no data.
-    on_calls: Callable[[bytes, float], Stop | None] | None = None
+    # Gets what the command wrote to CALLS_PIPE, until it has ended. It runs before each mark, even with no data.
+    on_calls: Callable[[bytes], None] | None = None
     supervisor: Supervisor | None = None
 
 
@@ -125,6 +124,12 @@ class Running:
             self._provoking += 1
             self._channel.send({"op": "provoke"}, " ".join(steps).encode())
 
+    def collect_calls(self, seconds: float) -> None:
+        """The calls so far come in front of any answer, so this asks for a step that does nothing."""
+        self._provoking += 1
+        self._channel.send({"op": "provoke"})
+        self.await_provoked(seconds)
+
     def await_provoked(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
         while self._provoking > 0:
@@ -133,7 +138,7 @@ class Running:
             self._handle(*message)
 
     def end(self, kill: bool = False) -> None:
-        """End its processes: SIGTERM then SIGKILL, or with `kill`, SIGKILL at once. No more callbacks run."""
+        """End its processes: SIGTERM then SIGKILL, or with `kill`, SIGKILL at once. Only `on_calls` still runs."""
         self._ending, self._killed = True, kill
         self._channel.send({"op": "end", "kill": kill})
         try:
@@ -161,12 +166,12 @@ class Running:
         self._tunnel.close()
 
     def _handle(self, message: Mapping[str, object], blob: bytes) -> Stop | None:
-        length, now, stop = message.get("calls"), message.get("time"), None
+        length = message.get("calls")
         if isinstance(length, int):  # any message may have calls in front
             calls, blob = blob[:length], blob[length:]
-            if self._command.on_calls and not self._ending and isinstance(now, float) and math.isfinite(now):
-                stop = self._command.on_calls(calls, now)
-        return self._handle_event(message, blob) or stop
+            if self._command.on_calls:
+                self._command.on_calls(calls)
+        return self._handle_event(message, blob)
 
     def _handle_event(self, message: Mapping[str, object], blob: bytes) -> Stop | None:
         match message.get("event"):

@@ -1,0 +1,189 @@
+/* The lines at which a Python thread is, read from the interpreter's memory. Nothing is loaded into the program. */
+#include "supervisor.h"
+
+#include <elf.h>
+#include <sys/mman.h>
+
+#define OLDEST 11
+#define MAX_THREADS 4096
+#define MAX_TABLE_BYTES (1 << 20)
+#define OWNED_BY_C 3 /* and above: a frame that only marks a call from C */
+
+/* Offsets in CPython's structures on x86-64, from Include/internal/. From 3.13 on, the first two differ between
+ * releases, and the interpreter publishes them at the start of _PyRuntime: there, the table has where to read them. */
+static const struct layout {
+    int interpreters, threads;
+    int thread_id, c_frame, frame; /* with a `c_frame`, `frame` is in that, and not in the thread's state */
+    int code, previous, owner;
+    int first_line, instructions;
+    int ascii_text, other_text;
+} LAYOUTS[] = {
+    {40, 16, 152, 56, 8, 32, 48, 69, 72, 184, 48, 72}, /* 3.11 */
+    {40, 72, 136, 56, 0, 0, 8, 70, 68, 192, 40, 56},
+    {40, 72, 152, 0, 72, 0, 8, 70, 68, 200, 40, 56},
+    {40, 72, 152, 0, 72, 0, 8, 74, 68, 208, 40, 56}, /* 3.14 */
+};
+/* The same in all of them. */
+enum { NEXT_THREAD = 8, INSTRUCTION = 56, FILE_NAME = 112, LINE_TABLE = 136, LENGTH = 16, CONTENT = 32, FREE_THREADED = 16 };
+
+/* The addresses, in the file, of two symbols and of the mapping that starts at `offset`. */
+struct symbols {
+    uint64_t runtime, version, mapping;
+};
+
+static bool fits(size_t size, uint64_t offset, uint64_t length) {
+    return offset <= size && length <= size - offset;
+}
+
+static struct symbols look_up(const char *file, size_t size, uint64_t offset) {
+    struct symbols found = {0};
+    const Elf64_Ehdr *header = (const void *)file;
+    if (!fits(size, 0, sizeof *header) || !fits(size, header->e_phoff, header->e_phnum * sizeof(Elf64_Phdr)) ||
+        !fits(size, header->e_shoff, header->e_shnum * sizeof(Elf64_Shdr)))
+        return found;
+    const Elf64_Phdr *segments = (const void *)(file + header->e_phoff);
+    for (int n = 0; n < header->e_phnum; n++)
+        if (segments[n].p_type == PT_LOAD && segments[n].p_flags & PF_X)
+            found.mapping = segments[n].p_vaddr - segments[n].p_offset + offset;
+    const Elf64_Shdr *sections = (const void *)(file + header->e_shoff);
+    for (const Elf64_Shdr *table = sections; table < sections + header->e_shnum; table++) {
+        if (table->sh_type != SHT_DYNSYM || table->sh_link >= header->e_shnum || !fits(size, table->sh_offset, table->sh_size))
+            continue;
+        const Elf64_Sym *symbols = (const void *)(file + table->sh_offset);
+        for (size_t n = 0; n < table->sh_size / sizeof *symbols; n++) {
+            uint64_t name = sections[table->sh_link].sh_offset + symbols[n].st_name;
+            if (!symbols[n].st_shndx || !fits(size, name, sizeof "_PyRuntime"))
+                continue;
+            if (!memcmp(file + name, "_PyRuntime", sizeof "_PyRuntime"))
+                found.runtime = symbols[n].st_value;
+            else if (!memcmp(file + name, "Py_Version", sizeof "Py_Version"))
+                found.version = symbols[n].st_value;
+        }
+    }
+    return found;
+}
+
+static struct symbols symbols_of(pid_t thread, const struct mapping *mapping) {
+    static struct {
+        uint64_t identity;
+        struct symbols symbols;
+    } known[4];
+    static size_t looked_up;
+    for (size_t n = 0; n < COUNT(known); n++)
+        if (known[n].identity == mapping->identity)
+            return known[n].symbols;
+    struct symbols found = {0};
+    int fd = open_mapped(thread, mapping);
+    size_t size = lseek(fd, 0, SEEK_END);
+    char *file = mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0);
+    close(fd);
+    if (file != MAP_FAILED) {
+        found = look_up(file, size, mapping->offset);
+        munmap(file, size);
+    }
+    known[looked_up % COUNT(known)].identity = mapping->identity;
+    return known[looked_up++ % COUNT(known)].symbols = found;
+}
+
+void notice_python(struct thread *thread, const struct mapping *mapping) {
+    if (thread->python_runtime || (strncmp(mapping->name, "python", 6) && strncmp(mapping->name, "libpython", 9)))
+        return;
+    struct symbols symbols = symbols_of(thread->id, mapping);
+    uint64_t shift = mapping->start - symbols.mapping;
+    if (!symbols.runtime || !symbols.version)
+        return;
+    thread->python_minor = word_at(thread->id, symbols.version + shift) >> 16 & 0xff;
+    bool is_known = (size_t)(thread->python_minor - OLDEST) < COUNT(LAYOUTS);
+    if (is_known && (thread->python_minor < 13 || !word_at(thread->id, symbols.runtime + shift + FREE_THREADED)))
+        thread->python_runtime = symbols.runtime + shift;
+}
+
+static uint64_t word_in(const char *structure, int offset) {
+    uint64_t word;
+    memcpy(&word, structure + offset, sizeof word);
+    return word;
+}
+
+/* A thread's id in Python is its `pthread_self`, which the C library keeps in the register fs_base. */
+static uint64_t innermost_frame(const struct thread *thread, const struct layout *layout) {
+    uint64_t runtime = thread->python_runtime, interpreters = layout->interpreters, threads = layout->threads;
+    if (thread->python_minor >= 13) {
+        interpreters = word_at(thread->id, runtime + interpreters);
+        threads = word_at(thread->id, runtime + threads);
+    }
+    uint64_t next = word_at(thread->id, word_at(thread->id, runtime + interpreters) + threads);
+    char state[160];
+    for (int n = 0; n < MAX_THREADS && read_memory(thread->id, next, state, sizeof state) == sizeof state; n++) {
+        if (word_in(state, layout->thread_id) == thread->self)
+            return layout->c_frame ? word_at(thread->id, word_in(state, layout->c_frame) + layout->frame)
+                                   : word_in(state, layout->frame);
+        next = word_in(state, NEXT_THREAD);
+    }
+    return 0;
+}
+
+/* Returns how many frames there are, the innermost first. */
+int python_frames(const struct thread *thread, struct python_frame frames[MAX_FRAMES]) {
+    const struct layout *layout = &LAYOUTS[thread->python_minor - OLDEST];
+    char frame[80], code[LINE_TABLE + 8];
+    int count = 0;
+    uint64_t next = innermost_frame(thread, layout);
+    for (int n = 0; n < MAX_FRAMES && next && read_memory(thread->id, next, frame, sizeof frame) == sizeof frame; n++) {
+        uint64_t address = word_in(frame, layout->code) & ~3ul; /* 3.14 keeps flags in a pointer's lowest bits */
+        if (frame[layout->owner] < OWNED_BY_C && read_memory(thread->id, address, code, sizeof code) == sizeof code)
+            frames[count++] = (struct python_frame){
+                word_in(code, FILE_NAME), word_in(code, LINE_TABLE), (int32_t)word_in(code, layout->first_line),
+                (int64_t)(word_in(frame, INSTRUCTION) - address - layout->instructions) / 2};
+        next = word_in(frame, layout->previous);
+    }
+    return count;
+}
+
+static int signed_number(const unsigned char *at, const unsigned char *end) {
+    unsigned value = 0;
+    for (int shift = 0; at < end && shift < 30; shift += 6) {
+        value |= (*at & 63u) << shift;
+        if (!(*at++ & 64))
+            break;
+    }
+    return value & 1 ? -(int)(value >> 1) : (int)(value >> 1);
+}
+
+/* Each entry of a code object's table starts with a byte whose top bit is set. That byte has the entry's form, and
+ * how many instructions it covers. Forms 10 to 12 move 0 to 2 lines on; in 13 and 14, the number of lines follows. */
+int python_line(const struct thread *thread, const struct python_frame *frame) {
+    size_t length = word_at(thread->id, frame->table + LENGTH);
+    unsigned char *table = length > MAX_TABLE_BYTES ? NULL : malloc(length);
+    int line = frame->first_line, covered = 0;
+    if (!table || read_memory(thread->id, frame->table + CONTENT, table, length) != (long)length)
+        length = 0;
+    for (const unsigned char *at = table, *end = table + length; at < end && covered <= frame->instruction; at++) {
+        int form = *at >> 3 & 15;
+        if (!(*at & 128))
+            continue;
+        covered += (*at & 7) + 1;
+        line += form == 13 || form == 14 ? signed_number(at + 1, end) : form == 11 || form == 12 ? form - 10 : 0;
+    }
+    free(table);
+    return covered > frame->instruction ? line : 0;
+}
+
+/* A string has 1, 2 or 4 bytes for each character. The name is given in UTF-8. */
+void python_file(const struct thread *thread, const struct python_frame *frame, char name[PATH_MAX]) {
+    const struct layout *layout = &LAYOUTS[thread->python_minor - OLDEST];
+    unsigned char text[PATH_MAX];
+    uint64_t state = word_at(thread->id, frame->file + CONTENT), length = word_at(thread->id, frame->file + LENGTH);
+    size_t width = state >> 2 & 7;
+    uint64_t start = frame->file + (state & 64 ? layout->ascii_text : layout->other_text);
+    if (width > 4 || length >= PATH_MAX / 4 || read_memory(thread->id, start, text, length * width) < 0)
+        length = 0;
+    for (size_t n = 0; n < length; n++) {
+        uint32_t character = 0;
+        memcpy(&character, text + n * width, width);
+        int more = (character >= 0x80) + (character >= 0x800) + (character >= 0x10000);
+        *name++ = more ? 0xff80 >> more | character >> 6 * more : character;
+        while (more--)
+            *name++ = 0x80 | (character >> 6 * more & 63);
+    }
+    *name = 0;
+}

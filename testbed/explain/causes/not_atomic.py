@@ -1,0 +1,140 @@
+"""The causes that no sync can help: the program itself takes the files through a state that recovery fails on."""
+
+from testbed.base import spans, text
+from testbed.explain.causes import filesystem
+from testbed.explain.causes.cause import Cause, CauseKind
+from testbed.explain.causes.needed import boundary_near
+from testbed.explain.causes.sentences import done, file, left, left_of
+from testbed.explain.context import ViolationContext
+from testbed.syscalls.effects import Effect, Naming, Resize, Write
+from testbed.syscalls.missing import Missing, MissingData
+from testbed.syscalls.tree import Tree
+from testbed.syscalls.wording import describe
+
+NOT_WRITTEN = CauseKind("not-written")
+OVERWRITE_IN_PLACE = CauseKind("overwrite-in-place")
+TORN_APPEND = CauseKind("torn-append")
+NOT_ATOMIC = CauseKind("not-atomic")
+
+_REPLACE = "write a temporary file, fsync it, rename it to {}, and fsync the directory"
+_ONE_STEP = "publish the whole update with one rename; or first sync a log, from which recovery can finish it"
+_MAX_LATER = 8  # effects, among which the one that ends a bad state is looked for
+
+
+def during(context: ViolationContext, missing: Missing) -> Cause | None:
+    """The cause, if a crash at this effect's own call gives the violation, with all before it safely on the disk."""
+    effect = missing.effect
+    assert effect
+    cut, before = effect.call.call.cut, context.calls.after(effect.number)
+    torn = _as_the_crash_left_it(context, missing, before)
+    if torn and not context.experiments.shows(torn, cut):
+        return None
+    if context.experiments.shows(before, cut):
+        return between_calls(context, effect.number, cut)
+    if not torn:
+        return None
+    assert isinstance(missing, MissingData)
+    if not context.comparison.is_possible(missing):
+        return filesystem.stale_bytes(context, missing)
+    name, remarks = file(effect.path), {effect.call: "partly lost"}
+    if not isinstance(effect, Write):
+        sentence = f"{name} was truncated, and the crash left it with its old size and zeroes in the part that was cut"
+        return Cause(NOT_ATOMIC, sentence, effect.call, _REPLACE.format(name), remarks, paths=[missing.path])
+    if effect.appends:
+        sentence = (
+            f"{name} was appended to{left_of(context.comparison, missing, 'it')}. Any append can be left so until its "
+            "sync has returned, and recovery does not expect that"
+        )
+        advice = (
+            f"have recovery drop an incomplete or zero-filled end of {name}, as by a checksum on each record"
+        )
+        return Cause(TORN_APPEND, sentence, effect.call, advice, remarks, paths=[missing.path])
+    sentence = f"{name} was overwritten in place, and the crash left it part old and part new"
+    return Cause(
+        OVERWRITE_IN_PLACE, sentence, effect.call, _REPLACE.format(name), remarks, paths=[missing.path]
+    )
+
+
+def between_calls(context: ViolationContext, count: int, cut: int) -> Cause:
+    """The tree after so many effects is the violation at this crash point, with nothing lost."""
+    calls, record = context.calls, context.record
+    if context.explanation.subject[0] == "lost" and record and record.ack and record.ack <= cut:
+        at_the_ack = calls.count(record.ack)
+        if at_the_ack == count or context.experiments.shows(calls.after(at_the_ack), record.ack):
+            return _not_written(context, at_the_ack, record.ack)
+
+    def fails(done: int) -> bool:
+        return context.experiments.shows(calls.after(done), calls.effects[done].call.call.cut)
+
+    if not count:
+        return _not_written(context, 0, cut)
+    first, mending = calls.effects[boundary_near(count, 0, fails) - 1], _mending(context, count, cut)
+    remarks = {first.call: "from here on, recovery fails"} | ({mending.call: "until here"} if mending else {})
+    name, paths = file(first.path), [first.path, *([mending.path] if mending else [])]
+    is_one_file = not mending or (mending.node == first.node and not isinstance(mending, Naming))
+    if is_one_file and isinstance(first, Resize) and first.shrinks:
+        size, whole = (
+            calls.after(n).nodes[first.node].content.size
+            for n in (count, mending.number + 1 if mending else count)
+        )
+        sentence = f"{name} was truncated and rewritten in place, and {left(size, whole)}"
+        return Cause(OVERWRITE_IN_PLACE, sentence, first.call, _REPLACE.format(name), remarks, paths=paths)
+    if is_one_file and isinstance(first, Write) and not first.appends:
+        sentence = (
+            f"{name} was overwritten in place by several calls, and the crash left it part old and part new"
+        )
+        return Cause(OVERWRITE_IN_PLACE, sentence, first.call, _REPLACE.format(name), remarks, paths=paths)
+    until = f", and before `{describe(mending.call)}`" if mending else ""
+    sentence = (
+        f"The update is not atomic: the crash came after {done(first)}{until}. No sync can help with that"
+    )
+    is_new_file = (
+        isinstance(first, Naming) and first.verb != "rename" and mending and mending.path == first.path
+    )
+    return Cause(
+        NOT_ATOMIC,
+        sentence,
+        first.call,
+        _REPLACE.format(name) if is_new_file else _ONE_STEP,
+        remarks,
+        paths=paths,
+    )
+
+
+def _not_written(context: ViolationContext, count: int, promise: int) -> Cause:
+    sentence = (
+        f"At the ack of {text.quoted(context.key)} the program had not written the record yet: it is lost even if "
+        "every call until then reaches the disk"
+    )
+    advice = "flush the program's own buffers, and then sync, before the ack"
+    if not (late := _mending(context, count, promise)):
+        return Cause(NOT_WRITTEN, sentence, advice=advice)
+    sentence += f". Only afterwards {done(late)}"
+    return Cause(NOT_WRITTEN, sentence, late.call, advice, {late.call: "too late"}, promise, [late.path])
+
+
+def _mending(context: ViolationContext, count: int, cut: int) -> Effect | None:
+    """The effect that ends the bad state, if one soon does."""
+    effects = context.calls.effects
+    end = min(len(effects), count + _MAX_LATER) + 1
+
+    def fails(done: int) -> bool:
+        return context.experiments.shows(context.calls.after(done), max(cut, effects[done - 1].call.call.cut))
+
+    last_bad = boundary_near(count, end, fails)
+    return effects[last_bad] if last_bad < end - 1 else None
+
+
+def _as_the_crash_left_it(context: ViolationContext, missing: Missing, before: Tree) -> Tree | None:
+    """The tree `before` an effect, with the part of that effect which reached the disk. None if nothing did."""
+    effect = missing.effect
+    if not isinstance(effect, Write | Resize) or not isinstance(missing, MissingData):
+        return None
+    seen, tree = context.comparison.crashed.nodes[effect.node].content, before.copy()
+    if isinstance(effect, Write):
+        effect.apply(tree)
+    content = tree.edit(effect.node).content
+    for part in spans.intersect(missing.parts, [(0, min(seen.size, content.size) - 1)]):
+        content.copy_from(seen, part)
+    content.resize(max(effect.old_size, min(seen.size, content.size)))
+    return tree if content.differing(before.nodes[effect.node].content) else None

@@ -1,0 +1,145 @@
+"""Experiments: make a tree of files, run recovery on it, and see whether one violation is still there."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from urllib.parse import unquote_to_bytes
+
+from testbed.disk.crash_states import BlockCrashModel, CrashStateDisk
+from testbed.disk.overlay import ReadableDisk
+from testbed.explain.causes.sentences import file
+from testbed.explain.disk_inspector import DiskInspector, Unknown
+from testbed.explain.explanation import Explanation
+from testbed.judge.evidence import Observation
+from testbed.judge.oracle import Oracle
+from testbed.syscalls.missing import Comparison
+from testbed.syscalls.patch import Step, UnknownData, patch
+from testbed.syscalls.tree import Tree
+from testbed.workload import remote
+from testbed.workload.recovery import RecoveryRunner, state_of
+
+_MAX_CHECKS = 32  # for one violation
+
+
+class Experiments(ABC):
+    """The two questions that are asked about one violation. Each raises `Unknown` if it cannot be answered."""
+
+    @abstractmethod
+    def repairs(self, tree: Tree) -> bool:
+        """Whether all is well with the violation's key, once the crashed disk is changed to hold this tree."""
+
+    @abstractmethod
+    def shows(self, tree: Tree, cut: int) -> bool:
+        """Whether this tree, on a disk that no crash has touched, is the violation at that crash point."""
+
+
+class Recoveries:
+    """Runs recovery on changed disks, for all the violations of one trace. None is run twice."""
+
+    def __init__(self, inspector: DiskInspector, recovery: RecoveryRunner, model: BlockCrashModel) -> None:
+        self.checks, self.model = 0, model
+        self._inspector, self._recovery = inspector, recovery
+        self._seen: dict[Hashable, Observation] = {}
+
+    def observe(
+        self, disk: ReadableDisk, identity: Hashable, steps: list[Step], scenario: str | None, may_check: bool
+    ) -> Observation:
+        key = identity, scenario, hashlib.blake2b(repr(steps).encode()).digest()
+        if key in self._seen:
+            return self._seen[key]
+        if not may_check:
+            raise Unknown("its experiments would take more checks than this cell has for them")
+        self.checks += 1
+        with self._inspector.mounted(disk) as guest:
+            if failure := guest.files.change(steps):
+                raise Unknown(f"the files could not be changed for an experiment ({failure})")
+            peer = remote.scenario_named(self._recovery.cell, self.model.trace, scenario)
+            self._seen[key] = self._recovery.recover(guest, peer).observation
+        return self._seen[key]
+
+
+@dataclass
+class RealExperiments(Experiments):
+    """They run the plan's own commands, in a guest."""
+
+    recoveries: Recoveries
+    oracle: Oracle
+    explanation: Explanation
+    comparison: Comparison
+    budget: int
+
+    def __post_init__(self) -> None:
+        self._last_check = self.recoveries.checks + min(self.budget, _MAX_CHECKS)
+
+    def repairs(self, tree: Tree) -> bool:
+        seen = self.observe(tree)
+        return not self.is_wrong(seen, self.explanation.cut)
+
+    def observe(self, tree: Tree) -> Observation:
+        """What recovery gives, once the crashed disk is changed to hold this tree."""
+        one, model = self.explanation, self.recoveries.model
+        assert one.witness
+        if not (steps := _steps(self.comparison.crashed, tree)):
+            return one.seen
+        state = state_of(one.witness)
+        return self._observe(CrashStateDisk(model, state), model.fingerprint(state), steps)
+
+    def is_wrong(self, seen: Observation, cut: int) -> bool:
+        """A worse failure hides the violation, and does not repair it."""
+        one = self.explanation
+        before = {anomaly.subject for anomaly in self.oracle.anomalies(one.trace, one.seen, one.cut)}
+        return any(
+            anomaly.subject == one.subject
+            or (anomaly.key == one.subject[1] and anomaly.key is not None)
+            or (anomaly.key is None and anomaly.subject not in before)
+            for anomaly in self.oracle.anomalies(one.trace, replace(seen, unclean=False), cut)
+        )
+
+    def shows(self, tree: Tree, cut: int) -> bool:
+        seen = self._observe(self.recoveries.model.base, None, _steps(self.comparison.model.base, tree))
+        return self.oracle.find(self.explanation.subject, self.explanation.trace, seen, cut) is not None
+
+    def _observe(self, disk: ReadableDisk, identity: Hashable, steps: list[Step]) -> Observation:
+        assert self.explanation.witness
+        may_check = self.recoveries.checks < self._last_check
+        return self.recoveries.observe(disk, identity, steps, self.explanation.witness.scenario, may_check)
+
+
+@dataclass
+class PathExperiments(Experiments):
+    """For `testbed try`, whose records are paths. What such a record holds follows from the tree, with no guest."""
+
+    comparison: Comparison
+    path: str
+    exit: int | None  # from this crash point on the path must be new; None if it may always be old or new
+
+    def repairs(self, tree: Tree) -> bool:
+        return not self.shows(tree, self.comparison.cut)
+
+    def shows(self, tree: Tree, cut: int) -> bool:
+        model = self.comparison.model
+        if self.exit is None:
+            return not self._is_as_in(model.base, tree) and not self._is_as_in(model.final, tree)
+        return cut >= self.exit and not self._is_as_in(model.final, tree)
+
+    def _is_as_in(self, model: Tree, tree: Tree) -> bool:
+        ours, theirs = model.find(self.path), tree.find(self.path)
+        if ours is None or theirs is None:
+            return ours is theirs
+        a, b = model.nodes[ours], tree.nodes[theirs]
+        return (a.nature, a.mode, a.owner) == (b.nature, b.mode, b.owner) and not a.content.differing(
+            b.content
+        )
+
+
+def path_of(key: str) -> str:
+    """The path that a key would name. `testbed try` spells an odd byte as in a URL."""
+    return unquote_to_bytes(key.removeprefix("/data/")).decode("latin-1")
+
+
+def _steps(old: Tree, new: Tree) -> list[Step]:
+    try:
+        return patch(old, new)
+    except UnknownData as error:
+        raise Unknown(f"the data of {file(str(error))} is not known, so it cannot be put back") from None

@@ -1,0 +1,1 @@
+"""Where in the user's own code a system call was made."""

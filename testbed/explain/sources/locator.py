@@ -1,0 +1,135 @@
+"""One place for each call: the best that the record and the guest's files can give."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from testbed.base import limits
+from testbed.base.cancellation import Cancellation
+from testbed.explain.sources import native
+from testbed.explain.sources.native import Frame
+from testbed.explain.sources.own_code import is_pythons_own, own_frames
+from testbed.plan.cell import Cell
+from testbed.syscalls.record import Record, RecordedCall, Script
+from testbed.syscalls.wording import decoded, on_one_line
+from testbed.vm.agent.files import Files
+
+_MAX_STACKS, _MAX_PROCESSES, _MAX_NESTING = 300, 20, 20
+_MAX_PROGRAM_BYTES = 256 * limits.MiB
+_SYSTEM = ("/usr/", "/bin/", "/sbin/")
+_TRY_WRAPPER = "/journals/changed_paths.py"
+# With these, a shell counts the lines of some other text.
+_OTHER_LINES = re.compile(r"(?m)`|(^|[;&|({]|\b(then|do|else))\s*(\.|source|eval|trap)\s")
+
+_FOR_A_PROGRAM = (
+    "For its line, build the program with debug information, as with -g, and have binutils on the host."
+)
+_FOR_PYTHON = (
+    "Lines are known for Python 3.11 to 3.14, where the call comes from outside its standard library."
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a call was made. If that is not a line, `hint` says how to get one."""
+
+    place: str
+    hint: str | None = None
+
+
+class Locator:
+    """Finds the sources of one cell's calls. It keeps copies of the guest's programs in `scratch`."""
+
+    _files: Files
+
+    def __init__(self, cell: Cell, scratch: Path, cancellation: Cancellation) -> None:
+        self._scratch, self._cancellation = scratch, cancellation
+        self._copies: dict[str, Path | None] = {}
+        steps = cell.workload.steps
+        self._commands = {step: f"step {n}" if len(steps) > 1 else "run" for n, step in enumerate(steps, 1)}
+        if cell.exit_point:
+            self._commands = {cell.environment.get("COMMAND", ""): "the command"}
+
+    def locate(self, record: Record, calls: Sequence[RecordedCall], files: Files) -> dict[int, Source]:
+        """By the call's id. Only so many stacks are unwound, so put first the calls that matter."""
+        self._files = files
+        changed = {file.path for one in record.calls.values() for file in one.call.files if file}
+        frames = native.frames(
+            record,
+            _stacks_to_unwind(record, calls),
+            lambda path: None if path in changed else self._copy_of(path),
+            self._scratch,
+            self._cancellation,
+        )
+        found = ((one.call.id, self._source(record, one, frames.get(one.call.stack))) for one in calls)
+        return {number: Source(on_one_line(s.place)[-200:], s.hint) for number, s in found if s}
+
+    def _source(self, record: Record, one: RecordedCall, frames: list[Frame] | None) -> Source | None:
+        call, own = one.call, own_frames(frames or [])
+        if line := self._line(record.scripts.get(call.script), None):
+            return Source(line)
+        if not (loaded := native.modules(record, call.stack)) or (frames is None and not call.script):
+            return None
+        program = decoded(loaded[0].path)
+        if frame := next((frame for frame in own if frame.file and frame.line), None):
+            return Source(f"{posixpath.normpath(str(frame.file))}:{frame.line}")
+        is_python = posixpath.basename(program).startswith("python")
+        if not is_python and (frame := next((frame for frame in own if frame.function), None)):
+            return Source(f"{frame.function} in {decoded(frame.module)}", _FOR_A_PROGRAM)
+        if (
+            program.startswith(_SYSTEM)
+            and not is_python
+            and (line := self._starting_line(record, one, program))
+        ):
+            return Source(line)
+        return Source(program, _FOR_PYTHON if is_python else None if call.script else _FOR_A_PROGRAM)
+
+    def _starting_line(self, record: Record, one: RecordedCall, program: str) -> str | None:
+        """For a tool such as `mv`, the user's own code is the script that started it."""
+        script = record.scripts.get(one.call.started_at)
+        for _ in range(_MAX_NESTING):
+            if not script or script.language == "sh" or self._line(script, program):
+                break
+            script = record.scripts.get(script.started_at)
+        return self._line(script, program)
+
+    def _line(self, script: Script | None, program: str | None) -> str | None:
+        """`program` is the one that the script had started; None if the interpreter itself made the call."""
+        if not script or not script.lines:
+            return None
+        if script.language == "python":
+            file, line = next(((file, n) for file, n in script.lines if not is_pythons_own(file)), ("", 0))
+            return f"{decoded(file)}:{line}" if line and file != _TRY_WRAPPER else None
+        name, line = script.lines[0]
+        if script.language == "sh -c":
+            command = self._commands.get(text := decoded(name))
+            is_known = command and "\n" in text.strip() and _is_trusted(text, line, program)
+            return f"line {line} of {command}" if is_known else None
+        copy = self._copy_of(posixpath.join("/data", name))
+        text = copy.read_text("latin-1") if copy else ""
+        return f"{decoded(name)}:{line}" if _is_trusted(text, line, program) else decoded(name)
+
+    def _copy_of(self, path: str) -> Path | None:
+        if path not in self._copies:
+            self._copies[path] = None
+            if (data := self._files.fetch(path, _MAX_PROGRAM_BYTES)) is not None:
+                self._copies[path] = copy = self._scratch / str(len(self._copies))
+                copy.write_bytes(data)
+        return self._copies[path]
+
+
+def _stacks_to_unwind(record: Record, calls: Sequence[RecordedCall]) -> list[int]:
+    stacks = list(dict.fromkeys(one.call.stack for one in calls if not one.call.script))
+    stacks = [number for number in stacks if number in record.stacks]
+    processes = list(dict.fromkeys(record.stacks[number][0].code for number in stacks))[:_MAX_PROCESSES]
+    return [number for number in stacks if record.stacks[number][0].code in processes][:_MAX_STACKS]
+
+
+def _is_trusted(script: str, line: int, program: str | None) -> bool:
+    """Where the line may be one of another file, it counts only if this script's line could have made the call."""
+    if line <= 0 or not _OTHER_LINES.search(re.sub(r"(?m)^\s*#.*", "", script)):
+        return line > 0
+    said = "".join(script.split("\n")[line - 1 : line])
+    return bool(re.search(rf"\b{re.escape(posixpath.basename(program))}\b" if program else ">", said))

@@ -1,0 +1,283 @@
+"""What the calls of one execution did to the files in /data. It follows inodes, and not paths.
+
+The supervisor has resolved each descriptor and each path to an inode and an offset. So duplicated and inherited
+descriptors, threads, working directories and symbolic links need no rules here.
+"""
+
+import posixpath
+import stat
+import struct
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from testbed.base import limits
+from testbed.base.spans import Span
+from testbed.syscalls import flags
+from testbed.syscalls.content import PAGE
+from testbed.syscalls.coverage import Coverage
+from testbed.syscalls.effects import Attributes, Effect, Entry, Naming, Resize, Write, Zeroing
+from testbed.syscalls.record import File, Record, RecordedCall, inside
+from testbed.syscalls.tree import Node, Tree
+
+_MAX_MOVED_BYTES = 32 * limits.MiB  # by a clone, or by a range that is collapsed or inserted
+_WRITES = ("write", "pwrite64", "writev", "pwritev", "pwritev2", "sendfile", "copy_file_range", "splice")
+
+
+@dataclass(frozen=True)
+class Mapping:
+    """A shared mapping of a file that is open for writing. Stores to it make no call."""
+
+    call: RecordedCall
+    node: int
+    is_writable: bool  # if not, `mprotect` can still make it so
+
+
+@dataclass(frozen=True)
+class Sync:
+    """A call that syncs, or that only starts write-back."""
+
+    call: RecordedCall
+    node: int | None  # None for the whole filesystem
+    part: Span | None = None  # the bytes, if not all
+
+
+class _NotFollowed(Exception):
+    """What a call did to the files cannot be known."""
+
+
+class CallModel:
+    """The effects of a record's calls on the tree `base`, in order, each with the sync that covers it."""
+
+    def __init__(self, base: Tree, record: Record) -> None:
+        self.base = base.copy()  # it also has each later node as it was made, with no name
+        self.effects: list[Effect] = []
+        self.by_node: dict[int, list[Effect]] = defaultdict(list)
+        self.by_entry: dict[tuple[int, str], list[Naming]] = defaultdict(list)
+        self.syncs: list[Sync] = []
+        self.mappings: list[Mapping] = []
+        self.copied_from: set[int] = set()  # the nodes whose bytes some effect took
+        self.blind: RecordedCall | None = None  # the first call after which files may change unseen
+        self.final, self._coverage = base.copy(), Coverage()
+        self._by_inode: dict[
+            int, int
+        ] = {}  # only what this execution has shown: FAT numbers anew at each mount
+        for one in record.calls.values():
+            try:
+                self._follow(one)
+            except _NotFollowed:
+                self.blind = self.blind or one
+
+    def count(self, cut: int) -> int:
+        """How many effects had begun at a crash point."""
+        return bisect_left(self.effects, cut, key=lambda effect: effect.call.call.cut)
+
+    def tree(self, effects: Iterable[Effect]) -> Tree:
+        tree = self.base.copy()
+        for effect in effects:
+            effect.apply(tree)
+        return tree
+
+    def after(self, count: int) -> Tree:
+        """The tree that a program sees after so many effects."""
+        return self.tree(self.effects[:count])
+
+    def _follow(self, one: RecordedCall) -> None:
+        call, name = one.call, one.call.name
+        if one.has_failed:
+            return
+        if name == "mmap":
+            self.mappings.append(
+                Mapping(one, self._node(call.file), bool(call.arguments[2] & flags.PROT_WRITE))
+            )
+        elif call.effect == "unseen" or (call.effect != "none" and not one.returned):
+            raise _NotFollowed
+        elif name in flags.OPENS:
+            self._open(one)
+        elif name in _WRITES:
+            self._write(one)
+        elif call.effect == "none":
+            self._sync(one)
+        elif name in ("truncate", "ftruncate"):
+            self._resize(one, call.arguments[1])
+        elif name == "fallocate":
+            self._allocate(one, *call.arguments[1:4])
+        elif name == "ioctl":
+            self._control(one)
+        elif name.startswith(("mkdir", "mknod", "symlink", "bind")):
+            self._create(one)
+        elif name.startswith(("link", "rename", "unlink", "rmdir")):
+            self._change_names(one)
+        else:
+            self._set_attributes(one)
+
+    def _node(self, file: File | None) -> int:
+        if not file or not file.mode:
+            raise _NotFollowed
+        if (number := self._by_inode.get(file.inode)) is None and (path := inside(file.path)) is not None:
+            number = self.final.find(path)
+        if number is None or stat.S_IFMT(self.final.nodes[number].mode) != stat.S_IFMT(file.mode):
+            raise _NotFollowed
+        self._by_inode[file.inode] = number
+        return number
+
+    def _entry(self, file: File | None, node: int | None) -> Entry:
+        folder, name = posixpath.split(_path(file))
+        if not name or (number := self.final.find(folder)) is None:
+            raise _NotFollowed
+        return Entry(number, name, node)
+
+    def _add(self, effect: Effect) -> None:
+        effect.number = len(self.effects)
+        self.effects.append(effect)
+        self.by_node[effect.node].append(effect)
+        if isinstance(effect, Naming):
+            for entry in effect.entries:
+                self.by_entry[entry.folder, entry.name].append(effect)
+        self._coverage.add(effect)
+        effect.apply(self.final)
+
+    def _open(self, one: RecordedCall) -> None:
+        if one.call.effect == "metadata":
+            self._create(one)
+        elif one.call.effect == "contents":
+            self._resize(one, 0)
+        elif one.returned and one.returned.file:
+            self._node(one.returned.file)  # the file may lose its name before the next call on it
+
+    def _create(self, one: RecordedCall) -> None:
+        if not one.returned or not (made := one.returned.file):
+            raise _NotFollowed
+        number, call = len(self.final.nodes), one.call
+        node = Node(made.mode, made.inode, made.owner, target=call.text)
+        if stat.S_ISCHR(made.mode) or stat.S_ISBLK(made.mode):
+            node.device = call.arguments[2 if call.name == "mknod" else 3] & 0xFFFFFFFF
+        self.base.nodes[number] = self.final.nodes[number] = node
+        self._by_inode[made.inode] = number
+        if (call.flags or 0) & flags.O_TMPFILE != flags.O_TMPFILE:
+            # Another thread may have removed the name by the time the call has returned.
+            named = made if made.path else call.file
+            self._add(Naming(one, number, _path(named), "create", (self._entry(named, number),)))
+
+    def _change_names(self, one: RecordedCall) -> None:
+        call, old, new = one.call, one.call.files[0], one.call.files[-1]
+        node, options = self._node(old), call.arguments[4] if call.name == "renameat2" else 0
+        replaced = self._node(new) if new and new.mode else None
+        if call.name.startswith("link"):
+            self._add(Naming(one, node, _path(new), "link", (self._entry(new, node),)))
+        elif not call.name.startswith("rename"):
+            self._add(Naming(one, node, _path(old), "unlink", (self._entry(old, None),)))
+        elif options & flags.RENAME_WHITEOUT:
+            raise _NotFollowed
+        elif replaced != node:  # between two names of one file, a rename does nothing
+            left = self._entry(old, replaced if options & flags.RENAME_EXCHANGE else None)
+            self._add(Naming(one, node, _path(new), "rename", (left, self._entry(new, node)), _path(old)))
+
+    def _write(self, one: RecordedCall) -> None:
+        assert one.returned
+        if one.call.offset is None or one.returned.result > limits.DISK_BYTES:
+            raise _NotFollowed
+        offset, length = one.call.offset, one.returned.result
+        self._store(one, offset, length, one.data if len(one.data) == length else None)
+        if one.call.syncs and length:
+            # Linux syncs the range of this write, and not what other descriptors have written elsewhere.
+            self._cover(Sync(one, self._node(one.call.file), (offset, offset + length - 1)))
+
+    def _store(self, one: RecordedCall, offset: int, length: int, data: bytes | None) -> None:
+        node = self._node(one.call.file)
+        if length > 0:
+            self._add(Write(one, node, _name(one), offset, length, data, self.final.nodes[node].content.size))
+
+    def _resize(self, one: RecordedCall, size: int) -> None:
+        node = self._node(one.call.file)
+        if size != (old_size := self.final.nodes[node].content.size):
+            self._add(Resize(one, node, _name(one), size, old_size))
+
+    def _allocate(self, one: RecordedCall, mode: int, offset: int, length: int) -> None:
+        node = self._node(one.call.file)
+        size = self.final.nodes[node].content.size
+        if mode & flags.FALLOC_COLLAPSE_RANGE:
+            self._store(one, offset, size - offset - length, self._copy(node, offset + length, size))
+            self._resize(one, size - length)
+        elif mode & flags.FALLOC_INSERT_RANGE:
+            self._store(one, offset + length, size - offset, self._copy(node, offset, size))
+        elif not mode & flags.FALLOC_KEEP_SIZE:
+            self._resize(one, max(size, offset + length))
+        if mode & flags.FALLOC_ZEROES and offset < size:
+            zeroed = length if mode & flags.FALLOC_INSERT_RANGE else min(length, size - offset)
+            self._add(Zeroing(one, node, _name(one), offset, zeroed, None, size))
+
+    def _copy(self, node: int, start: int, end: int) -> bytes | None:
+        self.copied_from.add(node)
+        return (
+            self.final.nodes[node].content.read(start, end - start)
+            if end - start <= _MAX_MOVED_BYTES
+            else None
+        )
+
+    def _control(self, one: RecordedCall) -> None:
+        request = flags.IOCTLS.get(one.call.arguments[1] & 0xFFFFFFFF)
+        if request in ("FS_IOC_SETFLAGS", "FS_IOC_FSSETXATTR"):
+            self._add(Attributes(one, self._node(one.call.file), _name(one)))
+        elif request == "FICLONE" or (request == "FICLONERANGE" and len(one.data) == 32):
+            source = self._node(one.call.files[-1])
+            _, start, length, offset = struct.unpack("<4Q", one.data or bytes(32))
+            length = length or self.final.nodes[source].content.size - start
+            self._store(one, offset, length, self._copy(source, start, start + length))
+        else:
+            raise _NotFollowed
+
+    def _set_attributes(self, one: RecordedCall) -> None:
+        call, after = one.call, one.returned.file if one.returned else None
+        node = self._node(call.file)
+        effect, now = Attributes(one, node, _name(one)), self.final.nodes[node]
+        if call.name == "setxattrat" or not after or not call.file or after.inode != call.file.inode:
+            raise _NotFollowed
+        if (after.mode, after.owner) != (now.mode, now.owner):
+            effect.permissions = after.mode, after.owner
+        if "xattr" in call.name:
+            effect.xattr = call.text, None if "remove" in call.name else one.data
+        self._add(effect)
+
+    def _sync(self, one: RecordedCall) -> None:
+        call = one.call
+        if call.name in ("sync", "syncfs", "ioctl"):
+            self._cover(Sync(one, None))
+        elif call.file:
+            node = self._node(call.file)
+            self._cover(Sync(one, node, self._mapped_part(one, node) if call.name == "msync" else None))
+
+    def _mapped_part(self, one: RecordedCall, node: int) -> Span | None:
+        """None if `mremap` has moved the mapping."""
+        address, length = one.call.arguments[:2]
+        for made in (mapping.call for mapping in reversed(self.mappings) if mapping.node == node):
+            if made.returned and 0 <= (into := address - made.returned.result) < made.call.arguments[1]:
+                first = (made.call.offset or 0) + into
+                return first, first + -(-length // PAGE) * PAGE - 1
+        return None
+
+    def _cover(self, sync: Sync) -> None:
+        self.syncs.append(sync)
+        call = sync.call.call
+        if not call.syncs:
+            return
+        if sync.node is None:
+            self._coverage.sync_all(sync.call)
+            return
+        is_full_write = (call.flags or 0) & flags.O_SYNC == flags.O_SYNC or (
+            call.name == "pwritev2" and bool(call.arguments[5] & flags.RWF_SYNC)
+        )
+        self._coverage.sync(sync.call, sync.node, call.name == "fsync" or is_full_write, sync.part)
+
+
+def _path(file: File | None) -> str:
+    if not file or (path := inside(file.path)) is None:
+        raise _NotFollowed
+    return path
+
+
+def _name(one: RecordedCall) -> str:
+    """The path of the file on which a call acts, for people to read."""
+    path = inside(one.call.file.path) if one.call.file else None
+    return "a file with no name" if path is None else path

@@ -1,0 +1,149 @@
+"""The host's end of images/agent/files.py: files in a guest, as trees. Nothing that arrives is trusted."""
+
+import posixpath
+import stat
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from testbed.base import limits, spans, text
+from testbed.errors import GuestLost, Inconclusive
+from testbed.syscalls.content import PAGE, Content
+from testbed.syscalls.patch import Step
+from testbed.syscalls.record import Name
+from testbed.syscalls.tree import ROOT, Node, Tree
+
+_BATCH_BYTES, _BATCH_ITEMS = limits.MiB, 1000
+
+Range = tuple[str, int, int]  # a path, an offset and a length
+
+
+@dataclass
+class _Listed:
+    path: Name
+    inode: int = 0
+    mode: Annotated[int, Field(ge=0, le=0xFFFF)] = 0
+    size: Annotated[int, Field(ge=0)] = 0
+    owner: tuple[int, int] = (0, 0)
+    device: int = 0
+    links: int = 1
+    target: Name = ""
+    xattrs: dict[Name, Name] = field(default_factory=dict)
+    error: str | None = None
+
+
+_LISTING = TypeAdapter(list[_Listed])
+
+
+@dataclass
+class Listing:
+    """The files on the test disk. Their contents are unread until `Files.read` is asked for them."""
+
+    tree: Tree
+    unreadable: dict[str, str]  # paths, each with its error
+
+
+class Files:
+    """Looks at and changes the test disk of one guest, while it is mounted."""
+
+    def __init__(self, request: Callable[..., dict[str, Any]]) -> None:
+        self._request = request
+
+    def listing(self) -> Listing:
+        tree, unreadable = Tree({ROOT: Node(stat.S_IFDIR)}), {}
+        folders, by_inode = {"": ROOT}, dict[int, int]()
+        for one in self._entries():
+            if one.error:
+                unreadable[one.path] = text.tail(one.error, 1)
+            folder, name = posixpath.split(one.path)
+            if not one.mode or folder not in folders:
+                continue
+            node = Node(one.mode, one.inode, one.owner, target=one.target, device=one.device)
+            node.xattrs = {key: value.encode("latin-1") for key, value in one.xattrs.items()}
+            node.content = Content(one.size, unread=one.size) if node.is_file else Content()
+            number = len(tree.nodes) if name else ROOT
+            if node.is_folder:
+                folders[one.path] = number
+            elif one.links > 1:
+                number = by_inode.setdefault(one.inode, number)
+            tree.nodes[number] = node
+            if name:
+                tree.nodes[folders[folder]].entries[name] = number
+        return Listing(tree, unreadable)
+
+    def read(self, listing: Listing, wanted: Mapping[int, Iterable[int]]) -> None:
+        """Fill in these pages of these nodes."""
+        tree, paths, step = listing.tree, listing.tree.paths(), _BATCH_BYTES // PAGE
+        ranges = [
+            (number, (paths[number], start * PAGE, min(step, last + 1 - start) * PAGE))
+            for number, pages in wanted.items()
+            for first, last in spans.union((page, page) for page in pages)
+            for start in range(first, last + 1, step)
+        ]
+        for (number, (path, offset, _)), data in zip(ranges, self._read([r for _, r in ranges]), strict=True):
+            if data is None:
+                listing.unreadable[path] = "reading it fails"
+                continue
+            pages = tree.edit(number).content.pages
+            for at in range(0, len(data), PAGE):
+                pages[(offset + at) // PAGE] = data[at : at + PAGE].ljust(PAGE, b"\0")
+
+    def change(self, steps: Sequence[Step]) -> str | None:
+        """Returns why a step failed, or None."""
+        for first in range(0, len(steps), _BATCH_ITEMS):
+            batch = steps[first : first + _BATCH_ITEMS]
+            data = b"".join(step.data for step in batch)
+            if failure := self._request("change", blob=data, steps=[step.words for step in batch]).get(
+                "failure"
+            ):
+                return text.tail(str(failure), 1)
+        return None
+
+    def fetch(self, path: str, most_bytes: int) -> bytes | None:
+        """A file by the absolute path that commands know it by. None if it is missing, or is larger."""
+        data = bytearray()
+        while len(data) <= most_bytes:
+            (part,) = self._read([(path, len(data), _BATCH_BYTES)], anywhere=True)
+            if part is None:
+                return None
+            data += part
+            if len(part) < _BATCH_BYTES:
+                return bytes(data)
+        return None
+
+    def _entries(self) -> Iterator[_Listed]:
+        listed = 0
+        while True:
+            try:
+                entries = _LISTING.validate_json(self._request("listing", again=bool(listed))["blob"])
+            except ValidationError:
+                raise GuestLost("the guest sent a malformed listing.") from None
+            if not entries:
+                return
+            if (listed := listed + len(entries)) > limits.LISTED_FILES:
+                raise Inconclusive(f"/data holds over {limits.LISTED_FILES:,} files")
+            yield from entries
+
+    def _read(self, ranges: Sequence[Range], anywhere: bool = False) -> Iterator[bytes | None]:
+        for batch in _batches(ranges):
+            reply = self._request("read", ranges=batch, anywhere=anywhere)
+            lengths, at = reply.get("lengths"), 0
+            if not isinstance(lengths, list) or [type(n) for n in lengths] != [int] * len(batch):
+                raise GuestLost("the guest sent a malformed file.")
+            for length in lengths:
+                yield None if length < 0 else reply["blob"][at : at + length]
+                at += max(0, length)
+
+
+def _batches(ranges: Sequence[Range]) -> Iterator[list[Range]]:
+    batch, size = list[Range](), 0
+    for one in ranges:
+        if batch and (size + one[2] > _BATCH_BYTES or len(batch) == _BATCH_ITEMS):
+            yield batch
+            batch, size = [], 0
+        batch.append(one)
+        size += one[2]
+    if batch:
+        yield batch

@@ -1,0 +1,12 @@
+// It syncs while the data is still in its buffer.
+// cause: file-not-synced
+// flags: -C target-feature=+crt-static
+use std::io::{BufWriter, Write};
+
+fn main() -> std::io::Result<()> {
+    let mut file = BufWriter::new(std::fs::OpenOptions::new().write(true).open("value")?);
+    file.write_all(b"new\n")?;
+    file.get_ref().sync_all()?;
+    file.flush()?; // the fault
+    Ok(())
+}
