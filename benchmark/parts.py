@@ -7,6 +7,7 @@ from itertools import islice
 
 from benchmark.brute_force import inference
 from benchmark.checks_needed import appends, postgresql, records, rocksdb, sqlite
+from benchmark.explaining import explaining
 from benchmark.known_answers import known_answers
 from benchmark.rig import APPEND_LOG, FIVE_APPENDS, Row, command, prepared
 from benchmark.without_marks import without_marks
@@ -159,5 +160,6 @@ PARTS = {
         inference,
         known_answers,
         without_marks,
+        explaining,
     )
 }

@@ -20,6 +20,7 @@ from testbed.crash.session import CellSession
 from testbed.crash.spare_guests import SpareGuests
 from testbed.image import payload, pip_packages
 from testbed.judge.oracle import Oracle
+from testbed.plan.cell import Cell
 from testbed.results import RunResult
 from testbed.runner import plans
 from testbed.store import folder as store
@@ -83,11 +84,11 @@ def _children_seconds() -> float:
 
 
 @contextmanager
-def prepared(plan: str, jobs: int = 1) -> Iterator[CellSession]:
-    """The one cell of a plan, with its baseline checked."""
+def prepared(plan: str | Cell, jobs: int = 1) -> Iterator[CellSession]:
+    """A cell, or the one cell of a plan's text, with its baseline checked."""
     with tempfile.TemporaryDirectory() as name:
         folder, cancellation = CellFolder(Path(name)), Cancellation()
-        (cell,) = plans.cells_of(tomllib.loads(plan), folder.path)
+        (cell,) = plans.cells_of(tomllib.loads(plan), folder.path) if isinstance(plan, str) else [plan]
         oracle = Oracle(cell.gate, method_named(cell.crash.method).traits)
         payload.pack_journals(journals := folder.path / "journals.tar")
         payload.pack_files(cell.folder, cell.guest.files, files := folder.path / "files.tar", folder.path)

@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 from support import made
 
 from testbed.report import wording
-from testbed.results import Trial
+from testbed.results import FileState, Step, Trial
 
 MARKUP = "<b>x</b> & **y** `z` [a](b) ~~s~~ _i_ | \\ ]]> [red]r[/red] {{7*7}} &amp; www.example.org"
 CONTROL = "\x1b[2J\x00\x07\u202e"
@@ -173,3 +173,24 @@ def test_a_damaged_trace_costs_only_its_timeline(cli, mixed, tmp_path):
     (tmp_path / mixed / "cells/002/run.trace").write_bytes(b"")
     page = cli("report", mixed, "--format", "html").stdout
     assert (page.count("is not a whole trace"), page.count('class="timeline"')) == (1, 3)
+
+
+def test_violations_with_one_mistake_behind_them_are_one_finding(cli, tmp_path):
+    def explained(cell, _):
+        first, second, third = cell.violations
+        second.kind = "corrupt"
+        for violation, finding in ((first, "one"), (second, "one"), (third, "another")):
+            violation.finding, violation.advice = finding, f"mend {finding}"
+        first.steps = [Step(cut=1, kind="call", text="write(log)", source="app.c:7", remark="lost")]
+        first.steps.append(Step(cut=2, kind="crash", text="the power fails"))
+        first.files = [FileState(path="log", expected="5 bytes", crashed="0 bytes", matters=True)]
+
+    made.make(tmp_path / "run", ["lossy"], [(key, "1") for key in "abc"], edit=explained)
+    shown = cli("report", "run").stdout
+    assert (
+        "v1 lost (and 1 more key; also corrupt): " in shown
+        and "v2 corrupt" not in shown
+        and "v3 lost: " in shown
+    )
+    assert "write(log)  app.c:7  <- lost\n      -- the power fails --\n    To fix it: mend one.\n" in shown
+    assert "<td>5 bytes</td><td>0 bytes</td>" in (tmp_path / "run/report.html").read_text()

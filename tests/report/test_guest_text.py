@@ -21,7 +21,7 @@ from testbed.judge.evidence import Observation
 from testbed.judge.violations import JudgedViolation, LocatedAnomaly
 from testbed.report.outcome import CellOutcome
 from testbed.report.terminal.progress import TerminalProgress
-from testbed.results import Dropped, Trial, Witness
+from testbed.results import Dropped, FileState, Step, Trial, Witness
 from testbed.store.cell_folder import CellFolder
 from testbed.store.folder import RunFolder
 from testbed.store.schema import Call
@@ -41,6 +41,11 @@ def everywhere(cell, folder):
         violation.explanation, violation.source, violation.detail = f"{SAID}. `{SAID}`", f"at {SAID}", SAID
         violation.state = Witness(upto=violation.cut, changes={0: -1})
         violation.dropped = [Dropped(cut=2, offset=0, length=4096, held="data", path=SAID)]
+        violation.advice, violation.source_hint = f"`{SAID}`", SAID
+        violation.steps = [
+            Step(cut=1, kind=kind, text=SAID, source=SAID, remark=SAID) for kind in ("call", "mark")
+        ]
+        violation.files = [FileState(path=SAID, expected=SAID, crashed=SAID)]
     CellFolder(folder).save_calls("run", [Call(1, SAID, SAID, SAID)])
 
 

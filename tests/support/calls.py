@@ -1,5 +1,9 @@
 """Events of the supervisor's record, as the guest sends them."""
 
+import json
+
+from testbed.syscalls.record import Record
+
 
 def call(number, name="write", effect="contents", path="/data/log", **fields):
     file = {"inode": 12, "mode": 0o100644, "size": 0, "path": path}
@@ -13,3 +17,7 @@ def sync(number, **fields):
 
 def returned(number, result=0, **fields):
     return {"event": "return", "id": number, "result": result, **fields}
+
+
+def record_of(*events):
+    return Record.of(json.dumps(event).encode() + b"\n" for event in events)

@@ -32,9 +32,7 @@ class Rig:
     def send(self, *events):
         """Returns the steps that the host would answer a pause with."""
         for event in events:
-            self._command.on_calls(
-                event if isinstance(event, bytes) else json.dumps(event).encode() + b"\n", 0
-            )
+            self._command.on_calls(event if isinstance(event, bytes) else json.dumps(event).encode() + b"\n")
         return list(self._command.supervisor.on_pause().steps)
 
     def stamp(self):

@@ -8,7 +8,7 @@ from elftools.elf.elffile import ELFFile
 from support.driving import classes, compile_static
 
 from testbed.store.cell_folder import CellFolder
-from testbed.syscalls.recorded import describe
+from testbed.syscalls.wording import describe
 from testbed.trace.format import EventKind
 
 pytestmark = pytest.mark.guest

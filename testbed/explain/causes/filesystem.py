@@ -43,7 +43,9 @@ def stale_bytes(context: ViolationContext, missing: MissingData) -> Cause:
 
 def broken_promise(context: ViolationContext, group: Group) -> Cause:
     """A sync had covered what was lost, or else `setup` had left it."""
-    missing = [one for one in group if one.was_promised][-1]
+    # Of a rename's two entries, the one that should be there says more.
+    expected = context.comparison.expected
+    missing = max(reversed(group), key=lambda one: (one.was_promised, expected.find(one.path) is not None))
     effect, sync, blind = missing.effect, missing.promise, context.calls.blind
     if blind and blind.had_begun(context.cut):
         return undecided(

@@ -1,0 +1,66 @@
+"""The searches behind an explanation, and which frame is the user's."""
+
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from testbed.explain.causes.needed import boundary_near, fewest
+from testbed.explain.sources.native import Frame
+from testbed.explain.sources.own_code import is_pythons_own, own_frames
+
+
+def needed(count, repairs):
+    context = SimpleNamespace(
+        experiments=SimpleNamespace(repairs=repairs), comparison=SimpleNamespace(with_=set)
+    )
+    return [group[0] for group in fewest(context, [[number] for number in range(count)])]
+
+
+@given(st.sets(st.integers(0, 99), min_size=1, max_size=4))
+def test_it_finds_just_what_is_needed_in_few_tries(culprits):
+    tries = []
+    assert needed(100, lambda back: tries.append(1) or culprits <= back) == sorted(culprits, reverse=True)
+    assert len(tries) <= 8 * len(culprits) + 1
+
+
+def test_of_two_that_would_do_it_takes_the_earlier_and_of_none_it_takes_none():
+    assert needed(9, lambda back: bool(back & {3, 7})) == [3]
+    assert needed(9, lambda back: False) == []
+
+
+@given(st.integers(1, 50), st.integers(0, 50))
+def test_a_boundary_is_found_from_either_side(edge, more):
+    assert boundary_near(edge + more, 0, lambda at: at >= edge) == edge
+    assert boundary_near(0, edge + more + 1, lambda at: at <= edge) == edge
+
+
+@pytest.mark.parametrize(
+    "stack",
+    [
+        [("write", None), ("_IO_file_write", None), ("new_do_write", None), ("fclose", None), ("save", None)],
+        [("__write", "../sysdeps/unix/sysv/linux/write.c"), ("save", "/home/me/library/app.c")],
+        [("std::ostream::flush()", None), ("bool std::operator<(int)", None), ("save", None)],
+        [
+            ("<std::fs::File as std::io::Write>::write", None),
+            ("core::ptr::drop_in_place", None),
+            ("save", None),
+        ],
+        [("syscall.Syscall", "syscall/asm_linux_amd64.s"), ("x", "os/file.go"), ("save", "shop/os/save.go")],
+        [
+            ("syscall.Syscall", "/go/src/syscall/asm.s"),
+            ("x", "/go/src/log/log.go"),
+            ("save", "/me/src/log/a.go"),
+        ],
+        [("syscall.Syscall", None), ("os.(*File).Write", None), ("save", None)],
+    ],
+)
+def test_the_runtimes_frames_are_skipped(stack):
+    frames = [Frame("/files/app", function, file, 1 if file else 0) for function, file in stack]
+    assert [frame.function for frame in own_frames(frames)] == ["save"]
+
+
+def test_an_installed_package_is_not_pythons_own():
+    assert is_pythons_own("/usr/lib/python3.11/shutil.py") and is_pythons_own("<frozen os>")
+    assert not is_pythons_own("/usr/local/lib/python3.11/dist-packages/atomicwrites.py")
