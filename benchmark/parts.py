@@ -9,6 +9,7 @@ from benchmark.brute_force import inference
 from benchmark.checks_needed import appends, postgresql, records, rocksdb, sqlite
 from benchmark.explaining import explaining
 from benchmark.known_answers import known_answers
+from benchmark.posix import posix_note, posix_trees
 from benchmark.rig import APPEND_LOG, FIVE_APPENDS, Row, command, prepared
 from benchmark.without_marks import without_marks
 from testbed.base.limits import MiB
@@ -161,5 +162,7 @@ PARTS = {
         known_answers,
         without_marks,
         explaining,
+        posix_note,
+        posix_trees,
     )
 }

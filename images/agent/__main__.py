@@ -169,6 +169,9 @@ class Agent:
             return {"failure": error.strerror}
         return {}
 
+    def inodes(self, request: Request, _: bytes) -> Reply:
+        return {"inodes": files.inodes(paths.DATA, request["paths"])}
+
     def execute(self, request: Request, program: bytes) -> Reply:
         """With a program, the command runs under that supervisor."""
         supervisor = Supervisor(program, request["supervisor"], self._disk.device) if program else None

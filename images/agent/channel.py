@@ -6,6 +6,10 @@ import json
 import os
 import struct
 
+TYPE_CHECKING = False  # importing `typing` would slow every boot
+if TYPE_CHECKING:
+    from typing import Any
+
 # After a reset the line may hold half a message, so the host skips all that comes before this.
 GREETING = b"\0testbed-agent\0"
 
@@ -27,7 +31,7 @@ class Channel:
         header = json.dumps(message).encode()
         self._write(_LENGTHS.pack(len(header), len(blob)) + header + blob)
 
-    def receive(self) -> tuple[dict[str, object], bytes]:
+    def receive(self) -> tuple[dict[str, Any], bytes]:
         header, blob = _LENGTHS.unpack(self._read(_LENGTHS.size))
         return json.loads(self._read(header)), self._read(blob)
 

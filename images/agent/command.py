@@ -13,7 +13,7 @@ from functools import partial
 
 from agent import linux, paths
 from agent.channel import Channel
-from agent.provoke import provoke
+from agent.provoke import provoke, sync
 from agent.sandbox import Sandbox
 from agent.supervisor import PIPE_BYTES, Supervisor
 
@@ -125,6 +125,9 @@ class Command:
             if message["op"] == "resume" and self._supervisor:
                 if message["steps"]:
                     provoke(str(message["steps"]).split(), self._sandbox.path_to(blob) if blob else None)
+                for name, path in message["syncs"]:
+                    result = sync(name, self._sandbox.path_to(path.encode("latin-1")))
+                    self._channel.send({"event": "synced", "result": result})
                 self._supervisor.doorbell.sendall(b".")
             elif message["op"] == "reply":
                 self._askers.popleft().sendall(blob)
@@ -238,6 +241,7 @@ class Command:
 
     def _relay_data(self, number: int) -> None:
         data = _receive(self._connections[number])
+        self._relay_calls()  # so that the host knows which calls came before a request
         self._channel.send({"event": "data", "connection": number}, data)
         if not data:
             self._unwatch(self._connections[number].fileno())

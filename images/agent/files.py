@@ -80,5 +80,9 @@ def change(root: str, steps: list[list[Any]], data: bytes) -> None:
             getattr(os, verb)(path, *words)
 
 
+def inodes(root: str, paths: list[str]) -> list[int]:
+    return [os.lstat(_under(root, path)).st_ino for path in paths]
+
+
 def _under(root: str, path: str) -> bytes:
     return os.fsencode(root) + b"/" + path.encode("latin-1")

@@ -32,6 +32,19 @@ def provoke(steps: list[str], file: bytes | None = None) -> None:
                 _write_back(device)
 
 
+def sync(name: str, path: bytes) -> int:
+    """For `testbed fix`: an fsync or fdatasync in the workload's place. Returns 0, or minus the error's number."""
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            getattr(os, name)(fd)
+        finally:
+            os.close(fd)
+    except OSError as error:
+        return -(error.errno or 1)
+    return 0
+
+
 def _commit(device: str, kind: str) -> None:
     """Metadata goes to the disk, and no more data than the filesystem itself insists on."""
     journaled = kind in ("xfs", "btrfs", "f2fs") or _has_jbd2(device)

@@ -13,7 +13,7 @@
 
 #define GRACE_MS 5000
 
-enum { METHOD = 1, ACTS, BUSY_MS, SLEEPING_MS, STATUS_FD, RECORDS_FD, DOORBELL_FD, DISK, COMMAND, ARGUMENTS };
+enum { METHOD = 1, ACTS, RECORDS_THE_END, BUSY_MS, SLEEPING_MS, STATUS_FD, RECORDS_FD, DOORBELL_FD, DISK, COMMAND, ARGUMENTS };
 
 struct options options;
 bool ending;
@@ -84,7 +84,7 @@ static bool attend_to_children(void) {
 int main(int count, char **words) {
     if (count != ARGUMENTS)
         return 2;
-    options = (struct options){atoi(words[ACTS]), atoi(words[BUSY_MS]), atoi(words[SLEEPING_MS])};
+    options = (struct options){atoi(words[ACTS]), atoi(words[RECORDS_THE_END]), atoi(words[BUSY_MS]), atoi(words[SLEEPING_MS])};
     command = words[COMMAND];
     status_fd = private_descriptor(words[STATUS_FD]);
     open_record(private_descriptor(words[RECORDS_FD]), private_descriptor(words[DOORBELL_FD]), words[DISK]);
@@ -109,6 +109,7 @@ int main(int count, char **words) {
             listener->fd = -1; /* no process has the filter any more */
         if (signals->revents && told_to_end(signals->fd)) {
             ending = true;
+            stamp_next_event();
             deadline = now_ms() + GRACE_MS;
             kill(-1, SIGTERM);
         }

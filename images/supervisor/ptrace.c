@@ -53,6 +53,10 @@ static void keep_waiting(struct thread *thread, enum waiting why) {
     thread->idle_looks = 0;
 }
 
+static bool is_recording(void) {
+    return !ending || options.records_the_end;
+}
+
 static bool changes(const struct call *call) {
     return call->effect == METADATA || call->effect == CONTENTS;
 }
@@ -107,7 +111,7 @@ static void enter_call(struct thread *thread) {
     struct user_regs_struct r;
     struct call *call = &thread->call;
     enum reading reading = IGNORE;
-    if (!ending && !ptrace(PTRACE_GETREGS, thread->id, 0, &r)) {
+    if (is_recording() && !ptrace(PTRACE_GETREGS, thread->id, 0, &r)) {
         uint64_t arguments[] = {r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9};
         memcpy(call->arguments, arguments, sizeof arguments);
         thread->pc = r.rip, thread->sp = r.rsp, thread->bp = r.rbp, thread->self = r.fs_base;
@@ -135,7 +139,7 @@ static void enter_call(struct thread *thread) {
 static void leave_call(struct thread *thread) {
     errno = 0;
     long result = ptrace(PTRACE_PEEKUSER, thread->id, __builtin_offsetof(struct user_regs_struct, rax), 0);
-    if (!errno && !ending)
+    if (!errno && is_recording())
         record_return(thread, result);
     if (has_turn == thread)
         has_turn = NULL;

@@ -100,6 +100,10 @@ static uint64_t disk_requests(void) {
     return field[IN_FLIGHT] || !counts ? UINT64_MAX : field[WRITES] + field[DISCARDS] + field[FLUSHES];
 }
 
+void stamp_next_event(void) {
+    requests_at_last_stamp = UINT64_MAX;
+}
+
 /* Ends an event's line. */
 void put_place(void) {
     static char ignored[STAMP_BYTES] __attribute__((aligned(4096)));

@@ -86,10 +86,11 @@ struct thread {
 /* main.c */
 struct options {
     bool acts; /* the host acts between calls, so it hears of each at once */
+    bool records_the_end; /* also what the workload does once it is told to end */
     int busy_ms, sleeping_ms; /* how long a sync is held while another thread works, or sleeps; 0 is never */
 };
 extern struct options options;
-extern bool ending; /* the host has closed the trace, so nothing more is recorded */
+extern bool ending; /* the host has closed the trace, and told the workload to end */
 int64_t now_ms(void);
 void start_shell(void) __attribute__((noreturn));
 void reaped(pid_t id, int status);
@@ -129,6 +130,7 @@ void put(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void put_string(const char *text);
 void put_bytes(const void *data, size_t length);
 void put_place(void);
+void stamp_next_event(void);
 void send_record(bool pause);
 void pause_for_host(void);
 void give_up(const char *event, const char *why) __attribute__((noreturn));

@@ -17,6 +17,7 @@ TRACE_EVENTS = 4_000_000
 TRACE_SECTORS = 4_000_000
 CALLS = 200_000  # that the supervisor records in one execution
 CALL_RECORD_BYTES = 256 * MiB
+POSIX_CALLS = 50_000  # from which the crash states of `posix` are built
 LISTED_FILES = 100_000  # in a tree that an explanation compares
 SCRATCH_BYTES = 32 * GiB
 

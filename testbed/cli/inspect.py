@@ -83,6 +83,13 @@ def _recorded(reproducer: "Reproducer") -> Iterator[str]:
     if before:
         yield "the last steps before it:"
         yield from (f"  {cut:>6}  {text}" for cut, _, text in before[-_SHOWN:])
+    if reproducer.is_a_tree:
+        yield from reproducer.cell.notes
+        differing = (file for file in violation.files if file.expected != file.crashed)
+        yield from (
+            f"  {file.path}: {file.crashed}, where the calls left it {file.expected}" for file in differing
+        )
+        return
     yield (
         "the disk's cache loses:"
         if reproducer.witness.changes

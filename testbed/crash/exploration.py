@@ -22,8 +22,10 @@ from testbed.judge.evidence import Execution
 from testbed.judge.violations import LocatedAnomaly
 from testbed.results import Coverage, ScheduleName, Witness, decimal
 from testbed.search.explorer import Explorer, Probe
+from testbed.syscalls.posix_trace import PosixCrashModel
 from testbed.workload import read_ahead, remote
 from testbed.workload.inferring_check import InferringCheck
+from testbed.workload.posix_check import PosixChecks
 from testbed.workload.recovery import Checked, RecoveryRunner, state_of, witness_of
 from testbed.workload.tree_cache import TreeCache
 
@@ -55,7 +57,8 @@ class Exploration:
         until: int | None = None,
     ) -> None:
         self._session, self._result, self._evidence, self._share = session, result, result.evidence, share
-        self.model = session.folder.crash_model(trace)
+        self.model = session.crash_model(trace)
+        self._posix = PosixChecks(self.model) if isinstance(self.model, PosixCrashModel) else None
         start = (
             max(since, first_allowed(session.cell.crash.after, self.model.trace)) if until is None else since
         )
@@ -198,21 +201,25 @@ class Exploration:
 
     def _check(self, recovery: RecoveryRunner, probe: Probe) -> tuple[Checked, dict[int, int]]:
         """Check a state. Returns its read set too."""
-        disk, scenario = CrashStateDisk(self.model, probe.state), self._scenarios[probe.window]
-        if self._infer:
-            unflushed = self.model.epoch_at(probe.cut).choices
-            return InferringCheck(recovery, disk, unflushed, scenario, self._trees).run(), disk.reads
-        return recovery.check(disk, scenario), disk.reads
+        scenario = self._scenarios[probe.window]
+        if not self._infer:
+            return self._really_check(recovery, probe), {}
+        if self._posix:
+            return self._posix.check(recovery, probe.state, scenario)
+        disk, unflushed = CrashStateDisk(self.model, probe.state), self.model.epoch_at(probe.cut).choices
+        return InferringCheck(recovery, disk, unflushed, scenario, self._trees).run(), disk.reads
+
+    def _really_check(self, recovery: RecoveryRunner, probe: Probe) -> Checked:
+        return recovery.check(recovery.disk_of(self.model, probe.state), self._scenarios[probe.window])
 
     def _audit(self, pool: CheckPool) -> None:
-        def check(recovery: RecoveryRunner, probe: Probe) -> Checked:
-            return recovery.check(CrashStateDisk(self.model, probe.state), self._scenarios[probe.window])
-
         self._working("auditing")
         recovered = {self.explorer.identity(probe) for probe, _ in self.recovered}
         sample = self._audit_sample.choose(recovered, self._spent_checks)
         # A state may be there more than once, and each time is a check of its own.
-        for probe, checked in pool.results(iter(sample), lambda _: object(), lambda _: True, check):
+        for probe, checked in pool.results(
+            iter(sample), lambda _: object(), lambda _: True, self._really_check
+        ):
             self.coverage.audited += 1
             self._compare([(probe, self._evidence.number(checked.observation))])
 

@@ -16,7 +16,7 @@ from testbed.errors import Cancelled, Inconclusive, SupervisorFailed
 from testbed.judge.evidence import ScheduleOutcome
 from testbed.results import ScheduleName
 from testbed.store.cell_folder import BASELINE_TRACE
-from testbed.workload import capture, remote
+from testbed.workload import capture, posix_capture, remote
 from testbed.workload.schedules import SCHEDULES, Shares
 from testbed.workload.tree_cache import TreeCache
 
@@ -76,6 +76,8 @@ class ScheduleRunner:
         equal = prepared.supervised.activity.equal_schedule(SCHEDULES[name], self._session.cell)
         if equal and equal[0] in self._names:
             return ScheduleOutcome("skipped", f"{equal[1]}, so it is the same as {equal[0]}")
+        if self._session.stops_at_a_failure and before_the_exit.has_failed(self._session, self._result):
+            return ScheduleOutcome("left-out", "a failure was found")
         if self._result.evidence.nondeterministic:
             return ScheduleOutcome("left-out", "recovery is not deterministic")
         if (
@@ -126,6 +128,10 @@ class ScheduleRunner:
         captured = guest.retrying(
             lambda: capture.run_to_the_end(guest, prepared.base, session.folder, name, setting)
         )
+        if session.cell.filesystem.traits.is_model:
+            guest.retrying(
+                lambda: posix_capture.convert(session.recovery, session.folder, name, captured.recorder.live)
+            )
         self._require_sound(name, captured)
         if shares == Shares():
             return ScheduleOutcome("explored")

@@ -11,7 +11,7 @@ A *content* names what a sector holds: the index of the first event that gave it
 import hashlib
 import struct
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -66,6 +66,10 @@ class BlockCrashModel:
             raise UsageError(f"{trace.path} was not captured on this base disk: their sizes differ.")
         self.trace, self.base, self.sector = trace, base, trace.sector
         self.last_cut = len(trace.events)
+        self.files_disk = base  # the one with the files on which the workload started
+        self.basic_cuts: Sequence[
+            int
+        ] = ()  # beyond acks and flushes, where the in-order state is a basic one
         self.epochs: list[Epoch] = []
         # Flat, to stay small: event index, content, event index, content, ...
         self._versions: dict[int, tuple[int, ...] | list[int]] = {}

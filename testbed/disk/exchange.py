@@ -23,6 +23,9 @@ TRACE, LOG, IMAGE = "run.trace", "writes.log", "base.img"
 _NOT_RAW = b"QFI\xfb", b"KDMV", b"vhdxfile", b"\x1f\x8b\x08"
 
 
+FILES_DISK = ".files.disk"  # only a trace of the filesystem `posix` has this beside it
+
+
 def find(path: Path) -> Path:
     """Return the trace file at this path: a file, a cell's folder, or the folder of a run with one cell."""
     if not os.path.isdir(path):
@@ -44,6 +47,10 @@ def base_of(trace: Path) -> Path:
 
 def export(trace_path: Path, out: Path) -> tuple[int, int]:
     """Write a trace's log and base image into `out`. Return the counts of entries and shortened marks."""
+    if os.path.exists(trace_path.with_suffix(FILES_DISK)):
+        raise UsageError(
+            f"{trace_path} is of posix, which has no real disk. Export a cell of another filesystem."
+        )
     trace, base = Trace(trace_path), Overlay.load(base_of(trace_path))
     if trace.size != base.size:
         raise UsageError(f"{trace_path} was not captured on the base disk beside it: their sizes differ.")

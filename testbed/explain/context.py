@@ -11,16 +11,17 @@ from testbed.disk.crash_states import BlockCrashModel, CrashState, CrashStateDis
 from testbed.explain.disk_inspector import Held, Unknown
 from testbed.explain.experiments import Experiments, PathExperiments, RealExperiments, Recoveries, path_of
 from testbed.explain.explanation import Explanation
-from testbed.explain.trees import TreeReader
 from testbed.judge.history import History, Record
 from testbed.plan.cell import Cell
 from testbed.syscalls.missing import Comparison
 from testbed.syscalls.model import CallModel
+from testbed.syscalls.posix_trace import PosixCrashModel
 from testbed.syscalls.record import Record as CallRecord
 from testbed.trace.marks import STEP_KEY
 from testbed.vm.agent.files import Listing
 from testbed.workload.recovery import state_of
 from testbed.workload.run_line import EXIT
+from testbed.workload.trees import TreeReader
 
 
 @dataclass
@@ -51,6 +52,8 @@ class TraceContext:
 
     def listing(self, state: CrashState) -> Listing:
         """Only the last is kept, since a tree may be large."""
+        if isinstance(self.model, PosixCrashModel):
+            return Listing(self.model.tree(state), {})
         identity = self.model.fingerprint(state)
         if not self._last_listing or self._last_listing[0] != identity:
             self._last_listing = identity, self.reader.crashed(CrashStateDisk(self.model, state))
@@ -86,7 +89,8 @@ class ViolationContext:
 
     @property
     def calls(self) -> CallModel:
-        return self.trace.reader.model
+        reader, model = self.trace.reader, self.trace.model
+        return model.states.calls if isinstance(model, PosixCrashModel) else reader.model
 
     @cached_property
     def listing(self) -> Listing:

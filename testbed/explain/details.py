@@ -9,6 +9,7 @@ from testbed.explain.causes.cause import Cause
 from testbed.explain.sources.locator import Source
 from testbed.results import FileState, Step
 from testbed.syscalls.missing import Comparison
+from testbed.syscalls.record import RecordedCall
 from testbed.syscalls.tree import Node, Tree
 from testbed.syscalls.wording import decoded, describe, on_one_line
 from testbed.trace.format import Trace
@@ -16,7 +17,7 @@ from testbed.trace.format import Trace
 _MAX_FILES = 24
 
 
-def steps(cause: Cause, trace: Trace, cut: int, sources: Mapping[int, Source]) -> list[Step]:
+def steps(cause: Cause, trace: Trace, cut: int, sources: Mapping[RecordedCall, Source]) -> list[Step]:
     """In the order in which they happened. A call at a crash point came after its mark, and after the crash."""
     if not cause.remarks:
         return []
@@ -25,7 +26,7 @@ def steps(cause: Cause, trace: Trace, cut: int, sources: Mapping[int, Source]) -
         mark = name_mark(trace.events[cause.promise - 1].mark)
         placed.append(((cause.promise, 0, 0), Step(cut=cause.promise, kind="mark", text=on_one_line(mark))))
     for one, remark in cause.remarks.items():
-        source = sources[one.call.id].place if one.call.id in sources else None
+        source = sources[one].place if one in sources else None
         step = Step(cut=one.call.cut, kind="call", text=describe(one), source=source, remark=remark)
         placed.append(((one.call.cut, 2, one.began), step))
     return [step for _, step in sorted(placed, key=lambda pair: pair[0])]

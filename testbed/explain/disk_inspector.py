@@ -86,7 +86,7 @@ class DiskInspector:
         ]
         with remote.scenario_named(self._guest.cell, self._model.trace, scenario).open() as peer:
             command = self._guest.command(f"exec {shlex.join(words)} >/dev/null", peer)
-            traced = self._run(self._model.base, command)
+            traced = self._run(self._model.files_disk, command)
         return strace.looks_into_data(traced) if 0 < len(traced) < limits.MiB else None
 
     def held(self, state: CrashState, sectors: Collection[int]) -> dict[int, Held]:

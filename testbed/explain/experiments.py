@@ -15,6 +15,7 @@ from testbed.judge.evidence import Observation
 from testbed.judge.oracle import Oracle
 from testbed.syscalls.missing import Comparison
 from testbed.syscalls.patch import Step, UnknownData, patch
+from testbed.syscalls.posix_trace import PosixCrashModel
 from testbed.syscalls.tree import Tree
 from testbed.workload import remote
 from testbed.workload.recovery import RecoveryRunner, state_of
@@ -82,6 +83,8 @@ class RealExperiments(Experiments):
         assert one.witness
         if not (steps := _steps(self.comparison.crashed, tree)):
             return one.seen
+        if isinstance(model, PosixCrashModel):
+            return self._observe(model.files_disk, None, _steps(self.comparison.model.base, tree))
         state = state_of(one.witness)
         return self._observe(CrashStateDisk(model, state), model.fingerprint(state), steps)
 
@@ -97,7 +100,7 @@ class RealExperiments(Experiments):
         )
 
     def shows(self, tree: Tree, cut: int) -> bool:
-        seen = self._observe(self.recoveries.model.base, None, _steps(self.comparison.model.base, tree))
+        seen = self._observe(self.recoveries.model.files_disk, None, _steps(self.comparison.model.base, tree))
         return self.oracle.find(self.explanation.subject, self.explanation.trace, seen, cut) is not None
 
     def _observe(self, disk: ReadableDisk, identity: Hashable, steps: list[Step]) -> Observation:

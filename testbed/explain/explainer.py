@@ -18,12 +18,13 @@ from testbed.explain.experiments import Recoveries, path_of
 from testbed.explain.explanation import Explanation
 from testbed.explain.shrinking import WitnessShrinker
 from testbed.explain.sources.locator import Locator, Source
-from testbed.explain.trees import TreeReader
 from testbed.judge.anomaly import PROMISE_OF
 from testbed.store import schema
+from testbed.syscalls.posix_trace import PosixCrashModel
 from testbed.syscalls.record import Record, RecordedCall
 from testbed.syscalls.wording import describe, error_of
 from testbed.trace import disk_faults
+from testbed.workload.trees import TreeReader
 
 # Checks for experiments, in each cell: as many as exploration made, and at least these.
 _MIN_CHECKS = 40
@@ -33,10 +34,11 @@ _CALLS_BEFORE_A_CRASH = 12  # that get their source lines ahead of the rest
 class Explainer:
     """Fills in the explanations of confirmed violations. It counts its own `checks`, and keeps its own `notes`."""
 
-    def __init__(self, session: CellSession, result: CrashResult) -> None:
+    def __init__(self, session: CellSession, result: CrashResult, locator: Locator | None = None) -> None:
         self.notes: list[str] = []
         self._session, self._result = session, result
-        self._model = cache(session.folder.crash_model)
+        self._locator = locator
+        self._model = cache(session.crash_model)
         self._shrinker = WitnessShrinker(session, result, self._model)
         self._recoveries: list[Recoveries] = []
         self._budget = max(_MIN_CHECKS, result.coverage.checks)
@@ -59,21 +61,29 @@ class Explainer:
             if is_first := all(one.violation.kind != other.violation.kind for other in self._firsts):
                 self._firsts.append(one)
             self._shrinker.shrink(one, first_of_its_kind=is_first)
+        self.find_causes(confirmed)
+
+    def find_causes(self, confirmed: Sequence[Explanation]) -> None:
+        """For the crash states as they are."""
         with tempfile.TemporaryDirectory() as scratch:
-            locator = Locator(self._session.cell, Path(scratch), self._session.cancellation)
+            locator = self._locator or Locator(self._session.cell, Path(scratch), self._session.cancellation)
             for trace in dict.fromkeys(one.trace for one in confirmed):
                 self._session.working("explaining")
                 self._explain_trace(trace, [one for one in confirmed if one.trace == trace], locator)
 
     def _explain_trace(self, trace: str, explanations: list[Explanation], locator: Locator) -> None:
-        session, model, record = self._session, self._model(trace), self._session.folder.record(trace)
+        session, model = self._session, self._model(trace)
+        record = (
+            model.states.calls.record if isinstance(model, PosixCrashModel) else session.folder.record(trace)
+        )
         inspector = DiskInspector(session.recovery, model)
         self._recoveries.append(Recoveries(inspector, session.recovery, model))
         recorded = self._why_no_calls(model, record) or _with_reader(
             session, inspector, model, record, explanations
         )
         shared = TraceContext(session, model, session.oracle.histories[trace], self._recoveries[-1], recorded)
-        held = dropped.identify(model, inspector, explanations)
+        has_disk = not isinstance(model, PosixCrashModel)
+        held = dropped.identify(model, inspector, explanations) if has_disk else [{} for _ in explanations]
         # Violations of one crash state come together, so that its files are read once.
         for one, sectors in sorted(zip(explanations, held, strict=True), key=lambda pair: pair[0].cut):
             one.dropped = dropped.as_writes(model, one.cut, sectors)
@@ -114,12 +124,13 @@ class Explainer:
         shown = [one for one in record.calls.values() if error_of(one) != "ENOENT"]
         blamed = [one.cause.call for one in explanations if one.cause and one.cause.call]
         blamed += (call for one in explanations if one.cause for call in one.cause.remarks)
+        blamed += (sync.after for one in explanations if one.cause for sync in one.cause.missing_syncs)
         lead_ups = (
             [c for c in shown if c.had_begun(one.cut)][-_CALLS_BEFORE_A_CRASH:] for one in explanations
         )
-        sources: dict[int, Source] = {}
+        sources: dict[RecordedCall, Source] = {}
         try:
-            with inspector.mounted(model.base) as guest:
+            with inspector.mounted(model.files_disk) as guest:
                 sources = locator.locate(
                     record, [*blamed, *(c for calls in lead_ups for c in calls), *shown], guest.files
                 )
@@ -127,9 +138,9 @@ class Explainer:
             self.notes.append(f"The source lines of the calls could not be found: {error}")
         for one in explanations:
             if one.cause:
-                one.source = sources.get(one.cause.call.call.id) if one.cause.call else None
+                one.sources = sources
                 one.steps = details.steps(one.cause, model.trace, one.cut, sources)
-        self._session.folder.save_calls(trace, [_stored(one, sources.get(one.call.id)) for one in shown])
+        self._session.folder.save_calls(trace, [_stored(one, sources.get(one)) for one in shown])
 
 
 def _with_reader(
@@ -144,7 +155,7 @@ def _with_reader(
     keys = [one.violation.key for one in explanations]
     by_path = session.cell.exit_point and None not in keys
     only = {posixpath.basename(path_of(key)) for key in keys if key} if by_path else set()
-    return record, TreeReader(inspector, record, model.base, only)
+    return record, TreeReader(inspector.mounted, record, model.files_disk, only)
 
 
 def _stored(one: RecordedCall, source: Source | None) -> schema.Call:

@@ -1,5 +1,6 @@
 """What is known about one violation, as facts, and the `Violation` that puts them into words."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from testbed.explain.causes import sentences
@@ -10,6 +11,7 @@ from testbed.judge.evidence import Evidence, Observation
 from testbed.judge.oracle import Oracle
 from testbed.judge.violations import JudgedViolation
 from testbed.results import Dropped, FileState, Step, Violation, Witness
+from testbed.syscalls.record import RecordedCall
 
 
 @dataclass
@@ -23,7 +25,7 @@ class Explanation:
     anomaly: Anomaly
     dropped: list[Dropped] = field(default_factory=list)
     cause: Cause | None = None
-    source: Source | None = None  # of the cause's call
+    sources: Mapping[RecordedCall, Source] = field(default_factory=dict)  # of the calls in its trace
     steps: list[Step] = field(default_factory=list)
     files: list[FileState] = field(default_factory=list)
     kernel_action: str | None = None  # a sentence on what the schedule had made the kernel do
@@ -39,6 +41,10 @@ class Explanation:
     @property
     def trace(self) -> str:
         return self.violation.first.trace
+
+    @property
+    def source(self) -> Source | None:
+        return self.sources.get(self.cause.call) if self.cause and self.cause.call else None
 
     @property
     def subject(self) -> Subject:

@@ -20,6 +20,7 @@ from testbed.store.cell_folder import LOG
 from testbed.store.folder import RunFolder
 from testbed.vm.launcher import Launcher
 from testbed.vm.systems import images
+from testbed.workload import posix_capture
 from testbed.workload.cell_guest import CellGuest
 from testbed.workload.recovery import RecoveryRunner, state_of
 
@@ -48,17 +49,14 @@ class Reproducer:
             raise UsageError(
                 f"no power cut in the trace leaves the state that {name} names. Copy {path} again."
             )
-        self.disk = CrashStateDisk(self.model, state)
         self._oracle = Oracle(self.cell.gate, method_named(evidence.method).traits)
         self._oracle.add_trace(violation.trace, self.model.trace, evidence.baseline)
 
     @contextmanager
     def recovery(self, cancellation: Cancellation) -> Iterator[RecoveryRunner]:
         """A guest like the run's, with the files that the run had."""
+        self._run.require_archives(self._job.archives)
         archives = [self._run.archive(name) for name in self._job.archives]
-        for archive in archives:
-            if not archive.is_file():
-                raise UsageError(f"{archive} is missing. Copy the whole run folder.")
         # The archives hold the pip packages as they were then, so none is fetched.
         cell = self.cell.model_copy(update={"guest": self.cell.guest.model_copy(update={"pip": ()})})
         launcher = Launcher(cell, archives, cancellation)
@@ -69,7 +67,14 @@ class Reproducer:
             tempfile.TemporaryDirectory() as scratch,
             CellGuest(cell, launcher, Path(scratch) / LOG) as guest,
         ):
-            yield RecoveryRunner(guest)
+            recovery = RecoveryRunner(guest)
+            if self.is_a_tree:
+                self.model = posix_capture.load(recovery, self.folder, self.violation.trace)
+            yield recovery
+
+    @property
+    def is_a_tree(self) -> bool:
+        return self.cell.filesystem.traits.is_model
 
     def check(self, recovery: RecoveryRunner) -> tuple[Observation, str | None]:
         """What a fresh check sees, and the anomaly in words if that is still the violation."""
@@ -79,7 +84,11 @@ class Reproducer:
 
     def save_disk(self, path: Path) -> None:
         """A sparse raw image, as the power cut left it: no mount has replayed its journal."""
-        disk, model = self.disk, self.model
+        if self.is_a_tree:
+            raise UsageError(
+                "a crash state of posix is a tree of files, and has no disk. Look at it with --shell."
+            )
+        disk, model = CrashStateDisk(self.model, state_of(self.witness)), self.model
         used = model.base.used(range(disk.size // disk.sector)) | set(model.written)
         try:
             file = path.open("xb")

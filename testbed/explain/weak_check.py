@@ -30,7 +30,7 @@ def _note(session: CellSession) -> str | None:
     empty = guest.launcher.formatted(guest.current)
     if not recovery.passes_check(empty, remote.Scenario(None, 0, 0, lambda: remote.fresh(session.cell))):
         return None
-    model = session.folder.crash_model(BASELINE_TRACE)
+    model = session.crash_model(BASELINE_TRACE)
     scenario = remote.scenarios(session.cell, model.trace)[0].name
     with suppress(Unknown):
         if DiskInspector(recovery, model).reads_data(check, scenario) is False:

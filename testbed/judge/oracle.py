@@ -221,7 +221,11 @@ class Oracle:
             trusted = durability.without(timeouts, execution)
             if evidence.nondeterministic:
                 trusted = replace(trusted, decided=[])
-            yield durability.classify(history, evidence, trusted, damage, self.method, strict)
+            records = durability.classify(history, evidence, trusted, damage, self.method, strict)
+            for record in records:
+                if record.durability == "unflushed" and not self.gate.has_disk:
+                    record.durability = "unsynced"
+            yield records
 
     def _observed_anomalies(self, evidence: Evidence, execution: int) -> list[LocatedAnomaly]:
         """Coverage, confirmation and the verdict all need these, so they are kept until more is observed."""

@@ -21,6 +21,7 @@ class Gate:
     # If the plan names none, it may be older than schedules. Then it asks of the others only that they break no
     # promise: the quiet execution is enough for its `kinds` and its `coverage`.
     names_schedules: bool = False
+    has_disk: bool = True  # `posix` has no disk's cache to tell from the kernel's
 
 
 @dataclass(frozen=True)

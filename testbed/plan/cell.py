@@ -47,7 +47,8 @@ class Cell(BaseModel):
 
     @property
     def gate(self) -> Gate:
-        return Gate(self.promises, self.coverage, self.expected_kinds, self.crash.schedules is not None)
+        names_schedules, has_disk = self.crash.schedules is not None, not self.filesystem.traits.is_model
+        return Gate(self.promises, self.coverage, self.expected_kinds, names_schedules, has_disk)
 
     @property
     def exit_point(self) -> str | None:
@@ -62,4 +63,4 @@ class Cell(BaseModel):
     @property
     def runs_fsck(self) -> bool:
         """fsck is slow, so it runs only where it is promised, or where all is to be reported."""
-        return "clean" in self.promises or not self.promises
+        return ("clean" in self.promises or not self.promises) and not self.filesystem.traits.is_model

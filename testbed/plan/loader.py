@@ -10,7 +10,7 @@ from typing import Any
 from testbed.base import bundled
 from testbed.errors import BadSetting, UsageError, suggest
 from testbed.judge.anomaly import PROMISE_OF
-from testbed.plan import imported, matrix, unused_axes
+from testbed.plan import imported, matrix, posix, unused_axes
 from testbed.plan.cell import Cell
 from testbed.plan.files import Files
 from testbed.plan.matrix import Matrix, Params
@@ -217,7 +217,7 @@ class _CellMaker:
         elif disk.size < (least := filesystem.traits.least_size):
             raise BadSetting("disk.size", f"{filesystem.type} needs at least '{least >> 20}MiB'. Raise it.")
         promises, kinds = self._promises(params, expects, program), _agreed(expects, "kinds", params)
-        return Cell(
+        cell = Cell(
             name=_folder_name(number, params),
             params=params,
             folder=self._folder,
@@ -236,7 +236,11 @@ class _CellMaker:
             expected=_agreed(expects, "verdict", params) or "pass",
             expected_kinds=kinds,
             schedules=schedules,
+            notes=(posix.NOTE,) if filesystem.traits.is_model else (),
         )
+        if filesystem.traits.is_model:
+            posix.check(cell, self._methods[crash.method])
+        return cell
 
     def _table(self, name: str, params: Params) -> Any:
         settings = {axis: params[axis] for axis in params if matrix.SETTINGS.get(axis) == name}

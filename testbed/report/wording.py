@@ -111,8 +111,17 @@ def shell_word(word: str) -> str:
 
 
 def inspect_command(folder: Path | None, violation: str) -> str:
-    path = "RUN" if folder is None else f"./{folder}" if str(folder).startswith("-") else str(folder)
-    return f"testbed inspect {shell_word(path)} {shell_word(violation)}"
+    return f"testbed inspect {_run_word(folder)} {shell_word(violation)}"
+
+
+def fix_hint(folder: Path) -> str:
+    return f"to find the syncs that fix it: testbed fix {_run_word(folder)}"
+
+
+def _run_word(folder: Path | None) -> str:
+    return shell_word(
+        "RUN" if folder is None else f"./{folder}" if str(folder).startswith("-") else str(folder)
+    )
 
 
 def not_covered(run: RunResult) -> Iterator[str]:

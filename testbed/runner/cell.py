@@ -3,8 +3,8 @@
 import shlex
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import replace
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 
 from testbed.base.cancellation import Cancellation
@@ -14,10 +14,12 @@ from testbed.crash.method import CrashResult
 from testbed.crash.registry import method_named
 from testbed.crash.session import CellSession
 from testbed.crash.spare_guests import SpareGuests
-from testbed.errors import as_inconclusive, is_transient, reason_for
+from testbed.errors import Cancelled, HostError, Inconclusive, as_inconclusive, is_transient, reason_for
 from testbed.explain import weak_check
 from testbed.explain.explainer import Explainer
 from testbed.explain.explanation import Explanation
+from testbed.explain.reliance import Reliance
+from testbed.explain.sources.locator import Locator
 from testbed.judge import paths
 from testbed.judge.evidence import Evidence
 from testbed.judge.oracle import Oracle
@@ -31,15 +33,33 @@ from testbed.store.job import Job
 from testbed.vm.launcher import Launcher
 from testbed.workload import baseline, imported
 from testbed.workload.cell_guest import CellGuest
+from testbed.workload.supervision import Adding
+
+
+@dataclass(frozen=True)
+class Variation:
+    """How `testbed fix` has a cell run otherwise than its plan says."""
+
+    adding: Adding | None = None
+    locator: Locator | None = None
+    explains: bool = True
+    stops_at_a_failure: bool = False
 
 
 def run_cell(
-    job: Job, run: RunFolder, folder: CellFolder, slots: Slots, cancellation: Cancellation, progress: Progress
+    job: Job,
+    run: RunFolder,
+    folder: CellFolder,
+    slots: Slots,
+    cancellation: Cancellation,
+    progress: Progress,
+    variation: Variation | None = None,
 ) -> CellOutcome:
     """Gives a result, at worst an inconclusive one, unless not even that can be stored. `run` has the files."""
     cell, clock, context = job.cell, time.monotonic(), _context(job.cell)
     method = method_named(cell.crash.method)
     oracle, found, session = Oracle(cell.gate, method.traits), CrashResult(Evidence(cell.crash.method)), None
+    varied = variation or Variation()
     try:
         folder.begin(job)
         cancellation.check()
@@ -53,10 +73,22 @@ def run_cell(
             if job.trace:
                 prepared = imported.prepare(guest, folder, oracle, run.archive(job.trace))
             else:
-                prepared = baseline.prepare(guest, folder, oracle, partial(progress.working, cell.name))
+                prepared = baseline.prepare(
+                    guest, folder, oracle, partial(progress.working, cell.name), varied.adding
+                )
             found.evidence.baseline = prepared.baseline
             if not oracle.baseline_problem(prepared.baseline):
-                session = CellSession(guest, folder, oracle, prepared, spares, cancellation, progress, clock)
+                session = CellSession(
+                    guest,
+                    folder,
+                    oracle,
+                    prepared,
+                    spares,
+                    cancellation,
+                    progress,
+                    clock,
+                    varied.stops_at_a_failure,
+                )
                 found = method(session).run()
             found.notes[:0] = prepared.notes
             if session and not found.evidence.problem:
@@ -68,7 +100,11 @@ def run_cell(
         Explanation.of(one, found.evidence, found.witness(one.first)) for one in judgement.violations
     ]
     if session:
-        _explain(session, found, explanations)
+        with session.guest:
+            if varied.explains:
+                _explain(session, found, explanations, varied.locator)
+            if not variation and judgement.verdict == "pass":
+                _note_reliance(session, found)
     result = result_of(cell, oracle, judgement, explanations, context)
     result.coverage, result.trials, result.notes = found.coverage, found.trials, [*cell.notes, *found.notes]
     result.schedules = schedules_of(found.evidence, found.schedule_coverage)
@@ -137,20 +173,36 @@ def schedules_of(evidence: Evidence, coverage: Mapping[ScheduleName, Coverage]) 
     ]
 
 
-def _explain(session: CellSession, found: CrashResult, explanations: Sequence[Explanation]) -> None:
-    """Explain the violations, and end the guest. An error here changes no verdict."""
-    explainer, failures = Explainer(session, found), []
+def _explain(
+    session: CellSession, found: CrashResult, explanations: Sequence[Explanation], locator: Locator | None
+) -> None:
+    """An error here changes no verdict."""
+    explainer, failures = Explainer(session, found, locator), []
     try:
-        with session.guest:
-            explainer.explain(explanations)
-            has_failed = any(seen.failed == "check" for seen in found.evidence.observations)
-            if session.cell.workload.check and not has_failed and not found.evidence.problem:
-                found.notes += filter(None, [weak_check.note(session)])
+        explainer.explain(explanations)
+        has_failed = any(seen.failed == "check" for seen in found.evidence.observations)
+        if session.cell.workload.check and not has_failed and not found.evidence.problem:
+            found.notes += filter(None, [weak_check.note(session)])
     except Exception as error:
+        session.guest.discard()
         failures.append(f"Not every violation was explained: {reason_for(error)}")
         found.unfinished |= is_transient(error)
     found.coverage.checks += explainer.checks
     found.notes += [*explainer.notes, *failures]
+
+
+def _note_reliance(session: CellSession, found: CrashResult) -> None:
+    """Nor does one here. Where the model cannot be built, or time has run out, there is no note."""
+    supervised = session.prepared.supervised
+    if not supervised or session.oracle.method.live or session.cell.filesystem.traits.is_model:
+        return
+    reliance = Reliance(session)
+    try:
+        with suppress(Inconclusive, HostError, Cancelled):
+            found.notes += filter(None, [reliance.note()])
+    except Exception as error:
+        found.notes.append(f"It is not known what the program relies on: {reason_for(error)}")
+    found.coverage.checks += reliance.checks
 
 
 def _context(cell: Cell) -> CellContext:

@@ -91,7 +91,9 @@ class Explorer:
         for window, tree in self._all():
             epoch = tree.epoch
             yield Probe(window, epoch.first, self._model.dropped(epoch.first))
-            for cut in (*self._acks(epoch.first, epoch.last - 1), epoch.last):
+            own = self._model.basic_cuts
+            own = own[bisect_left(own, epoch.first) : bisect_left(own, epoch.last)]
+            for cut in (*self._acks(epoch.first, epoch.last - 1), *own, epoch.last):
                 yield Probe(window, cut, CrashState(cut))
 
     def beyond(self) -> Iterator[Probe]:

@@ -13,6 +13,7 @@ from pydantic import TypeAdapter
 
 from testbed.base import durable, limits
 from testbed.disk.crash_states import BlockCrashModel
+from testbed.disk.exchange import FILES_DISK
 from testbed.disk.overlay import Overlay
 from testbed.errors import UsageError
 from testbed.judge.evidence import Evidence
@@ -91,6 +92,10 @@ class CellFolder:
         """The saved disk on which a trace starts."""
         return self._file_of(trace, ".disk")
 
+    def files_disk_path(self, trace: str) -> Path:
+        """On `posix`, whose trace is of an imaginary disk: the real one on which `run` started."""
+        return self._file_of(trace, FILES_DISK)
+
     def trace(self, trace: str) -> Trace:
         return Trace(self.trace_path(trace))
 
@@ -113,7 +118,7 @@ class CellFolder:
 
     def drop_trace(self, trace: str) -> None:
         """Remove the files of an execution that is not judged."""
-        for suffix in (".trace", ".disk", _RECORD):
+        for suffix in (".trace", ".disk", FILES_DISK, _RECORD):
             self._file_of(trace, suffix).unlink(missing_ok=True)
 
     def record(self, trace: str) -> Record | None:

@@ -3,7 +3,7 @@
 import fcntl
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import cached_property
@@ -76,6 +76,11 @@ class RunFolder:
 
     def archive(self, name: str) -> Path:
         return self.path / "files" / name
+
+    def require_archives(self, names: Iterable[str]) -> None:
+        for archive in map(self.archive, names):
+            if not archive.is_file():
+                raise UsageError(f"{archive} is missing. Copy the whole run folder.")
 
     def add_archive(self, pack: Callable[[Path], object]) -> str:
         """`pack` writes a tar file, which is stored under its digest."""

@@ -51,6 +51,7 @@ class CallModel:
     """The effects of a record's calls on the tree `base`, in order, each with the sync that covers it."""
 
     def __init__(self, base: Tree, record: Record) -> None:
+        self.record = record
         self.base = base.copy()  # it also has each later node as it was made, with no name
         self.effects: list[Effect] = []
         self.by_node: dict[int, list[Effect]] = defaultdict(list)

@@ -57,6 +57,9 @@ class Call:
     text: Name = ""  # a symbolic link's target, or an attribute's name
     syncs: bool = False
     others_may_run: bool = False  # during this sync or an earlier one, another thread could have got further
+    added: int | None = (
+        None  # `testbed fix` made this sync, for its fix of this number; the id is then negative
+    )
     stamp: int = 0  # see `Recorder.stamps`; only the guest gives it
     cut: int = 0
 
@@ -206,10 +209,26 @@ class Record:
         record, decoder = cls(), Decoder()
         for piece in pieces:
             for event, data in decoder.feed(piece):
-                record._add(event, data)
+                record.add(event, data)
         return record
 
-    def _add(self, event: Event, data: bytes) -> None:
+    def in_order(self) -> list[tuple[RecordedCall, Call | Return]]:
+        """The beginning and the return of each call."""
+        placed: list[tuple[int, RecordedCall, Call | Return]] = [
+            (c.began, c, c.call) for c in self.calls.values()
+        ]
+        placed += ((one.ended, one, one.returned) for one in self.calls.values() if one.returned)
+        return [(one, event) for _, one, event in sorted(placed, key=lambda each: each[0])]
+
+    def encoded(self) -> Iterator[bytes]:
+        others: list[Event] = [*self.code.values(), *self.scripts.values(), *self.actions]
+        yield from map(encode, others)
+        yield from (encode(*stack) for stack in self.stacks.values())
+        yield from (
+            encode(event, one.data if event is one.returned else b"") for one, event in self.in_order()
+        )
+
+    def add(self, event: Event, data: bytes) -> None:
         place = len(self.calls) + len(self.return_order)
         match event:
             case Call():

@@ -11,10 +11,11 @@ from testbed.judge.baseline import NothingWritten
 from testbed.judge.evidence import Baseline
 from testbed.judge.oracle import Oracle
 from testbed.store.cell_folder import BASELINE_TRACE, CellFolder
-from testbed.workload import capture, quiet_run, rehearsal, remote
+from testbed.workload import capture, posix_capture, quiet_run, rehearsal, remote
 from testbed.workload.cell_guest import CellGuest
 from testbed.workload.quiet_run import Supervised
 from testbed.workload.recovery import RecoveryRunner
+from testbed.workload.supervision import Adding
 
 _MIN_TIMEOUT_SECONDS, _TIMEOUT_FACTOR = 30, 10
 _NO_MARKS = "run makes no marks, so recover only has to succeed: what it prints is not judged."
@@ -47,7 +48,13 @@ class Prepared:
         return max(_MIN_TIMEOUT_SECONDS, _TIMEOUT_FACTOR * self.recover_seconds)
 
 
-def prepare(guest: CellGuest, folder: CellFolder, oracle: Oracle, working: Callable[[str], None]) -> Prepared:
+def prepare(
+    guest: CellGuest,
+    folder: CellFolder,
+    oracle: Oracle,
+    working: Callable[[str], None],
+    adding: Adding | None = None,
+) -> Prepared:
     """Run `setup` and `run`, check the disk after each, and give the oracle the trace."""
     cell, recovery = guest.cell, RecoveryRunner(guest)
     working("setup")
@@ -59,7 +66,11 @@ def prepare(guest: CellGuest, folder: CellFolder, oracle: Oracle, working: Calla
         return Prepared(so_far, base)
     so_far = replace(so_far, states=rehearsal.rehearse(recovery, base, after_setup, working))
     working("run")
-    captured, supervised, obstacle = quiet_run.run(guest, base, folder)
+    captured, supervised, obstacle = quiet_run.run(guest, base, folder, adding)
+    if cell.filesystem.traits.is_model:
+        guest.retrying(
+            lambda: posix_capture.convert(recovery, folder, BASELINE_TRACE, captured.recorder.live)
+        )
     trace = folder.trace(BASELINE_TRACE)
     remote.require_a_request(cell, trace)
     history = oracle.add_trace(BASELINE_TRACE, trace, so_far)

@@ -9,6 +9,7 @@ from testbed.disk.recorder import Faults, Recorder
 from testbed.errors import CommandFailed, Inconclusive
 from testbed.plan.cell import Cell
 from testbed.store.cell_folder import CellFolder
+from testbed.trace.format import Note
 from testbed.trace.marks import Mark
 from testbed.vm.agent.command import Command, Running, Stop
 from testbed.vm.guest import STEP_SECONDS, Guest
@@ -136,9 +137,15 @@ def capturing(
     _mount_clean_disk(machine, cell, hold_timers=bool(cell.schedules) and not cell.crash.settle)
     machine.sync()  # mounting writes too, and that is not the workload's doing
     mounted = recorder.start(folder.trace_path(trace))
+    supervision: Supervision | None = None
+
+    def on_note(note: Note) -> None:
+        recorder.note(note)
+        if supervision:
+            supervision.at_note()
+
     try:
-        with remote.fresh(cell, recorder.note) as peer, ExitStack() as files:
-            supervision = None
+        with remote.fresh(cell, on_note) as peer, ExitStack() as files:
             if supervised:
                 supervision = Supervision(supervised, recorder, files.enter_context(folder.new_record(trace)))
             command = guest.command(run_line(cell, first_steps), peer)

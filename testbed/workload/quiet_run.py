@@ -11,7 +11,7 @@ from testbed.workload import capture
 from testbed.workload.capture import Capture, TimedOut
 from testbed.workload.cell_guest import CellGuest
 from testbed.workload.schedules import QUIET, Activity, Method
-from testbed.workload.supervision import Obstacle, Setting
+from testbed.workload.supervision import Adding, Obstacle, Setting
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,9 @@ class Supervised:
         return (f"The supervisor could not use ptrace, so it saw no call's result: {self.why_not_ptrace}.",)
 
 
-def run(guest: CellGuest, base: Overlay, folder: CellFolder) -> tuple[Capture, Supervised | None, str]:
+def run(
+    guest: CellGuest, base: Overlay, folder: CellFolder, adding: Adding | None
+) -> tuple[Capture, Supervised | None, str]:
     """Under the supervisor; or else without it, and then the text says why."""
 
     def captured(setting: Setting | None) -> Capture:
@@ -43,7 +45,10 @@ def run(guest: CellGuest, base: Overlay, folder: CellFolder) -> tuple[Capture, S
     # With no schedules only explanations need it, and they need the results of the calls.
     for method in get_args(Method)[: None if guest.cell.schedules else 1]:
         try:
-            done = captured(setting := Setting(program, method, QUIET))
+            is_model = guest.cell.filesystem.traits.is_model
+            done = captured(
+                setting := Setting(program, method, QUIET, records_the_end=is_model, adding=adding)
+            )
         except TimedOut:
             obstacles.append("under it, run does not finish in time")
             guest.discard()

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 
 from testbed.base import limits
@@ -13,6 +13,8 @@ from testbed.disk.recorder import Recorder
 from testbed.errors import Inconclusive
 from testbed.judge.evidence import Observation
 from testbed.results import Witness
+from testbed.syscalls.patch import Step, patch
+from testbed.syscalls.posix_trace import PosixCrashModel
 from testbed.vm.agent.command import Hung
 from testbed.vm.guest import STEP_SECONDS, Guest, Oops, TreeDigest
 from testbed.workload import after_crash, fsck, remote, writeback
@@ -67,8 +69,31 @@ class RecoveryRunner:
     ) -> Observation:
         """Really check one crash state, with no inference."""
         scenario = remote.scenario_named(self.cell, model.trace, witness.scenario)
-        disk = CrashStateDisk(model, state_of(witness))
-        return self.check(disk, scenario, timeout_factor=timeout_factor).observation
+        return self.check(self.disk_of(model, state_of(witness)), scenario, timeout_factor).observation
+
+    def disk_of(self, model: BlockCrashModel, state: CrashState) -> ReadableDisk:
+        """A crash state, to mount. That of `posix` is a tree, which is built first."""
+        if not isinstance(model, PosixCrashModel):
+            return CrashStateDisk(model, state)
+        return self.build(model.files_disk, patch(model.states.calls.base, model.tree(state)))[0]
+
+    def build(
+        self, start: Overlay, steps: Sequence[Step], paths: Sequence[str] = ()
+    ) -> tuple[Overlay, list[int]]:
+        """A sound disk after these steps, unmounted; and the inodes of these paths on it."""
+
+        def once() -> tuple[Overlay, list[int]]:
+            with self._mounted(disk := Overlay.over(start)) as guest:
+                _change(guest, steps)
+                return disk, guest.files.inodes(paths)
+
+        return self.guest.retrying(once)
+
+    def check_changed(self, disk: ReadableDisk, steps: Sequence[Step], scenario: Scenario) -> Observation:
+        """Recover on a sound disk, after these steps."""
+        with self.mounted(disk) as guest:
+            _change(guest, steps)
+            return self.recover(guest, scenario).observation
 
     def check_recorded(self, recorder: Recorder, scenario: Scenario) -> Checked:
         """A check whose writes go into a trace. A commit or write-back is provoked in it, as in `run`."""
@@ -130,20 +155,28 @@ class RecoveryRunner:
 
     def passes_check(self, disk: ReadableDisk, scenario: Scenario) -> bool:
         """Whether `check` alone passes on a sound disk."""
-        with self._mounted(disk) as guest, scenario.open() as peer:
+        with self.mounted(disk) as guest, scenario.open() as peer:
             return self._run(guest, "check", str(self.cell.workload.check), peer).status == 0
 
     def digest(self, disk: ReadableDisk) -> TreeDigest | None:
         """Of the files on a sound disk. None if there are too many."""
-        with self._mounted(disk) as guest:
+        with self.mounted(disk) as guest:
             return guest.digest(_DIGEST_ENTRIES, _DIGEST_BYTES, self.step_seconds())
 
+    def mounted(self, disk: ReadableDisk) -> AbstractContextManager[Guest]:
+        """A guest with a sound disk on /data. What it writes is thrown away."""
+        return self._mounted(Overlay.over(disk))
+
     @contextmanager
-    def _mounted(self, disk: ReadableDisk) -> Iterator[Guest]:
+    def _mounted(self, disk: Overlay) -> Iterator[Guest]:
         guest = self.guest.current
-        if failure := mount_crash_state(guest, Overlay.over(disk), self.cell.filesystem, self.step_seconds()):
+        if failure := mount_crash_state(guest, disk, self.cell.filesystem, self.step_seconds()):
             raise Inconclusive(f"a disk that no crash has touched does not mount.\n{failure}")
-        yield guest
+        try:
+            yield guest
+        except Exception:
+            self.guest.discard()  # its disk is still mounted
+            raise
         guest.release(self.step_seconds())
 
     def _run(
@@ -188,4 +221,11 @@ class RecoveryRunner:
         seen = checked.observation
         return replace(
             checked, observation=replace(seen, unclean=True, detail=f"{seen.detail}\n{output}".strip())
+        )
+
+
+def _change(guest: Guest, steps: Sequence[Step]) -> None:
+    if failure := guest.files.change(steps):
+        raise Inconclusive(
+            f"a tree of posix could not be built: {failure}. If the disk is full, raise [disk] size."
         )

@@ -71,6 +71,8 @@ class Activity:
         """A simpler schedule that does just the same to this workload, and why."""
         if schedule.holds_syncs and not self.others_may_run and not self.has_unseen_syncs:
             return "quiet", "no other thread can run during a sync" if self.syncs else "run makes no sync"
+        if schedule.steps and cell.filesystem.traits.is_model:
+            return "quiet", "posix has every order of commits and write-back"
         if schedule.steps and not self.moments:
             return "quiet", "run changes nothing"
         if "writeback" not in schedule.steps:

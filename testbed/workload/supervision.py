@@ -1,7 +1,9 @@
 """The host's end of the supervisor: it places each call in the trace, stores it, and carries out a schedule."""
 
-from collections.abc import Sequence
+import stat
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import count
 from random import Random
 from typing import IO, Literal
 
@@ -10,7 +12,7 @@ from testbed.disk.recorder import Recorder
 from testbed.errors import Inconclusive, SupervisorFailed
 from testbed.plan.tables.crash import Provocation
 from testbed.syscalls import record
-from testbed.syscalls.record import Action, Call, Failure, Return
+from testbed.syscalls.record import Action, Call, Failure, File, Record, RecordedCall, Return
 from testbed.vm.agent.command import Command, Resumption, Supervisor
 from testbed.workload.schedules import Activity, Method, Schedule, Shares
 
@@ -24,6 +26,18 @@ class Obstacle(Inconclusive):
 
 
 @dataclass(frozen=True)
+class AddedSync:
+    """A sync that `testbed fix` has the guest make, right after a call of the workload's."""
+
+    fix: int
+    name: Literal["fsync", "fdatasync"]
+    folder: str | None  # None for the file of that call
+
+
+Adding = Callable[[Record, RecordedCall], Sequence[AddedSync]]
+
+
+@dataclass(frozen=True)
 class Setting:
     """How one execution is to be supervised."""
 
@@ -33,6 +47,8 @@ class Setting:
     hold_ms: tuple[int, int] = (0, 0)
     shares: Shares = field(default_factory=Shares)
     seed: int = 0
+    records_the_end: bool = False  # also what a server does as it is shut down, after the trace has closed
+    adding: Adding | None = None
 
 
 class Supervision:
@@ -51,12 +67,21 @@ class Supervision:
         self._resumption = Resumption()
         self._series: tuple[int | None, int] = None, 0  # the file of the last writes, and how many
         self._just_written: int | None = None  # the inode whose data the last event changed, with no sync
+        self._so_far = Record() if setting.adding else None
+        self._added: list[Call] = []  # which the guest is about to make
+        self._added_ids = count(-1, -1)
         self.actions = 0
 
     def wrap(self, command: Command) -> Command:
         setting = self._setting
-        options = [setting.method, str(int(bool(setting.schedule.steps))), *map(str, setting.hold_ms)]
-        supervisor = Supervisor(setting.program, options, self._on_pause)
+        numbers = (
+            int(bool(setting.schedule.steps or setting.adding)),
+            int(setting.records_the_end),
+            *setting.hold_ms,
+        )
+        supervisor = Supervisor(
+            setting.program, [setting.method, *map(str, numbers)], self._on_pause, self._on_synced
+        )
         return replace(command, supervisor=supervisor, on_calls=self._on_record)
 
     def at_mark(self, cut: int, disk_requests: int) -> Sequence[Provocation]:
@@ -64,6 +89,10 @@ class Supervision:
         self._last_marks[disk_requests] = cut
         self._next_event()
         return self._act("mark") if self._has_unseen_changes else ()
+
+    def at_note(self) -> None:
+        """The destination has noted a request. The calls before it came in front of it, so all others are later."""
+        self._last_marks[self._recorder.disk_requests] = self._recorder.cut
 
     def at_the_end(self) -> Sequence[Provocation]:
         self._next_event()
@@ -107,10 +136,10 @@ class Supervision:
             self._on_return(event)
 
     def _on_late_event(self, event: record.Event, data: bytes, last_cut: int) -> None:
-        """The host hears of an event late, so the trace may have closed. What came after that is put at its end."""
+        """The host hears of an event late, so the trace may have closed. What came after that is put past its end."""
         if isinstance(event, Call | Return):
             if not 0 <= event.stamp <= len(self._recorder.stamps):
-                event.stamp, self._stamp = 0, (last_cut, -1)
+                event.stamp, self._stamp = 0, (last_cut + 1, -1)
             event.cut, event.stamp = self._place(event.stamp), 0
         if not isinstance(event, Failure):
             self._store(event, data)
@@ -151,7 +180,28 @@ class Supervision:
         else:
             if call.effect == "contents" and not call.syncs and call.file:
                 self._just_written = call.file.inode
-            self._resumption = Resumption(self._act("after", call), _way_to_the_file(call))
+            self._resumption = Resumption(
+                self._act("after", call), _way_to_the_file(call), self._add_syncs(call)
+            )
+
+    def _add_syncs(self, call: Call) -> list[tuple[str, str]]:
+        """Returns each sync's name and path."""
+        if not self._setting.adding or not self._so_far:
+            return []
+        syncs = self._setting.adding(self._so_far, self._so_far.calls[call.id])
+        for sync in syncs:
+            number = next(self._added_ids)
+            file = File(number, stat.S_IFDIR, 0, sync.folder) if sync.folder else call.file
+            made = Call("call", number, call.thread, sync.name, (0,) * 6, "none", 0, [file], 0, syncs=True)
+            self._added.append(replace(made, added=sync.fix, cut=self._recorder.cut))
+        return [(sync.name, sync.folder or _way_to_the_file(call) or "") for sync in syncs]
+
+    def _on_synced(self, result: int) -> None:
+        if self._added and self._recorder.last_cut is None:
+            call, cut = self._added.pop(0), self._recorder.cut
+            self._store(call)
+            self._store(Return("return", call.id, result, cut=cut))
+            self._added = [replace(later, cut=cut) for later in self._added]
 
     def _next_event(self, synced_inode: int | None = None) -> None:
         waits = self._just_written not in (None, synced_inode)
@@ -187,6 +237,8 @@ class Supervision:
 
     def _store(self, event: record.Event, data: bytes = b"") -> None:
         self._file.write(record.encode(event, data))
+        if self._so_far:
+            self._so_far.add(event, b"" if isinstance(event, Return) else data)
 
 
 def _way_to_the_file(call: Call) -> str | None:

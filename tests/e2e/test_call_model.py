@@ -5,8 +5,7 @@ from support.driving import WORKLOADS
 from support.recording import flat, read_tree
 
 from benchmark.rig import prepared
-from testbed.explain.disk_inspector import DiskInspector
-from testbed.explain.trees import TreeReader
+from testbed.workload.trees import TreeReader
 
 pytestmark = pytest.mark.guest
 
@@ -23,9 +22,8 @@ def test_the_models_tree_is_the_filesystems(filesystem, seeds):
         """
     with prepared(plan) as session:
         disks, record = session.folder.crash_model("run"), session.folder.record("run")
-        inspector = DiskInspector(session.recovery, disks)
-        model = TreeReader(inspector, record, disks.base).model
-        with inspector.mounted(session.prepared.final) as guest:
+        model = TreeReader(session.recovery.mounted, record, disks.base).model
+        with session.recovery.mounted(session.prepared.final) as guest:
             real = flat(read_tree(guest.files))
     assert model.blind is None and len({effect.call.call.name for effect in model.effects}) >= 20
     ours = flat(model.final)

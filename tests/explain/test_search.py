@@ -22,12 +22,17 @@ def needed(count, repairs):
 def test_it_finds_just_what_is_needed_in_few_tries(culprits):
     tries = []
     assert needed(100, lambda back: tries.append(1) or culprits <= back) == sorted(culprits, reverse=True)
-    assert len(tries) <= 8 * len(culprits) + 1
+    assert len(tries) <= 9 * len(culprits) + 2
 
 
 def test_of_two_that_would_do_it_takes_the_earlier_and_of_none_it_takes_none():
     assert needed(9, lambda back: bool(back & {3, 7})) == [3]
     assert needed(9, lambda back: False) == []
+
+
+def test_what_only_mends_a_needless_group_is_not_needed():
+    """With 1, the name of a lock file, recovery needs 2, its data."""
+    assert needed(9, lambda back: 5 in back and (2 in back or 1 not in back)) == [5]
 
 
 @given(st.integers(1, 50), st.integers(0, 50))

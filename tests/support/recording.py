@@ -2,8 +2,11 @@
 
 import json
 import os
+import shutil
 import stat
-from contextlib import suppress
+import tempfile
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 
 from agent import files
 from hypothesis import strategies as st
@@ -176,3 +179,14 @@ def start(folder):
     recording = Recording(folder)
     recording.open(0, "a")
     return recording
+
+
+@contextmanager
+def played(steps):
+    with tempfile.TemporaryDirectory() as name:
+        (folder := Path(name) / "data").mkdir()
+        with closing(start(folder)) as made:
+            shutil.copytree(folder, folder.with_name("base"))
+            for verb, *arguments in steps:
+                getattr(made, verb)(*arguments)
+            yield made

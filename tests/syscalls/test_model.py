@@ -1,17 +1,12 @@
 """The model of calls, against a real filesystem. tests/e2e/test_call_model.py does the same under the supervisor."""
 
 import os
-import shutil
-import tempfile
-from contextlib import closing, contextmanager
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import recording
 from support.calls import call, record_of, returned, sync
-from support.recording import STEPS, files_in, flat, read_tree
+from support.recording import STEPS, files_in, flat, played, read_tree
 
 from testbed.syscalls.content import Content
 from testbed.syscalls.effects import Naming
@@ -19,17 +14,6 @@ from testbed.syscalls.missing import Comparison
 from testbed.syscalls.model import CallModel
 from testbed.syscalls.patch import UnknownData, patch
 from testbed.syscalls.tree import ROOT, Node, Tree
-
-
-@contextmanager
-def played(steps):
-    with tempfile.TemporaryDirectory() as name:
-        (folder := Path(name) / "data").mkdir()
-        with closing(recording.start(folder)) as made:
-            shutil.copytree(folder, folder.with_name("base"))
-            for verb, *arguments in steps:
-                getattr(made, verb)(*arguments)
-            yield made
 
 
 def built(made, tree):

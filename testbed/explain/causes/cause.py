@@ -1,7 +1,8 @@
 """What a rule finds: a cause. docs/explanations.md has a table of their names."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from testbed.syscalls.record import RecordedCall
 
@@ -19,6 +20,16 @@ UNDECIDED = CauseKind("undecided")
 
 
 @dataclass(frozen=True)
+class MissingSync:
+    """A sync that would have kept one lost effect, had it come right after that effect's call."""
+
+    after: RecordedCall
+    name: Literal["fsync", "fdatasync"]
+    path: str
+    folder_of: int | None = None  # for a directory: which of the call's files is in it
+
+
+@dataclass(frozen=True)
 class Cause:
     """Why one violation happened."""
 
@@ -31,6 +42,7 @@ class Cause:
     )  # the calls that matter, with a word on each
     promise: int | None = None  # the crash point of the mark by which they were to be safe
     paths: Collection[str] = ()  # the files that matter
+    missing_syncs: Sequence[MissingSync] = ()
 
 
 def undecided(why: str) -> Cause:

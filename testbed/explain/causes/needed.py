@@ -62,6 +62,11 @@ def fewest(context: ViolationContext, groups: Sequence[Group], given: Sequence[G
     while count and len(needed) < _MAX_NAMED and not (needed and repairs(0)):
         count = boundary(0, count, repairs) - 1
         needed.append(groups[count])
+    # A group may have been needed only beside another that was not, as the data of a file that need not exist.
+    for group in list(needed) if len(needed) > 1 and repairs(0) else ():
+        needed.remove(group)
+        if not needed or not repairs(0):
+            needed = [one for one in reversed(groups) if one is group or one in needed]
     return needed
 
 

@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Sequence
 from dataclasses import replace
 
-from testbed.explain.causes.cause import Cause, CauseKind
+from testbed.explain.causes.cause import Cause, CauseKind, MissingSync
 from testbed.explain.causes.needed import boundary_near
 from testbed.explain.causes.sentences import done, file, folder_of, left_of, some
 from testbed.explain.context import ViolationContext
@@ -69,6 +69,7 @@ def overtaken(context: ViolationContext, last: Missing, others: Sequence[Missing
         f"fsync {_to_sync(last)} before `{describe(first.call)}`",
         {effect.call: "lost", first.call: "reached the disk", sync: "too late"},
         paths=[last.path, first.path],
+        missing_syncs=list(map(_missing_sync, (last, *others))),
     )
 
 
@@ -100,11 +101,27 @@ def _cause(context: ViolationContext, last: Missing, others: Sequence[Missing], 
         advice += ", and then its directory" if name else ""
     if kind is not RENAME_BEFORE_SYNC:
         sentence += _what_does_not_count(context, last, remarks)
-    if rest := [done(effect_of(one)) for one in others if one.node != last.node]:
-        sentence += f"; likewise {some(rest)}"
+    if rest := [one for one in others if one.node != last.node]:
+        sentence += f"; likewise {some(list(dict.fromkeys(file(one.path) for one in rest)))}"
+        if more := [target for target in dict.fromkeys(map(_to_sync, rest)) if target != _to_sync(last)]:
+            advice += f"; likewise {some(more)}"
     if not when:
         sentence += f". Later changes reached the disk first{left_of(context.comparison, last)}"
-    return Cause(kind, sentence, call, advice, remarks, paths=[one.path for one in (last, *others)])
+    paths, syncs = [one.path for one in (last, *others)], list(map(_missing_sync, (last, *others)))
+    return Cause(kind, sentence, call, advice, remarks, paths=paths, missing_syncs=syncs)
+
+
+def _missing_sync(missing: Missing) -> MissingSync:
+    effect = effect_of(missing)
+    if not isinstance(missing, MissingName) or not isinstance(effect, Naming):
+        return MissingSync(
+            effect.call, "fsync" if isinstance(effect, Attributes) else "fdatasync", effect.path
+        )
+    if effect.entries[-1].folder == missing.folder:
+        return MissingSync(
+            effect.call, "fsync", posixpath.dirname(effect.path), len(effect.call.call.files) - 1
+        )
+    return MissingSync(effect.call, "fsync", posixpath.dirname(effect.old_path), 0)
 
 
 def _what_does_not_count(

@@ -42,18 +42,22 @@ class Source:
 class Locator:
     """Finds the sources of one cell's calls. It keeps copies of the guest's programs in `scratch`."""
 
-    _files: Files
-
     def __init__(self, cell: Cell, scratch: Path, cancellation: Cancellation) -> None:
         self._scratch, self._cancellation = scratch, cancellation
+        self._files: Files | None = None
         self._copies: dict[str, Path | None] = {}
         steps = cell.workload.steps
         self._commands = {step: f"step {n}" if len(steps) > 1 else "run" for n, step in enumerate(steps, 1)}
         if cell.exit_point:
             self._commands = {cell.environment.get("COMMAND", ""): "the command"}
 
-    def locate(self, record: Record, calls: Sequence[RecordedCall], files: Files) -> dict[int, Source]:
-        """By the call's id. Only so many stacks are unwound, so put first the calls that matter."""
+    def locate(
+        self, record: Record, calls: Sequence[RecordedCall], files: Files | None
+    ) -> dict[RecordedCall, Source]:
+        """Only so many stacks are unwound, so put first the calls that matter.
+
+        With no guest's `files`, it has only the programs and scripts that it has copied before.
+        """
         self._files = files
         changed = {file.path for one in record.calls.values() for file in one.call.files if file}
         frames = native.frames(
@@ -63,8 +67,8 @@ class Locator:
             self._scratch,
             self._cancellation,
         )
-        found = ((one.call.id, self._source(record, one, frames.get(one.call.stack))) for one in calls)
-        return {number: Source(on_one_line(s.place)[-200:], s.hint) for number, s in found if s}
+        found = ((one, self._source(record, one, frames.get(one.call.stack))) for one in calls)
+        return {one: Source(on_one_line(s.place)[-200:], s.hint) for one, s in found if s}
 
     def _source(self, record: Record, one: RecordedCall, frames: list[Frame] | None) -> Source | None:
         call, own = one.call, own_frames(frames or [])
@@ -112,12 +116,12 @@ class Locator:
         return f"{decoded(name)}:{line}" if _is_trusted(text, line, program) else decoded(name)
 
     def _copy_of(self, path: str) -> Path | None:
-        if path not in self._copies:
+        if path not in self._copies and self._files:
             self._copies[path] = None
             if (data := self._files.fetch(path, _MAX_PROGRAM_BYTES)) is not None:
                 self._copies[path] = copy = self._scratch / str(len(self._copies))
                 copy.write_bytes(data)
-        return self._copies[path]
+        return self._copies.get(path)
 
 
 def _stacks_to_unwind(record: Record, calls: Sequence[RecordedCall]) -> list[int]:

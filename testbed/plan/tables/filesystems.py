@@ -31,6 +31,8 @@ class FilesystemTraits:
     harmful: str | None = None  # matches part of the output of a `check` that passes a damaged one
     maps_extents: bool = True  # FIEMAP gives the place of a file's data on the disk
     keeps_inodes: bool = True  # a file has the same number at each mount
+    is_model: bool = False  # its crash states are built from the calls, and ext4 only holds the files
+    mount: str = ""  # options that it always has
     has_jbd2: bool = False  # it may have the journal that disk/ext4_journal.py can find
     sync_begins_with_write_back: bool = False  # and goes on in the same way if that has been done already
     preloaded: bool = False  # its module is slow to load, so guests are saved with it
@@ -107,6 +109,15 @@ FILESYSTEMS = {
     "exfat": FilesystemTraits(
         "", "fsck.exfat -n", "fsck.exfat -y", 16 * MiB, maps_extents=False, keeps_inodes=False
     ),
+    # With a block for each inode, the blocks that recovery reads say which files it looked at.
+    "posix": FilesystemTraits(
+        "-q -F -b 4096 -I 4096 -i 32768 -O ^has_journal -E lazy_itable_init=0",
+        "",
+        "",
+        16 * MiB,
+        is_model=True,
+        mount="inode_readahead_blks=0",
+    ),
 }
 
 
@@ -139,6 +150,10 @@ class Filesystem(Table):
         return FILESYSTEMS[self.type]
 
     @property
+    def kernel_type(self) -> str:
+        return "ext4" if self.traits.is_model else self.type
+
+    @property
     def no_barrier_option(self) -> str | None:
         """The mount option that stops it from sending flushes, if it has one."""
         return next((option for option in self.mount.split(",") if option in _NO_BARRIER_OPTIONS), None)
@@ -166,7 +181,7 @@ class Filesystem(Table):
             at = theirs.index("-E")
             ours[-1] += "," + theirs[at + 1]
             del theirs[at : at + 2]
-        return [f"mkfs.{self.type}", *ours, *theirs]
+        return [f"mkfs.{self.kernel_type}", *ours, *theirs]
 
 
 def resolve(name: str, defined: dict[str, Filesystem]) -> tuple[str, Filesystem]:

@@ -146,7 +146,8 @@ def _draw(section: _Section, folder: CellFolder) -> None:
     if trial and not cuts:
         cuts[trial.cut] = f"crash point {trial.cut}: recovered from here"
     dropped = {write.cut for violation in violations[:1] for write in violation.dropped}
-    merged = steps.merge(folder.trace(name), folder.calls(name), dropped)
+    has_disk = not folder.files_disk_path(name).exists()
+    merged = steps.merge(folder.trace(name), folder.calls(name), dropped, has_disk)
     records = (
         rejudge.records_in(folder, evidence, name, method) if len(evidence.executions) > 1 else cell.records
     )

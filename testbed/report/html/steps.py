@@ -45,14 +45,15 @@ class Steps:
         return self.before[max(0, cut)] if cut < len(self.before) else len(self.steps)
 
 
-def merge(trace: Trace, calls: Sequence[Call], dropped: Collection[int]) -> Steps:
-    """`dropped` has the crash points of the writes that a crash state lacks."""
+def merge(trace: Trace, calls: Sequence[Call], dropped: Collection[int], has_disk: bool = True) -> Steps:
+    """`dropped` has the crash points of the writes that a crash state lacks. Those of `posix` are imaginary."""
     returned = defaultdict(list)
     for call in calls:
         returned[min(max(call.cut, 0), len(trace.events))].append(_call(call))
     steps, before = returned[0], [0]
     for cut, event in enumerate(trace.events, 1):
-        steps.append(_event(cut, event, cut in dropped))
+        if has_disk or event.mark or event.note:
+            steps.append(_event(cut, event, cut in dropped))
         before.append(len(steps))
         steps += returned.get(cut, [])
     return Steps(steps, before)

@@ -62,6 +62,12 @@ def lines(
         yield from ((f"  {note}", "") for note in outcome.result.notes)
         yield "", ""
     yield from _conclusion(result, in_order, has_check)
+    if any(
+        one.cause and one.cause.missing_syncs and fails_cell(one.violation)
+        for o in in_order
+        for one in o.explanations
+    ):
+        yield wording.fix_hint(folder), ""
     yield f"results: {folder}", ""
 
 

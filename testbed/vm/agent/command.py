@@ -37,6 +37,7 @@ class Resumption:
 
     steps: Sequence[str] = ()
     file: str | None = None  # the only one to write back; each character is a byte of its path
+    syncs: Sequence[tuple[str, str]] = ()  # to make after the steps: each call's name, and such a path
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Supervisor:
     program: bytes
     options: Sequence[str]
     on_pause: Callable[[], Resumption]
+    on_synced: Callable[[int], None]  # gets the result of each of its syncs
 
 
 @dataclass(frozen=True)
@@ -185,9 +187,10 @@ class Running:
                 pass
             case "paused" if self._command.supervisor:
                 then = Resumption() if self._ending else self._command.supervisor.on_pause()
-                self._channel.send(
-                    {"op": "resume", "steps": " ".join(then.steps)}, (then.file or "").encode("latin-1")
-                )
+                request = {"op": "resume", "steps": " ".join(then.steps), "syncs": then.syncs}
+                self._channel.send(request, (then.file or "").encode("latin-1"))
+            case "synced" if self._command.supervisor and isinstance(result := message.get("result"), int):
+                self._command.supervisor.on_synced(result)
             case "connect":
                 self._tunnel.connect(message.get("connection"), message.get("port"))
             case "data":

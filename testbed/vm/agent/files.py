@@ -101,6 +101,12 @@ class Files:
                 return text.tail(str(failure), 1)
         return None
 
+    def inodes(self, paths: Sequence[str]) -> list[int]:
+        numbers = self._request("inodes", paths=paths).get("inodes") if paths else []
+        if not isinstance(numbers, list) or [type(number) for number in numbers] != [int] * len(paths):
+            raise GuestLost("the guest sent malformed inode numbers.")
+        return numbers
+
     def fetch(self, path: str, most_bytes: int) -> bytes | None:
         """A file by the absolute path that commands know it by. None if it is missing, or is larger."""
         data = bytearray()

@@ -60,6 +60,9 @@ def calls(random, held):
         lambda: os.setxattr(fd, "user.note", data[:20]),
         lambda: os.removexattr(name, "user.note"),
         lambda: os.utime(name, (1, 2)),
+        lambda: os.fsync(fd),
+        lambda: os.fdatasync(fd),
+        lambda: os.fsync(os.open(random.choice([".", "d", "e"]), os.O_RDONLY | os.O_DIRECTORY)),
     ]
 
 

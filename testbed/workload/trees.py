@@ -1,18 +1,19 @@
-"""Reading the trees that an explanation compares: the one on which a trace starts, and those that crashes leave."""
+"""Reading trees in a guest: the one on which a trace starts, and those that crashes leave."""
 
 import posixpath
 from collections.abc import Callable, Collection, Iterable
+from contextlib import AbstractContextManager
 from functools import cached_property
 
 from testbed.base import limits
 from testbed.disk.overlay import ReadableDisk
-from testbed.explain.disk_inspector import DiskInspector, Unknown
 from testbed.syscalls.content import PAGE, pages_of
 from testbed.syscalls.effects import Naming, Write
 from testbed.syscalls.model import CallModel
 from testbed.syscalls.record import Record
 from testbed.syscalls.tree import Node
 from testbed.vm.agent.files import Listing
+from testbed.vm.guest import Guest
 
 _SMALL_FILE_BYTES = 2 * limits.MiB  # of a larger file, only the pages that the calls touched are read
 _MAX_PAGES = 128 * limits.MiB // PAGE  # of one tree
@@ -22,21 +23,18 @@ class TreeReader:
     """Reads only the files that the calls changed. With `only`, it reads only files of those names."""
 
     def __init__(
-        self, inspector: DiskInspector, record: Record, base: ReadableDisk, only: Collection[str] = ()
+        self,
+        mounted: Callable[[ReadableDisk], AbstractContextManager[Guest]],
+        record: Record,
+        base: ReadableDisk,
+        only: Collection[str] = (),
     ):
-        self._inspector, self._record, self._base, self._only = inspector, record, base, only
-        self._failure: Unknown | None = None
+        self._mounted, self._record, self._base, self._only = mounted, record, base, only
 
     @cached_property
     def model(self) -> CallModel:
         """The calls are followed twice: first to learn which of the base's files to read."""
-        if self._failure:
-            raise self._failure
-        try:
-            listing = self._read(self._base, lambda base: _Touched(CallModel(base.tree, self._record)))
-        except Unknown as failure:
-            self._failure = failure
-            raise
+        listing = self._read(self._base, lambda base: _Touched(CallModel(base.tree, self._record)))
         return CallModel(listing.tree, self._record)
 
     def crashed(self, disk: ReadableDisk) -> Listing:
@@ -50,7 +48,7 @@ class TreeReader:
     def _read(
         self, disk: ReadableDisk, touched_in: Callable[[Listing], "_Touched"], only: Collection[str] = ()
     ) -> Listing:
-        with self._inspector.mounted(disk) as guest:
+        with self._mounted(disk) as guest:
             listing = guest.files.listing()
             touched, wanted, left = touched_in(listing), dict[int, Iterable[int]](), _MAX_PAGES
             for path, _, number in listing.tree.walk():

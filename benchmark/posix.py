@@ -1,0 +1,47 @@
+"""The model `posix`: whether real filesystems stay within it, and what its note costs a passing cell."""
+
+import time
+from collections.abc import Iterator
+
+from benchmark.real_trees import compare
+from benchmark.rig import Row, prepared
+from testbed.crash.replay import Replay
+from testbed.explain.reliance import Reliance
+
+_FORGETFUL = """
+    [workload]
+    run = "for k in a b; do mark begin $k 1; echo 1 > $k; sync $k; mark ack $k 1; done"
+    recover = 'for k in a b; do if [ "$(cat $k)" = 1 ]; then echo $k 1; fi; done'
+    """
+_PASSING = {
+    "a log with fsync": 'workload.journal = "append-log"\n',
+    "a replacement with every sync": 'workload.journal = "atomic-file"\n',
+    "new files, with no sync of their directory": _FORGETFUL,
+}
+
+
+def posix_note() -> Iterator[Row]:
+    for what, plan in _PASSING.items():
+        started = time.monotonic()
+        with prepared(plan) as session:
+            verdict = session.oracle.judge(Replay(session).run().evidence).verdict
+            cell = (middle := time.monotonic()) - started
+            note = Reliance(session).note()
+            added = time.monotonic() - middle
+        yield Row(
+            f"the note: {what}",
+            f"{added:.1f} s on top of {cell:.0f} s: {added / cell:.2f}; {'a' if note else 'no'} note",
+            "at most 0.25",
+            added <= cell / 4 and verdict == "pass" and bool(note) == (plan == _FORGETFUL),
+        )
+
+
+def posix_trees() -> Iterator[Row]:
+    for filesystem, seeds in (("ext4", range(20, 30)), ("xfs", range(30, 40))):
+        found = compare(filesystem, seeds, ["quiet", "commit", "writeback", "both"], 100)
+        yield Row(
+            f"trees that {filesystem} leaves",
+            f"{found.trees} trees, {found.incomplete} of them incomplete; not in the model: {found.exceptions or 'none'}",
+            "none",
+            not found.exceptions,
+        )

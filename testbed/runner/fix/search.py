@@ -1,0 +1,191 @@
+"""Adding syncs to one failing cell until it passes, and then dropping each that is not needed."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from testbed.base.cancellation import Cancellation
+from testbed.base.progress import Progress
+from testbed.base.slots import Slots
+from testbed.explain.sources.locator import Locator
+from testbed.plan.cell import Cell
+from testbed.plan.tables.crash import DEFAULT_METHOD
+from testbed.report.fixes import CellFix, SyncToAdd
+from testbed.report.outcome import CellOutcome
+from testbed.results import SCHEDULE_NAMES, CellResult, Violation, fails_cell, is_covered
+from testbed.runner import jobs
+from testbed.runner.cell import Variation, run_cell
+from testbed.runner.fix.syncs import Adder, Fix, extended
+from testbed.store import folder as store
+from testbed.store.cell_folder import BASELINE_TRACE, CellFolder
+from testbed.store.folder import RunFolder
+from testbed.syscalls.wording import decoded, describe, on_one_line
+from testbed.trace.format import EventKind
+
+_MAX_ROUNDS = 16
+# The causes that a sync can help, and those that do not say.
+_WORTH_TRYING = (
+    *("file-not-synced", "directory-not-synced", "rename-before-sync", "truncate-after-sync", "wrong-order"),
+    *("undecided", None),
+)
+
+
+def fix_run(
+    path: Path, job_count: int | None, cancellation: Cancellation, progress: Progress
+) -> list[CellFix]:
+    """One answer for each cell that failed. The run folder is only read."""
+    result, run = store.read_result(path), RunFolder(path.parent if path.is_file() else path)
+    failed = {cell.name: cell for cell in result.cells if cell.verdict == "fail"}
+    if not (cells := [run.cell(name).job().cell for name in failed]):
+        return []
+
+    def work(cell: Cell, slots: Slots) -> CellFix:
+        with tempfile.TemporaryDirectory() as scratch:
+            return _Search(run, failed[cell.name], Path(scratch), slots, cancellation, progress).answer()
+
+    return jobs.each(cells, job_count or jobs.default_jobs(cells), work)
+
+
+@dataclass(frozen=True)
+class _Trial:
+    outcome: CellOutcome
+    flushes: Counter[int]  # that each fix sent, in the quiet execution
+
+    @property
+    def result(self) -> CellResult:
+        return self.outcome.result
+
+
+class _Search:
+    def __init__(
+        self,
+        run: RunFolder,
+        failed: CellResult,
+        scratch: Path,
+        slots: Slots,
+        cancellation: Cancellation,
+        progress: Progress,
+    ) -> None:
+        self._run, self._failed, self._scratch = run, failed, scratch
+        self._slots, self._cancellation, self._progress = slots, cancellation, progress
+        job = run.cell(failed.name).job()
+        run.require_archives(job.archives)
+        self._job = replace(job, cell=_under_every_schedule(job.cell))
+        self._locator = Locator(job.cell, scratch, cancellation)
+
+    def answer(self) -> CellFix:
+        if obstacles := _beyond_syncs(self._failed):
+            return self._answer("restructure", obstacles=obstacles)
+        cell = self._job.cell
+        if cell.workload.trace or cell.crash.injects_error:
+            why = (
+                "its trace was imported, so there is no program to run"
+                if cell.workload.trace
+                else "it injects an error"
+            )
+            return self._answer("unknown", f"{why}.")
+        fixes: list[Fix] = []
+        for _ in range(_MAX_ROUNDS):
+            trial = self._try(fixes, explains=True)
+            if trial.result.verdict != "fail":
+                return self._concluded(fixes, trial)
+            if obstacles := _beyond_syncs(trial.result):
+                return self._answer("restructure", syncs=_worded(fixes, trial), obstacles=obstacles)
+            failures = [one for one in trial.outcome.explanations if fails_cell(one.violation)]
+            if fixes == (fixes := extended(fixes, failures)):
+                break
+        left = [violation for violation in trial.result.violations if fails_cell(violation)]
+        return self._answer(
+            "unknown", "it still fails, and no further call was found to sync after.", obstacles=left
+        )
+
+    def _concluded(self, fixes: list[Fix], trial: _Trial) -> CellFix:
+        if why := _why_not_verified(trial.result):
+            return self._answer("unknown", why)
+        if not fixes:
+            return self._answer("unknown", "it passed this time, with no sync added.")
+        for fix in reversed(list(fixes)):
+            # With none at all, it is known to fail.
+            if (fewer := [other for other in fixes if other is not fix]) and not _why_not_verified(
+                (without := self._try(fewer, explains=False)).result
+            ):
+                fixes, trial = fewer, without
+        self._cancellation.check()
+        return self._answer("verified", syncs=_worded(fixes, trial))
+
+    def _try(self, fixes: Sequence[Fix], explains: bool) -> _Trial:
+        self._cancellation.check()
+        with tempfile.TemporaryDirectory(dir=self._scratch) as scratch:
+            folder, adder = CellFolder(Path(scratch) / "cell"), Adder(fixes, self._locator) if fixes else None
+            variation = Variation(adder, self._locator, explains, stops_at_a_failure=True)
+            outcome = run_cell(
+                self._job, self._run, folder, self._slots, self._cancellation, self._progress, variation
+            )
+            return _Trial(
+                outcome, _flushes(folder) if outcome.result.verdict != "inconclusive" else Counter()
+            )
+
+    def _answer(
+        self,
+        status: str,
+        reason: str | None = None,
+        syncs: Sequence[SyncToAdd] = (),
+        obstacles: Sequence[Violation] = (),
+    ) -> CellFix:
+        return CellFix.of(self._failed, status, reason, syncs, obstacles)
+
+
+def _under_every_schedule(cell: Cell) -> Cell:
+    """Whatever way the run crashed it. Its archives hold the pip packages as they were then, so none is fetched."""
+    crash = cell.crash.model_copy(update={"method": DEFAULT_METHOD, "provoke": ()})
+    guest = cell.guest.model_copy(update={"pip": ()})
+    update = {
+        "crash": crash,
+        "guest": guest,
+        "schedules": SCHEDULE_NAMES,
+        "expected": "pass",
+        "expected_kinds": None,
+    }
+    return cell.model_copy(update=update)
+
+
+def _beyond_syncs(result: CellResult) -> list[Violation]:
+    return [one for one in result.violations if fails_cell(one) and one.cause not in _WORTH_TRYING]
+
+
+def _why_not_verified(result: CellResult) -> str | None:
+    if result.verdict != "pass":
+        return result.reason or "it fails."
+    left_out = (one for one in result.schedules if not is_covered(one.status) and one.status != "sampled")
+    return next((f"the schedule {one.name} was left out: {one.reason}." for one in left_out), None)
+
+
+def _flushes(folder: CellFolder) -> Counter[int]:
+    record, events, counts = (
+        folder.record(BASELINE_TRACE),
+        folder.trace(BASELINE_TRACE).events,
+        Counter[int](),
+    )
+    for one in record.calls.values() if record else ():
+        if one.call.added is not None and one.returned:
+            during = events[one.call.cut : one.returned.cut]
+            counts[one.call.added] += sum(event.kind == EventKind.FLUSH or event.fua for event in during)
+    return counts
+
+
+def _worded(fixes: Sequence[Fix], trial: _Trial) -> list[SyncToAdd]:
+    return [
+        SyncToAdd(
+            call=fix.example.name,
+            directory=fix.example.folder_of is not None,
+            path=on_one_line(decoded(fix.example.path)) or ".",
+            other_paths=fix.is_for_several,
+            after=describe(fix.example.after),
+            source=fix.source.place,
+            source_hint=fix.source.hint,
+            flushes=trial.flushes[number],
+        )
+        for number, fix in enumerate(fixes)
+    ]

@@ -1,0 +1,85 @@
+"""From an execution that was captured on a real filesystem to its crash states on `posix`."""
+
+from testbed.base import limits, spans
+from testbed.disk.overlay import Overlay
+from testbed.errors import Inconclusive
+from testbed.store.cell_folder import CellFolder
+from testbed.syscalls import posix_trace
+from testbed.syscalls.missing import Comparison
+from testbed.syscalls.patch import UnknownData
+from testbed.syscalls.posix import PosixStates
+from testbed.syscalls.posix_trace import PosixCrashModel
+from testbed.syscalls.record import Record
+from testbed.syscalls.wording import decoded, describe, on_one_line
+from testbed.workload.recovery import RecoveryRunner
+from testbed.workload.trees import TreeReader
+
+_WAY_OUT = "Test this program on a real filesystem, such as ext4."
+
+
+def convert(recovery: RecoveryRunner, folder: CellFolder, trace: str, final: Overlay) -> None:
+    """Replace a captured trace with the model's. `final` is the disk after the whole execution."""
+    record, start = require_calls(folder.record(trace)), Overlay.load(folder.base_path(trace))
+    reader = TreeReader(recovery.mounted, record, start)
+    states = states_of(reader, recovery.cell.disk.sector)
+    _require_the_whole_story(reader, final)
+    captured = folder.trace(trace)
+    folder.base_path(trace).rename(folder.files_disk_path(trace))
+    folder.trace_path(trace).unlink()
+    posix_trace.write(states, record, captured, folder.trace_path(trace))
+    posix_trace.empty_disk(states).save(folder.base_path(trace))
+    with folder.new_record(trace) as file:
+        file.writelines(record.encoded())
+
+
+def load(recovery: RecoveryRunner, folder: CellFolder, trace: str) -> PosixCrashModel:
+    """The model of a converted trace. The files on which it starts are read in a guest."""
+    start = Overlay.load(folder.files_disk_path(trace))
+    reader = TreeReader(recovery.mounted, require_calls(folder.record(trace)), start)
+    return PosixCrashModel(folder.trace(trace), states_of(reader, recovery.cell.disk.sector), start)
+
+
+def require_calls(record: Record | None) -> Record:
+    if not record or (record.calls and not record.return_order):
+        raise Inconclusive(
+            f"posix is built from the results of the workload's calls, which the supervisor could not see. {_WAY_OUT}"
+        )
+    if len(record.calls) > limits.POSIX_CALLS:
+        raise Inconclusive(
+            f"posix takes at most {limits.POSIX_CALLS:,} calls. Move bulk work from run to setup."
+        )
+    return record
+
+
+def states_of(reader: TreeReader, sector: int) -> PosixStates:
+    # One that has not returned was cut short at the very end.
+    if (blind := reader.model.blind) and blind.returned:
+        raise Inconclusive(
+            f"posix is built from the calls, and after `{describe(blind)}` they do not tell what happens to the "
+            f"files. {_WAY_OUT}"
+        )
+    try:
+        return PosixStates(reader.model, sector)
+    except UnknownData as error:
+        raise Inconclusive(
+            f"posix needs the data of every write, and that of {_shown(str(error))} is past the record's limit. "
+            "Move bulk writes from run to setup."
+        ) from None
+
+
+def _require_the_whole_story(reader: TreeReader, final: Overlay) -> None:
+    comparison = Comparison(reader.model, spans.NEVER, reader.crashed(final).tree)
+    expected, real, paths = comparison.expected.nodes, comparison.crashed.nodes, comparison.expected.paths()
+    stored = [
+        paths[n] for n in comparison.mapped if n in paths and expected[n].content.differing(real[n].content)
+    ]
+    if differing := [*stored, *(one.path for one in comparison.missing)]:
+        why = ": stores to its mapping make no call" if stored else ""
+        raise Inconclusive(
+            f"posix is built from the calls, and they do not explain what {_shown(differing[0])} holds after "
+            f"run{why}. {_WAY_OUT}"
+        )
+
+
+def _shown(path: str) -> str:
+    return f"`{on_one_line(decoded(path))[-100:] or '/data'}`"

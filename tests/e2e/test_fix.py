@@ -1,0 +1,86 @@
+"""`testbed fix`, on real programs."""
+
+import re
+from dataclasses import replace
+
+import pytest
+from support import made
+from support.planted import PROGRAMS, plan_for
+
+from testbed.store import manifest
+
+# How each language syncs a path: a line to put after the one that `fix` names.
+SYNC = {
+    ".c": '{call}(open("{path}", O_RDONLY));',
+    ".rs": 'std::fs::File::open("{path}")?.sync_all()?;',
+    ".go": 'if file, _ := os.Open("{path}"); file.Sync() != nil {{ panic(0) }}',
+    ".py": 'os.{call}(os.open("{path}", os.O_RDONLY))',
+    ".sh": "sync {path}",
+}
+PRINTED = re.compile(
+    r"(?m)^  \S*/(\w+)\.\w+:(\d+): after .*, (fsync|fdatasync) (?:the directory )?`(.+)` \(\d+ more flush"
+)
+
+
+@pytest.mark.guest
+def test_the_printed_fixes_make_five_programs_pass(testbed):
+    programs = [
+        PROGRAMS[name] for name in ("c_link", "rust_remove", "go_index_first", "python_marker", "sh_redirect")
+    ]
+    run = testbed.run(plan_for(programs, testbed.folder))
+    assert run.status == 1 and f"testbed fix {run.folder}" in run.stderr
+    before = manifest.contents(run.folder)
+    fixed = testbed("fix", run.folder, "--jobs", 1)
+    assert fixed.status == 0 and manifest.contents(run.folder) == before, fixed.stdout
+    printed = {name: facts for name, *facts in PRINTED.findall(fixed.stdout)}
+    assert {name: int(facts[0]) for name, facts in printed.items()} == {
+        one.name: one.line for one in programs
+    }
+    changed = []
+    for one in programs:
+        (line, call, path), lines = printed[one.name], one.path.read_text().split("\n")
+        added = SYNC[one.path.suffix].format(call=call, path=f"/data/{path}")
+        lines.insert(int(line), re.match(r"\s*", lines[int(line) - 1])[0] + added)
+        changed.append(replace(one, path=testbed.write(f"fixed/{one.path.name}", "\n".join(lines))))
+    assert testbed.run(plan_for(changed, testbed.folder, ["quiet", "both"])).status == 0
+
+
+@pytest.mark.guest
+def test_a_loop_gets_one_fix_and_a_needless_sync_is_dropped(testbed):
+    """On ext4 the sync of a new file saves its name too. On posix it does not."""
+    testbed.write(
+        "save.sh", "for key in a b; do\n  mark begin $key 1\n  echo 1 > $key\n  mark ack $key 1\ndone"
+    )
+    run = testbed.run("""
+        guest.files = ["save.sh"]
+        matrix.filesystem = ["ext4", "posix"]
+        crash.checks = 0
+        [workload]
+        run = "sh /files/save.sh"
+        recover = "for key in a b; do if grep -qs 1 $key; then echo $key 1; fi; done"
+        """)
+    fixed = testbed("fix", run.folder, "--json", "--jobs", 1)
+    assert (fixed.status, fixed.json["status"]) == (0, "verified"), fixed.stderr
+    file, folder = ("fdatasync", False, "/files/save.sh:3", 2), ("fsync", True, "/files/save.sh:3", 2)
+    assert [
+        sorted((sync["call"], sync["directory"], sync["source"], sync["flushes"]) for sync in cell["syncs"])
+        for cell in fixed.cells
+    ] == [[file], [file, folder]]
+
+
+def test_where_no_sync_can_help_it_says_what_to_restructure(cli, tmp_path):
+    def not_atomic(cell, _):
+        for violation in cell.violations:
+            violation.cause, violation.finding, violation.advice = "not-atomic", "one", "use one rename"
+
+    made.make(tmp_path / "run", ["lossy", "safe"], edit=not_atomic)
+    fixed = cli("fix", "run", "--json")
+    (cell,) = fixed.cells
+    assert (fixed.status, cell["status"], len(cell["obstacles"]), cell["syncs"]) == (1, "restructure", 1, [])
+    assert "No sync can help" in fixed.stderr and "To fix it: use one rename." in fixed.stderr
+
+
+def test_a_run_that_passed_has_nothing_to_fix_and_a_missing_one_is_refused(cli, tmp_path):
+    made.make(tmp_path / "run", ["safe"])
+    assert (cli("fix", "run").status, cli("fix", "nowhere").status) == (0, 2)
+    assert "nothing to fix" in cli("fix", "run").stdout

@@ -1,0 +1,76 @@
+"""The model filesystem `posix`, and the note that it gives a cell which passes on a real one."""
+
+import pytest
+from support.driving import classes, kinds
+
+from benchmark.real_trees import compare
+
+pytestmark = pytest.mark.guest
+
+STORE = """
+    for key in k1 k2; do
+        mark begin $key saved
+        echo saved > $key
+        sync $key $DIRECTORY
+        for n in 1 2 3; do echo working >> logs/debug; done
+        mark ack $key saved
+    done
+    """
+
+
+def test_a_forgotten_directory_sync_fails_on_posix_and_gets_a_note_on_ext4(testbed):
+    testbed.write("store.sh", STORE)
+    run = testbed.run("""
+        guest.files = ["store.sh"]
+        matrix = { filesystem = ["ext4", "posix"], directory = ["", "."] }
+        crash.checks = 40
+        [workload]
+        setup = "mkdir logs"
+        run = "sh /files/store.sh"
+        recover = "for key in k1 k2; do if grep -qs saved $key; then echo $key saved; fi; done"
+        """)
+    masked, real, forgotten, safe = run.cells
+    assert [cell["verdict"] for cell in run.cells] == ["pass", "pass", "fail", "pass"]
+    (note,) = masked["notes"]
+    assert (
+        "`k1` was created" in note and "store.sh:3" in note and "ext4 provides" in note and not real["notes"]
+    )
+    assert (kinds(forgotten), classes(forgotten), classes(safe)) == ({"lost"}, {"unsynced"}, {"durable"})
+    lost = forgotten["violations"][0]
+    assert (lost["cause"], lost["source"]) == ("directory-not-synced", "/files/store.sh:3")
+    # The log that recovery never reads multiplies the states, and not the checks.
+    assert safe["coverage"]["exhaustive"] and int(safe["coverage"]["states"]) > 8 * safe["coverage"]["checks"]
+    assert testbed("verify", run.folder).status == 0
+    testbed.write("script", "echo files: $(ls)")
+    with (testbed.folder / "script").open() as script:
+        again = testbed("inspect", run.folder, lost["id"], "--shell", stdin=script)
+    assert (
+        again.status == 1
+        and "posix is a model" in again.stdout
+        and "files: logs lost+found\n" in again.stdout
+    )
+    assert (
+        "no real disk"
+        in testbed("trace", "export", run.folder / "cells" / safe["name"], "--out", "log").stderr
+    )
+
+
+def test_calls_that_do_not_tell_the_whole_story_give_no_verdict(testbed):
+    run = testbed.run("""
+        matrix.filesystem = "posix"
+        [workload]
+        setup = "echo 0 > f"
+        run = '''python3 -Sc 'import mmap, os; m = mmap.mmap(os.open("f", 2), 1); m[0] = 49; m.flush()'; mark ack f 1'''
+        recover = "echo f $(cat f)"
+        """)
+    assert run.status == 3 and "stores to its mapping make no call" in run.cells[0]["reason"]
+
+
+@pytest.mark.parametrize(("filesystem", "seeds"), [("ext4", [1, 2, 3]), ("xfs", [4, 5, 6])])
+def test_every_tree_that_a_real_filesystem_leaves_is_one_of_the_models(filesystem, seeds):
+    found = compare(filesystem, seeds, ["writeback", "commit"], 12)
+    assert found.exceptions == [] and found.incomplete > 3
+
+
+def test_that_comparison_catches_a_filesystem_that_breaks_the_rules():
+    assert compare("ext4:nobarrier,commit=600", [1, 2], ["quiet"], 8).exceptions
