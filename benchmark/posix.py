@@ -41,7 +41,7 @@ def posix_trees() -> Iterator[Row]:
         found = compare(filesystem, seeds, ["quiet", "commit", "writeback", "both"], 100)
         yield Row(
             f"trees that {filesystem} leaves",
-            f"{found.trees} trees, {found.incomplete} of them incomplete; not in the model: {found.exceptions or 'none'}",
+            f"{found.trees} trees, {found.incomplete} incomplete; not in the model: {found.exceptions or 'none'}",
             "none",
             not found.exceptions,
         )

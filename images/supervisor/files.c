@@ -98,6 +98,15 @@ int reopen(pid_t thread, int descriptor) {
     return open_descriptor(thread, descriptor, O_RDONLY | O_NOATIME);
 }
 
+/* It is left as it is if it names no file from where the thread is now. */
+void make_absolute(pid_t thread, char path[PATH_MAX]) {
+    char link[32], whole[2 * PATH_MAX];
+    snprintf(link, sizeof link, "%d/cwd", thread);
+    long length = readlinkat(proc, link, whole, PATH_MAX - 1);
+    if (length > 0 && length + sprintf(whole + length, "/%s", path) < PATH_MAX && !access(whole, F_OK))
+        strcpy(path, whole);
+}
+
 int open_program(pid_t thread) {
     return open_in_proc(thread, "exe", O_PATH);
 }

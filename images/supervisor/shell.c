@@ -96,7 +96,7 @@ int shell_line(const struct thread *thread) {
     return word_at(thread->id, start_of_data(thread->id) + known[n].offset);
 }
 
-/* The script's path as it was given, or with -c its text. Returns false if the shell reads its standard input. */
+/* The script's path, or with -c its text. Returns false if the shell reads its standard input. */
 bool shell_script(const struct thread *thread, char script[PATH_MAX], bool *is_text) {
     const char *word = read_proc(thread->id, "cmdline"), *slash = strrchr(word, '/');
     if (!is_a_shell(slash ? slash + 1 : word))
@@ -106,6 +106,8 @@ bool shell_script(const struct thread *thread, char script[PATH_MAX], bool *is_t
         bool is_option = *word == '-' || *word == '+', has_letters = is_option && word[1] != '-';
         if (!is_option && !is_value) {
             snprintf(script, PATH_MAX, "%s", word);
+            if (!*is_text && *word != '/')
+                make_absolute(thread->id, script);
             return true;
         }
         if (has_letters && strchr(word, 's'))

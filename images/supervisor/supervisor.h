@@ -117,6 +117,7 @@ bool read_string(pid_t thread, uint64_t address, char buffer[PATH_MAX]);
 uint64_t word_at(pid_t thread, uint64_t address);
 char *read_proc(pid_t thread, const char *name);
 int reopen(pid_t thread, int descriptor);
+void make_absolute(pid_t thread, char path[PATH_MAX]);
 int open_program(pid_t thread);
 int open_mapped(pid_t thread, const struct mapping *mapping);
 void describe_descriptor(pid_t thread, int descriptor, struct file *file);

@@ -151,8 +151,22 @@ class ViolationContext:
                 and self.trace.session.oracle.find(one.subject, one.trace, one.seen, at) is not None
             )
 
+        # An older value was wrong already if earlier updates are lost too. The last ack is broken all the same.
+        record = self.record
+        if (
+            one.subject[0] == "lost"
+            and record
+            and record.ack
+            and record.ack > cut
+            and history.allowed(self.key, self._held)
+        ):
+            return record.ack
         marks = [at for at, mark in history.marks if cut < at <= self.cut and mark.verb != "begin"]
         return None if is_wrong(cut) else _first(marks, is_wrong)
+
+    @property
+    def _held(self) -> str | None:
+        return self.explanation.seen.values.get(self.key)
 
     def before(self, promise: int) -> str:
         """A promise's moment, as a sentence is to give it."""

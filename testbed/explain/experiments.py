@@ -23,6 +23,18 @@ from testbed.workload.recovery import RecoveryRunner, state_of
 _MAX_CHECKS = 32  # for one violation
 
 
+class NotChanged(Unknown):
+    """The guest could not make an experiment's tree."""
+
+    def __init__(self, error: str) -> None:
+        super().__init__(f"the files could not be changed for an experiment ({error})")
+        self.error = error
+
+
+class DamagedDisk(Exception):
+    """The crashed disk refuses a change, and the same files on a sound disk are no violation. It has the error."""
+
+
 class Experiments(ABC):
     """The two questions that are asked about one violation. Each raises `Unknown` if it cannot be answered."""
 
@@ -54,7 +66,7 @@ class Recoveries:
         self.checks += 1
         with self._inspector.mounted(disk) as guest:
             if failure := guest.files.change(steps):
-                raise Unknown(f"the files could not be changed for an experiment ({failure})")
+                raise NotChanged(failure)
             peer = remote.scenario_named(self._recovery.cell, self.model.trace, scenario)
             self._seen[key] = self._recovery.recover(guest, peer).observation
         return self._seen[key]
@@ -72,6 +84,8 @@ class RealExperiments(Experiments):
 
     def __post_init__(self) -> None:
         self._last_check = self.recoveries.checks + min(self.budget, _MAX_CHECKS)
+        # Where there is no crashed disk that can be changed, each tree is built from the start.
+        self._is_on_the_base = isinstance(self.recoveries.model, PosixCrashModel)
 
     def repairs(self, tree: Tree) -> bool:
         seen = self.observe(tree)
@@ -83,10 +97,15 @@ class RealExperiments(Experiments):
         assert one.witness
         if not (steps := _steps(self.comparison.crashed, tree)):
             return one.seen
-        if isinstance(model, PosixCrashModel):
-            return self._observe(model.files_disk, None, _steps(self.comparison.model.base, tree))
-        state = state_of(one.witness)
-        return self._observe(CrashStateDisk(model, state), model.fingerprint(state), steps)
+        if not self._is_on_the_base:
+            state = state_of(one.witness)
+            try:
+                return self._observe(CrashStateDisk(model, state), model.fingerprint(state), steps)
+            except NotChanged as failure:
+                if not self.shows(self.comparison.crashed, one.cut):
+                    raise DamagedDisk(failure.error) from None
+                self._is_on_the_base = True
+        return self._observe(model.files_disk, None, _steps(self.comparison.model.base, tree))
 
     def is_wrong(self, seen: Observation, cut: int) -> bool:
         """A worse failure hides the violation, and does not repair it."""

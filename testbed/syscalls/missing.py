@@ -2,7 +2,7 @@
 
 import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from itertools import count, islice
 
@@ -15,7 +15,8 @@ from testbed.syscalls.record import RecordedCall
 from testbed.syscalls.tree import ROOT, Node, Tree
 
 _SECTOR = 512
-_MAX_CANDIDATES = 16  # of the files that have had one name and one inode number
+_EXACT, _ALLOWED, _FORBIDDEN = range(3)  # how a node that was seen fits one of the model's
+_MAX_DEPTH = 8  # to which two directories are told apart by what they hold
 _MAX_SECTORS = 2048  # of one write, that are compared with their earlier versions
 
 
@@ -89,7 +90,7 @@ class Comparison:
     """A tree that was seen after a crash, beside the one that the calls up to that crash point describe."""
 
     def __init__(self, model: CallModel, cut: int, seen: Tree, keeps_inodes: bool = True) -> None:
-        self.model, self.cut, self._keeps_inodes = model, cut, keeps_inodes
+        self.model, self.cut, self._seen, self._keeps_inodes = model, cut, seen, keeps_inodes
         self.effects = model.effects[: model.count(cut)]
         self.expected = model.tree(self.effects)
         self.mapped = {one.node for one in model.mappings if one.is_writable and one.call.had_begun(cut)}
@@ -128,7 +129,11 @@ class Comparison:
         for path, seen_folder, seen_number in seen.walk():
             folder, name, node = numbers[seen_folder], posixpath.basename(path), seen.nodes[seen_number]
             if seen_number not in numbers:
-                known = self._identify(folder, name, node, taken) if folder in self.expected.nodes else None
+                known = (
+                    self._identify(folder, name, seen_number, taken)[0]
+                    if folder in self.expected.nodes
+                    else None
+                )
                 numbers[seen_number] = next(unused) if known is None else known
                 taken.add(numbers[seen_number])
                 self._take(numbers[seen_number], node)
@@ -140,22 +145,48 @@ class Comparison:
         if number in self.expected.nodes:
             node.content = _presumed(node.content, self.expected.nodes[number].content)
 
-    def _identify(self, folder: int, name: str, seen: Node, taken: set[int]) -> int | None:
-        """Which file it is, of those that have had this name. Inode numbers are reused, so its bytes count too."""
-        nodes = self.expected.nodes
+    def _identify(
+        self, folder: int, name: str, seen: int, taken: Container[int], depth: int = 0
+    ) -> tuple[int | None, int]:
+        """Which node it is, of those that have had this name, and how badly that fits.
+
+        Inode numbers are reused, and FAT has none. So what it holds counts too.
+        """
+        nodes, node = self.expected.nodes, self._seen.nodes[seen]
         ever = dict.fromkeys(number for _, number in reversed(self._versions(folder, name)))
-        alike = [n for n in ever if n is not None and n not in taken and nodes[n].nature == seen.nature]
-        same_inode = [n for n in alike if self._keeps_inodes and nodes[n].inode == seen.inode]
-        candidates = (same_inode or alike)[:_MAX_CANDIDATES]
-        if len(candidates) < 2:
-            return next(iter(candidates), None)
+        alike = [n for n in ever if n is not None and n not in taken and nodes[n].nature == node.nature]
+        candidates = [n for n in alike if self._keeps_inodes and nodes[n].inode == node.inode] or alike
+        if len(candidates) == 1 and not depth:
+            return candidates[0], _EXACT
+        allowed = self._allowed(folder, name)
+        best: tuple[int | None, int] = None, _FORBIDDEN + 1
+        for number in candidates:
+            misfit = self._misfit(number, seen, depth) if number in allowed else _FORBIDDEN
+            best = min(best, (number, misfit), key=lambda one: one[1])
+            if misfit == _EXACT:
+                break
+        return best
 
-        def misfit(number: int) -> tuple[bool, bool]:
-            content = _presumed(seen.content, nodes[number].content)
+    def _misfit(self, number: int, seen: int, depth: int) -> int:
+        node, whole = self._seen.nodes[seen], self.expected.nodes[number]
+        if not node.is_folder:
+            content = _presumed(node.content, whole.content)
             missing = list(self._missing_data(number, "", content))
-            return any(m.was_promised or not self._is_possible(m, content) for m in missing), bool(missing)
+            is_forbidden = any(one.was_promised or not self._is_possible(one, content) for one in missing)
+            return _FORBIDDEN if is_forbidden else _ALLOWED if missing else _EXACT
+        absent = (whole.entries.keys() | self._synced.nodes[number].entries.keys()) - node.entries.keys()
+        misfits = [_ALLOWED if None in self._allowed(number, name) else _FORBIDDEN for name in absent]
+        if depth < _MAX_DEPTH:
+            misfits += (self._identify(number, name, n, (), depth + 1)[1] for name, n in node.entries.items())
+        return min(_FORBIDDEN, max(misfits, default=_EXACT))
 
-        return min(candidates, key=misfit)
+    def _last_synced(self, folder: int, name: str) -> int:
+        """Its place among the entry's versions."""
+        versions = enumerate(self._versions(folder, name))
+        return max(n for n, (effect, _) in versions if not effect or effect.covered_by(self.cut, folder))
+
+    def _allowed(self, folder: int, name: str) -> set[int | None]:
+        return {node for _, node in self._versions(folder, name)[self._last_synced(folder, name) :]}
 
     def _all_missing(self) -> Iterator[Missing]:
         for number, path in self.expected.paths().items():
@@ -169,12 +200,10 @@ class Comparison:
             yield from self._missing_attributes(number, path)
 
     def _missing_name(self, seen: Entry, path: str) -> MissingName:
-        versions = self._versions(seen.folder, seen.name)
-        safe = max(
-            n for n, (one, _) in enumerate(versions) if not one or one.covered_by(self.cut, seen.folder)
-        )
-        is_allowed = seen.node in (node for _, node in versions[safe:])
-        effect, node = versions[-1 if is_allowed else safe]
+        entry = seen.folder, seen.name
+        effect, node = self._versions(*entry)[
+            -1 if seen.node in self._allowed(*entry) else self._last_synced(*entry)
+        ]
         promise = effect.covered_by(self.cut, seen.folder) if effect else None
         about = effect.node if effect else seen.folder if node is None else node
         return MissingName(effect, about, path, promise, seen.folder, seen.name)

@@ -160,11 +160,11 @@ class PosixStates:
                 yield Part(node, "size"), Version(effect.number, effect.size)
             case Write() if (end := effect.offset + effect.length) > effect.old_size:
                 # Past a hole, the file may also end with the sector in which it ended before.
-                first, old = (
+                first, after_old = (
                     at // self.sector + 1 for at in (max(effect.offset, effect.old_size), effect.old_size)
                 )
                 sizes = sorted(
-                    {min(end, old * self.sector), *range(first * self.sector, end, self.sector), end}
+                    {min(end, after_old * self.sector), *range(first * self.sector, end, self.sector), end}
                 )
                 yield from ((Part(node, "size"), Version(effect.number, size)) for size in sizes)
             case Attributes():

@@ -242,3 +242,22 @@ def test_an_ignored_error_is_named(testbed):
         recover = "echo page $(cat page)"
     """).cells
     assert first(cell, "lost")["cause"] == "error-ignored"
+
+
+def test_a_key_that_was_updated_often_and_a_line_in_a_sourced_file(testbed):
+    testbed.write("app/lib.sh", "# a library\nsave() {\n  :\n  echo $1 1<> value\n}")
+    testbed.write(
+        "app/main.sh",
+        ". ./lib.sh\n\n\necho starting >&2\nfor n in 1 2 3; do\n  mark begin v $n; save $n\n  mark ack v $n\ndone",
+    )
+    (cell,) = testbed.run("""
+        guest.files = ["app"]
+        crash = { method = "reset", trials = 1 }
+        [workload]
+        setup = "echo 0 > value"
+        run = "cd /files/app; ln -s /data/value .; sh main.sh"
+        recover = "echo v $(cat value)"
+        """).cells
+    assert [(v["cause"], v["source"]) for v in cell["violations"]] == [
+        ("file-not-synced", "/files/app/lib.sh:4")
+    ]

@@ -177,3 +177,11 @@ def test_content_is_like_a_bytearray(steps):
             content.write(offset, length, data) if verb == "write" else content.zero(offset, length)
             plain[offset : offset + length] = data
     assert (content.size, content.read(0, len(plain) + 9)) == (len(plain), plain + bytes(9))
+
+
+def test_a_directory_that_was_replaced_is_known_by_what_it_holds():
+    """Its inode number may be the new one's too."""
+    anew = [("name", "rmdir", "d/e"), ("name", "unlink", "d/b"), ("name", "rmdir", "d"), ("mkdir", "d")]
+    with played([*anew, ("open", 1, "d/b"), ("write", 1, 0, b"new"), ("sync", 1)]) as made:
+        comparison = Comparison(made.model, made.cut, made.base, keeps_inodes=False)
+    assert {one.was_promised for one in comparison.missing} == {False}

@@ -4,11 +4,19 @@ from testbed.explain.causes import filesystem, mapped, not_atomic, not_synced
 from testbed.explain.causes.cause import Cause, undecided
 from testbed.explain.causes.needed import Group, fewest, groups_of, last_needed, likely
 from testbed.explain.context import ViolationContext
+from testbed.explain.experiments import DamagedDisk
 from testbed.syscalls.missing import Missing
 from testbed.syscalls.wording import describe
 
 
 def by_experiment(context: ViolationContext) -> Cause:
+    try:
+        return _search(context)
+    except DamagedDisk as error:
+        return filesystem.unwritable(context, str(error))
+
+
+def _search(context: ViolationContext) -> Cause:
     groups = groups_of(context.comparison.missing)
     promised = [group for group in groups if group[0].was_promised]
     unsynced = [group for group in groups if not group[0].was_promised]
@@ -35,6 +43,12 @@ def _unsynced(context: ViolationContext, needed: list[Group], is_final: bool) ->
     for missing in dict.fromkeys((last, first)):
         if cause := not_atomic.during(context, missing):
             return cause
+    if cause := not_atomic.after(context, last):
+        return cause
+    if (promise := context.ack_before(context.cut + 1)) > _cut_of(last) and not not_synced.was_overtaken(
+        context, first
+    ):
+        return not_synced.before_a_promise(context, last, others, promise)
     if not_synced.was_overtaken(context, first):
         return not_synced.overtaken(context, last, others)
     return (

@@ -34,6 +34,11 @@ def unreadable(context: ViolationContext, path: str, error: str) -> Cause:
     return _its_own(context, f"after the crash, {file(path)} is unreadable ({error})")
 
 
+def unwritable(context: ViolationContext, error: str) -> Cause:
+    what = f"after the crash its files cannot be changed ({error}), and recovery succeeds on a sound copy of them"
+    return _its_own(context, what)
+
+
 def stale_bytes(context: ViolationContext, missing: MissingData) -> Cause:
     """An unsynced write may be lost. It may not leave what the file never held."""
     assert missing.effect

@@ -6,6 +6,8 @@ from testbed.explain.causes.cause import Cause, CauseKind
 from testbed.explain.causes.needed import boundary_near
 from testbed.explain.causes.sentences import done, file, left, left_of
 from testbed.explain.context import ViolationContext
+from testbed.explain.disk_inspector import Unknown
+from testbed.syscalls import flags
 from testbed.syscalls.effects import Effect, Naming, Resize, Write
 from testbed.syscalls.missing import Missing, MissingData
 from testbed.syscalls.tree import Tree
@@ -18,7 +20,7 @@ NOT_ATOMIC = CauseKind("not-atomic")
 
 _REPLACE = "write a temporary file, fsync it, rename it to {}, and fsync the directory"
 _ONE_STEP = "publish the whole update with one rename; or first sync a log, from which recovery can finish it"
-_MAX_LATER = 8  # effects, among which the one that ends a bad state is looked for
+_MAX_LATER = 256  # effects, among which the one that ends a bad state is looked for
 
 
 def during(context: ViolationContext, missing: Missing) -> Cause | None:
@@ -55,6 +57,17 @@ def during(context: ViolationContext, missing: Missing) -> Cause | None:
     )
 
 
+def after(context: ViolationContext, missing: Missing) -> Cause | None:
+    """The cause, if the tree that a sync right after this effect would leave is the violation too."""
+    effects, count = context.calls.effects, missing.number + 1
+    cut = min(context.cut, effects[count].call.call.cut) if count < len(effects) else context.cut
+    return (
+        between_calls(context, count, cut)
+        if context.experiments.shows(context.calls.after(count), cut)
+        else None
+    )
+
+
 def between_calls(context: ViolationContext, count: int, cut: int) -> Cause:
     """The tree after so many effects is the violation at this crash point, with nothing lost."""
     calls, record = context.calls, context.record
@@ -71,7 +84,9 @@ def between_calls(context: ViolationContext, count: int, cut: int) -> Cause:
     first, mending = calls.effects[boundary_near(count, 0, fails) - 1], _mending(context, count, cut)
     remarks = {first.call: "from here on, recovery fails"} | ({mending.call: "until here"} if mending else {})
     name, paths = file(first.path), [first.path, *([mending.path] if mending else [])]
-    is_one_file = not mending or (mending.node == first.node and not isinstance(mending, Naming))
+    is_one_file = isinstance(mending, Write | Resize) and mending.node == first.node
+    # The record of a live crash ends there. To open with O_TRUNC is to mean to write anew.
+    is_one_file |= count == len(calls.effects) and first.call.call.name in flags.OPENS
     if is_one_file and isinstance(first, Resize) and first.shrinks:
         size, whole = (
             calls.after(n).nodes[first.node].content.size
@@ -114,14 +129,18 @@ def _not_written(context: ViolationContext, count: int, promise: int) -> Cause:
 
 
 def _mending(context: ViolationContext, count: int, cut: int) -> Effect | None:
-    """The effect that ends the bad state, if one soon does."""
-    effects = context.calls.effects
-    end = min(len(effects), count + _MAX_LATER) + 1
+    """The effect that ends the bad state, if one does before the next ack, and there are checks left to find it."""
+    effects, marks = context.calls.effects, context.trace.history.marks
+    ack = next((at for at, mark in marks if mark.verb == "ack" and at > cut), spans.NEVER)
+    end = min(context.calls.count(ack), count + _MAX_LATER) + 1
 
     def fails(done: int) -> bool:
         return context.experiments.shows(context.calls.after(done), max(cut, effects[done - 1].call.call.cut))
 
-    last_bad = boundary_near(count, end, fails)
+    try:
+        last_bad = boundary_near(count, end, fails)
+    except Unknown:
+        return None
     return effects[last_bad] if last_bad < end - 1 else None
 
 
@@ -135,6 +154,13 @@ def _as_the_crash_left_it(context: ViolationContext, missing: Missing, before: T
         effect.apply(tree)
     content = tree.edit(effect.node).content
     for part in spans.intersect(missing.parts, [(0, min(seen.size, content.size) - 1)]):
+        first, length = part[0], part[1] + 1 - part[0]
+        is_older = seen.read(first, length) not in (
+            before.nodes[effect.node].content.read(first, length),
+            bytes(length),
+        )
+        if is_older and context.comparison.is_possible(missing):
+            return None  # earlier writes are lost too, and this one is not torn
         content.copy_from(seen, part)
     content.resize(max(effect.old_size, min(seen.size, content.size)))
     return tree if content.differing(before.nodes[effect.node].content) else None

@@ -99,6 +99,8 @@ def _cause(context: ViolationContext, last: Missing, others: Sequence[Missing], 
         sentence = f"{done(effect)}{moment}, and was not synced"
         sentence += f"; nor was {folder_of(name.path)}" if name else ""
         advice += ", and then its directory" if name else ""
+    if when and (sync := _sync_of(last)) and sync.had_begun(context.cut):
+        advice = f"wait until that {sync.call.name} has returned, {by}"
     if kind is not RENAME_BEFORE_SYNC:
         sentence += _what_does_not_count(context, last, remarks)
     if rest := [one for one in others if one.node != last.node]:

@@ -22,6 +22,8 @@ _SYSTEM = ("/usr/", "/bin/", "/sbin/")
 _TRY_WRAPPER = "/journals/changed_paths.py"
 # With these, a shell counts the lines of some other text.
 _OTHER_LINES = re.compile(r"(?m)`|(^|[;&|({]|\b(then|do|else))\s*(\.|source|eval|trap)\s")
+_SOURCED = re.compile(r"""(?m)^[ \t]*(?:\.|source)[ \t]+["']?(.*?)["']?[ \t]*(?:;|\|\||&&|#|$)""")
+_REDIRECTION = r">(?![>&]|\s*/dev/)"
 
 _FOR_A_PROGRAM = (
     "For its line, build the program with debug information, as with -g, and have binutils on the host."
@@ -108,12 +110,36 @@ class Locator:
             return f"{decoded(file)}:{line}" if line and file != _TRY_WRAPPER else None
         name, line = script.lines[0]
         if script.language == "sh -c":
-            command = self._commands.get(text := decoded(name))
-            is_known = command and "\n" in text.strip() and _is_trusted(text, line, program)
+            command = self._commands.get(decoded(name))
+            is_known = command and "\n" in name.strip() and line > 0 and not _counts_other_lines(name)
             return f"line {line} of {command}" if is_known else None
-        copy = self._copy_of(posixpath.join("/data", name))
-        text = copy.read_text("latin-1") if copy else ""
-        return f"{decoded(name)}:{line}" if _is_trusted(text, line, program) else decoded(name)
+        found = self._file_with_the_line(posixpath.join("/data", name), line, program)
+        return f"{decoded(posixpath.normpath(found))}:{line}" if found else decoded(name)
+
+    def _file_with_the_line(self, path: str, line: int, program: str | None) -> str | None:
+        """The script; or where it reads others, the only one of them all whose line could have made the call."""
+        if line <= 0 or (text := self._text_of(path)) is None:
+            return None
+        if not _counts_other_lines(text):
+            return path
+        texts = {path: text}
+        for word in _SOURCED.findall(text):
+            is_plain = word.startswith("/") and "$" not in word
+            other = word if is_plain else posixpath.join(posixpath.dirname(path), posixpath.basename(word))
+            if (read := self._text_of(other)) is None:
+                return None
+            texts[other] = read
+        needed = rf"\b{re.escape(posixpath.basename(program))}\b" if program else _REDIRECTION
+        able = [
+            name
+            for name, said in texts.items()
+            if re.search(needed, "".join(said.split("\n")[line - 1 : line]))
+        ]
+        return able[0] if len(able) == 1 else None
+
+    def _text_of(self, path: str) -> str | None:
+        copy = self._copy_of(path)
+        return copy.read_text("latin-1") if copy else None
 
     def _copy_of(self, path: str) -> Path | None:
         if path not in self._copies and self._files:
@@ -131,9 +157,5 @@ def _stacks_to_unwind(record: Record, calls: Sequence[RecordedCall]) -> list[int
     return [number for number in stacks if record.stacks[number][0].code in processes][:_MAX_STACKS]
 
 
-def _is_trusted(script: str, line: int, program: str | None) -> bool:
-    """Where the line may be one of another file, it counts only if this script's line could have made the call."""
-    if line <= 0 or not _OTHER_LINES.search(re.sub(r"(?m)^\s*#.*", "", script)):
-        return line > 0
-    said = "".join(script.split("\n")[line - 1 : line])
-    return bool(re.search(rf"\b{re.escape(posixpath.basename(program))}\b" if program else ">", said))
+def _counts_other_lines(script: str) -> bool:
+    return bool(_OTHER_LINES.search(re.sub(r"(?m)^\s*#.*", "", script)))

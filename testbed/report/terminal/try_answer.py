@@ -147,14 +147,15 @@ class _Answer:
             explained = [(key, pair) for key, pair in explained if pair[0].promised]
         for key, (violation, explanation) in explained:
             yield _row(label, f"{name(key)} {words(explanation)}"), "red"
-            yield from self._why(violation, explanation)
+            is_one_of_several = violation.kind == "torn" and len(self._all_holdings(explanation)) > 1
+            yield from self._why(violation, explanation, "As to the first: " * is_one_of_several)
         if others := sorted(keys - dict(explained).keys()):
             yield _row(label, names(others)), "red"
 
-    def _why(self, violation: Violation, explanation: Explanation) -> Iterator[Line]:
+    def _why(self, violation: Violation, explanation: Explanation, lead: str = "") -> Iterator[Line]:
         is_undecided = violation.cause == "undecided" and violation.kind == "torn"
         if why := explanation.why()[is_undecided:]:
-            yield _row("", f"{'. '.join(why)}."), ""
+            yield _row("", f"{lead}{'. '.join(why)}."), ""
         yield _row("", wording.inspect_command(self._folder, violation.id)), "dim"
 
     def _risk(self, explanation: Explanation) -> str:
@@ -174,8 +175,11 @@ class _Answer:
         """The first is that of the crash state which is explained."""
         if explanation.anomaly.key is None:
             return self._risk(explanation)
+        return "can be " + ", or ".join(self._all_holdings(explanation)[:_HOLDINGS])
+
+    def _all_holdings(self, explanation: Explanation) -> list[str]:
         anomalies = [explanation.anomaly, *(one.anomaly for one in explanation.violation.anomalies)]
-        return "can be " + ", or ".join(list(dict.fromkeys(map(self._holding, anomalies)))[:_HOLDINGS])
+        return list(dict.fromkeys(map(self._holding, anomalies)))
 
     def _holding(self, anomaly: Anomaly) -> str:
         old, record = self._old.get(anomaly.key or ""), self._changed.get(anomaly.key or "")
