@@ -8,7 +8,8 @@ from random import Random
 
 from benchmark.rig import prepared
 from testbed.crash.session import CellSession
-from testbed.disk.crash_states import CrashState, CrashStateDisk
+from testbed.disk.crash_states import CrashStateDisk
+from testbed.disk.overlay import Overlay
 from testbed.results import ScheduleName
 from testbed.syscalls import posix_trace
 from testbed.syscalls.content import pages_of
@@ -16,7 +17,9 @@ from testbed.syscalls.posix import Part, PosixStates
 from testbed.syscalls.posix_trace import PosixCrashModel
 from testbed.syscalls.tree import Node, Tree
 from testbed.syscalls.wording import describe
+from testbed.vm.guest import STEP_SECONDS
 from testbed.workload import capture
+from testbed.workload.mount import mount_crash_state
 from testbed.workload.schedules import SCHEDULES
 from testbed.workload.trees import TreeReader
 
@@ -41,7 +44,7 @@ def compare(
         matrix.filesystem = "{filesystem}"
         [workload]
         setup = "for n in {words}; do mkdir -p $n/d; seq 3000 > $n/a; ln $n/a $n/d/b; done; echo > mapped"
-        run = "python3 -S /files/random_calls.py {_CALLS} {words}"
+        run = "NO_SHIFTS=1 python3 -S /files/random_calls.py {_CALLS} {words}"
         check = "true"
         """
     with prepared(plan) as session:
@@ -64,11 +67,13 @@ def _compare_trace(session: CellSession, name: str, random: Random, states: int,
         cut = random.randint(1, real.last_cut)
         choices = real.epoch_at(cut).within(cut, cut).choices
         state = real.state(cut, {sector: random.choice(list(options)) for sector, options in choices.items()})
-        with session.recovery.mounted(CrashStateDisk(real, state)) as guest:
-            listing = guest.files.listing()
-            guest.files.read(
-                listing, {n: pages_of(0, one.content.size) for n, one in listing.tree.nodes.items()}
-            )
+        guest, disk = session.guest.current, Overlay.over(CrashStateDisk(real, state))
+        if mount_crash_state(guest, disk, session.cell.filesystem, STEP_SECONDS):
+            compared.exceptions.append(f"{name}, at crash point {cut}: it does not mount")
+            continue
+        listing = guest.files.listing()
+        guest.files.read(listing, {n: pages_of(0, one.content.size) for n, one in listing.tree.nodes.items()})
+        guest.release()
         # The same moment in the model's trace. Only one call runs at a time.
         at, last = 0, next((one for one in reversed(as_recorded.calls.values()) if one.had_begun(cut)), None)
         if last and (same := record.calls[last.call.id]).returned:
@@ -76,10 +81,9 @@ def _compare_trace(session: CellSession, name: str, random: Random, states: int,
             at = same.returned.cut if last.had_returned(cut) else same.call.cut + changes
         compared.trees += 1
         search = _Search(model, at, listing.tree)
-        compared.incomplete += any(search.differing(search.whole, top) for top in search.tops)
-        for top in (top for top in search.tops if not search.allows(top)):
-            where = f"during or after {describe(last)}" if last else "at the start"
-            compared.exceptions.append(f"{name}, {where}: {search.differing(search.whole, top)}")
+        compared.incomplete += search.is_incomplete
+        for misfit in filter(None, map(search.misfit, search.tops)):
+            compared.exceptions.append(f"{name}, at crash point {cut}: {misfit}")
 
 
 class _Search:
@@ -88,10 +92,17 @@ class _Search:
     def __init__(self, model: PosixCrashModel, cut: int, seen: Tree) -> None:
         self._model, self._cut, self._seen = model, cut, seen
         self._choices = model.epoch_at(cut).within(cut, cut).choices
-        self.whole = model.tree(CrashState(cut))
         self.tops = [name for name in seen.nodes[0].entries if name.isdigit()]
 
-    def allows(self, top: str) -> bool:
+    @property
+    def is_incomplete(self) -> bool:
+        ours, seen = (
+            {p: t.nodes[n].content.size for p, _, n in t.walk()} for t in (self._tree({}), self._seen)
+        )
+        return ours != seen
+
+    def misfit(self, top: str) -> str | None:
+        """What the model cannot give, of one sequence's directory."""
         effects, parts = self._model.states.calls.effects, self._model.states.parts
         names = [
             s
@@ -99,28 +110,23 @@ class _Search:
             if parts[s].kind == "name" and effects[parts[s].number].path.startswith(f"{top}/")
         ]
         names.sort(key=lambda sector: parts[sector].number)
-        seen = _under(self._seen, top)
+        seen, misfit = _under(self._seen, top), ""
         for contents in self._name_choices(names):
             ours = _under(tree := self._tree(contents), top)
-            if ours.keys() == seen.keys() and all(
-                tree.nodes[ours[p]].nature == self._seen.nodes[seen[p]].nature for p in ours
-            ):
-                # One choice must fit a file under all of its names.
-                pairs = {(ours[path], seen[path]) for path in ours}
-                if len(pairs) == len(set(ours.values())) and all(self._fits(*pair) for pair in pairs):
-                    return True
-        return False
-
-    def differing(self, tree: Tree, top: str) -> dict[str, object]:
-        ours, seen = ({p: t.nodes[n] for p, n in _under(t, top).items()} for t in (tree, self._seen))
-        return {
-            path: [
-                (node.content.size, oct(node.mode)) if node else None
-                for node in (ours.get(path), seen.get(path))
-            ]
-            for path in ours.keys() | seen.keys()
-            if path not in ours or path not in seen or ours[path].content.differing(seen[path].content)
-        }
+            pairs = {(ours[path], seen[path]): path for path in ours.keys() & seen.keys()}
+            is_alike = all(tree.nodes[a].nature == self._seen.nodes[b].nature for a, b in pairs)
+            # One choice must fit a file under all of its names.
+            if ours.keys() != seen.keys() or not is_alike or len(pairs) != len(set(ours.values())):
+                continue
+            if not (wrong := next((pair for pair in pairs if not self._fits(*pair)), None)):
+                return None
+            calls = (
+                e.call for e in self._model.states.calls.by_node[wrong[0]] if e.call.had_begun(self._cut)
+            )
+            size = self._seen.nodes[wrong[1]].content.size
+            made = ", ".join(map(describe, dict.fromkeys(calls)))
+            misfit = misfit or f"{pairs[wrong]} with {size} bytes, after {made}"
+        return misfit or f"the names {sorted(seen)}"
 
     def _name_choices(self, sectors: list[int]) -> Iterator[dict[int, int]]:
         """A journal keeps them in order, so those come first."""

@@ -109,7 +109,8 @@ class Comparison:
 
     def is_possible(self, missing: MissingData) -> bool:
         """Whether each sector holds what it did at some time since its last sync, and not other bytes."""
-        return self._is_possible(missing, self.crashed.nodes[missing.node].content)
+        seen = self.crashed.nodes[missing.node].content
+        return missing.node in self.model.shifted or self._is_possible(missing, seen)
 
     def _effects_on(self, node: int) -> list[Effect]:
         return [effect for effect in self.model.by_node.get(node, []) if effect.number < len(self.effects)]

@@ -59,6 +59,8 @@ class CallModel:
         self.syncs: list[Sync] = []
         self.mappings: list[Mapping] = []
         self.copied_from: set[int] = set()  # the nodes whose bytes some effect took
+        # Where a range was collapsed or inserted. If a crash loses that, a later write can show at another offset.
+        self.shifted: dict[int, RecordedCall] = {}
         self.blind: RecordedCall | None = None  # the first call after which files may change unseen
         self.final, self._coverage = base.copy(), Coverage()
         self._by_inode: dict[
@@ -198,6 +200,8 @@ class CallModel:
     def _allocate(self, one: RecordedCall, mode: int, offset: int, length: int) -> None:
         node = self._node(one.call.file)
         size = self.final.nodes[node].content.size
+        if mode & (flags.FALLOC_COLLAPSE_RANGE | flags.FALLOC_INSERT_RANGE):
+            self.shifted.setdefault(node, one)
         if mode & flags.FALLOC_COLLAPSE_RANGE:
             self._store(one, offset, size - offset - length, self._copy(node, offset + length, size))
             self._resize(one, size - length)

@@ -58,6 +58,10 @@ def states_of(reader: TreeReader, sector: int) -> PosixStates:
             f"posix is built from the calls, and after `{describe(blind)}` they do not tell what happens to the "
             f"files. {_WAY_OUT}"
         )
+    if shift := next(iter(reader.model.shifted.values()), None):
+        raise Inconclusive(
+            f"posix has no rule for `{describe(shift)}`, which moves a file's data. {_WAY_OUT}"
+        )
     try:
         return PosixStates(reader.model, sector)
     except UnknownData as error:

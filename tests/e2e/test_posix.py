@@ -73,4 +73,5 @@ def test_every_tree_that_a_real_filesystem_leaves_is_one_of_the_models(filesyste
 
 
 def test_that_comparison_catches_a_filesystem_that_breaks_the_rules():
-    assert compare("ext4:nobarrier,commit=600", [1, 2], ["quiet"], 8).exceptions
+    found = compare("ext4:nobarrier", [1, 2], ["quiet"], 16)
+    assert [exception for exception in found.exceptions if "does not mount" not in exception]

@@ -22,6 +22,8 @@ ALLOCATIONS = [
     17,
     32,
 ]  # plain, keep the size, punch, collapse, zero, zero and keep the size, insert
+if os.environ.get("NO_SHIFTS"):
+    ALLOCATIONS = [mode for mode in ALLOCATIONS if mode not in (8, 32)]
 FICLONE, FICLONERANGE, AT_FDCWD, RENAME_EXCHANGE = 0x40049409, 0x4020940D, -100, 2
 
 
