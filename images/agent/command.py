@@ -128,7 +128,7 @@ class Command:
                 for name, path in message["syncs"]:
                     result = sync(name, self._sandbox.path_to(path.encode("latin-1")))
                     self._channel.send({"event": "synced", "result": result})
-                self._supervisor.doorbell.sendall(b".")
+                self._supervisor.doorbell.sendall(b"+" if message["adds"] else b".")
             elif message["op"] == "reply":
                 self._askers.popleft().sendall(blob)
             elif message["op"] == "data" and "window" in message:

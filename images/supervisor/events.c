@@ -108,13 +108,14 @@ static char *stored_data(const struct thread *thread, long result, size_t *lengt
     return data;
 }
 
-void record_return(struct thread *thread, long result) {
+/* Returns whether the host adds a sync after it. */
+bool record_return(struct thread *thread, long result) {
     struct call *call = &thread->call;
     struct file file;
     bool has_file = describe_result(thread, result, &file);
     if (!call->id) { /* an open that was only followed */
         if (!has_file)
-            return;
+            return false;
         call->file[0] = file;
         call->file[0].status = (struct stat){0};
         call->effect = METADATA;
@@ -132,5 +133,10 @@ void record_return(struct thread *thread, long result) {
     put_place();
     put_bytes(data, data ? length : 0);
     free(data);
-    send_record(options.acts && result >= 0 && call->effect);
+    return send_record(options.acts && result >= 0 && call->effect);
+}
+
+void ask_for_added_sync(const struct thread *thread, bool others_may_run) {
+    put("{\"event\":\"turn\",\"id\":%lu,\"others_may_run\":%s}\n", thread->call.id, others_may_run ? "true" : "false");
+    send_record(true);
 }

@@ -139,12 +139,13 @@ static void enter_call(struct thread *thread) {
 static void leave_call(struct thread *thread) {
     errno = 0;
     long result = ptrace(PTRACE_PEEKUSER, thread->id, __builtin_offsetof(struct user_regs_struct, rax), 0);
-    if (!errno && is_recording())
-        record_return(thread, result);
+    bool gets_a_sync = !errno && is_recording() && record_return(thread, result);
     if (has_turn == thread)
         has_turn = NULL;
-    if (thread->call.syncs && options.busy_ms)
-        keep_waiting(thread, AFTER_SYNC);
+    if (gets_a_sync && !options.busy_ms)
+        ask_for_added_sync(thread, others_may_run(thread));
+    if ((gets_a_sync || thread->call.syncs) && options.busy_ms)
+        keep_waiting(thread, gets_a_sync ? BEFORE_ADDED_SYNC : AFTER_SYNC);
     else
         resume(thread, PTRACE_CONT, 0);
 }
@@ -190,7 +191,7 @@ void on_stop(pid_t id, int status) {
 /* A sync is held until no other thread can get any further, or for as long as the host allows. */
 static bool has_been_held_enough(struct thread *thread) {
     int64_t held_ms = now_ms() - thread->waiting_since;
-    int sleeping_ms = thread->waiting == BEFORE_SYNC ? options.sleeping_ms : options.sleeping_ms / 4;
+    int sleeping_ms = thread->waiting == AFTER_SYNC ? options.sleeping_ms / 4 : options.sleeping_ms;
     enum activity activity = others_activity(thread);
     if (activity == BUSY || (activity == SLEEPING && held_ms < sleeping_ms)) {
         thread->idle_looks = 0;
@@ -213,10 +214,12 @@ static struct thread *longest_waiting_for_turn(void) {
 /* Returns how many milliseconds may pass until it is called again, or -1 for any. */
 int resume_waiting(void) {
     for (struct thread *thread = threads; thread; thread = thread->next) {
-        bool is_held = thread->waiting == BEFORE_SYNC || thread->waiting == AFTER_SYNC;
+        bool is_held = thread->waiting != RUNS && thread->waiting != FOR_ITS_TURN;
         if (!is_held || !(ending || has_been_held_enough(thread)))
             continue;
         thread->was_held = true;
+        if (thread->waiting == BEFORE_ADDED_SYNC)
+            ask_for_added_sync(thread, true);
         if (thread->waiting == BEFORE_SYNC && changes(&thread->call))
             enter_call(thread);
         else

@@ -35,11 +35,13 @@ void open_record(int records_fd, int doorbell_fd, const char *disk_name) {
     stamp_offset = lseek(disk, 0, SEEK_END) - STAMP_FROM_THE_END;
 }
 
-void pause_for_host(void) {
+/* Returns whether the host adds a sync after the call that has just returned, as `testbed fix` does. */
+bool pause_for_host(void) {
     char ring = 0;
     if (write(doorbell, &ring, 1) != 1 || read(doorbell, &ring, 1) != 1)
         _exit(1);
     unread = 0;
+    return ring == '+';
 }
 
 static void flush(void) {
@@ -117,10 +119,9 @@ void put_place(void) {
 }
 
 /* With `pause`, this returns only when the host has read the record, and the kernel has done as the host says. */
-void send_record(bool pause) {
+bool send_record(bool pause) {
     flush();
-    if (pause)
-        pause_for_host();
+    return pause && pause_for_host();
 }
 
 /* The event is "obstacle" if this workload cannot be supervised this way, and "lost" if the record has a gap. */

@@ -58,7 +58,7 @@ struct mapping {
     const char *name; /* the last part of that file's path */
 };
 
-enum waiting { RUNS, FOR_ITS_TURN, BEFORE_SYNC, AFTER_SYNC };
+enum waiting { RUNS, FOR_ITS_TURN, BEFORE_SYNC, AFTER_SYNC, BEFORE_ADDED_SYNC };
 
 struct thread {
     pid_t id;
@@ -108,7 +108,8 @@ bool describe_result(struct thread *thread, long result, struct file *file);
 
 /* events.c */
 void record_call(struct thread *thread, bool others_may_run, bool pause);
-void record_return(struct thread *thread, long result);
+bool record_return(struct thread *thread, long result);
+void ask_for_added_sync(const struct thread *thread, bool others_may_run);
 
 /* files.c: looking at a stopped thread through /proc. */
 void open_proc(void);
@@ -132,8 +133,8 @@ void put_string(const char *text);
 void put_bytes(const void *data, size_t length);
 void put_place(void);
 void stamp_next_event(void);
-void send_record(bool pause);
-void pause_for_host(void);
+bool send_record(bool pause);
+bool pause_for_host(void);
 void give_up(const char *event, const char *why) __attribute__((noreturn));
 void lose_call(const char *doing) __attribute__((noreturn));
 

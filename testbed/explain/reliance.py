@@ -17,6 +17,7 @@ from testbed.judge.anomaly import PROMISE_OF
 from testbed.judge.evidence import Evidence, Observation
 from testbed.judge.oracle import Oracle
 from testbed.judge.violations import JudgedViolation, LocatedAnomaly
+from testbed.results import SCHEDULE_NAMES
 from testbed.store.cell_folder import BASELINE_TRACE, CellFolder
 from testbed.syscalls import posix_trace
 from testbed.syscalls.patch import Step, patch
@@ -33,8 +34,10 @@ _SHARE = (
 class Reliance:
     """Checks the trees in which only what was synced survives. It counts its own `checks`."""
 
-    def __init__(self, session: CellSession) -> None:
+    def __init__(self, session: CellSession, is_exhaustive: bool = False) -> None:
+        """`is_exhaustive` says that the cell has decided every crash state of its real filesystem."""
         self.checks, self._real = 0, session
+        self._is_proven = is_exhaustive and session.cell.schedules == SCHEDULE_NAMES
         self._stop_at = time.monotonic() + _SHARE * (time.monotonic() - session.started)
         self._seen: dict[tuple[tuple[Step, ...], str | None], Observation] = {}
         if (after_setup := session.prepared.baseline.after_setup) and not session.cell.destination:
@@ -45,8 +48,9 @@ class Reliance:
         with tempfile.TemporaryDirectory() as scratch:
             session, model = self._on_posix(CellFolder(Path(scratch)))
             for cuts, state in _states(session, model):
-                if explanation := self._failure(session, model, cuts, state):
-                    return self._explained(session, explanation)
+                failure = self._failure(session, model, cuts, state)
+                if failure and (note := self._explained(session, failure)):
+                    return note
                 if self.checks and time.monotonic() > self._stop_at:
                     break
         return None
@@ -99,8 +103,11 @@ class Reliance:
             session.cell.filesystem.type,
             session.oracle.describe(one.anomaly, one.trace, one.seen, one.cut),
         )
+        here = f"Here {filesystem} provides that" + (
+            "" if self._is_proven else " in each crash state that was tried"
+        )
         return (
-            f"The program relies on more than it asks for: {one.why()[0]}. Here {filesystem} provides that, but "
+            f"The program relies on more than it asks for: {one.why()[0]}. {here}, but "
             f"POSIX does not promise it. On the model filesystem posix, {seen}. To be safe on any filesystem, "
             f"{one.cause.advice}."
         )

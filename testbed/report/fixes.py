@@ -43,7 +43,7 @@ class CellFix(BaseModel):
     name: str
     params: dict[str, Value]
     status: Status
-    reason: str | None  # why it is unknown
+    reason: str | None  # why it is unknown, or what the verification left out
     syncs: list[SyncToAdd]
     obstacles: list[Obstacle]
 
@@ -118,6 +118,8 @@ def _told(cell: CellFix) -> Iterator[str]:
     yield from dict.fromkeys(sync.source_hint for sync in cell.syncs if sync.source_hint)
     if cell.status == "unknown":
         yield f"No fix was verified: {cell.reason}"
+    elif cell.reason:
+        yield cell.reason
     elif cell.status == "restructure":
         yield "That is not enough, and no sync can help with the rest:" if cell.syncs else "No sync can help:"
     for obstacle in cell.obstacles:

@@ -196,7 +196,7 @@ def _note_reliance(session: CellSession, found: CrashResult) -> None:
     supervised = session.prepared.supervised
     if not supervised or session.oracle.method.live or session.cell.filesystem.traits.is_model:
         return
-    reliance = Reliance(session)
+    reliance = Reliance(session, found.coverage.exhaustive)
     try:
         with suppress(Inconclusive, HostError, Cancelled):
             found.notes += filter(None, [reliance.note()])

@@ -4,7 +4,7 @@ Each thing that may reach the disk by itself is a *part*: one change of names, a
 sector of its data. A crash leaves each part at any of its versions since its last sync, whatever the others hold.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -60,10 +60,25 @@ class PosixStates:
             for earlier, later in pairwise(namings):
                 self._next[earlier].append(later)
 
+        names = Counter(node for _, _, node in calls.base.walk())
+        linked = {node for node in names if names[node] > 1} | {
+            one.node for one in self._namings if one.verb == "link"
+        }
+        self._counted_by = {entry: set(self._link_counts(entry, linked)) for entry in calls.by_entry}
+
+    def _link_counts(self, entry: tuple[int, str], linked: set[int]) -> Iterator[int]:
+        """The nodes whose count of links tells of an entry: a file with several names, or a directory's parent."""
+        nodes, (folder, name) = self.calls.base.nodes, entry
+        later = (e.node for naming in self.calls.by_entry[entry] for e in naming.entries if e[:2] == entry)
+        for node in filter(None, {nodes[folder].entries.get(name), *later}):
+            if node in linked or nodes[node].is_folder:
+                yield folder if nodes[node].is_folder else node
+
     @property
     def nodes(self) -> set[int]:
         """Those that differ between trees."""
-        return {part.node for part in self.parts} | {folder for folder, _ in self.calls.by_entry}
+        counting = {node for nodes in self._counted_by.values() for node in nodes}
+        return {part.node for part in self.parts} | {folder for folder, _ in self.calls.by_entry} | counting
 
     def tree(self, versions: Versions) -> Tree:
         tree, effects = self.calls.base.copy(), self.calls.effects
@@ -91,10 +106,8 @@ class PosixStates:
             )
         }
         kept, lost = self._kept_names(versions), list[Naming]()
-        # A file's count of links tells of its other names.
-        linked = {one.node for one in self._namings if one.verb == "link" and one.node in reads.nodes}
-        for (folder, _), namings in self.calls.by_entry.items():
-            if folder in reads.folders or any(one.node in linked for one in namings):
+        for entry, namings in self.calls.by_entry.items():
+            if entry[0] in reads.folders or not reads.nodes.isdisjoint(self._counted_by[entry]):
                 parts |= {_part_of(kept[one]) for one in [one for one in namings if one in kept][-1:]}
                 lost += (one for one in namings if one not in kept)
         while lost:

@@ -65,6 +65,7 @@ class _Writer:
             self._made[effect.call].append(effect)
             for sync in effect.syncs.values():
                 self._covered[sync].append(effect)
+        self._ranged = {sync.call: sync for sync in states.calls.syncs if sync.part and sync.call.call.syncs}
         self._durable: dict[int, Version] = {}
         self._pending: dict[int, list[Version]] = {}
 
@@ -78,7 +79,9 @@ class _Writer:
         changes = (
             change for effect in self._covered.get(call, ()) for change in self._states.changes[effect]
         )
-        covered = {self._sectors[part]: version for part, version in changes}
+        covered: dict[int, Version] = {}
+        for part, version in (*changes, *self._in_its_range(call)):
+            covered[self._sectors[part]] = max(version, covered.get(self._sectors[part], version))
         covered = {
             sector: version for sector, version in covered.items() if version in self._pending.get(sector, ())
         }
@@ -99,6 +102,25 @@ class _Writer:
         for sector in covered.keys() & self._pending.keys():
             for version in self._pending[sector]:
                 self.trace.write(sector * SECTOR, _encoded(version))
+
+    def _in_its_range(self, call: RecordedCall) -> Iterator[tuple[Part, Version]]:
+        """A sync of a range covers its sectors, whichever write filled them, and a size that reaches its end."""
+        if not (sync := self._ranged.get(call)) or not sync.part:
+            return
+        (first, last), effects, unit = sync.part, self._states.calls.effects, self._states.sector
+        for sector, versions in self._pending.items():
+            if (part := self._states.parts[sector]).node != sync.node:
+                continue
+            earlier = [
+                v
+                for v in versions
+                if effects[v.effect].call.ended < call.began or effects[v.effect].call is call
+            ]
+            if earlier and part.kind == "sector" and first // unit <= part.number <= last // unit:
+                yield part, earlier[-1]
+            elif earlier and part.kind == "size":
+                shorter = [place for place, one in enumerate(earlier[:-1]) if one.size <= last]
+                yield part, earlier[max(shorter, default=-1) + 1]
 
     def _runs(self, sectors: list[int]) -> Iterator[tuple[int, int]]:
         first = last = sectors[0]

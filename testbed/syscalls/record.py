@@ -126,6 +126,15 @@ class Action:
 
 
 @dataclass(slots=True)
+class Turn:
+    """The syncs that `testbed fix` adds after a call are due. The schedule `slow` holds them back like any other."""
+
+    event: Literal["turn"]
+    id: int
+    others_may_run: bool
+
+
+@dataclass(slots=True)
 class Failure:
     """The supervisor's last word: it cannot follow this workload, or it has lost a call."""
 
@@ -133,7 +142,7 @@ class Failure:
     why: str
 
 
-Event = Call | Return | Stack | Code | Script | Action | Failure
+Event = Call | Return | Stack | Code | Script | Action | Turn | Failure
 
 _EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="event")])
 

@@ -36,7 +36,14 @@ def load(recovery: RecoveryRunner, folder: CellFolder, trace: str) -> PosixCrash
     """The model of a converted trace. The files on which it starts are read in a guest."""
     start = Overlay.load(folder.files_disk_path(trace))
     reader = TreeReader(recovery.mounted, require_calls(folder.record(trace)), start)
-    return PosixCrashModel(folder.trace(trace), states_of(reader, recovery.cell.disk.sector), start)
+    states = states_of(reader, recovery.cell.disk.sector)
+    try:
+        return PosixCrashModel(folder.trace(trace), states, start)
+    except Inconclusive:  # its message is about the imaginary disk
+        raise Inconclusive(
+            "posix has too many states to hold: much stays unsynced, such as a log, across many syncs of other files. "
+            "Test fewer records, or keep that file outside /data."
+        ) from None
 
 
 def require_calls(record: Record | None) -> Record:
@@ -72,16 +79,18 @@ def states_of(reader: TreeReader, sector: int) -> PosixStates:
 
 
 def _require_the_whole_story(reader: TreeReader, final: Overlay) -> None:
-    comparison = Comparison(reader.model, spans.NEVER, reader.crashed(final).tree)
-    expected, real, paths = comparison.expected.nodes, comparison.crashed.nodes, comparison.expected.paths()
-    stored = [
-        paths[n] for n in comparison.mapped if n in paths and expected[n].content.differing(real[n].content)
-    ]
-    if differing := [*stored, *(one.path for one in comparison.missing)]:
-        why = ": stores to its mapping make no call" if stored else ""
+    model = reader.model
+    # A file that is never synced and then removed, such as SQLite's -shm, is only shared memory.
+    lasting = {*model.final.paths(), *(sync.node for sync in model.syncs)}
+    if mapping := next((one for one in model.mappings if one.is_writable and one.node in lasting), None):
         raise Inconclusive(
-            f"posix is built from the calls, and they do not explain what {_shown(differing[0])} holds after "
-            f"run{why}. {_WAY_OUT}"
+            f"posix is built from the calls, and after `{describe(mapping.call)}` stores to its mapping make no call. "
+            + _WAY_OUT
+        )
+    if missing := Comparison(model, spans.NEVER, reader.crashed(final).tree).missing:
+        raise Inconclusive(
+            f"posix is built from the calls, and they do not explain what {_shown(missing[0].path)} holds after run. "
+            + _WAY_OUT
         )
 
 

@@ -12,7 +12,7 @@ from testbed.disk.recorder import Recorder
 from testbed.errors import Inconclusive, SupervisorFailed
 from testbed.plan.tables.crash import Provocation
 from testbed.syscalls import record
-from testbed.syscalls.record import Action, Call, Failure, File, Record, RecordedCall, Return
+from testbed.syscalls.record import Action, Call, Failure, File, Record, RecordedCall, Return, Turn
 from testbed.vm.agent.command import Command, Resumption, Supervisor
 from testbed.workload.schedules import Activity, Method, Schedule, Shares
 
@@ -68,6 +68,7 @@ class Supervision:
         self._series: tuple[int | None, int] = None, 0  # the file of the last writes, and how many
         self._just_written: int | None = None  # the inode whose data the last event changed, with no sync
         self._so_far = Record() if setting.adding else None
+        self._due: dict[int, tuple[Call, Sequence[AddedSync]]] = {}  # by the id of the call that they follow
         self._added: list[Call] = []  # which the guest is about to make
         self._added_ids = count(-1, -1)
         self.actions = 0
@@ -127,6 +128,9 @@ class Supervision:
                 if event.event == "obstacle"
                 else SupervisorFailed(f"the supervisor lost a call ({why})")
             )
+        if isinstance(event, Turn):
+            self._on_turn(event)
+            return
         if isinstance(event, Call | Return):
             event.cut, event.stamp = self._place(event.stamp), 0
         self._store(event, data)
@@ -141,7 +145,7 @@ class Supervision:
             if not 0 <= event.stamp <= len(self._recorder.stamps):
                 event.stamp, self._stamp = 0, (last_cut + 1, -1)
             event.cut, event.stamp = self._place(event.stamp), 0
-        if not isinstance(event, Failure):
+        if not isinstance(event, Failure | Turn):
             self._store(event, data)
 
     def _place(self, stamp: int) -> int:
@@ -181,20 +185,29 @@ class Supervision:
             if call.effect == "contents" and not call.syncs and call.file:
                 self._just_written = call.file.inode
             self._resumption = Resumption(
-                self._act("after", call), _way_to_the_file(call), self._add_syncs(call)
+                self._act("after", call), _way_to_the_file(call), self._gets_syncs(call)
             )
 
-    def _add_syncs(self, call: Call) -> list[tuple[str, str]]:
-        """Returns each sync's name and path."""
-        if not self._setting.adding or not self._so_far:
-            return []
-        syncs = self._setting.adding(self._so_far, self._so_far.calls[call.id])
+    def _gets_syncs(self, call: Call) -> bool:
+        adding, so_far = self._setting.adding, self._so_far
+        if adding and so_far and (syncs := adding(so_far, so_far.calls[call.id])):
+            self._due[call.id] = call, syncs
+        return call.id in self._due
+
+    def _on_turn(self, turn: Turn) -> None:
+        if turn.id not in self._due:
+            raise SupervisorFailed("the supervisor lost a call")
+        call, syncs = self._due.pop(turn.id)
+        self.activity.syncs += len(syncs)
+        self.activity.others_may_run |= turn.others_may_run
         for sync in syncs:
             number = next(self._added_ids)
             file = File(number, stat.S_IFDIR, 0, sync.folder) if sync.folder else call.file
             made = Call("call", number, call.thread, sync.name, (0,) * 6, "none", 0, [file], 0, syncs=True)
             self._added.append(replace(made, added=sync.fix, cut=self._recorder.cut))
-        return [(sync.name, sync.folder or _way_to_the_file(call) or "") for sync in syncs]
+        self._resumption = Resumption(
+            syncs=[(one.name, one.folder or _way_to_the_file(call) or "") for one in syncs]
+        )
 
     def _on_synced(self, result: int) -> None:
         if self._added and self._recorder.last_cut is None:

@@ -87,3 +87,19 @@ def test_a_run_that_passed_has_nothing_to_fix_and_a_missing_one_is_refused(cli, 
     made.make(tmp_path / "run", ["safe"])
     assert (cli("fix", "run").status, cli("fix", "nowhere").status) == (0, 2)
     assert "nothing to fix" in cli("fix", "run").stdout
+
+
+@pytest.mark.guest
+def test_no_sync_mends_an_ack_that_does_not_wait_for_it(testbed):
+    run = testbed.run("""
+        crash.checks = 0
+        [workload]
+        setup = "echo 0 > f"
+        run = '''mark begin f 1
+            echo 1 1<> f &
+            until read -r now < f && [ $now = 1 ]; do sleep 0.1; done
+            mark ack f 1; wait'''
+        recover = "echo f $(cat f)"
+        """)
+    fixed = testbed("fix", run.folder, "--jobs", 1)
+    assert fixed.status == 3 and "schedule slow" in fixed.stdout, fixed.stdout

@@ -190,7 +190,7 @@ def test_violations_with_one_mistake_behind_them_are_one_finding(cli, tmp_path):
     assert (
         "v1 lost (and 1 more key; also corrupt): " in shown
         and "v2 corrupt" not in shown
-        and "v3 lost: " in shown
+        and "v3 lost" in shown
     )
     assert "write(log)  app.c:7  <- lost\n      -- the power fails --\n    To fix it: mend one.\n" in shown
     assert "<td>5 bytes</td><td>0 bytes</td>" in (tmp_path / "run/report.html").read_text()

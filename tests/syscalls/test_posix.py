@@ -61,6 +61,12 @@ REPLACE = ("name", "rename", "new", "a")
         ),
         # Two names in one directory keep no order.
         ([("name", "unlink", "a"), ("open", 1, "b")], ["a", "b"], set(product([OLD, None], [None, b""]))),
+        # A write with O_DSYNC covers its sectors, whichever write filled them, and a size that holds them.
+        (
+            [*NEW[:1], ("sync", "."), ("write", 1, 0, b"x" * 8192), ("write", 1, 0, b"x", True)],
+            ["new"],
+            {(b"x" * 4096,), (b"x" * 4096 + bytes(4096),), (b"x" * 8192,)},
+        ),
         ([("open", 1, "a", os.O_TRUNC)], ["a"], {(OLD,), (b"",)}),
         ([("truncate", 0, 0), ("truncate", 0, 2), ("sync", 0)], ["a"], {(bytes(2),)}),
         (
@@ -122,3 +128,15 @@ def test_trees_that_agree_in_the_read_set_are_the_same_in_what_was_read(steps, d
         read_set = model.read_set(state, Reads({*folders, tree.find(path)}, folders, pages))
         other = model.state(0, model.contents(drawn(data, model)[1]) | read_set)
         assert flat(model.tree(other), links=False).get(path) == flat(tree, links=False).get(path)
+
+
+@pytest.mark.parametrize(
+    ("steps", "looked_at"), [([("mkdir", "d/x")], "d"), ([("name", "link", "a", "d/l")], "a")]
+)
+def test_a_count_of_links_tells_of_names_elsewhere(steps, looked_at):
+    with played(steps) as made:
+        model = model_of(made)
+        state = model.kept(model.last_cut)
+        assert model.read_set(state, Reads({model.tree(state).find(looked_at)})) and not model.read_set(
+            state, Reads()
+        )

@@ -13,7 +13,7 @@ from testbed.results import CellResult, RunResult, to_toml_text
 _COLUMNS = (
     *("verdict", "expected", "key", "value", "deleted", "class", "evidence", "begin", "ack"),
     *("exposed_from", "exposed_to", "id", "kind", "promised", "confirmed", "cut"),
-    *("cause", "source", "explanation", "inspect", "schedule"),
+    *("cause", "source", "explanation", "inspect", "schedule", "notes"),
 )
 
 _Row = dict[str, str | int | None]
@@ -32,7 +32,7 @@ def render(run: RunResult, folder: Path | None) -> str:
 
 
 def _rows(cell: CellResult, folder: Path | None) -> Iterator[tuple[str, _Row]]:
-    yield "cell", {"kind": " ".join(cell.kinds), "explanation": cell.reason}
+    yield "cell", {"kind": " ".join(cell.kinds), "explanation": cell.reason, "notes": " ".join(cell.notes)}
     for violation in cell.violations:
         yield "violation", violation.model_dump() | {"inspect": account.command(violation, folder)}
     for record in cell.records:

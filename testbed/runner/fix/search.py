@@ -9,6 +9,7 @@ from pathlib import Path
 from testbed.base.cancellation import Cancellation
 from testbed.base.progress import Progress
 from testbed.base.slots import Slots
+from testbed.base.text import listing
 from testbed.explain.sources.locator import Locator
 from testbed.plan.cell import Cell
 from testbed.plan.tables.crash import DEFAULT_METHOD
@@ -28,7 +29,7 @@ _MAX_ROUNDS = 16
 # The causes that a sync can help, and those that do not say.
 _WORTH_TRYING = (
     *("file-not-synced", "directory-not-synced", "rename-before-sync", "truncate-after-sync", "wrong-order"),
-    *("undecided", None),
+    *("second-crash", "undecided", None),
 )
 
 
@@ -94,26 +95,34 @@ class _Search:
             if obstacles := _beyond_syncs(trial.result):
                 return self._answer("restructure", syncs=_worded(fixes, trial), obstacles=obstacles)
             failures = [one for one in trial.outcome.explanations if fails_cell(one.violation)]
+            tried = _worded(fixes, trial)
             if fixes == (fixes := extended(fixes, failures)):
+                why = "no further call of run was found to sync after"
                 break
+        else:
+            why = f"{_MAX_ROUNDS} rounds have passed"
         left = [violation for violation in trial.result.violations if fails_cell(violation)]
-        return self._answer(
-            "unknown", "it still fails, and no further call was found to sync after.", obstacles=left
-        )
+        return self._answer("unknown", f"it still fails, and {why}.", tried, left)
 
     def _concluded(self, fixes: list[Fix], trial: _Trial) -> CellFix:
         if why := _why_not_verified(trial.result):
             return self._answer("unknown", why)
         if not fixes:
             return self._answer("unknown", "it passed this time, with no sync added.")
+        # With none at all, it is known to fail. And a sample of a schedule cannot show that a sync is needless.
         for fix in reversed(list(fixes)):
-            # With none at all, it is known to fail.
-            if (fewer := [other for other in fixes if other is not fix]) and not _why_not_verified(
-                (without := self._try(fewer, explains=False)).result
-            ):
-                fixes, trial = fewer, without
+            if (fewer := [other for other in fixes if other is not fix]) and not _sampled(trial.result):
+                without = self._try(fewer, explains=False)
+                if not _why_not_verified(without.result) and not _sampled(without.result):
+                    fixes, trial = fewer, without
         self._cancellation.check()
-        return self._answer("verified", syncs=_worded(fixes, trial))
+        sampled = _sampled(trial.result)
+        caveat = (
+            f"Under {listing(sampled)}, the kernel acted after only a sample of the calls."
+            if sampled
+            else None
+        )
+        return self._answer("verified", caveat, _worded(fixes, trial))
 
     def _try(self, fixes: Sequence[Fix], explains: bool) -> _Trial:
         self._cancellation.check()
@@ -160,6 +169,10 @@ def _why_not_verified(result: CellResult) -> str | None:
         return result.reason or "it fails."
     left_out = (one for one in result.schedules if not is_covered(one.status) and one.status != "sampled")
     return next((f"the schedule {one.name} was left out: {one.reason}." for one in left_out), None)
+
+
+def _sampled(result: CellResult) -> list[str]:
+    return [one.name for one in result.schedules if one.status == "sampled"]
 
 
 def _flushes(folder: CellFolder) -> Counter[int]:

@@ -37,7 +37,10 @@ class Resumption:
 
     steps: Sequence[str] = ()
     file: str | None = None  # the only one to write back; each character is a byte of its path
-    syncs: Sequence[tuple[str, str]] = ()  # to make after the steps: each call's name, and such a path
+    adds: bool = (
+        False  # the call that has returned gets a sync: the supervisor is to say when its turn has come
+    )
+    syncs: Sequence[tuple[str, str]] = ()  # to make now: each call's name, and such a path
 
 
 @dataclass(frozen=True)
@@ -187,7 +190,12 @@ class Running:
                 pass
             case "paused" if self._command.supervisor:
                 then = Resumption() if self._ending else self._command.supervisor.on_pause()
-                request = {"op": "resume", "steps": " ".join(then.steps), "syncs": then.syncs}
+                request = {
+                    "op": "resume",
+                    "steps": " ".join(then.steps),
+                    "syncs": then.syncs,
+                    "adds": then.adds,
+                }
                 self._channel.send(request, (then.file or "").encode("latin-1"))
             case "synced" if self._command.supervisor and isinstance(result := message.get("result"), int):
                 self._command.supervisor.on_synced(result)
