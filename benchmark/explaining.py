@@ -20,7 +20,7 @@ _PLANS = (
     "durability-modes",
     "audit-log",
 )
-_MAX_CELLS = 3  # of each
+_MAX_CELLS = 2  # of each
 
 
 def explaining() -> Iterator[Row]:

@@ -38,7 +38,7 @@ def posix_note() -> Iterator[Row]:
 
 def posix_trees() -> Iterator[Row]:
     for filesystem, seeds in (("ext4", range(20, 30)), ("xfs", range(30, 40))):
-        found = compare(filesystem, seeds, ["quiet", "commit", "writeback", "both"], 100)
+        found = compare(filesystem, seeds, ["quiet", "commit", "writeback", "both"], 50)
         yield Row(
             f"trees that {filesystem} leaves",
             f"{found.trees} trees, {found.incomplete} incomplete; not in the model: {found.exceptions or 'none'}",
