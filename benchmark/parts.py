@@ -1,9 +1,12 @@
 """The measurements. Each ratio is between figures from one call."""
 
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from itertools import islice
+from pathlib import Path
 
 from benchmark.brute_force import inference
 from benchmark.checks_needed import appends, postgresql, records, rocksdb, sqlite
@@ -147,6 +150,13 @@ def memory() -> Iterator[Row]:
     yield Row("a trace with 1 GiB of writes", f"{peak:.0f} MiB at the peak", "at most 222 MiB", peak <= 222)
 
 
+def long_tests() -> Iterator[Row]:
+    """The tests that take too long for each change."""
+    words = [sys.executable, "-m", "pytest", "-q", "-m", "long"]
+    done = subprocess.run(words, cwd=Path(__file__).parents[1], capture_output=True, text=True, check=False)
+    yield Row("`pytest -m long`", done.stdout.strip().rpartition("\n")[2], "all pass", done.returncode == 0)
+
+
 PARTS = {
     part.__name__: part
     for part in (
@@ -164,5 +174,6 @@ PARTS = {
         explaining,
         posix_note,
         posix_trees,
+        long_tests,
     )
 }

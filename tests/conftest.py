@@ -22,6 +22,13 @@ settings.load_profile("seeded")
 providers.is_local_module_file = lambda path: False
 
 
+def pytest_collection_modifyitems(config, items):
+    """The longer proofs run only when they are asked for, with `-m long`."""
+    if "long" not in config.option.markexpr:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
+
+
 @pytest.fixture
 def testbed(tmp_path):
     """The real command, run in a folder of its own."""

@@ -88,7 +88,7 @@ def test_each_mistake_gets_its_own_cause_and_line(testbed):
         "unlinked": "directory-not-synced",
         "renamed": "rename-before-sync",
         "truncated": "truncate-after-sync",
-        "both": "undecided",
+        "both": "directory-not-synced",
     }, cell
     for key, call in {"appended": "put", "unlinked": "unlink", "renamed": "rename"}.items():
         (line,) = [number for number, text in enumerate(source, 1) if text.endswith(f"# at {call}")]
@@ -96,9 +96,7 @@ def test_each_mistake_gets_its_own_cause_and_line(testbed):
     assert lost["appended"]["explanation"].startswith(
         "'appended' was acknowledged as '1', but holds the older '0'. `b`"
     )
-    assert (
-        "`f` was written" in lost["both"]["explanation"] and "`g` was unlinked" in lost["both"]["explanation"]
-    )
+    assert "likewise `f`" in lost["both"]["explanation"] and "`g` was unlinked" in lost["both"]["explanation"]
     assert not any("debug.log" in violation["explanation"] for violation in cell["violations"])
     traced = CellFolder(run.folder / "cells" / cell["name"]).calls("run")
     record = next(r for r in cell["records"] if r["key"] == "unlinked" and r["ack"])

@@ -24,6 +24,7 @@ def test_the_quickstart_tells_its_story(testbed):
     assert len(set(ids)) == len(ids) and "lost" in kinds(nobarrier)
 
 
+@pytest.mark.long
 def test_each_mode_has_its_class_on_xfs(testbed):
     """xfs has the fewest states; `testbed run durability-modes` covers the other modes and filesystems."""
     safe = "fsync o-dsync msync direct-dsync group-commit fsync-rename-fsync-dir"
@@ -40,6 +41,7 @@ def test_each_mode_has_its_class_on_xfs(testbed):
     }
 
 
+@pytest.mark.long
 def test_sqlites_default_loses_a_commit_and_extra_does_not(testbed):
     run = testbed.run(
         ready("sqlite"), "--only=filesystem=xfs", "--only=mode=delete-full", "--only=mode=delete-extra"
@@ -78,6 +80,7 @@ def test_pip_packages_follow_the_matrix(testbed):
     ]
 
 
+@pytest.mark.long
 def test_f2fs_damages_an_overwrite_that_ext4_only_tears(testbed):
     run = testbed.run(
         """

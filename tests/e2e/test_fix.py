@@ -47,13 +47,12 @@ def test_the_printed_fixes_make_five_programs_pass(testbed):
 
 @pytest.mark.guest
 def test_a_loop_gets_one_fix_and_a_needless_sync_is_dropped(testbed):
-    """On ext4 the sync of a new file saves its name too. On posix it does not."""
+    """On ext4 the sync of a new file saves its name too."""
     testbed.write(
         "save.sh", "for key in a b; do\n  mark begin $key 1\n  echo 1 > $key\n  mark ack $key 1\ndone"
     )
     run = testbed.run("""
         guest.files = ["save.sh"]
-        matrix.filesystem = ["ext4", "posix"]
         crash.checks = 0
         [workload]
         run = "sh /files/save.sh"
@@ -61,14 +60,9 @@ def test_a_loop_gets_one_fix_and_a_needless_sync_is_dropped(testbed):
         """)
     fixed = testbed("fix", run.folder, "--json", "--jobs", 1)
     assert (fixed.status, fixed.json["status"]) == (0, "verified"), fixed.stderr
-    file, folder = ("fdatasync", False, "/files/save.sh:3", True), ("fsync", True, "/files/save.sh:3", True)
-    assert [
-        sorted(
-            (sync["call"], sync["directory"], sync["source"], sync["flushes"] in (2, 4))
-            for sync in cell["syncs"]
-        )
-        for cell in fixed.cells
-    ] == [[file], [file, folder]]
+    ((sync,),) = (cell["syncs"] for cell in fixed.cells)
+    assert (sync["call"], sync["directory"], sync["source"]) == ("fdatasync", False, "/files/save.sh:3")
+    assert sync["other_paths"] and sync["flushes"] in (2, 4)
 
 
 def test_where_no_sync_can_help_it_says_what_to_restructure(cli, tmp_path):

@@ -72,6 +72,8 @@ def test_every_tree_that_a_real_filesystem_leaves_is_one_of_the_models(filesyste
     assert found.exceptions == [] and found.incomplete > 3
 
 
-def test_that_comparison_catches_a_filesystem_that_breaks_the_rules():
-    found = compare("ext4:nobarrier", [1, 2], ["quiet"], 16)
-    assert [exception for exception in found.exceptions if "does not mount" not in exception]
+def test_that_comparison_catches_a_model_that_allows_too_little(monkeypatch):
+    monkeypatch.setattr(
+        "testbed.syscalls.posix_trace._Writer.finish", lambda writer, call: writer.trace.flush()
+    )
+    assert compare("ext4", [1], ["commit"], 8).exceptions

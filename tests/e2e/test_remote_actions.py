@@ -35,6 +35,7 @@ def test_the_plan_loads(plan, cells):
 
 
 @guest
+@pytest.mark.long
 def test_only_reconcile_is_accountable_in_every_crash_state(testbed):
     result = run(testbed, ready("actions"), "mode=fsync", "lookups=by-id", "controller=reconcile")
     (right,) = result.cells
@@ -93,12 +94,14 @@ def test_a_sealed_log_is_as_durable_as_its_mode(testbed):
 
 
 @guest
+@pytest.mark.long
 def test_named_points_miss_what_random_kills_find(testbed):
     result = run(testbed, "transactions", "variant=late-undo", "method=kill")
     assert re.search(r"variant=late-undo +0 of 5 trials +[1-9]\d* of 30 trials", result.stderr)
 
 
 @guest
+@pytest.mark.long
 def test_kills_miss_what_replay_finds(testbed):
     only = "variant=careful", "variant=unsynced-commit", "method=kill", "method=replay", "at=points"
     table = run(testbed, basic("transactions"), *only).stderr
@@ -136,3 +139,17 @@ def test_a_plan_that_leaves_the_checks_nothing_to_go_on_is_inconclusive(testbed)
     assert result.status == 3
     assert "reached the destination" in result.cell(mistake="silent")["reason"]
     assert "Do that in run" in result.cell(mistake="early")["reason"]
+
+
+@guest
+def test_a_blind_retry_repeats_a_payment_and_reconcile_does_not(testbed):
+    result = run(
+        testbed,
+        basic("actions"),
+        "mode=fsync",
+        "lookups=by-id",
+        "controller=reconcile",
+        "controller=blind-retry",
+    )
+    assert result.cell(controller="reconcile")["verdict"] == "pass"
+    assert {"duplicate", "overspent"} <= kinds(result.cell(controller="blind-retry"))

@@ -46,13 +46,13 @@ def stranger(tmp_path):
 
 
 @pytest.mark.guest
-def test_every_method_works_and_the_image_is_untouched(testbed, shipped):
+@pytest.mark.parametrize("method", ["replay", pytest.param("reset", marks=pytest.mark.long)])
+def test_every_method_works_and_the_image_is_untouched(testbed, shipped, method):
     digest = sha256(shipped / "disk.raw")
-    run = testbed.run(PLAN.format(shipped=shipped))
-    for method in ("replay", "reset"):
-        cell = run.cell(method=method, sync="true")
-        assert (kinds(cell), classes(cell)) == ({"lost"}, {"unsynced"}), cell["reason"]
-    assert run.cell(method="kill")["verdict"] == run.cell(sync="sync file .")["verdict"] == "pass"
+    run = testbed.run(PLAN.format(shipped=shipped), f"--only=method={method}", "--only=method=kill")
+    cell = run.cell(method=method, sync="true")
+    assert (kinds(cell), classes(cell)) == ({"lost"}, {"unsynced"}), cell["reason"]
+    assert {other["verdict"] for other in run.cells if other != cell} == {"pass"}
     context = run.cells[0]["context"]
     assert "cloud" in context["kernel"]
     assert context["image"] == digest == sha256(shipped / "disk.raw")
@@ -89,6 +89,7 @@ def test_the_guest_reaches_nothing(tmp_path, shipped, monkeypatch, restricted):
 
 
 @pytest.mark.guest
+@pytest.mark.long
 def test_libvirt_boots_a_qcow2_for_a_user_with_sudo(tmp_path, shipped):
     image = shipped / "disk.qcow2"
     if not image.exists():

@@ -56,7 +56,7 @@ def spoil_the_name(disk):
         disk.write(offset, data)
 
 
-@pytest.mark.parametrize("name", FILESYSTEMS)
+@pytest.mark.parametrize("name", [name for name, traits in FILESYSTEMS.items() if not traits.is_model])
 def test_a_checker_reports_damage_and_not_a_mere_crash(guest, name, tmp_path):
     filesystem = Filesystem(type=name)
     disk = crashed_after("echo kept > VICTIM && sync", guest, filesystem, tmp_path)
