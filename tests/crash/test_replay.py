@@ -93,6 +93,7 @@ def test_the_audit_catches_a_recover_that_is_not_deterministic(testbed):
     assert run.status == 3
 
 
+@pytest.mark.long
 def test_two_jobs_in_one_cell_find_what_one_job_finds(tmp_path):
     """Both explore the same trace, since no two captures are alike."""
     tables = {

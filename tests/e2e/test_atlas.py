@@ -113,6 +113,7 @@ def test_an_entry_claims_no_more_than_was_seen(seen, violations, exhaustive, exp
 
 
 @pytest.mark.guest
+@pytest.mark.long
 def test_a_slice_of_the_atlas(testbed):
     """xfs overwrites in place, and btrfs copies on write."""
     only = ["kernel=6.1", "filesystem=xfs", "filesystem=btrfs", "litmus=overwrite-blocks"]

@@ -100,6 +100,7 @@ def test_f2fs_damages_an_overwrite_that_ext4_only_tears(testbed):
     assert [kinds(cell) for cell in run.cells] == [set(), {"unrecoverable"}]
 
 
+@pytest.mark.long
 def test_512_byte_sectors_tear_within_a_block(testbed):
     run = testbed.run(
         """

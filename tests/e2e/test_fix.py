@@ -23,6 +23,7 @@ PRINTED = re.compile(
 
 
 @pytest.mark.guest
+@pytest.mark.long
 def test_the_printed_fixes_make_five_programs_pass(testbed):
     programs = [
         PROGRAMS[name] for name in ("c_link", "rust_remove", "go_index_first", "python_marker", "sh_redirect")

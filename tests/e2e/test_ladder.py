@@ -13,6 +13,7 @@ RUNGS = {
     ("reset", False, "ext4:nobarrier", "fsync"): (PASSES, {"unproven"}),
     ("reset", True, "ext4", "fsync"): (PASSES, {"unproven"}),
     ("reset", True, "ext4:nobarrier", "fsync"): (LOST, {"unflushed"}),
+    ("replay", False, "ext4", "fsync"): (PASSES, {"durable"}),
     ("replay", False, "ext4:nobarrier", "fsync"): (LOST, {"unflushed"}),
 }
 

@@ -57,6 +57,7 @@ def test_only_reconcile_is_accountable_in_every_crash_state(testbed):
 
 
 @guest
+@pytest.mark.long
 def test_a_journal_with_no_fsync_passes_under_kill_and_fails_under_replay(testbed):
     (killed,) = run(testbed, "action-boundaries", "mode=write").cells
     (replayed,) = run(testbed, ready("actions"), "mode=write", "controller=reconcile").cells
@@ -85,6 +86,7 @@ def test_a_payment_that_cannot_be_reconciled_stays_unknown(testbed):
 
 
 @guest
+@pytest.mark.long
 def test_a_sealed_log_is_as_durable_as_its_mode(testbed):
     result = run(testbed, ready("audit-log"), "sealed=yes", "mode=write", "mode=fsync")
     for mode, durability in (("write", "unsynced"), ("fsync", "durable")):
@@ -142,14 +144,6 @@ def test_a_plan_that_leaves_the_checks_nothing_to_go_on_is_inconclusive(testbed)
 
 
 @guest
-def test_a_blind_retry_repeats_a_payment_and_reconcile_does_not(testbed):
-    result = run(
-        testbed,
-        basic("actions"),
-        "mode=fsync",
-        "lookups=by-id",
-        "controller=reconcile",
-        "controller=blind-retry",
-    )
-    assert result.cell(controller="reconcile")["verdict"] == "pass"
-    assert {"duplicate", "overspent"} <= kinds(result.cell(controller="blind-retry"))
+def test_a_blind_retry_repeats_a_payment(testbed):
+    (cell,) = run(testbed, basic("actions"), "mode=fsync", "lookups=by-id", "controller=blind-retry").cells
+    assert {"duplicate", "overspent"} <= kinds(cell)

@@ -65,6 +65,7 @@ CHANGES = 'rm gone; mv dir/from dir/to; ln -s "$1" link; mkdir ./--deleted; echo
 
 
 @pytest.mark.guest
+@pytest.mark.long
 def test_every_kind_of_change_is_found_and_sync_makes_all_safe(testbed):
     unsafe = testbed("try", "--json", *NO_TIMER, "--setup", SETUP, "--", "sh", "-c", CHANGES, "-", ODD)
     causes = {v["key"]: v["cause"] for v in unsafe.cells[0]["violations"] if v["kind"] == "lost"}
