@@ -17,6 +17,7 @@ from testbed.syscalls.posix import Part, PosixStates
 from testbed.syscalls.posix_trace import PosixCrashModel
 from testbed.syscalls.tree import Node, Tree
 from testbed.syscalls.wording import describe
+from testbed.vm.agent.files import Files
 from testbed.vm.guest import STEP_SECONDS
 from testbed.workload import capture
 from testbed.workload.mount import mount_crash_state
@@ -34,20 +35,32 @@ class Compared:
     exceptions: list[str] = field(default_factory=list)
 
 
-def compare(
-    filesystem: str, seeds: Sequence[int], schedules: Sequence[ScheduleName], states: int
-) -> Compared:
-    """Each seed is a sequence, in a directory of its own. So many random crash states are tried of each schedule."""
-    words, compared = " ".join(map(str, seeds)), Compared()
-    plan = f"""
+def random_plan(filesystem: str, seeds: Sequence[int], calls: int, shifts: bool) -> str:
+    """A plan's text. With `shifts`, its calls may collapse or insert a range, for which `posix` has no rule."""
+    words, variables = " ".join(map(str, seeds)), "" if shifts else "NO_SHIFTS=1 "
+    return f"""
         guest.files = ["{_PROGRAM}"]
         matrix.filesystem = "{filesystem}"
         [workload]
         setup = "for n in {words}; do mkdir -p $n/d; seq 3000 > $n/a; ln $n/a $n/d/b; done; echo > mapped"
-        run = "NO_SHIFTS=1 python3 -S /files/random_calls.py {_CALLS} {words}"
+        run = "{variables}python3 -S /files/random_calls.py {calls} {words}"
         check = "true"
         """
-    with prepared(plan) as session:
+
+
+def read_tree(files: Files) -> Tree:
+    """With every byte of every file."""
+    listing = files.listing()
+    files.read(listing, {n: pages_of(0, node.content.size) for n, node in listing.tree.nodes.items()})
+    return listing.tree
+
+
+def compare(
+    filesystem: str, seeds: Sequence[int], schedules: Sequence[ScheduleName], states: int
+) -> Compared:
+    """Each seed is a sequence, in a directory of its own. So many random crash states are tried of each schedule."""
+    compared = Compared()
+    with prepared(random_plan(filesystem, seeds, _CALLS, shifts=False)) as session:
         assert session.prepared.supervised
         for name in schedules:
             setting = replace(session.prepared.supervised.setting, schedule=SCHEDULES[name])
@@ -71,8 +84,7 @@ def _compare_trace(session: CellSession, name: str, random: Random, states: int,
         if mount_crash_state(guest, disk, session.cell.filesystem, STEP_SECONDS):
             compared.exceptions.append(f"{name}, at crash point {cut}: it does not mount")
             continue
-        listing = guest.files.listing()
-        guest.files.read(listing, {n: pages_of(0, one.content.size) for n, one in listing.tree.nodes.items()})
+        seen = read_tree(guest.files)
         guest.release()
         # The same moment in the model's trace. Only one call runs at a time.
         at, last = 0, next((one for one in reversed(as_recorded.calls.values()) if one.had_begun(cut)), None)
@@ -80,7 +92,7 @@ def _compare_trace(session: CellSession, name: str, random: Random, states: int,
             changes = sum(len(made) for effect, made in posix.changes.items() if effect.call is same)
             at = same.returned.cut if last.had_returned(cut) else same.call.cut + changes
         compared.trees += 1
-        search = _Search(model, at, listing.tree)
+        search = _Search(model, at, seen)
         compared.incomplete += search.is_incomplete
         for misfit in filter(None, map(search.misfit, search.tops)):
             compared.exceptions.append(f"{name}, at crash point {cut}: {misfit}")

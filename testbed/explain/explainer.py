@@ -106,7 +106,7 @@ class Explainer:
             return Unknown("the trace was not made by a run of the workload, so there are no calls to read")
         if evidence.nondeterministic:
             return Unknown("recovery is not deterministic, so no experiment would show anything")
-        if not record or (record.calls and not record.return_order):
+        if not record or not record.has_results:
             why = self._session.prepared.why_not_traced
             return Unknown("the workload's calls could not be traced" + (f" ({why})" if why else ""))
         return None

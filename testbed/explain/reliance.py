@@ -115,7 +115,7 @@ class Reliance:
 
 def _states(session: CellSession, model: PosixCrashModel) -> Iterator[tuple[list[int], CrashState]]:
     """For each stretch between syncs: the crash points at which to judge its tree. Those with a promise come first."""
-    history, calls = session.oracle.histories[BASELINE_TRACE], model.states.calls
+    history = session.oracle.histories[BASELINE_TRACE]
     first = 0 if history.exit else first_allowed(session.cell.crash.after, model.trace)
     promises = {cut for cut, mark in history.marks if mark.verb == "ack" or cut == first}
     later = []
@@ -125,6 +125,6 @@ def _states(session: CellSession, model: PosixCrashModel) -> Iterator[tuple[list
         if cuts := [cut for cut in cuts if model.fingerprint(state) != model.fingerprint(CrashState(cut))]:
             yield cuts, state
         # If all before the last sync is safe, the real filesystem has had this tree too.
-        elif model.fingerprint(state) != model.fingerprint(CrashState(epoch.first)) and calls.effects:
+        elif model.fingerprint(state) != model.fingerprint(CrashState(epoch.first)):
             later.append(([epoch.last], state))
     yield from later

@@ -221,6 +221,11 @@ class Record:
                 record.add(event, data)
         return record
 
+    @property
+    def has_results(self) -> bool:
+        """False if the supervisor could not use ptrace, and so saw no call return."""
+        return bool(self.return_order) or not self.calls
+
     def in_order(self) -> list[tuple[RecordedCall, Call | Return]]:
         """The beginning and the return of each call."""
         placed: list[tuple[int, RecordedCall, Call | Return]] = [

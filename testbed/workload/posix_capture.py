@@ -47,7 +47,7 @@ def load(recovery: RecoveryRunner, folder: CellFolder, trace: str) -> PosixCrash
 
 
 def require_calls(record: Record | None) -> Record:
-    if not record or (record.calls and not record.return_order):
+    if not record or not record.has_results:
         raise Inconclusive(
             f"posix is built from the results of the workload's calls, which the supervisor could not see. {_WAY_OUT}"
         )

@@ -1,26 +1,18 @@
 """The model of calls, given the supervisor's record of random calls, against the tree that a real filesystem has."""
 
 import pytest
-from support.driving import WORKLOADS
-from support.recording import flat, read_tree
+from support.recording import flat
 
+from benchmark.real_trees import random_plan, read_tree
 from benchmark.rig import prepared
 from testbed.workload.trees import TreeReader
 
 pytestmark = pytest.mark.guest
 
 
-@pytest.mark.parametrize(("filesystem", "seeds"), [("ext4", "1 2 3 4 5 6"), ("xfs", "7 8 9 10 11 12")])
+@pytest.mark.parametrize(("filesystem", "seeds"), [("ext4", range(1, 7)), ("xfs", range(7, 13))])
 def test_the_models_tree_is_the_filesystems(filesystem, seeds):
-    plan = f"""
-        guest.files = ["{WORKLOADS}/random_calls.py"]
-        matrix.filesystem = "{filesystem}"
-        [workload]
-        setup = "for n in {seeds}; do mkdir -p $n/d; seq 3000 > $n/a; ln $n/a $n/d/b; done; echo > mapped"
-        run = "python3 -S /files/random_calls.py 100 {seeds}"
-        check = "true"
-        """
-    with prepared(plan) as session:
+    with prepared(random_plan(filesystem, seeds, 100, shifts=True)) as session:
         disks, record = session.folder.crash_model("run"), session.folder.record("run")
         model = TreeReader(session.recovery.mounted, record, disks.base).model
         with session.recovery.mounted(session.prepared.final) as guest:

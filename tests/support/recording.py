@@ -11,7 +11,7 @@ from pathlib import Path
 from agent import files
 from hypothesis import strategies as st
 
-from testbed.syscalls.content import pages_of
+from benchmark.real_trees import read_tree
 from testbed.syscalls.model import CallModel
 from testbed.syscalls.record import Call, File, Record, Return, encode
 from testbed.vm.agent.files import Files
@@ -29,12 +29,6 @@ def files_in(folder):
         return {}
 
     return Files(request)
-
-
-def read_tree(reader):
-    listing = reader.listing()
-    reader.read(listing, {n: pages_of(0, node.content.size) for n, node in listing.tree.nodes.items()})
-    return listing.tree
 
 
 def flat(tree, links=True):

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.calls import call, record_of, returned, sync
-from support.recording import STEPS, files_in, flat, played, read_tree
+from support.recording import STEPS, files_in, flat, played
 
+from benchmark.real_trees import read_tree
 from testbed.syscalls.content import Content
 from testbed.syscalls.effects import Naming
 from testbed.syscalls.missing import Comparison

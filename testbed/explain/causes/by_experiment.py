@@ -45,12 +45,10 @@ def _unsynced(context: ViolationContext, needed: list[Group], is_final: bool) ->
             return cause
     if cause := not_atomic.after(context, last):
         return cause
-    if (promise := context.ack_before(context.cut + 1)) > _cut_of(last) and not not_synced.was_overtaken(
-        context, first
-    ):
-        return not_synced.before_a_promise(context, last, others, promise)
     if not_synced.was_overtaken(context, first):
         return not_synced.overtaken(context, last, others)
+    if (promise := context.ack_before(context.cut + 1)) > _cut_of(last):
+        return not_synced.before_a_promise(context, last, others, promise)
     return (
         undecided(f"recovery needs `{describe(not_synced.effect_of(last).call)}`, and it is not clear why")
         if is_final
