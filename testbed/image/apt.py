@@ -57,19 +57,24 @@ class Apt:
         self._options = ["-c", str(folder / "apt.conf"), *(f"-o{k}={v}" for k, v in settings.items())]
         self._run("apt-get", "update", "--error-on=any")
 
-    def kernel_package(self, name: str) -> str:
-        """The package with the kernel in it, where `name` only depends on the latest one."""
+    def kernel_packages(self, name: str) -> list[str]:
+        """The packages with the files of the kernel that `name` stands for.
+
+        A metapackage depends on the latest `linux-image-RELEASE`. That holds all the files, or in Debian's newer
+        packaging depends on three packages which do: the kernel, its modules, and its configuration.
+        """
         try:
-            depends = self._run("apt-cache", "depends", "-oAPT::Cmd::Pattern-Only=true", name)
+            printed = self._run("apt-cache", "depends", "-oAPT::Cmd::Pattern-Only=true", name)
         except ToolFailed:
             raise UsageError(
                 f"kernels: the image's sources have no package {name!r}. Check its name."
             ) from None
-        real = re.search(r"^ +Depends: (linux-image-\S+)", depends, re.MULTILINE)
-        return real[1] if real else name
+        if latest := re.search(r"^ +Depends: (linux-image-\S+)", printed, re.MULTILINE):
+            return self.kernel_packages(latest[1])
+        return [name, *re.findall(r"^ +Depends: (linux-(?:base|binary|modules)-\S+)", printed, re.MULTILINE)]
 
-    def unpack(self, name: str, into: Path) -> None:
-        self._run("apt-get", "download", name)
+    def unpack(self, names: Sequence[str], into: Path) -> None:
+        self._run("apt-get", "download", *names)
         for archive in self._folder.glob("*.deb"):
             run_tool(["dpkg-deb", "-x", archive, into], self._cancellation)
             archive.unlink()

@@ -31,11 +31,12 @@ def release_of(image: bytes, path: Path) -> str:
 
 
 def find(image: bytes, path: Path, release: str) -> str | None:
-    """The config: inside the kernel, beside it as in /boot, or at the top of its build tree."""
+    """The config: inside the kernel, beside it as in a package, or at the top of its build tree."""
     if (at := image.find(b"IKCFG_ST")) >= 0:
         with suppress(zlib.error):
             return zlib.decompressobj(wbits=31).decompress(image[at + 8 :]).decode(errors="replace")
-    places = [path.with_name(f"config-{release}"), *(up / ".config" for up in path.parents[:_DEPTH_IN_TREE])]
+    places = [path.with_name(f"config-{release}"), path.with_name("config")]
+    places += [up / ".config" for up in path.parents[:_DEPTH_IN_TREE]]
     for place in places:
         with suppress(OSError):
             config = place.read_text("utf-8", "replace")

@@ -25,6 +25,7 @@ _log = logging.getLogger(__name__)
 IMAGE, MODULES, DRIVERS = "kernel", "modules.erofs", "drivers.cpio"
 
 _BOOT_MODULES = ("virtio_pci", "virtio_blk", "virtio_console", "crc32c_generic", "erofs", "overlay")
+_IMAGE_PLACES = ("boot/vmlinuz-*", "usr/lib/modules/*/vmlinuz")
 _KEPT_DRIVERS = {"block", "char", "dax", "md", "virtio"}
 _XZ_MAGIC = b"\xfd7zXZ\0"
 _MODULE = re.compile(r"(.+\.ko)(\.xz|\.gz|\.zst)?")
@@ -39,10 +40,13 @@ def obtain(recipe: Recipe, kernel: KernelTable, cancellation: Cancellation) -> c
         _log.info(f"fetching the kernel {kernel.package} (once)")
         with closing(ProcessScope()) as scope:
             apt, tree = _apt(recipe, scope.folder, cancellation), scope.folder / "tree"
-            apt.unpack(apt.kernel_package(str(kernel.package)), tree)
-            image = next(tree.glob("boot/vmlinuz-*"), None)
-            if image is None:
-                raise UsageError("kernels: that package has no /boot/vmlinuz-*. Name a linux-image package.")
+            apt.unpack(apt.kernel_packages(str(kernel.package)), tree)
+            image = next((path for place in _IMAGE_PLACES for path in tree.glob(place)), None)
+            if image is None or str(kernel.package).startswith("linux-binary-"):
+                raise UsageError(
+                    f"kernels: {kernel.package} does not give both a kernel and its modules. "
+                    "Name a linux-image package."
+                )
             return _Build(image, tree).assemble(_fetch_busybox(apt, tree), folder, cancellation)
 
     key = {"sources": recipe.sources, "package": kernel.package, "boot": _BOOT_MODULES, "layout": 1}
@@ -83,7 +87,7 @@ def _apt(recipe: Recipe, scratch: Path, cancellation: Cancellation) -> Apt:
 
 
 def _fetch_busybox(apt: Apt, tree: Path) -> bytes:
-    apt.unpack("busybox-static", tree)
+    apt.unpack(["busybox-static"], tree)
     return next(tree.glob("**/bin/busybox")).read_bytes()
 
 

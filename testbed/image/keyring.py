@@ -102,7 +102,7 @@ def _fetch_keys(source: str, keys: Path, cancellation: Cancellation) -> bool:
     """Add a release's keyring to `keys`, if those verify that release."""
     with closing(ProcessScope()) as scope:
         try:
-            Apt([source], keys, scope.folder / "apt", cancellation).unpack(PACKAGE, scope.folder / "tree")
+            Apt([source], keys, scope.folder / "apt", cancellation).unpack([PACKAGE], scope.folder / "tree")
         except ToolFailed:
             return False
         # From Debian 13 on, the .gpg file is a link to a .pgp file.

@@ -74,7 +74,9 @@ class Sources:
         if "kernel" not in params and (others := self._kernels.keys() - {DEFAULT_KERNEL}):
             unused = min(others)
             raise BadSetting(f"kernels.{unused}", f'no cell boots it. Add kernel = ["{unused}"] to [matrix].')
-        name = str(params.get("kernel", DEFAULT_KERNEL))
+        known = [*recipe.kernels, *self._kernels]
+        default = DEFAULT_KERNEL if DEFAULT_KERNEL in known else next(iter(known), DEFAULT_KERNEL)
+        name = str(params.get("kernel", default))
         if name not in self._kernels and name not in recipe.kernels:
             advice = suggest(name, {*recipe.kernels, *self._kernels})
             raise BadSetting("matrix.kernel", f"{name!r} has no [kernels] entry. {advice}")

@@ -1,7 +1,9 @@
 """Kernels: the recipe's two, and one from a build tree."""
 
+import hashlib
 import re
 import shutil
+import subprocess
 
 import pytest
 from support.direct import cell_of
@@ -10,6 +12,7 @@ from support.driving import ROOT, classes, kinds
 from testbed.base.cancellation import Cancellation
 from testbed.errors import UsageError
 from testbed.image import kconfig, kernel
+from testbed.plan.tables.guest import KernelTable, Recipe
 
 PLAN = """
 [workload]
@@ -84,6 +87,59 @@ HEADER = (bytes(0x202) + b"HdrS" + bytes(8) + b"\0\1").ljust(0x300, b"\0") + b"6
 def test_an_unfit_kernel_is_refused_with_what_it_lacks(tmp_path, image, config, message):
     with pytest.raises(UsageError, match=message):
         obtain(tmp_path, image, config)
+
+
+def from_split_packages(folder, package, config):
+    """An archive that is laid out as trixie-backports is."""
+    home = "usr/lib/modules/6.9.0-mine"
+    packages = {
+        "linux-image-amd64": ("linux-base-amd64, linux-image-6.9.0-mine", {}),
+        "linux-image-6.9.0-mine": (
+            "dracut | initramfs-tools, linux-base-6.9.0-mine, linux-binary-6.9.0-mine, linux-modules-6.9.0-mine",
+            {},
+        ),
+        "linux-base-6.9.0-mine": ("kmod", {f"{home}/config": config.encode()}),
+        "linux-binary-6.9.0-mine": ("linux-base-6.9.0-mine", {f"{home}/vmlinuz": HEADER}),
+        "linux-modules-6.9.0-mine": ("kmod", {f"{home}/kernel/fs/overlayfs/overlay.ko": b"the module"}),
+        "busybox-static": ("libc6", {"usr/bin/busybox": b"a shell"}),
+    }
+    index = ""
+    for name, (depends, files) in packages.items():
+        control = f"Package: {name}\nVersion: 1\nArchitecture: all\nDepends: {depends}\n"
+        for path, content in {"DEBIAN/control": control.encode(), **files}.items():
+            (folder / name / path).parent.mkdir(0o755, parents=True, exist_ok=True)
+            (folder / name / path).write_bytes(content)
+        subprocess.run(["dpkg-deb", "-Znone", "-b", folder / name], check=True, capture_output=True)
+        deb = (folder / f"{name}.deb").read_bytes()
+        index += (
+            f"{control}Filename: {name}.deb\nSize: {len(deb)}\nSHA256: {hashlib.sha256(deb).hexdigest()}\n\n"
+        )
+    (folder / "Packages").write_text(index)
+    recipe = Recipe(suite="any", sources=[f"deb [trusted=yes] copy:{folder} ./"], packages=[], python="3.13")
+    return kernel.obtain(recipe, KernelTable(package=package), Cancellation())
+
+
+def test_a_kernel_is_gathered_from_debians_split_packages(tmp_path, monkeypatch):
+    monkeypatch.setenv("TESTBED_CACHE", str(tmp_path / "cache"))
+    entry = from_split_packages(tmp_path, "linux-image-amd64", GOOD.replace("OVERLAY_FS=y", "OVERLAY_FS=m"))
+    assert (entry.folder / kernel.IMAGE).read_bytes() == HEADER
+    assert b"the module" in (entry.folder / kernel.DRIVERS).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("package", "message"),
+    [("linux-image-amd64", "with CONFIG_UNIX=y"), ("linux-binary-6.9.0-mine", "Name a linux-image package")],
+)
+def test_a_split_kernel_is_refused_if_unfit_or_named_by_a_part(tmp_path, monkeypatch, package, message):
+    monkeypatch.setenv("TESTBED_CACHE", str(tmp_path / "cache"))
+    with pytest.raises(UsageError, match=message):
+        from_split_packages(tmp_path, package, GOOD.replace("UNIX=y", "UNIX=m"))
+
+
+def test_a_recipe_without_the_usual_kernel_boots_its_first(tmp_path):
+    assert cell_of(tmp_path, {"image": "debian-13"}).kernel.package == "linux-image-amd64"
+    newest = cell_of(tmp_path, {"image": "debian-13"}, matrix={"kernel": ["backports"]})
+    assert newest.kernel.package == "linux-image-amd64/trixie-backports"
 
 
 def test_the_docs_list_exactly_the_options_that_are_checked():

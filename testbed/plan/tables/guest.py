@@ -24,7 +24,14 @@ def _requirement(line: str) -> str:
     return line.strip()
 
 
+def _kernel_package(name: str) -> str:
+    """It may end in /SUITE, as for apt."""
+    chosen = re.fullmatch(r"([^=]+)(/[a-z][a-z-]*)", name.strip())
+    return _package(chosen[1]) + chosen[2] if chosen else _package(name)
+
+
 Package = Annotated[str, AfterValidator(_package)]
+KernelPackage = Annotated[str, AfterValidator(_kernel_package)]
 
 
 class GuestKind(Enum):
@@ -100,7 +107,7 @@ class GuestTable(Table):
 class KernelTable(Table):
     """`[kernels.NAME]`: a kernel, from a Debian package or from a build tree."""
 
-    package: Package | None = None
+    package: KernelPackage | None = None
     image: str | None = None
     modules: str | None = None
 
@@ -118,4 +125,4 @@ class Recipe(Table):
     sources: Many[str]
     packages: Many[Package]
     python: str
-    kernels: ByVersion[Package] = {}
+    kernels: ByVersion[KernelPackage] = {}
