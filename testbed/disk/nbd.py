@@ -1,4 +1,4 @@
-"""An NBD server on a Unix socket, with as much of the protocol as QEMU needs.
+"""An NBD server on a Unix socket, with one export under any name, simple replies, and no TLS.
 
 It answers requests in order, so a flush covers exactly the writes that came before it. Any disk error that
 was not injected is stored in `failure` before the guest sees it.
@@ -16,7 +16,7 @@ from typing import Protocol
 
 from testbed.base import limits
 from testbed.disk.overlay import ReadableDisk
-from testbed.errors import HostError
+from testbed.errors import HostError, is_full
 from testbed.trace.format import WritableDisk
 
 _OPTION_MAGIC = b"IHAVEOPT"
@@ -24,8 +24,10 @@ _FIXED_NEWSTYLE, _NO_ZEROES = 1, 2
 _OPTION = struct.Struct(">8sII")
 _OPTION_REPLY = struct.Struct(">QIII")
 _OPTION_REPLY_MAGIC = 0x3E889045565A9
-_OPT_ABORT, _OPT_INFO, _OPT_GO = 2, 6, 7
-_REP_ACK, _REP_INFO, _REP_UNSUPPORTED = 1, 3, (1 << 31) + 1
+_OPT_EXPORT_NAME, _OPT_ABORT, _OPT_LIST, _OPT_INFO, _OPT_GO = 1, 2, 3, 6, 7
+_REP_ACK, _REP_SERVER, _REP_INFO = 1, 2, 3
+_REP_UNSUPPORTED, _REP_INVALID = (1 << 31) + 1, (1 << 31) + 3
+_EXPORT = struct.Struct(">QH")  # size, flags
 _EXPORT_FLAGS = 1 | 4 | 8 | 32 | 64  # has flags; takes FLUSH, FUA, TRIM and WRITE_ZEROES
 
 _REQUEST = struct.Struct(">IHHQQI")
@@ -33,7 +35,7 @@ _REQUEST_MAGIC = 0x25609513
 _REPLY = struct.Struct(">IIQ")
 _REPLY_MAGIC = 0x67446698
 _READ, _WRITE, _DISCONNECT, _FLUSH, _TRIM, _ZEROES = 0, 1, 2, 3, 4, 6
-_FUA = 1
+_FUA, _NO_HOLE = 1, 2
 _PAYLOAD_BYTES = 32 * limits.MiB
 
 
@@ -49,8 +51,12 @@ class _Disconnected(Exception):
     """The client closed the connection, or failed the handshake."""
 
 
-def _bad_request(request: str) -> HostError:
-    return HostError(f"the guest's disk was sent {request}, which it cannot serve. Check the hypervisor.")
+class _BadRequest(HostError):
+    """A request that no guest should cause. `code` is the error that the protocol gives it."""
+
+    def __init__(self, request: str, code: int = errno.EINVAL) -> None:
+        super().__init__(f"the guest's disk was sent {request}, which it cannot serve. Check the hypervisor.")
+        self.code = code
 
 
 class NbdServer:
@@ -110,52 +116,91 @@ class NbdServer:
 
     def _negotiate(self, client: socket.socket, stream: BufferedReader) -> None:
         client.sendall(b"NBDMAGIC" + _OPTION_MAGIC + struct.pack(">H", _FIXED_NEWSTYLE | _NO_ZEROES))
-        _exactly(stream, 4)
+        flags = int.from_bytes(_exactly(stream, 4))
+        if flags & ~(_FIXED_NEWSTYLE | _NO_ZEROES):
+            raise _Disconnected
         while True:
             magic, option, length = _OPTION.unpack(_exactly(stream, _OPTION.size))
-            if magic != _OPTION_MAGIC or length > 64 * limits.KiB or option == _OPT_ABORT:
+            if magic != _OPTION_MAGIC or length > 64 * limits.KiB:
                 raise _Disconnected
-            _exactly(stream, length)
-            replies = [(_REP_UNSUPPORTED, b"")]
-            if option in (_OPT_INFO, _OPT_GO):
-                export = struct.pack(">HQH", 0, self._device.size, _EXPORT_FLAGS)
-                replies = [(_REP_INFO, export), (_REP_ACK, b"")]
-            for kind, data in replies:
-                client.sendall(_OPTION_REPLY.pack(_OPTION_REPLY_MAGIC, option, kind, len(data)) + data)
-            if option == _OPT_GO:
+            data = _exactly(stream, length)
+            export = _EXPORT.pack(self._device.size, _EXPORT_FLAGS)
+            if option == _OPT_EXPORT_NAME:  # the oldest option, whose reply has no header
+                client.sendall(export + bytes(0 if flags & _NO_ZEROES else 124))
+                return
+            replies = _replies_to(option, data, export)
+            for kind, body in replies:
+                client.sendall(_OPTION_REPLY.pack(_OPTION_REPLY_MAGIC, option, kind, len(body)) + body)
+            if option == _OPT_ABORT:
+                raise _Disconnected
+            if option == _OPT_GO and replies[-1][0] == _REP_ACK:
                 return
 
     def _answer(self, client: socket.socket, stream: BufferedReader) -> None:
         magic, flags, command, cookie, offset, length = _REQUEST.unpack(_exactly(stream, _REQUEST.size))
         if magic != _REQUEST_MAGIC or (command == _WRITE and length > _PAYLOAD_BYTES):
-            raise _bad_request("a malformed or oversized request")
+            raise _BadRequest("a malformed or oversized request")
         if command == _DISCONNECT:
             raise _Disconnected
         data = _exactly(stream, length) if command == _WRITE else b""
         self.last_request = time.monotonic()
         try:
             with self._lock:
-                error, reply = 0, self._perform(command, offset, length, data, bool(flags & _FUA))
+                error, reply = 0, self._perform(command, offset, length, data, flags)
         except InjectedError:
             error, reply = errno.EIO, b""
         except Exception as failure:
             self._fail(failure)
-            error, reply = errno.EIO, b""
+            error, reply = _code_of(failure), b""
         client.sendall(_REPLY.pack(_REPLY_MAGIC, error, cookie) + reply)
 
-    def _perform(self, command: int, offset: int, length: int, data: bytes, fua: bool) -> bytes:
-        device, fits = self._device, length and offset + length <= self._device.size
+    def _perform(self, command: int, offset: int, length: int, data: bytes, flags: int) -> bytes:
+        device, fua = self._device, bool(flags & _FUA)
+        if code := _refusal(command, flags, length, fits=offset + length <= device.size):
+            raise _BadRequest(
+                f"NBD command {command}, flags {flags}, for {length:,} bytes at {offset:,}", code
+            )
+        if command == _READ:
+            return device.read(offset, length)
         if command == _FLUSH:
             device.flush()
-        elif fits and command == _READ and length <= _PAYLOAD_BYTES:
-            return device.read(offset, length)
-        elif fits and command == _WRITE:
+        elif command == _WRITE:
             device.write(offset, data, fua)
-        elif fits and command in (_TRIM, _ZEROES):
-            device.zero(offset, length, fua, trim=command == _TRIM)
         else:
-            raise _bad_request(f"NBD command {command} for {length:,} bytes at {offset:,}")
+            device.zero(offset, length, fua, trim=command == _TRIM)
         return b""
+
+
+def _replies_to(option: int, data: bytes, export: bytes) -> list[tuple[int, bytes]]:
+    done, invalid = (_REP_ACK, b""), (_REP_INVALID, b"")
+    if option == _OPT_ABORT:
+        return [done]
+    if option == _OPT_LIST:
+        return [invalid] if data else [(_REP_SERVER, bytes(4)), done]  # the default export: an empty name
+    if option in (_OPT_INFO, _OPT_GO):
+        # Its data is a counted name, and a counted list of the facts wanted, which a server may ignore.
+        name_end = 4 + int.from_bytes(data[:4])
+        whole = len(data) == name_end + 2 + 2 * int.from_bytes(data[name_end : name_end + 2])
+        return [(_REP_INFO, bytes(2) + export), done] if whole else [invalid]
+    return [(_REP_UNSUPPORTED, b"")]
+
+
+def _refusal(command: int, flags: int, length: int, fits: bool) -> int:
+    """The error for a request that cannot be served, or 0."""
+    if flags & ~(_FUA | (_NO_HOLE if command == _ZEROES else 0)):
+        return errno.EINVAL
+    if command == _FLUSH:
+        return 0
+    if command in (_WRITE, _ZEROES) and not fits:
+        return errno.ENOSPC
+    known = command in (_WRITE, _TRIM, _ZEROES) or (command == _READ and length <= _PAYLOAD_BYTES)
+    return 0 if known and fits and length else errno.EINVAL
+
+
+def _code_of(failure: Exception) -> int:
+    if isinstance(failure, _BadRequest):
+        return failure.code
+    return errno.ENOSPC if is_full(failure) else errno.EIO
 
 
 def _exactly(stream: BufferedReader, count: int) -> bytes:

@@ -9,6 +9,7 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -27,13 +28,24 @@ MAGIC = 0x25609513
 
 
 def send(disk, message):
+    """Returns all that the server says after its greeting."""
+    said = b""
     with socket.socket(socket.AF_UNIX) as client, suppress(ConnectionError):
         client.settimeout(30)
         client.connect(disk.socket)
         client.sendall(message)
         client.shutdown(socket.SHUT_WR)
-        while client.recv(65536):
-            pass
+        while more := client.recv(65536):
+            said += more
+    return said[18:]
+
+
+def option(number, data=b""):
+    return struct.pack(">8sII", b"IHAVEOPT", number, len(data)) + data
+
+
+def reply(number, kind, data=b""):
+    return struct.pack(">QIII", 0x3E889045565A9, number, kind, len(data)) + data
 
 
 @pytest.fixture
@@ -112,12 +124,64 @@ def test_a_connection_that_the_host_drops_is_its_own_failure(disk, monkeypatch, 
 
 
 @pytest.mark.parametrize(
-    ("magic", "command", "offset", "served"),
-    [(MAGIC, 0, 0, True), (MAGIC, 0, limits.TiB, False), (MAGIC, 9, 0, False), (0, 0, 0, False)],
+    ("command", "flags", "offset", "error"),
+    [
+        (4, 1, 0, 0),
+        (6, 3, 0, 0),
+        (0, 0, limits.TiB - 511, errno.EINVAL),
+        (4, 0, limits.TiB, errno.EINVAL),
+        (1, 0, limits.TiB, errno.ENOSPC),
+        (6, 0, limits.TiB, errno.ENOSPC),
+        (9, 0, 0, errno.EINVAL),
+        (1, 2, 0, errno.EINVAL),
+        (0, 1 << 15, 0, errno.EINVAL),
+    ],
 )
-def test_a_refused_request_is_not_the_disks_fault(disk, magic, command, offset, served):
-    send(disk, HELLO + struct.pack(">IHHQQI", magic, 0, command, 0, offset, 512))
-    assert (disk.server.failure is None) == served
+def test_a_refused_request_gets_the_protocols_error_and_is_not_the_disks_fault(
+    disk, command, flags, offset, error
+):
+    request = struct.pack(">IHHQQI", MAGIC, flags, command, 7, offset, 512) + bytes(512 * (command == 1))
+    assert send(disk, HELLO + request)[-16:] == struct.pack(">IIQ", 0x67446698, error, 7)
+    assert bool(disk.server.failure) == bool(error) != bool(disk.events())
+
+
+def test_a_request_with_no_magic_is_not_the_disks_fault(disk):
+    send(disk, HELLO + bytes(28))
+    assert disk.server.failure
+
+
+def test_a_full_host_is_reported_as_full(disk, monkeypatch):
+    monkeypatch.setattr(Overlay, "write", mock.Mock(side_effect=OSError(errno.EDQUOT, "Quota exceeded")))
+    said = send(disk, HELLO + struct.pack(">IHHQQI", MAGIC, 0, 1, 7, 0, 1) + b"x")
+    assert said[-12:] == struct.pack(">IQ", errno.ENOSPC, 7)
+
+
+def test_qemu_lists_the_export(disk):
+    listed = subprocess.check_output(["qemu-nbd", "--list", "-k", disk.socket], text=True, timeout=60)
+    assert "exports available: 1" in listed and str(limits.TiB) in listed
+    assert disk.server.failure is None
+
+
+EXPORT, INVALID = struct.pack(">QH", limits.TiB, 109), 2**31 + 3
+
+
+@pytest.mark.parametrize(
+    ("flags", "sent", "said"),
+    [
+        (3, option(2) + option(3), reply(2, 1)),
+        (3, option(3), reply(3, 2, bytes(4)) + reply(3, 1)),
+        (3, option(3, b"x"), reply(3, INVALID)),
+        (3, option(1), EXPORT),
+        (1, option(1), EXPORT + bytes(124)),
+        (3, option(7, struct.pack(">IH", 9, 0)) + option(2), reply(7, INVALID) + reply(2, 1)),
+        (3, option(6, struct.pack(">IH", 0, 1)), reply(6, INVALID)),
+        (3, option(99, b"x") + option(2), reply(99, 2**31 + 1) + reply(2, 1)),
+        (7, option(3), b""),
+    ],
+    ids=["abort", "list", "bad list", "name", "padded name", "bad go", "bad info", "unknown", "unknown flag"],
+)
+def test_the_handshake(disk, flags, sent, said):
+    assert send(disk, struct.pack(">I", flags) + sent) == said
 
 
 @st.composite
