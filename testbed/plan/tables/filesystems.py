@@ -1,5 +1,6 @@
 """The filesystems that the testbed knows how to make, check and repair."""
 
+import getopt
 import re
 import shlex
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ _MAX_OPTIONS_LENGTH = 4096
 _RARE_COMMITS = "commit=86400"
 _LATE_WRITE_BACK = {"/proc/sys/vm/dirty_expire_centisecs": "8640000"}
 _NO_BARRIER_OPTIONS = ("nobarrier", "barrier=0", "fsync_mode=nobarrier")
+_MKE2FS_WITH_VALUE, _MKE2FS_FLAGS = "bdegilmorstzCEGIJLMNORTU", "cjnqvDFKSV"
 
 
 @dataclass(frozen=True)
@@ -176,12 +178,25 @@ class Filesystem(Table):
     @property
     def mkfs_command(self) -> list[str]:
         ours, theirs = shlex.split(self.traits.mkfs), shlex.split(self.mkfs)
-        if "-E" in ours and "-E" in theirs[:-1]:
-            # mke2fs heeds only its last -E.
-            at = theirs.index("-E")
-            ours[-1] += "," + theirs[at + 1]
-            del theirs[at : at + 2]
+        if "-E" in ours:
+            extended, theirs = _split_extended(theirs)
+            ours[-1] = ",".join([ours[-1], *extended])  # mke2fs heeds only its last -E
         return [f"mkfs.{self.kernel_type}", *ours, *theirs]
+
+
+def _split_extended(words: list[str]) -> tuple[list[str], list[str]]:
+    """Read mke2fs's arguments as it does. Return the values of -E and of its old name -R, and the rest."""
+    try:
+        options, operands = getopt.getopt(words, _MKE2FS_FLAGS + ":".join(_MKE2FS_WITH_VALUE) + ":")
+    except getopt.GetoptError:
+        return [], words  # mke2fs refuses them too, and says why
+    extended, rest = [], []
+    for option, value in options:
+        if option in ("-E", "-R"):
+            extended += [part for part in value.split(",") if part]
+        else:
+            rest += [option, value] if option[1] in _MKE2FS_WITH_VALUE else [option]
+    return extended, [*rest, *operands]
 
 
 def resolve(name: str, defined: dict[str, Filesystem]) -> tuple[str, Filesystem]:
