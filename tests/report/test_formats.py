@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 import subprocess
 from xml.etree import ElementTree
 
@@ -103,9 +104,36 @@ def test_trials_say_where_they_crashed(cli, tmp_path):
 def test_junit_counts_surprises_and_never_skips(cli, mixed, tmp_path):
     suite = ElementTree.parse(tmp_path / mixed / "junit.xml").find("testsuite")
     assert [suite.get(name) for name in ("tests", "failures", "errors", "skipped")] == ["5", "2", "1", "0"]
-    problems = [[e.tag for e in case if e.tag in ("failure", "error", "skipped")] for case in suite]
+    cases = suite.findall("testcase")
+    problems = [[e.tag for e in case if e.tag in ("failure", "error", "skipped")] for case in cases]
     assert problems == [[], ["failure"], [], ["error"], ["failure"]]
-    assert "was never synced" in suite[1].find("failure").get("message")
+    assert "was never synced" in cases[1].find("failure").get("message")
+
+
+TOTALS = {"name", "tests", "failures", "errors"}
+# What Jenkins xUnit accepts of each element that we write: its children, and its required and other attributes.
+JUNIT_RULES = {
+    "testsuites": ({"testsuite"}, set(), TOTALS | {"time"}),
+    "testsuite": ({"properties", "testcase"}, TOTALS, {"time", "skipped", "timestamp"}),
+    "properties": ({"property"}, set(), set()),
+    "property": (set(), {"name", "value"}, set()),
+    "testcase": ({"failure", "error", "system-out"}, {"name"}, {"classname", "time"}),
+    "failure": (set(), set(), {"message", "type"}),
+    "error": (set(), set(), {"message", "type"}),
+    "system-out": (set(), set(), set()),
+}
+
+
+def test_junit_keeps_to_jenkins_rules_and_has_each_cells_matrix_values(mixed, tmp_path):
+    root = ElementTree.parse(tmp_path / mixed / "junit.xml").getroot()
+    for element in root.iter():
+        children, required, optional = JUNIT_RULES[element.tag]
+        assert {child.tag for child in element} <= children
+        assert required <= element.attrib.keys() <= required | optional
+        assert re.fullmatch(r"\d+(\.\d{1,3})?", element.get("time", "0"))
+    values = {one.get("name"): one.get("value") for one in root.iter("property")}
+    modes = [values[f"{case.get('name')}: mode"] for case in root.iter("testcase")]
+    assert modes == ["safe", "lossy", "lossy:control", "broken", "safe:control"]
 
 
 def test_csv_has_every_cell_violation_and_record(cli, mixed):

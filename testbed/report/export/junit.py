@@ -20,7 +20,10 @@ def render(run: RunResult, folder: Path | None) -> str:
     }
     root = ElementTree.Element("testsuites", totals)
     suite = _add(root, "testsuite", **totals, skipped="0", timestamp=run.context.started)
+    properties = _add(suite, "properties")  # Jenkins xUnit's schema allows none in a test case
     for cell in run.cells:
+        for axis, value in cell.params.items():
+            _add(properties, "property", name=f"{cell.label}: {axis}", value=to_toml_text(value))
         _add_case(suite, cell, f"testbed.{run.context.plan}", folder)
     ElementTree.indent(root)
     return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, "unicode") + "\n"
@@ -28,9 +31,6 @@ def render(run: RunResult, folder: Path | None) -> str:
 
 def _add_case(suite: ElementTree.Element, cell: CellResult, classname: str, folder: Path | None) -> None:
     case = _add(suite, "testcase", classname=classname, name=cell.label, time=str(cell.seconds))
-    properties = _add(case, "properties")
-    for axis, value in cell.params.items():
-        _add(properties, "property", name=axis, value=to_toml_text(value))
     told = account.text(cell, folder)
     if not cell.as_expected:
         tag = "error" if cell.verdict == "inconclusive" else "failure"
