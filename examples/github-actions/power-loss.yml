@@ -30,24 +30,32 @@ jobs:
           # With KVM the guests are faster. They also run without it.
           if [ -e /dev/kvm ]; then sudo chmod a+rw /dev/kvm; fi
 
+      # The newest archive, even if it is out of date. The next step finds out what it lacks.
       - name: Restore the images
         id: images
         uses: actions/cache/restore@v5
         with:
           path: images.tar
-          key: power-loss-${{ hashFiles('power-loss/*.toml', 'tools/powerloss-testbed/images/*.toml', 'tools/powerloss-testbed/testbed/image/*.py') }}
+          key: power-loss-${{ env.PLAN }}-${{ github.run_id }}
+          restore-keys: power-loss-${{ env.PLAN }}-
 
       # Only this step needs root. Its own cache keeps root's files out of the one that the run uses.
-      - name: Build the images
-        if: steps.images.outputs.cache-hit != 'true'
-        run: sudo env "PATH=$PATH" TESTBED_CACHE=/var/tmp/powerloss-build testbed image export "$PLAN" images.tar
+      # images.txt gets the name of each image, which is a digest of all that decides it.
+      - name: Build the images that are missing
+        run: |
+          as_root() { sudo env "PATH=$PATH" TESTBED_CACHE=/var/tmp/powerloss-build "$@"; }
+          if [ -e images.tar ]; then
+            as_root testbed image import images.tar || echo "Building every image again."
+            rm images.tar
+          fi
+          as_root testbed image export "$PLAN" images.tar > images.txt
 
-      - name: Save the images
-        if: steps.images.outputs.cache-hit != 'true'
+      - name: Save the images, if they changed
+        if: ${{ !contains(steps.images.outputs.cache-matched-key, hashFiles('images.txt')) }}
         uses: actions/cache/save@v5
         with:
           path: images.tar
-          key: ${{ steps.images.outputs.cache-primary-key }}
+          key: power-loss-${{ env.PLAN }}-${{ hashFiles('images.txt') }}-${{ github.run_id }}
 
       # A failure exits with 1, and an inconclusive run with 3: both stop the release.
       - name: Cut the power
