@@ -37,7 +37,7 @@ static uint64_t record_shell(const struct thread *thread) {
     bool is_text, is_new;
     if (!shell_script(thread, script, &is_text))
         return 0;
-    int line = is_text && !strchr(script, '\n') ? 1 : shell_line(thread);
+    int line = is_text && !strchr(script, '\n') ? 1 : shell_line(thread, is_text);
     uint64_t hash = mixed(thread->started_at, line);
     for (const char *at = script; *at; at++)
         hash = mixed(hash, *at);

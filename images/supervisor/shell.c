@@ -51,8 +51,8 @@ static bool has_stopped(pid_t trial) {
     return waitpid(trial, &status, WUNTRACED) == trial && WIFSTOPPED(status);
 }
 
-/* From the start of the shell's data; or -1. */
-static long find_variable(pid_t thread) {
+/* From the start of the shell's data; or -1. With -c, the variable is `lag` behind: busybox then counts from 0. */
+static long find_variable(pid_t thread, int lag) {
     long candidates[MAX_CANDIDATES], found = -1;
     int count = 0, program = open_program(thread);
     pid_t trial = program < 0 ? -1 : fork();
@@ -65,13 +65,13 @@ static long find_variable(pid_t thread) {
     int32_t page[PAGE / 4];
     for (int n = 0; n < MAX_DATA_PAGES && read_memory(trial, first_page + n * PAGE, page, PAGE) == PAGE; n++)
         for (size_t word = 0; word < COUNT(page) && count < MAX_CANDIDATES; word++)
-            if (page[word] == FIRST_STOP)
+            if (page[word] == FIRST_STOP - lag)
                 candidates[count++] = first_page + n * PAGE + 4 * word - start;
     kill(trial, SIGCONT);
     if (!has_stopped(trial))
         return -1;
     for (int n = 0; n < count && found < 0; n++)
-        if ((int32_t)word_at(trial, start + candidates[n]) == SECOND_STOP)
+        if ((int32_t)word_at(trial, start + candidates[n]) == SECOND_STOP - lag)
             found = candidates[n];
     kill(trial, SIGKILL);
     waitpid(trial, NULL, 0);
@@ -79,21 +79,23 @@ static long find_variable(pid_t thread) {
 }
 
 /* 0 if it is not known. */
-int shell_line(const struct thread *thread) {
+int shell_line(const struct thread *thread, bool is_text) {
     static struct {
         uint64_t shell;
         long offset;
+        int lag;
     } known[8];
     size_t n = 0;
     while (n < COUNT(known) && known[n].shell && known[n].shell != thread->shell)
         n++;
     if (n < COUNT(known) && !known[n].shell) {
         known[n].shell = thread->shell;
-        known[n].offset = find_variable(thread->id);
+        if ((known[n].offset = find_variable(thread->id, 0)) < 0)
+            known[n].offset = find_variable(thread->id, known[n].lag = 1);
     }
     if (n == COUNT(known) || known[n].offset < 0)
         return 0;
-    return word_at(thread->id, start_of_data(thread->id) + known[n].offset);
+    return word_at(thread->id, start_of_data(thread->id) + known[n].offset) + (is_text ? known[n].lag : 0);
 }
 
 /* The script's path, or with -c its text. Returns false if the shell reads its standard input. */

@@ -160,7 +160,7 @@ void python_file(const struct thread *thread, const struct python_frame *frame, 
 
 void notice_shell(struct thread *thread, const struct mapping *program);
 bool shell_script(const struct thread *thread, char script[PATH_MAX], bool *is_text);
-int shell_line(const struct thread *thread);
+int shell_line(const struct thread *thread, bool is_text);
 
 /* threads.c */
 extern struct thread *threads;
