@@ -69,6 +69,10 @@ def read_tree(known: Tree) -> Tree:
 def run(exit_point: str = "exit") -> None:
     before = read_tree({})
     environment = {name: value for name, value in os.environ.items() if name not in ("COMMAND", "SETUP")}
+    # In a container image, these are for this program alone.
+    environment.pop("TESTBED_PYTHON", None)
+    if preload := environment.pop("TESTBED_PRELOAD", None):
+        environment["LD_PRELOAD"] = preload
     words = ["sh", "-c", os.environ["COMMAND"]]
     shell = os.posix_spawn("/bin/sh", words, environment, setsigdef=IGNORED_BY_PYTHON)
     if status := os.waitstatus_to_exitcode(os.waitpid(shell, 0)[1]):

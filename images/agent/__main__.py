@@ -16,6 +16,7 @@ from agent.command import Command
 from agent.journal_probe import JournalProbe
 from agent.supervisor import Supervisor
 from agent.testdisk import Disk
+from agent.unpacking import Unpacking
 
 TYPE_CHECKING = False  # importing `typing` would slow every boot
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ class Agent:
         self._bytecode = b""
         self._probe: JournalProbe | None = None
         self._has_tried_probe = False
+        self._unpacking: Unpacking | None = None
         self._listing: Iterator[dict[str, object]] = iter(())
 
     def hello(self, request: Request, entropy: bytes) -> Reply:
@@ -68,6 +70,20 @@ class Agent:
         reply = self.tool({"words": ["tar", "-xpmf", _UPLOAD, "--no-same-owner", "-C", paths.PAYLOAD]}, b"")
         os.unlink(_UPLOAD)
         return reply
+
+    def enter_container(self, request: Request, _: bytes) -> Reply:
+        from agent import container
+
+        container.prepare()
+        return {}
+
+    def unpack(self, request: Request, chunk: bytes) -> Reply:
+        """A tar file for the test disk, in chunks; an empty one ends it. The last reply has tar's status."""
+        self._unpacking = self._unpacking or Unpacking(paths.DATA)
+        if chunk and self._unpacking.feed(chunk):
+            return {}
+        unpacking, self._unpacking = self._unpacking, None
+        return unpacking.finish()
 
     def compile(self, request: Request, source: bytes) -> Reply:
         """Compile a module, for `bytecode` to hand out. A child does it, since a huge one may use up the memory."""
@@ -159,6 +175,11 @@ class Agent:
         elif request["anywhere"]:
             is_payload = os.path.exists((paths.PAYLOAD + ranges[0][0]).encode("latin-1"))
             root = paths.PAYLOAD if is_payload else request["root"]
+            if root not in (paths.PAYLOAD, "/"):  # an absolute link would lead out of that root
+                from agent.container import resolved
+
+                path = resolved(root, os.fsdecode(ranges[0][0].encode("latin-1")))
+                ranges[0][0] = os.fsencode(path).decode("latin-1")
         lengths, data = files.read(root, ranges)
         return {"lengths": lengths, "blob": data}
 
@@ -189,7 +210,7 @@ def _prepare() -> None:
     linux.mount("tmpfs", paths.PAYLOAD, "tmpfs", options="mode=755")
     for folder in ("data", "files", "usr/bin"):
         os.makedirs(f"{paths.PAYLOAD}/{folder}")
-    with open(os.open(paths.PAYLOAD + "/usr/bin/mark", os.O_WRONLY | os.O_CREAT, 0o755), "w") as mark:
+    with open(os.open(paths.PAYLOAD + paths.MARK, os.O_WRONLY | os.O_CREAT, 0o755), "w") as mark:
         mark.write(f"#!{sys.executable} -IS\n{linux.read(os.path.dirname(__file__) + '/mark.py')}\n")
     with open("/proc/sys/kernel/panic_on_oops", "w") as setting:
         setting.write("1")

@@ -62,7 +62,10 @@ class Command:
         self._typed = bytearray()  # what the command's terminal has not yet taken
         pairs = [os.openpty()] if request["terminal"] else [os.pipe(), os.pipe()]
         self._outputs = {reading: name for (reading, _), name in zip(pairs, ("stdout", "stderr"))}  # noqa: B905
-        environment = {"PATH": paths.SEARCH, "HOME": "/root", "LANG": "C.UTF-8", **request["environment"]}
+        environment = {"PATH": paths.SEARCH, "HOME": "/root"}
+        if request["root"] != paths.CONTAINER:  # an image may lack this locale
+            environment["LANG"] = "C.UTF-8"
+        environment |= request["environment"]
         environment["TESTBED_MARKS"] = "/run/testbed/marks"
         ends = [pairs[0][1], pairs[-1][1]]
         self._sandbox = Sandbox(

@@ -112,22 +112,39 @@ def _enter(lower: str) -> None:
     for number, place in enumerate(_other_partitions() if lower == "/" else []):
         _overlay_partition(place, str(number))
     os.chdir("root")
+    is_container = lower == paths.CONTAINER
+    if is_container:
+        _make_mount_points()
     linux.mount("proc", "proc", "proc")
     for source, target in (("/sys", "sys"), ("/dev", "dev"), (paths.DATA, "data")):
         linux.mount(source, target, flags=linux.MS_BIND | linux.MS_REC)
     for target, mode in (("tmp", "1777"), ("dev/shm", "1777"), ("run", "755")):
-        linux.mount("tmpfs", target, "tmpfs", options="mode=" + mode)
-    os.mkdir("run/testbed")
-    os.mkdir("run/lock")
-    os.chmod("run/lock", 0o1777)
+        # An image may have files there, such as a folder for its server's socket.
+        if not is_container or target == "dev/shm":
+            linux.mount("tmpfs", target, "tmpfs", options="mode=" + mode)
+    if not is_container:
+        os.mkdir("run/testbed")
+        os.mkdir("run/lock")
+        os.chmod("run/lock", 0o1777)
     linux.mount(paths.SHARED, "run/testbed", flags=linux.MS_BIND)
     for target in ("dev", "run/testbed"):
         linux.mount("", target, flags=linux.MS_REMOUNT | linux.MS_BIND | linux.MS_RDONLY)
+    if is_container:
+        linux.mount("/", "." + paths.TOOLS, flags=linux.MS_BIND)
     if lower == "/" and os.path.ismount("/lib/modules"):
         linux.mount("/lib/modules", "lib/modules", flags=linux.MS_BIND)
     linux.mount(".", "/", flags=linux.MS_MOVE)
     os.chroot(".")
     os.chdir("/data")
+
+
+def _make_mount_points() -> None:
+    for name in ("proc", "sys", "dev", "tmp", "run", "run/testbed"):
+        if os.path.islink(name) or not os.path.isdir(name):
+            if os.path.lexists(name):
+                os.unlink(name)
+            os.mkdir(name)
+            os.chmod(name, 0o1777 if name == "tmp" else 0o755)
 
 
 def _other_partitions() -> list[str]:

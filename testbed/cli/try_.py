@@ -31,6 +31,12 @@ from testbed.cli import INTERRUPTED, _common
     help="A file or folder to put in /files. May be repeated.",
 )
 @click.option(
+    "--image",
+    metavar="IMAGE",
+    help="A container image to run in: an archive, a root folder, or docker://NAME. Or a recipe, or host.",
+)
+@click.option("--data", type=click.Path(), metavar="DIR", help="A folder whose files /data starts with.")
+@click.option(
     "--atomic", is_flag=True, help="Exit with 1 if a power cut can leave a path neither old nor new."
 )
 @click.option(
@@ -47,6 +53,8 @@ def command(
     filesystems: tuple[str, ...],
     packages: tuple[str, ...],
     files: tuple[str, ...],
+    image: str | None,
+    data: str | None,
     atomic: bool,
     check: str | None,
     only_plan: bool,
@@ -55,8 +63,8 @@ def command(
 ) -> int:
     """Say which files a command leaves unsafe when it exits, and which a power cut can leave half changed.
 
-    The command runs in a guest, in an empty /data. It changes nothing on this machine. With neither --atomic nor
-    --check, the exit status is 1 if some path is not safe when the command exits.
+    The command runs in a guest, in /data, which is empty unless --data is given. It changes nothing on this machine.
+    With neither --atomic nor --check, the exit status is 1 if some path is not safe when the command exits.
 
     \b
       testbed try -- cp /etc/passwd copy
@@ -78,7 +86,7 @@ def command(
     from testbed.runner.executor import LocalExecutor
     from testbed.runner.run import run_plan
 
-    question = try_plan.Question.of(words, setup, filesystems, packages, files, check, atomic)
+    question = try_plan.Question.of(words, setup, filesystems, packages, files, check, atomic, image, data)
     plan = try_plan.make(question)
     if only_plan:
         with _common.showing_progress() as progress, _common.interruptible() as cancellation:

@@ -57,7 +57,7 @@ def _warmed(guest: CellGuest) -> CellGuest:
         machine = guest.current
         machine.insert(guest.launcher.formatted(machine))
         machine.mount(guest.cell.filesystem)
-        running = machine.start(Command(_WARM_UP))
+        running = machine.start(Command(_WARM_UP, is_our_own=True))
         running.wait(_WARM_UP_SECONDS)
         running.end(kill=True)
         machine.release()

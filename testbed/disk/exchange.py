@@ -45,13 +45,18 @@ def base_of(trace: Path) -> Path:
     return trace.with_suffix(".disk")
 
 
+def _archives_of(trace: Path) -> Path:
+    """The files/ of its run, if it lies in a cell's folder."""
+    return trace.resolve().parent.parent.parent / "files"
+
+
 def export(trace_path: Path, out: Path) -> tuple[int, int]:
     """Write a trace's log and base image into `out`. Return the counts of entries and shortened marks."""
     if os.path.exists(trace_path.with_suffix(FILES_DISK)):
         raise UsageError(
             f"{trace_path} is of posix, which has no real disk. Export a cell of another filesystem."
         )
-    trace, base = Trace(trace_path), Overlay.load(base_of(trace_path))
+    trace, base = Trace(trace_path), Overlay.load(base_of(trace_path), _archives_of(trace_path))
     if trace.size != base.size:
         raise UsageError(f"{trace_path} was not captured on the base disk beside it: their sizes differ.")
     with _output_folder(out):

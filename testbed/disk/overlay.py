@@ -14,12 +14,15 @@ from typing import Protocol
 from testbed.base import limits, spans
 from testbed.base.files import read_exactly
 from testbed.base.limits import valid_geometry
+from testbed.disk.archive_disk import ArchiveDisk, Reference
 from testbed.errors import Inconclusive, NewerFormat, UsageError
 
 _MAGIC = b"PLTDISK\n"
-_FORMAT = 1
+_PLAIN, _WITH_ARCHIVE = 1, 2  # the formats
 _HEADER = struct.Struct("<8sIIQ")  # magic, format, sector, size
 _EXTENT = struct.Struct("<QI")  # offset, length; length 0 ends the file
+_ARCHIVE = struct.Struct("<32sQ")  # the SHA-256 digest that names it, and the number of references
+_REFERENCE = struct.Struct("<QQQ")
 _EXTENT_BYTES = limits.MiB
 
 
@@ -127,31 +130,54 @@ class Overlay:
         if self._below:
             self._zeroed = spans.union([*self._zeroed, (first, end - 1)])
 
+    def forget(self, offset: int, length: int) -> None:
+        """Have these whole sectors read from below again."""
+        sectors = range(offset // self.sector, (offset + length) // self.sector)
+        for number in among(self._slots, sectors):
+            del self._slots[number]
+        self._zeroed = spans.subtract(self._zeroed, [(sectors[0], sectors[-1])])
+
     def flush(self) -> None:
         """Do nothing: an overlay has no cache, and flushes matter only in a trace."""
 
     def used(self, within: range) -> set[int]:
         """Return the sectors that may hold anything but zeroes, in this overlay or those below it."""
-        below = self._below.used(within) if isinstance(self._below, Overlay) else set()
+        below = self._below.used(within) if isinstance(self._below, Overlay | ArchiveDisk) else set()
         return {n for n in below if not spans.contains(self._zeroed, n)} | set(among(self._slots, within))
 
     def save(self, path: Path) -> None:
+        """Data that lies in an archive is not copied: the file refers to it."""
+        bottom, changed = self._changes()
         with path.open("wb") as raw, gzip.GzipFile("", "wb", 1, raw, mtime=0) as file:
-            file.write(_HEADER.pack(_MAGIC, _FORMAT, self.sector, self.size))
-            for offset, data in extents(self, self.used(range(self.size // self.sector))):
+            file.write(_HEADER.pack(_MAGIC, _WITH_ARCHIVE if bottom else _PLAIN, self.sector, self.size))
+            if bottom:
+                file.write(_ARCHIVE.pack(bytes.fromhex(bottom.archive.stem), len(bottom.references)))
+                file.write(b"".join(_REFERENCE.pack(*one) for one in bottom.references))
+            for offset, data in extents(self, changed, with_zeroes=bool(bottom)):
                 file.write(_EXTENT.pack(offset, len(data)) + data)
             file.write(_EXTENT.pack(0, 0))
 
+    def _changes(self) -> tuple[ArchiveDisk | None, set[int]]:
+        """The archive's disk at the bottom, if there is one; and the sectors that may differ from it, or from zero."""
+        below = self._below
+        bottom, changed = below._changes() if isinstance(below, Overlay) else (None, set())
+        bottom = below if isinstance(below, ArchiveDisk) else bottom
+        if bottom:
+            changed.update(*(bottom.used(range(first, last + 1)) for first, last in self._zeroed))
+        return bottom, changed | self._slots.keys()
+
     @classmethod
-    def load(cls, path: Path) -> "Overlay":
+    def load(cls, path: Path, archives: Path | None = None) -> "Overlay":
+        """`archives` is the folder that has the tar file, if this disk refers to one."""
         try:
             with gzip.open(path) as file:
                 magic, version, sector, size = _HEADER.unpack(file.read(_HEADER.size))
-                if magic == _MAGIC and version > _FORMAT:
+                if magic == _MAGIC and version > _WITH_ARCHIVE:
                     raise NewerFormat(f"{path} has disk format {version}. Upgrade the testbed to open it.")
                 if magic != _MAGIC or not valid_geometry(size, sector):
                     raise ValueError("bad header")
-                overlay = cls(size, sector)
+                bottom = _read_references(file, size, sector, archives) if version == _WITH_ARCHIVE else None
+                overlay = cls(size, sector, bottom)
                 while (extent := _EXTENT.unpack(file.read(_EXTENT.size)))[1]:
                     offset, length = extent
                     if length > _EXTENT_BYTES or offset + length > size:
@@ -164,6 +190,24 @@ class Overlay:
             raise UsageError(f"{path} is not a whole saved disk ({error}). Copy it again.") from None
 
 
+def _read_references(file: gzip.GzipFile, size: int, sector: int, archives: Path | None) -> ArchiveDisk:
+    digest, count = _ARCHIVE.unpack(file.read(_ARCHIVE.size))
+    name = f"{digest.hex()}.tar"
+    if not archives or not (archives / name).is_file():
+        raise UsageError(
+            f"{file.name} needs its run's [workload] data, in files/{name}. Keep it in the whole run folder; "
+            "`testbed trace export` makes a copy that stands alone."
+        )
+    disk, end, archive_size = ArchiveDisk(size, sector, archives / name), 0, (archives / name).stat().st_size
+    for _ in range(count):
+        one = Reference(*_REFERENCE.unpack(file.read(_REFERENCE.size)))
+        if not end <= one.offset < one.offset + one.length <= size or one.source + one.length > archive_size:
+            raise ValueError(f"it refers to data that files/{name} lacks")
+        disk.add(one)
+        end = one.offset + one.length
+    return disk
+
+
 def among(table: Collection[int], within: range) -> list[int]:
     """Return the keys that lie in a range. It scans the smaller of the two: a trim may span a terabyte."""
     return (
@@ -171,11 +215,11 @@ def among(table: Collection[int], within: range) -> list[int]:
     )
 
 
-def extents(disk: ReadableDisk, sectors: set[int]) -> Iterator[tuple[int, bytes]]:
-    """Yield the offset and data of each run of these sectors, in order, except runs of only zeroes."""
+def extents(disk: ReadableDisk, sectors: set[int], with_zeroes: bool = False) -> Iterator[tuple[int, bytes]]:
+    """Yield the offset and data of each run of these sectors, in order. Runs of only zeroes are left out."""
     step = _EXTENT_BYTES // disk.sector
     for first, last in spans.union((number, number) for number in sectors):
         for start in range(first, last + 1, step):
             data = disk.read(start * disk.sector, min(step, last + 1 - start) * disk.sector)
-            if data.count(0) != len(data):
+            if with_zeroes or data.count(0) != len(data):
                 yield start * disk.sector, data

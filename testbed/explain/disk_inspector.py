@@ -72,7 +72,7 @@ class DiskInspector:
     def reads_data(self, line: str, scenario: str | None) -> bool | None:
         """Whether a command looks at anything on the trace's base disk. None if strace reported nothing at all."""
         words = [
-            "strace",
+            self._guest.current.strace,
             "-DD",
             "-f",
             "--seccomp-bpf",
@@ -103,7 +103,7 @@ class DiskInspector:
                 return None
 
             digests = {sector: self._digest(sector, model.content(state, sector)) for sector in missing}
-            printed = self._run(disk, Command(self._owners_line(digests), on_mark=on_mark))
+            printed = self._run(disk, Command(self._owners_line(digests), on_mark=on_mark, is_our_own=True))
             paths: dict[int, set[str]] = {}
             for number, path in re.findall(rb"(?m)^(\d{1,18}) ((?:[0-9a-f]{2})+)$", printed):
                 paths.setdefault(int(number), set()).add(text.decode(bytes.fromhex(path.decode())))

@@ -10,7 +10,6 @@ from testbed.crash.crash_points import first_allowed
 from testbed.crash.method import CrashResult
 from testbed.crash.session import CellSession
 from testbed.disk.crash_states import CrashState
-from testbed.disk.overlay import Overlay
 from testbed.explain.explainer import Explainer
 from testbed.explain.explanation import Explanation
 from testbed.judge.anomaly import PROMISE_OF
@@ -59,7 +58,7 @@ class Reliance:
         real, name = self._real, BASELINE_TRACE
         record, start = (
             posix_capture.require_calls(real.folder.record(name)),
-            Overlay.load(real.folder.base_path(name)),
+            real.folder.base(name),
         )
         states = posix_capture.states_of(
             TreeReader(real.recovery.mounted, record, start), real.cell.disk.sector

@@ -55,7 +55,7 @@ class Reproducer:
     @contextmanager
     def recovery(self, cancellation: Cancellation) -> Iterator[RecoveryRunner]:
         """A guest like the run's, with the files that the run had."""
-        self._run.require_archives(self._job.archives)
+        self._run.require_archives(self._job.files)
         archives = [self._run.archive(name) for name in self._job.archives]
         # The archives hold the pip packages as they were then, so none is fetched.
         cell = self.cell.model_copy(update={"guest": self.cell.guest.model_copy(update={"pip": ()})})

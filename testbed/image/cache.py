@@ -26,7 +26,7 @@ from testbed.errors import HostError
 _log = logging.getLogger(__name__)
 
 DESCRIPTION = "entry.json"
-KINDS = ("root", "kernel", "pip", "supervisor", "saved", "disk", "bytecode")
+KINDS = ("root", "container", "kernel", "pip", "supervisor", "saved", "disk", "bytecode")
 
 
 class Entry(BaseModel):

@@ -10,7 +10,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from testbed.base import bundled
-from testbed.errors import BadSetting
+from testbed.errors import BadSetting, is_full
+from testbed.plan.data import is_a_run_folder, unreadable
 
 _UNCHECKED_PYC = (1).to_bytes(4, "little") + bytes(8)
 # Version 2 has no shared references, so equal source gives equal bytes. It cannot hold Python 3.14's code.
@@ -86,6 +87,22 @@ def pack_files(folder: Path, files: Sequence[str], target: Path, leave_out: Path
                 raise BadSetting(
                     "guest.files", f"cannot read {error.filename}. Check its permissions."
                 ) from None
+
+
+def pack_data(folder: Path, target: Path) -> None:
+    """With modes, times and links. Commands run as root, so root gets what belongs to the user of the testbed."""
+
+    def keep(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+        member.uid = 0 if member.uid == os.geteuid() else member.uid
+        member.gid = 0 if member.gid == os.getegid() else member.gid
+        member.uname = member.gname = ""
+        return None if member.isdir() and is_a_run_folder(folder / member.name) else member
+
+    try:
+        with tarfile.open(target, "w", format=tarfile.GNU_FORMAT) as archive:
+            archive.add(folder, ".", filter=keep)
+    except OSError as error:
+        raise error if is_full(error) else unreadable(error) from None
 
 
 def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:

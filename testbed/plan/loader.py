@@ -4,13 +4,14 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from testbed.base import bundled
 from testbed.errors import BadSetting, UsageError, suggest
 from testbed.judge.anomaly import PROMISE_OF
-from testbed.plan import imported, matrix, posix, unused_axes
+from testbed.plan import data, imported, matrix, posix, unused_axes
 from testbed.plan.cell import Cell
 from testbed.plan.files import Files
 from testbed.plan.matrix import Matrix, Params
@@ -157,7 +158,14 @@ def _check_axes(document: _Document, axes: Matrix, read: set[str]) -> None:
                     f"{{{{ {axis} }}}} stays as it is in a command. {advice}; or, if it is text, move it to a file.",
                 )
     if program := document.workload.journal:
-        tables = [program, document.guest, document.disk, document.crash, document.destination]
+        tables = [
+            program,
+            document.workload.data,
+            document.guest,
+            document.disk,
+            document.crash,
+            document.destination,
+        ]
         read = read | matrix.BUILT_IN | set(matrix.placeholders(tables))
         if unread := [axis for axis in axes.axes if axis not in read]:
             axis = unread[0]
@@ -180,6 +188,7 @@ class _CellMaker:
     def __init__(self, document: _Document, folder: Path, methods: Methods) -> None:
         self._document, self._folder, self._methods = document, folder, methods
         self._sources = Sources(folder, document.kernels)
+        self._data_size = cache(partial(data.size_of, folder))
         self.files: dict[tuple[str, ...], Files] = {}  # each list that some cell has
 
     def cell(self, number: int, params: Params, expects: list[Expect]) -> Cell:
@@ -216,6 +225,10 @@ class _CellMaker:
             disk = disk.model_copy(update=imported.disk_of(self._folder, trace, tables, bool(destination)))
         elif disk.size < (least := filesystem.traits.least_size):
             raise BadSetting("disk.size", f"{filesystem.type} needs at least '{least >> 20}MiB'. Raise it.")
+        if commands.data is not None:
+            commands = commands.model_copy(update={"data": matrix.filled(commands.data, params, data.KEY)})
+            if self._data_size(str(commands.data)) > disk.size:
+                raise BadSetting("disk.size", data.does_not_fit(disk.size))
         promises, kinds = self._promises(params, expects, program), _agreed(expects, "kinds", params)
         cell = Cell(
             name=_folder_name(number, params),

@@ -1,4 +1,4 @@
-"""Where a cell's guest comes from: a recipe, the host or a disk image, and a kernel.
+"""Where a cell's guest comes from: a recipe, a container image, the host or a disk image, and a kernel.
 
 Paths come out absolute, since a stored cell no longer knows its plan's folder.
 """
@@ -6,6 +6,8 @@ Paths come out absolute, since a stored cell no longer knows its plan's folder.
 import base64
 import os
 import re
+import tarfile
+import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
@@ -19,6 +21,7 @@ from testbed.plan.tables.guest import (
     DEFAULT_IMAGE,
     DEFAULT_KERNEL,
     HOST_IMAGE,
+    REGISTRY_PREFIX,
     GuestKind,
     GuestTable,
     KernelTable,
@@ -37,9 +40,11 @@ class Sources:
         self._folder, self._kernels = folder, kernels
         self._recipe = cache(self._read_recipe)
         self._image = cache(self._image_name)
+        self._container = cache(self._container_name)
 
     def settle(self, guest: GuestTable, params: Params) -> tuple[GuestTable, Recipe, KernelTable]:
-        guest = guest.model_copy(update={"image": self._image(guest.image)})
+        image = self._image(guest.image)
+        guest = guest.model_copy(update={"image": image if guest.ssh else self._container(image) or image})
         if guest.kind is not GuestKind.RECIPE:
             _refuse_installing(guest)
         if guest.kind is GuestKind.DISK_IMAGE:
@@ -56,17 +61,35 @@ class Sources:
         named = spelling(image, [*bundled.named(bundled.IMAGES), HOST_IMAGE])
         return named if named and not os.path.isfile(self._path(image)) else image
 
+    def _container_name(self, image: str) -> str | None:
+        """None if it is not meant to be a container image."""
+        if image.startswith(REGISTRY_PREFIX):
+            if not re.fullmatch(r"[\w\[][\w.:/@\[\]-]*", image.removeprefix(REGISTRY_PREFIX), re.ASCII):
+                raise BadSetting(
+                    "guest.image", f"{image!r} names no image. Write it like 'docker://redis:7'."
+                )
+            return image
+        if image in (HOST_IMAGE, *bundled.named(bundled.IMAGES)) or image.endswith(".toml") or not image:
+            return None
+        if os.path.isdir(path := self._path(image)):
+            if path.resolve() == Path("/"):
+                raise BadSetting("guest.image", f"for this machine's own root, give {HOST_IMAGE!r}.")
+            return str(path.resolve())
+        if not os.path.isfile(path):
+            raise _no_such_image(image)
+        if not _starts_like_an_archive(self._file(image, "guest.image")):
+            raise BadSetting(
+                "guest.image",
+                f"{image!r} is neither a recipe's .toml file nor a container image's .tar or .tar.gz. "
+                "For a disk image, add [guest.ssh] with key and host_key.",
+            )
+        return os.path.abspath(path)
+
     def _read_recipe(self, image: str) -> Recipe:
         recipes = bundled.named(bundled.IMAGES)
         path = recipes.get(image, self._path(image))
         if not os.path.isfile(path):
-            advice = suggest(image, [*recipes, HOST_IMAGE])
-            raise BadSetting("guest.image", f"{image!r} is neither a recipe nor a file. {advice}")
-        if path.suffix != ".toml":
-            raise BadSetting(
-                "guest.image",
-                f"{image!r} is not a recipe's .toml file. For a disk image, add [guest.ssh] with key and host_key.",
-            )
+            raise _no_such_image(image)
         with in_file(path):
             return validated(Recipe, read_toml(path)[1], "")
 
@@ -126,8 +149,25 @@ class Sources:
         return str(path)
 
 
+def _no_such_image(image: str) -> BadSetting:
+    advice = suggest(image, [*bundled.named(bundled.IMAGES), HOST_IMAGE])
+    registry = f" For an image in a registry, put {REGISTRY_PREFIX} before its name."
+    return BadSetting("guest.image", f"{image!r} is neither a recipe nor a file. {advice}{registry}")
+
+
+def _starts_like_an_archive(path: str) -> bool:
+    """A raw disk that starts with zeroes would pass for an empty one."""
+    try:
+        with tarfile.open(path) as archive:
+            return archive.next() is not None
+    except (tarfile.TarError, EOFError, zlib.error):
+        return False
+
+
 def _refuse_installing(guest: GuestTable) -> None:
     for key in ("packages", "pip"):
         if getattr(guest, key):
-            place = "on the host" if guest.kind is GuestKind.HOST else "in the disk image"
+            place = {GuestKind.HOST: "on the host", GuestKind.CONTAINER: "in the container image"}.get(
+                guest.kind, "in the disk image"
+            )
             raise BadSetting(f"guest.{key}", f"only a recipe's image takes these. Install them {place}.")

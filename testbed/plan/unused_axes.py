@@ -31,7 +31,7 @@ _FIXED: dict[str, type[BaseModel]] = {
 }
 _TEMPLATED_WORKLOAD_KEYS = ("journal", "trace")
 # No plan can leave these to an axis by mistake, and people number their repeats with `run`.
-_REQUIRED = ("run", "recover", "check", "state", "type")
+_REQUIRED = ("run", "recover", "check", "state", "type", "data")
 _LEAST_LIKENESS = 0.75
 
 
@@ -44,7 +44,7 @@ def notes(
     """A note for each axis that nothing is seen to use. One that is named like a setting is refused instead."""
     if workload.journal:
         return ()  # a bundled workload lists its axes, and the loader has refused any other
-    templated = [workload.trace, *(tables.get(name) for name in _TEMPLATED)]
+    templated = [workload.trace, workload.data, *(tables.get(name) for name in _TEMPLATED)]
     own = [axis for axis in axes if axis not in {*matrix.BUILT_IN, *matrix.placeholders(templated)}]
     # The value of an axis may be a command too.
     texts = [*workload.commands.values(), *(str(value) for axis in own for value in axes[axis])]

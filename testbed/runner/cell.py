@@ -63,7 +63,11 @@ def run_cell(
     try:
         folder.begin(job)
         cancellation.check()
-        launcher = Launcher(cell, [run.archive(name) for name in job.archives], cancellation)
+        archives, data = (
+            [run.archive(name) for name in job.archives],
+            run.archive(job.data) if job.data else None,
+        )
+        launcher = Launcher(cell, archives, cancellation, data)
         guest = CellGuest(cell, launcher, folder.log_path)
         with ExitStack() as closing, SpareGuests(guest, slots) as spares:
             closing.enter_context(guest)

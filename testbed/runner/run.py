@@ -21,6 +21,7 @@ from testbed.base.slots import Slots
 from testbed.errors import Cancelled, HostError, UsageError, is_full
 from testbed.image import payload, pip_packages
 from testbed.judge import verdict
+from testbed.plan import data
 from testbed.plan.cell import Cell
 from testbed.plan.imported import path_of
 from testbed.plan.loader import Plan
@@ -150,13 +151,19 @@ def _store_files(cells: Sequence[Cell], folder: RunFolder) -> list[Job]:
             partial(payload.pack_files, root, names, leave_out=folder.path)
         )
     )
+    folders = cache(lambda path: folder.add_archive(partial(payload.pack_data, path)))
     traces = cache(lambda path: folder.add_archive(partial(imported.pack, path)))
 
     def job(cell: Cell) -> Job:
         archives = [journals()] if cell.bundled_workload else []
         archives += [files(cell.folder, cell.guest.files)] if cell.guest.files else []
         trace = cell.workload.trace and traces(path_of(cell.folder, cell.workload.trace))
-        return Job(cell=cell.model_copy(update={"folder": Path()}), archives=archives, trace=trace)
+        start = (
+            folders(data.folder_of(cell.folder, cell.workload.data).resolve()) if cell.workload.data else None
+        )
+        return Job(
+            cell=cell.model_copy(update={"folder": Path()}), archives=archives, trace=trace, data=start
+        )
 
     return list(map(job, cells))
 

@@ -16,7 +16,8 @@ from testbed.runner.try_plan import Question
 from testbed.workload.run_line import EXIT
 
 _MAX_PATHS = 20
-_EVERY_PATH = "find . -mindepth 1 -printf '%p %y %m %U:%G %l\\n' -type f -exec cksum {} \\; | sort"
+# These use only options that busybox has too.
+_EVERY_PATH = "find . -mindepth 1 -exec stat -c '%N %A %u:%g' {} + -type f -exec md5sum {} + | sort"
 _ONE_FILE = "stat -c '%A %u:%g' -- {0} && cat -- {0}"
 _ONE_PATH = "stat -c '%A %u:%g %N' -- {0} && {{ [ ! -f {0} ] || cat -- {0}; }}"
 
@@ -33,7 +34,12 @@ _EACH_FILE = "# Each file is tested by itself. If they must change together, hav
 
 
 def plan_text(question: Question, progress: Progress, cancellation: Cancellation) -> str:
-    workload = {"setup": question.setup, "run": question.command, "check": question.check}
+    workload = {
+        "data": question.data,
+        "setup": question.setup,
+        "run": question.command,
+        "check": question.check,
+    }
     matrix, crash, gate = {"filesystem": question.filesystems}, {}, {}
     heading = _CHECK if question.check else ""
     if question.atomic:
@@ -48,7 +54,9 @@ def plan_text(question: Question, progress: Progress, cancellation: Cancellation
             heading += f"# The command changes {left_out:,} more, which this plan leaves out.\n"
     elif not question.check:
         heading, workload["state"], crash = _AT_THE_EXIT, _EVERY_PATH, {"after": EXIT}
-    tables = try_plan.given(guest=question.guest, workload=workload, matrix=matrix, crash=crash, gate=gate)
+    tables = try_plan.given(
+        guest=question.guest, workload=workload, disk=question.disk, matrix=matrix, crash=crash, gate=gate
+    )
     with try_plan.errors_in_flags():
         plans.cells_of(tables, Path.cwd())
     return heading + tomli_w.dumps(tables)

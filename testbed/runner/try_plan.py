@@ -10,7 +10,9 @@ from pathlib import Path
 
 import tomli_w
 
+from testbed.base.limits import GiB
 from testbed.errors import BadSetting, UsageError
+from testbed.plan.data import size_of
 from testbed.plan.loader import Plan
 from testbed.plan.tables.filesystems import DEFAULT_FILESYSTEM
 from testbed.plan.tables.workload import bundled_workload
@@ -23,6 +25,8 @@ _HEADING = "# Each path that the command changes is a record, acknowledged when 
 _FLAGS = {
     "guest.packages": "--package",
     "guest.files": "--file",
+    "guest.image": "--image",
+    "workload.data": "--data",
     "matrix.filesystem": "--filesystem",
     "matrix.setup": "--setup",
     "matrix.command": "the command",
@@ -42,7 +46,8 @@ class Question:
     check: str | None
     atomic: bool
     filesystems: list[str]
-    guest: dict[str, list[str]]  # the plan's table
+    guest: dict[str, object]  # the plan's table
+    data: str | None = None
 
     @classmethod
     def of(
@@ -54,8 +59,12 @@ class Question:
         files: Sequence[str] = (),
         check: str | None = None,
         atomic: bool = False,
+        image: str | None = None,
+        data: str | None = None,
     ) -> "Question":
-        paths = list(dict.fromkeys(map(_existing, files)))
+        paths = list(dict.fromkeys(_existing(file, "--file") for file in files))
+        if image is not None and (not image or os.path.exists(image)):
+            image = _existing(image, "--image")
         if check is not None and not check.strip():
             raise UsageError(
                 "--check is empty. Give a command that fails on damaged files, as in: --check 'git fsck'"
@@ -66,14 +75,23 @@ class Question:
             _line(check) if check else None,
             atomic,
             list(dict.fromkeys(filesystems)),
-            {"packages": list(packages), "files": paths},
+            {"image": image, "packages": list(packages), "files": paths},
+            None if data is None else _existing(data, "--data"),
         )
+
+    @property
+    def disk(self) -> dict[str, object]:
+        """The plan's table. There is no flag for the size, so the disk has room to write all the data again."""
+        with errors_in_flags():
+            size = size_of(Path.cwd(), self.data) if self.data else 0
+        return {"size": f"{2 + 3 * size // GiB}GiB"} if size > GiB // 8 else {}
 
 
 def make(question: Question) -> Plan:
     tables = given(
         guest=question.guest,
-        workload={"journal": _WORKLOAD, "check": question.check},
+        workload={"journal": _WORKLOAD, "check": question.check, "data": question.data},
+        disk=question.disk,
         matrix={
             "filesystem": question.filesystems or [DEFAULT_FILESYSTEM],
             "setup": [question.setup] if question.setup else [],
@@ -103,13 +121,13 @@ def errors_in_flags() -> Iterator[None]:
         raise BadSetting(flag, error.problem) from None
 
 
-def _existing(file: str) -> str:
+def _existing(file: str, flag: str) -> str:
     """Absolute, so that the plan can be saved anywhere."""
     path = os.path.abspath(file)
     if not file or not os.path.exists(path):
-        raise UsageError(f"--file: there is no {file!r}. Check the path.")
+        raise UsageError(f"{flag}: there is no {file!r}. Check the path.")
     if _ODD_BYTES.search(path) or "{{" in path:
-        raise UsageError(f"--file: a plan cannot name {path!r}. Copy it to a plainer path.")
+        raise UsageError(f"{flag}: a plan cannot name {path!r}. Copy it to a plainer path.")
     return path
 
 

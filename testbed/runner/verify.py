@@ -136,7 +136,7 @@ def _cell_problems(run: RunFolder, listed: CellResult) -> tuple[CellResult, list
     oracle = rejudge.oracle_for(folder, evidence, job.cell.gate, method_named(evidence.method).traits)
     truth = _judged(job.cell, evidence, oracle)
     states = _count_states(folder, job.cell, evidence, oracle)
-    problems = [f"files/{name}: it is missing" for name in job.archives if not run.archive(name).is_file()]
+    problems = [f"files/{name}: it is missing" for name in job.files if not run.archive(name).is_file()]
     if evidence.executions and list(evidence.schedules) != list(job.cell.schedules):
         problems.append(f"cells/{listed.name}: its evidence does not account for the schedules of {CELL}")
     copies = {f"{store.RESULT}: cell {listed.name}": listed, f"cells/{listed.name}/{store.RESULT}": own}

@@ -21,7 +21,7 @@ class Agenda:
     def save(self, folder: RunFolder) -> None:
         cells = [
             schema.AgendaEntry(
-                cell=convert.store_cell(job.cell), archives=list(job.archives), trace=job.trace
+                cell=convert.store_cell(job.cell), archives=list(job.archives), trace=job.trace, data=job.data
             )
             for job in self.jobs
         ]
@@ -34,7 +34,10 @@ def read_agenda(folder: RunFolder) -> Agenda:
         raise UsageError(f"{folder.path} has no {AGENDA}. Give --resume the folder of a run.")
     stored = upgrade.read(folder.path / AGENDA, schema.AgendaFile)
     with upgrade.reading(folder.path / AGENDA):
-        jobs = [Job(convert.load_cell(entry.cell), entry.archives, entry.trace) for entry in stored.cells]
+        jobs = [
+            Job(convert.load_cell(entry.cell), entry.archives, entry.trace, entry.data)
+            for entry in stored.cells
+        ]
     for name in {name for job in jobs for name in job.files}:
         path = folder.archive(name)
         if not path.is_file() or sha256(path) != path.stem:

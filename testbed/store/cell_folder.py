@@ -37,12 +37,15 @@ BASELINE_TRACE = "run"  # the whole execution, with no crash and no injected err
 class CellFolder:
     """Reads and writes the files of one cell. The result is written last, so a cell that has one is whole."""
 
-    def __init__(self, path: Path, run_format: int = FORMAT) -> None:
-        self.path, self._format = path, run_format
+    def __init__(self, path: Path, run_format: int = FORMAT, archives: Path | None = None) -> None:
+        """`archives` is the run's files/, where its disks find the plan's `data`."""
+        self.path, self._format, self._archives = path, run_format, archives
         self.log_path = path / LOG
 
     def begin(self, job: Job) -> None:
-        stored = schema.CellFile(cell=convert.store_cell(job.cell), archives=list(job.archives))
+        stored = schema.CellFile(
+            cell=convert.store_cell(job.cell), archives=list(job.archives), data=job.data
+        )
         durable.make_folder(self.path)
         durable.write_whole(self.path / CELL, stored.model_dump_json(indent=1).encode())
 
@@ -77,7 +80,7 @@ class CellFolder:
     def job(self) -> Job:
         stored = upgrade.read(self.path / CELL, schema.CellFile, self._format)
         with upgrade.reading(self.path / CELL):
-            return Job(convert.load_cell(stored.cell), stored.archives)
+            return Job(convert.load_cell(stored.cell), stored.archives, data=stored.data)
 
     def evidence(self) -> Evidence:
         return convert.load_evidence(upgrade.read(self.path / EVIDENCE, schema.EvidenceFile, self._format))
@@ -96,11 +99,17 @@ class CellFolder:
         """On `posix`, whose trace is of an imaginary disk: the real one on which `run` started."""
         return self._file_of(trace, FILES_DISK)
 
+    def base(self, trace: str) -> Overlay:
+        return Overlay.load(self.base_path(trace), self._archives)
+
+    def files_disk(self, trace: str) -> Overlay:
+        return Overlay.load(self.files_disk_path(trace), self._archives)
+
     def trace(self, trace: str) -> Trace:
         return Trace(self.trace_path(trace))
 
     def crash_model(self, trace: str) -> BlockCrashModel:
-        return BlockCrashModel(self.trace(trace), Overlay.load(self.base_path(trace)))
+        return BlockCrashModel(self.trace(trace), self.base(trace))
 
     def share_base(self, source: str, target: str) -> None:
         """Let the trace `target` start on the same disk as the trace `source`."""

@@ -72,7 +72,11 @@ class RunFolder:
     def cell(self, name: str) -> CellFolder:
         if not name or name.startswith(".") or "/" in name:
             raise UsageError(f"{self.path} names a cell outside itself, {name!r}. Copy it again.")
-        return CellFolder(self.path / "cells" / name, self.format)
+        return CellFolder(self.path / "cells" / name, self.format, self.path / "files")
+
+    def cell_elsewhere(self, path: Path) -> CellFolder:
+        """A folder outside this one, for a cell that uses this run's archives."""
+        return CellFolder(path, archives=self.path / "files")
 
     def archive(self, name: str) -> Path:
         return self.path / "files" / name

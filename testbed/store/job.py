@@ -13,7 +13,8 @@ class Job:
     cell: Cell
     archives: Sequence[str]  # each of its guests gets these
     trace: str | None = None  # an imported trace, with its base disk
+    data: str | None = None  # `[workload] data`
 
     @property
     def files(self) -> list[str]:
-        return [*self.archives, *([self.trace] if self.trace else [])]
+        return [*self.archives, *filter(None, (self.trace, self.data))]

@@ -96,6 +96,7 @@ class _Workload(_Table):
     recover: str | None
     check: str | None = None
     state: str | None = None
+    data: str | None = None
     journal: str | None
     trace: str | None
     timeout: float | None
@@ -132,6 +133,7 @@ class CellFile(BaseModel):
 
     cell: Settings
     archives: list[ArchiveName]
+    data: ArchiveName | None = None
 
 
 class AgendaEntry(CellFile):

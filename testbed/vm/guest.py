@@ -4,8 +4,9 @@ import os
 import shutil
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -46,7 +47,7 @@ STEP_SECONDS = 120
 _COMPILE_SECONDS = 600
 _MODULE_BYTES = 8 * limits.MiB
 _NO_READ_AHEAD = {"/sys/block/{device}/bdi/read_ahead_kb": "0"}
-_HOST_ROOT = "/run/testbed/host"
+_HOST_ROOT, _CONTAINER_ROOT = "/run/testbed/host", "/run/testbed/container"
 _HOST_OPTIONS = "ro,trans=virtio,version=9p2000.L,cache=loose,msize=262144,X-mount.mkdir"
 
 
@@ -75,6 +76,8 @@ class Guest:
         self._machine, self._cancellation = machine, cancellation
         self._blank = Overlay(size, machine.sector)
         self._root = "/"  # what commands see as their root
+        self._environment: dict[str, str] = {}  # a container image's
+        self.strace = "strace"  # as commands find it
         self._session: Session | None = None
         with ExitStack() as cleanup:
             scope = ProcessScope()
@@ -137,6 +140,15 @@ class Guest:
             )
         self._root = _HOST_ROOT
 
+    def enter_container(self, environment: Mapping[str, str]) -> None:
+        """Make the third drive the root of later commands, and give them these variables."""
+        self._request("enter_container")
+        self._root, self.strace = _CONTAINER_ROOT, "/run/testbed/strace"
+        self._environment = {**environment, "TESTBED_PYTHON": "/run/testbed/python3"}
+        if "PATH" in environment:  # `mark` and `sh` must be found
+            folders = [*environment["PATH"].split(":"), "/usr/bin", "/bin"]
+            self._environment["PATH"] = ":".join(dict.fromkeys(folders))
+
     def insert(self, device: Device) -> None:
         """Swap the test disk. The guest must have released the old one."""
         self._server.insert(device)
@@ -153,6 +165,13 @@ class Guest:
             raise Inconclusive(
                 f"the guest cannot unpack the plan's files:\n{text.tail(str(reply.get('output')))}"
             )
+
+    def unpack(self, archive: Path) -> str | None:
+        """Unpack a tar file of any size on the mounted test disk. Returns what tar said if it failed, or None."""
+        with archive.open("rb") as file:
+            while "status" not in (reply := self._request("unpack", blob=file.read(limits.MiB))):
+                pass
+        return None if reply["status"] == 0 else text.tail(str(reply.get("output")))
 
     def compile(self, path: str, source: bytes) -> bytes:
         """A module's .pyc file, from the agent's Python; or nothing, if that cannot compile it."""
@@ -233,7 +252,10 @@ class Guest:
 
     def start(self, command: Command) -> Running:
         """Start a command in /data. Nothing else may be asked of the guest until it has been ended."""
-        return Running(self._channel, command, self._root, lambda: self._server.last_request)
+        root = "/" if command.is_our_own else self._root
+        if not command.is_our_own:
+            command = replace(command, environment={**self._environment, **command.environment})
+        return Running(self._channel, command, root, lambda: self._server.last_request)
 
     def check_health(self) -> None:
         """Raise if the host failed to serve the disk, since the guest's later results are invalid."""

@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -9,10 +10,12 @@ from typing import Any
 
 from testbed.base.cancellation import Cancellation
 from testbed.base.files import sha256
+from testbed.disk.filling import FillingDisk
 from testbed.disk.overlay import Overlay
 from testbed.errors import HostError, Inconclusive
 from testbed.image import cache, initramfs, supervisor
 from testbed.plan.cell import Cell
+from testbed.plan.data import does_not_fit
 from testbed.plan.tables.filesystems import FILESYSTEMS
 from testbed.vm import bytecode, machine
 from testbed.vm.agent.command import Command
@@ -50,9 +53,15 @@ _HYPERVISORS: dict[str, Callable[[Cell], Hypervisor]] = {
 
 
 class Launcher:
-    """Starts the guests of one cell. `archives` are the tar files that each of its guests gets."""
+    """Starts the guests of one cell. `archives` are the tar files that each of its guests gets.
 
-    def __init__(self, cell: Cell, archives: Sequence[Path], cancellation: Cancellation) -> None:
+    `data` is the tar file of `[workload] data`.
+    """
+
+    def __init__(
+        self, cell: Cell, archives: Sequence[Path], cancellation: Cancellation, data: Path | None = None
+    ) -> None:
+        self._data = data
         self._cell, self.archives, self._cancellation = cell, archives, cancellation
         self.hypervisor = _HYPERVISORS[cell.guest.hypervisor](cell)
         self._system = system_of(cell, cancellation)
@@ -97,10 +106,41 @@ class Launcher:
             overlay.save(folder / _DISK)
             return {}
 
-        # mkfs tools choose features by what the running kernel has.
-        key = {**self._system.identity, "mkfs": command, "disk": [disk.size, disk.sector]}
         label = f"empty {self._cell.filesystem.type} disk of {disk.size >> 20} MiB"
-        return Overlay.load(cache.obtain("disk", key, label, build, self._cancellation).folder / _DISK)
+        return Overlay.load(
+            cache.obtain("disk", self._disk_key, label, build, self._cancellation).folder / _DISK
+        )
+
+    def starting_disk(self, guest: Guest) -> Overlay:
+        """The disk on which `setup` starts: it has the plan's `data`, or is empty."""
+        archive, filesystem = self._data, self._cell.filesystem
+        if not archive:
+            return self.formatted(guest)
+
+        def build(folder: Path) -> dict[str, Any]:
+            _log.info(f"copying the data to {filesystem.type} (once)")
+            guest.insert(filling := FillingDisk(self.formatted(guest), archive))
+            failure = guest.mount(filesystem) or guest.unpack(archive)
+            guest.release(_FORMAT_SECONDS)
+            if failure and re.search("No space left|Wrote only", failure):
+                raise Inconclusive(does_not_fit(filling.size))
+            if failure:
+                raise Inconclusive(
+                    f"[workload] data cannot be copied to {filesystem.type}. Check its mount options, and that it "
+                    f"can hold such files.\n{failure}"
+                )
+            filling.disk.save(folder / _DISK)
+            return {}
+
+        key = {**self._disk_key, "mount": filesystem.mount, "data": archive.name}
+        entry = cache.obtain("disk", key, f"{filesystem.type} disk with data", build, self._cancellation)
+        return Overlay.load(entry.folder / _DISK, archive.parent)
+
+    @property
+    def _disk_key(self) -> dict[str, Any]:
+        """mkfs tools choose features by what the running kernel has."""
+        command, disk = self._cell.filesystem.mkfs_command, self._cell.disk
+        return {**self._system.identity, "mkfs": command, "disk": [disk.size, disk.sector]}
 
     def _guest(self, folder: Path, restoring: bool) -> Guest:
         guest, disk = self._cell.guest, self._cell.disk

@@ -38,6 +38,7 @@ class KernelBoot:
     initramfs: Path
     drives: tuple[Path, ...]  # raw and read-only; the test disk comes after them
     shares_host: bool = False
+    has_users_programs: bool = False  # they were not built for the oldest CPUs, as Debian's are
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,8 @@ class Machine:
         """QEMU's `-cpu` value. An old model emulates fastest, but users' own programs may need AVX2."""
         if self.accelerator == "kvm":
             return "host"
-        return "max,-la57" if self.shares_host or isinstance(self.boot, DiskBoot) else "Westmere,+rdrand"
+        is_debians = isinstance(self.boot, KernelBoot) and not self.boot.has_users_programs
+        return "Westmere,+rdrand" if is_debians else "max,-la57"
 
 
 class Vm(Protocol):

@@ -1,15 +1,16 @@
-"""What a guest boots: an image and a kernel from the cache, the host's own root, or a user's disk."""
+"""What a guest boots: a recipe's image, a container image, the host's own root, or a user's disk."""
 
 import os
 import platform
 from abc import ABC, abstractmethod
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from testbed.base.cancellation import Cancellation
 from testbed.errors import HostError
-from testbed.image import cache, initramfs, kernel, payload, pip_packages, rootfs, supervisor
+from testbed.image import cache, container, initramfs, kernel, payload, pip_packages, rootfs, supervisor
 from testbed.plan.cell import Cell
 from testbed.plan.tables.guest import HOST_IMAGE, GuestKind
 from testbed.vm import bytecode
@@ -78,24 +79,26 @@ def host_obstacle() -> str | None:
 class _RecipeSystem(System):
     """A root image and a kernel, both from the cache."""
 
-    _shares_host_root = False
+    _has_the_workloads_root = True
 
     def __init__(self, cell: Cell, cancellation: Cancellation) -> None:
-        self._root, self._kernel, *pip = self.images(cell, cancellation)
+        self._root, self._kernel, *others = self.images(cell, cancellation)
         self._digest = self._root.files[rootfs.IMAGE]
         self.label = f"{self._root.label}, {self._kernel.facts['release']}"
         self.identity = {"root": self._root.files, "kernel": self._kernel.files}
         self.trusted_kernel = self._kernel.folder / kernel.IMAGE if cell.kernel.package else None
         self.packages = dict(self._root.facts["packages"])
-        for entry in pip:
+        for entry in (entry for entry in others if entry.kind == "pip"):
             self.packages |= {f"pip:{name}": version for name, version in entry.facts["packages"].items()}
 
     @classmethod
     def images(cls, cell: Cell, cancellation: Cancellation) -> list[cache.Entry]:
         """Its root, its kernel, and its pip packages if it has any."""
         booted = kernel.obtain(cell.recipe, cell.kernel, cancellation)
-        # On the host's root, a bundled workload finds its packages there.
-        root = rootfs.obtain(cell.recipe, () if cls._shares_host_root else cell.guest.packages, cancellation)
+        # On another root, a bundled workload finds its packages there.
+        root = rootfs.obtain(
+            cell.recipe, cell.guest.packages if cls._has_the_workloads_root else (), cancellation
+        )
         if not cell.guest.pip:
             return [root, booted]
         target = pip_packages.Target.of(cell.recipe, root, booted)
@@ -112,15 +115,13 @@ class _RecipeSystem(System):
 
     def boot(self, folder: Path, restoring: bool) -> KernelBoot:
         drives = (self._root.folder / rootfs.IMAGE, self._kernel.folder / kernel.MODULES)
-        return KernelBoot(
-            self._kernel.folder / kernel.IMAGE, folder / _INITRAMFS, drives, self._shares_host_root
-        )
+        return KernelBoot(self._kernel.folder / kernel.IMAGE, folder / _INITRAMFS, drives)
 
 
 class _HostSystem(_RecipeSystem):
     """The default recipe boots and runs the agent. Commands then run in the host's root, which is shared over 9p."""
 
-    _shares_host_root = True
+    _has_the_workloads_root = False
     modules = ("9p", "9pnet_virtio")
 
     def __init__(self, cell: Cell, cancellation: Cancellation) -> None:
@@ -130,9 +131,39 @@ class _HostSystem(_RecipeSystem):
         self._cancellation, self._digest = cancellation, HOST_IMAGE
         self.label, self.packages = f"host, {self._kernel.facts['release']}", {}
 
+    def boot(self, folder: Path, restoring: bool) -> KernelBoot:
+        return replace(super().boot(folder, restoring), shares_host=True, has_users_programs=True)
+
     def enter(self, guest: Guest) -> bytecode.Python:
         guest.enter_host()
         return bytecode.HostRootPython(self._cancellation)
+
+
+class _ContainerSystem(_RecipeSystem):
+    """The default recipe boots and runs the agent. Commands then run in a container image, which is a third drive."""
+
+    _has_the_workloads_root = False
+
+    def __init__(self, cell: Cell, cancellation: Cancellation) -> None:
+        super().__init__(cell, cancellation)
+        self._container = container.obtain(cell.guest.image, cancellation)
+        self._digest = self._container.files[rootfs.IMAGE]
+        self.identity |= {"container": self._digest}
+        self.label, self.packages = f"{self._container.label}, {self._kernel.facts['release']}", {}
+
+    @classmethod
+    def images(cls, cell: Cell, cancellation: Cancellation) -> list[cache.Entry]:
+        own = container.obtain(cell.guest.image, cancellation)  # first, since it may be refused
+        return [*super().images(cell, cancellation), own]
+
+    def boot(self, folder: Path, restoring: bool) -> KernelBoot:
+        boot = super().boot(folder, restoring)
+        drives = (*boot.drives, self._container.folder / rootfs.IMAGE)
+        return replace(boot, drives=drives, has_users_programs=True)
+
+    def enter(self, guest: Guest) -> bytecode.Python:
+        guest.enter_container(self._container.facts["environment"])
+        return guest
 
 
 class _DiskImageSystem(System):
@@ -163,6 +194,7 @@ class _DiskImageSystem(System):
 
 _SYSTEMS: dict[GuestKind, type[System]] = {
     GuestKind.RECIPE: _RecipeSystem,
+    GuestKind.CONTAINER: _ContainerSystem,
     GuestKind.HOST: _HostSystem,
     GuestKind.DISK_IMAGE: _DiskImageSystem,
 }

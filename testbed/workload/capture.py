@@ -39,9 +39,9 @@ def faults_of(cell: Cell, errors: bool) -> Faults:
 
 
 def set_up(guest: CellGuest) -> Overlay:
-    """Run `setup` on an empty filesystem. Returns the disk as it leaves it, unmounted."""
+    """Run `setup` on the plan's `data`, or on an empty filesystem. Returns the disk as it leaves it, unmounted."""
     machine, cell = guest.current, guest.cell
-    disk = guest.launcher.formatted(machine)
+    disk = guest.launcher.starting_disk(machine)
     if cell.workload.setup:
         machine.insert(disk)
         _mount_clean_disk(machine, cell)

@@ -19,7 +19,7 @@ _WAY_OUT = "Test this program on a real filesystem, such as ext4."
 
 def convert(recovery: RecoveryRunner, folder: CellFolder, trace: str, final: Overlay) -> None:
     """Replace a captured trace with the model's. `final` is the disk after the whole execution."""
-    record, start = require_calls(folder.record(trace)), Overlay.load(folder.base_path(trace))
+    record, start = require_calls(folder.record(trace)), folder.base(trace)
     reader = TreeReader(recovery.mounted, record, start)
     states = states_of(reader, recovery.cell.disk.sector)
     _require_the_whole_story(reader, final)
@@ -34,7 +34,7 @@ def convert(recovery: RecoveryRunner, folder: CellFolder, trace: str, final: Ove
 
 def load(recovery: RecoveryRunner, folder: CellFolder, trace: str) -> PosixCrashModel:
     """The model of a converted trace. The files on which it starts are read in a guest."""
-    start = Overlay.load(folder.files_disk_path(trace))
+    start = folder.files_disk(trace)
     reader = TreeReader(recovery.mounted, require_calls(folder.record(trace)), start)
     states = states_of(reader, recovery.cell.disk.sector)
     try:

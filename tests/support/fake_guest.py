@@ -131,6 +131,8 @@ class FakeLauncher:
     def formatted(self, guest: FakeGuest) -> Overlay:
         return Overlay(4 * self._sector, self._sector)
 
+    starting_disk = formatted
+
     def upload_payload(self, guest: FakeGuest) -> None: ...
 
 

@@ -10,6 +10,7 @@ from testbed.base.limits import MiB, TiB
 from testbed.plan.tables.values import ByVersion, Many, Size, Table, Whole, one_of
 
 DEFAULT_IMAGE, HOST_IMAGE, DEFAULT_KERNEL = "debian-12", "host", "6.1"
+REGISTRY_PREFIX = "docker://"
 
 
 def _package(name: str) -> str:
@@ -38,6 +39,7 @@ class GuestKind(Enum):
     """Where a guest's programs come from. `vm/systems.py` has a class for each kind."""
 
     RECIPE = auto()  # an image that is built from a recipe
+    CONTAINER = auto()  # a container image: in a registry, an archive or a folder
     HOST = auto()  # the host's own root, read-only
     DISK_IMAGE = auto()  # a user's bootable disk, with its own kernel, reached over SSH
 
@@ -53,7 +55,7 @@ class SshTable(Table):
 class GuestTable(Table):
     """`[guest]`: the image, what is added to it, and the size of the machine."""
 
-    image: str = DEFAULT_IMAGE
+    image: str = DEFAULT_IMAGE  # in a cell, the path of a container image or a disk image is absolute
     ssh: SshTable | None = None  # given exactly when the image is a disk image
     packages: Many[Package] = ()
     pip: Many[Annotated[str, AfterValidator(_requirement)]] = ()
@@ -67,6 +69,8 @@ class GuestTable(Table):
     def kind(self) -> GuestKind:
         if self.ssh:
             return GuestKind.DISK_IMAGE
+        if self.image.startswith((REGISTRY_PREFIX, "/")) and not self.image.endswith(".toml"):
+            return GuestKind.CONTAINER
         return GuestKind.HOST if self.image == HOST_IMAGE else GuestKind.RECIPE
 
     @field_validator("memory")

@@ -74,6 +74,7 @@ class WorkloadTable(Table):
     recover: ShellCommand | None = None
     check: ShellCommand | None = None
     state: ShellCommand | None = None
+    data: str | None = None
     journal: str | None = None
     trace: str | None = None
     timeout: Duration | None = None
@@ -128,7 +129,7 @@ class WorkloadTable(Table):
     @model_validator(mode="after")
     def _journal_or_commands(self) -> Self:
         if self.trace is not None:
-            if self.setup or self.run or self.journal or self.ack_pattern or self.run_timeout:
+            if any((self.setup, self.run, self.journal, self.ack_pattern, self.run_timeout, self.data)):
                 raise ValueError(
                     "trace takes the place of setup and run. Keep only recover, check and timeout."
                 )

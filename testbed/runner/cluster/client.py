@@ -46,8 +46,8 @@ def _require_portable(cells: Sequence[Cell]) -> None:
     for cell in cells:
         if cell.guest.kind is not GuestKind.RECIPE or cell.kernel.image:
             raise UsageError(
-                f"the cell {cell.label} boots files of this machine: its root, a disk image or a kernel tree. "
-                "Only recipes and kernel packages travel to workers. Run it without --cluster."
+                f"the cell {cell.label} boots files of this machine: its root, a container or disk image, or a "
+                "kernel tree. Only recipes and kernel packages travel to workers. Run it without --cluster."
             )
 
 

@@ -101,7 +101,7 @@ def work(order: Order) -> Lacking | Done:
             return Lacking(worker.address, [*lacking, *map(image_name, missing)])
         version, accelerator = qemu.version(), Launcher(job.cell, [], cancellation).accelerator
         with tempfile.TemporaryDirectory(dir=worker.local_directory) as scratch:
-            folder = RunFolder(Path(scratch)).cell(job.cell.name)
+            folder = inbox.cell_elsewhere(Path(scratch) / "cell")
             run_cell(job, inbox, folder, Slots(), cancellation, Progress())
             return Done(
                 {path.name: path.read_bytes() for path in folder.path.iterdir()}, version, accelerator

@@ -72,7 +72,7 @@ class _Search:
         self._run, self._failed, self._scratch = run, failed, scratch
         self._slots, self._cancellation, self._progress = slots, cancellation, progress
         job = run.cell(failed.name).job()
-        run.require_archives(job.archives)
+        run.require_archives(job.files)
         self._job = replace(job, cell=_under_every_schedule(job.cell))
         self._locator = Locator(job.cell, scratch, cancellation)
 
@@ -127,7 +127,10 @@ class _Search:
     def _try(self, fixes: Sequence[Fix], explains: bool) -> _Trial:
         self._cancellation.check()
         with tempfile.TemporaryDirectory(dir=self._scratch) as scratch:
-            folder, adder = CellFolder(Path(scratch) / "cell"), Adder(fixes, self._locator) if fixes else None
+            folder, adder = (
+                self._run.cell_elsewhere(Path(scratch) / "cell"),
+                Adder(fixes, self._locator) if fixes else None,
+            )
             variation = Variation(adder, self._locator, explains, stops_at_a_failure=True)
             outcome = run_cell(
                 self._job, self._run, folder, self._slots, self._cancellation, self._progress, variation

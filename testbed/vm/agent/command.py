@@ -66,6 +66,7 @@ class Command:
     # Gets what the command wrote to CALLS_PIPE, until it has ended. It runs before each mark, even with no data.
     on_calls: Callable[[bytes], None] | None = None
     supervisor: Supervisor | None = None
+    is_our_own: bool = False  # it needs the agent's Python, and nothing of the workload's root
 
 
 class Running:
