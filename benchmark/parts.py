@@ -12,6 +12,7 @@ from benchmark.brute_force import inference
 from benchmark.checks_needed import appends, postgresql, records, rocksdb, sqlite
 from benchmark.explaining import explaining
 from benchmark.known_answers import known_answers
+from benchmark.own_environment import installs, own_environment
 from benchmark.posix import posix_note, posix_trees
 from benchmark.rig import APPEND_LOG, FIVE_APPENDS, Row, command, prepared
 from benchmark.without_marks import without_marks
@@ -174,6 +175,8 @@ PARTS = {
         explaining,
         posix_note,
         posix_trees,
+        own_environment,
+        installs,
         long_tests,
     )
 }

@@ -7,9 +7,10 @@ import sys
 import tempfile
 import time
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from testbed.base.cancellation import Cancellation
@@ -24,12 +25,12 @@ from testbed.plan.cell import Cell
 from testbed.results import RunResult
 from testbed.runner import plans
 from testbed.store import folder as store
-from testbed.store.cell_folder import CellFolder
 from testbed.vm import systems
 from testbed.vm.launcher import Launcher
 from testbed.workload import baseline
 from testbed.workload.cell_guest import CellGuest
 
+FROM_THE_CHECKOUT = (sys.executable, "-m", "testbed")
 ONE_EXECUTION = 'crash.provoke = "none"\n'
 APPEND_LOG = ONE_EXECUTION + 'workload.journal = "append-log"\n'
 FIVE_APPENDS = APPEND_LOG + 'matrix.records = 5\nmatrix.record_size = "64KiB"\n'
@@ -53,16 +54,17 @@ class Timed:
     seconds: float
     cores: float  # the mean number in use, QEMU included
     peak_bytes: int  # of the testbed's own process, without QEMU
+    stored_bytes: int  # of the run folder
 
 
-def command(plan: str, *flags: str) -> Timed:
+def command(plan: str, *flags: str, program: Sequence[str] = FROM_THE_CHECKOUT) -> Timed:
     """`testbed run` on a bundled plan's name, or on a plan's text."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         if "\n" in plan:
             (folder / "plan.toml").write_text(plan, "utf-8")
             plan = str(folder)
-        words = [sys.executable, "-m", "testbed", "run", plan, "--out", str(folder / "run"), *flags]
+        words = [*program, "run", plan, "--out", str(folder / "run"), *flags]
         started, spent, peak = time.monotonic(), _children_seconds(), 0
         with (folder / "log").open("w") as log, subprocess.Popen(words, stdout=log, stderr=log) as process:
             while process.poll() is None:
@@ -73,9 +75,9 @@ def command(plan: str, *flags: str) -> Timed:
         if process.returncode:
             sys.exit(f"a plan did not give its expected verdicts:\n{(folder / 'log').read_text()}")
         seconds = time.monotonic() - started
-        return Timed(
-            store.read_result(folder / "run"), seconds, (_children_seconds() - spent) / seconds, peak
-        )
+        cores = (_children_seconds() - spent) / seconds
+        stored = sum(path.stat().st_size for path in (folder / "run").rglob("*"))
+        return Timed(store.read_result(folder / "run"), seconds, cores, peak, stored)
 
 
 def _children_seconds() -> float:
@@ -87,7 +89,8 @@ def _children_seconds() -> float:
 def prepared(plan: str | Cell, jobs: int = 1) -> Iterator[CellSession]:
     """A cell, or the one cell of a plan's text, with its baseline checked."""
     with tempfile.TemporaryDirectory() as name:
-        folder, cancellation = CellFolder(Path(name)), Cancellation()
+        run, cancellation, data = store.RunFolder(Path(name)), Cancellation(), None
+        folder = run.cell_elsewhere(run.path)
         (cell,) = plans.cells_of(tomllib.loads(plan), folder.path) if isinstance(plan, str) else [plan]
         oracle = Oracle(cell.gate, method_named(cell.crash.method).traits)
         payload.pack_journals(journals := folder.path / "journals.tar")
@@ -97,7 +100,11 @@ def prepared(plan: str | Cell, jobs: int = 1) -> Iterator[CellSession]:
             for one in systems.images(cell, cancellation)
             if one.kind == "pip"
         ]
-        with CellGuest(cell, Launcher(cell, [journals, files, *pip], cancellation), folder.log_path) as guest:
+        if cell.workload.data:
+            data = run.archive(run.add_archive(partial(payload.pack_data, cell.folder / cell.workload.data)))
+        with CellGuest(
+            cell, Launcher(cell, [journals, files, *pip], cancellation, data), folder.log_path
+        ) as guest:
             ready = baseline.prepare(guest, folder, oracle, lambda doing: None)
             if problem := oracle.baseline_problem(ready.baseline):
                 sys.exit(f"the baseline failed: {problem}")
