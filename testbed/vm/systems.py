@@ -170,10 +170,10 @@ class _DiskImageSystem(System):
     """A user's bootable disk. The agent is sent over SSH."""
 
     def __init__(self, cell: Cell, cancellation: Cancellation) -> None:
-        from testbed.vm.agent import ssh  # paramiko is slow to import, and most runs do without
+        from testbed.vm.agent import ssh_key  # paramiko is slow to import, and most runs do without
 
         assert cell.guest.ssh
-        ssh.private_key(cell.guest.ssh)  # a bad key or disk should stop the run before any boot
+        ssh_key.load(cell.guest.ssh.key)  # a bad key or disk should stop the run before any boot
         self._image, self._login = DiskImage(Path(cell.guest.image), cancellation), cell.guest.ssh
         self._image.require_bootable()
         self.label = self._image.path.name

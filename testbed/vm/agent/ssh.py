@@ -16,6 +16,7 @@ import paramiko
 from testbed.base import text
 from testbed.errors import GuestLost, UsageError
 from testbed.plan.tables.guest import SshTable
+from testbed.vm.agent import ssh_key
 from testbed.vm.machine import Vm
 
 _HOME = "/run/testbed-agent"
@@ -34,15 +35,6 @@ def forwarded_port(vm: Vm) -> int:
     raise GuestLost("QEMU did not forward a port to the guest's sshd.")
 
 
-def private_key(login: SshTable) -> paramiko.PKey:
-    try:
-        return paramiko.PKey.from_path(login.key)
-    except Exception:  # each kind of bad key has an exception of its own, from one of three libraries
-        raise UsageError(
-            f"guest.ssh.key: cannot use {login.key}. Give a private key that has no passphrase."
-        ) from None
-
-
 class Session:
     """An SSH session that logs in once the guest is up, starts the agent, and relays the socket `line`."""
 
@@ -50,7 +42,7 @@ class Session:
         self._agent = agent
         self.failure: Exception | None = None
         self.line, self._relay_socket = socket.socketpair()
-        self._login, self._port, self._key = login, port, private_key(login)
+        self._login, self._port, self._key = login, port, ssh_key.load(login.key)
         self._closed = threading.Event()
         self._transport: paramiko.Transport | None = None
         self._last_problem = "nothing answered on port 22"
