@@ -60,6 +60,9 @@ def export(trace: Path, out: Path) -> None:
 def import_(log: Path, base: Path, out: Path, start_mark: str | None, sector: int) -> None:
     """Make a trace from a dm-log-writes or blklogwrites log."""
     from testbed.disk import exchange
+    from testbed.trace import log_doubts
 
-    events = exchange.import_log(log, base, out, sector, start_mark)
+    events, notes = exchange.import_log(log, base, out, sector, start_mark)
     say(f"{out / exchange.TRACE}: {plural(events, 'event')}")
+    for sentence in log_doubts.sentences(note.data for note in notes):
+        say(sentence, sys.stderr)

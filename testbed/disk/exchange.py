@@ -1,6 +1,5 @@
 """Exporting and importing traces, as a dm-log-writes log and a raw image of the disk before it."""
 
-import errno
 import os
 import shutil
 import stat
@@ -10,12 +9,12 @@ from pathlib import Path
 from typing import BinaryIO
 
 from testbed.base import limits
-from testbed.base.files import read_exactly
+from testbed.base.files import next_data, read_exactly
 from testbed.base.limits import valid_geometry
 from testbed.disk.overlay import Overlay, extents
 from testbed.errors import Inconclusive, UsageError, suggest
-from testbed.trace import logwrites
-from testbed.trace.format import Trace, TraceWriter
+from testbed.trace import log_doubts, logwrites
+from testbed.trace.format import Note, Trace, TraceWriter
 from testbed.trace.logwrites import Entry, Log
 
 TRACE, LOG, IMAGE = "run.trace", "writes.log", "base.img"
@@ -68,8 +67,10 @@ def export(trace_path: Path, out: Path) -> tuple[int, int]:
         return logwrites.write_log(trace, out / LOG)
 
 
-def import_log(log_path: Path, image_path: Path, out: Path, sector: int, start: str | None = None) -> int:
-    """Convert a log and its base image to a trace in `out`. Return the number of events.
+def import_log(
+    log_path: Path, image_path: Path, out: Path, sector: int, start: str | None = None
+) -> tuple[int, list[Note]]:
+    """Convert a log and its base image to a trace in `out`. Return the number of events, and its notes.
 
     The entries up to the mark `start` are applied to the base disk, and left out of the trace.
     """
@@ -82,15 +83,18 @@ def import_log(log_path: Path, image_path: Path, out: Path, sector: int, start: 
             for _ in range(before):
                 log.apply(next(entries), base)
             base.save(base_of(out / TRACE))
-            return _write_trace(log, entries, TraceWriter(out / TRACE, base.size, sector))
+            notes = log_doubts.notes_on(log)
+            return _write_trace(log, entries, notes, TraceWriter(out / TRACE, base.size, sector)), notes
 
 
-def _write_trace(log: Log, entries: Iterator[Entry], trace: TraceWriter) -> int:
+def _write_trace(log: Log, entries: Iterator[Entry], notes: list[Note], trace: TraceWriter) -> int:
     try:
         for entry in entries:
-            if entry.flags == logwrites.MARK:
-                trace.mark(logwrites.mark_of(entry.text))
+            if mark := log.mark_of(entry):
+                trace.mark(mark)
             log.apply(entry, trace)
+        for note in notes:  # last, so that they renumber no crash point
+            trace.note(note)
     finally:
         trace.close()
     return trace.events
@@ -99,7 +103,7 @@ def _write_trace(log: Log, entries: Iterator[Entry], trace: TraceWriter) -> int:
 def _entries_up_to(start: str, log: Log) -> int:
     others: set[str] = set()
     for number, entry in enumerate(log.entries(), 1):
-        if entry.flags == logwrites.MARK:
+        if entry.mark:
             if entry.text == start:
                 return number
             if len(others) < 20:
@@ -130,19 +134,12 @@ def _size_of(image: BinaryIO, sector: int) -> int:
 
 def _read_image(image: BinaryIO, sector: int) -> Overlay:
     overlay, offset = Overlay(image.seek(0, os.SEEK_END), sector), 0
-    while (offset := _next_data(image, offset, overlay.size) // sector * sector) < overlay.size:
+    while (offset := next_data(image.fileno(), offset, overlay.size) // sector * sector) < overlay.size:
         data = read_exactly(image.fileno(), offset, min(limits.MiB, overlay.size - offset))
         if data.count(0) != len(data):
             overlay.write(offset, data)
         offset += limits.MiB
     return overlay
-
-
-def _next_data(image: BinaryIO, offset: int, size: int) -> int:
-    try:
-        return os.lseek(image.fileno(), offset, os.SEEK_DATA)
-    except OSError as error:
-        return size if error.errno == errno.ENXIO else offset  # a block device lacks SEEK_DATA
 
 
 @contextmanager

@@ -69,7 +69,12 @@ class _StoredNote:
 _MARK, _NOTE = TypeAdapter(_StoredMark), TypeAdapter(_StoredNote)
 
 
-def _read_mark(payload: bytes) -> Mark:
+def mark_fields(mark: Mark) -> dict[str, Any]:
+    """A mark as the JSON object that `read_mark` takes."""
+    return asdict(_StoredMark(mark.verb, mark.key, mark.value, mark.evidence, mark.printed, mark.any_value))
+
+
+def read_mark(payload: bytes | str) -> Mark:
     stored = _MARK.validate_json(payload)
     return Mark(stored.verb, stored.key, stored.value, stored.evidence, stored.printed, stored.any_value)
 
@@ -166,18 +171,17 @@ class TraceWriter:
         self._add(EventKind.FLUSH)
 
     def mark(self, mark: Mark) -> None:
-        stored = _StoredMark(mark.verb, mark.key, mark.value, mark.evidence, mark.printed, mark.any_value)
-        self._add_json(EventKind.MARK, stored)
+        self._add_json(EventKind.MARK, mark_fields(mark))
 
     def note(self, note: Note) -> None:
-        self._add_json(EventKind.NOTE, _StoredNote(note.source, note.data))
+        self._add_json(EventKind.NOTE, asdict(_StoredNote(note.source, note.data)))
 
     def close(self) -> None:
         with self._file:
             self._file.write(_EVENT.pack(_END, 0, self._now(), self.events, 0))
 
-    def _add_json(self, kind: EventKind, item: _StoredMark | _StoredNote) -> None:
-        payload = json.dumps(asdict(item)).encode()
+    def _add_json(self, kind: EventKind, fields: dict[str, Any]) -> None:
+        payload = json.dumps(fields).encode()
         self._add(kind, 0, len(payload), False, payload)
 
     def _add(
@@ -237,7 +241,7 @@ class Trace:
                     raise ValueError("an oversized mark")
                 counter.add(kind, offset, length)
                 payload = file.read(length)
-                mark = _read_mark(payload) if kind == EventKind.MARK else None
+                mark = read_mark(payload) if kind == EventKind.MARK else None
                 note = _read_note(payload) if kind == EventKind.NOTE else None
                 self.events.append(Event(kind, microseconds, mark=mark, note=note))
                 continue

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from testbed.base.text import plural, printable
 from testbed.trace.format import Event, EventKind, Trace
-from testbed.trace.logwrites import text_of
+from testbed.trace.log_marks import text_of
 
 
 def lines(trace: Trace) -> Iterator[str]:

@@ -6,14 +6,16 @@ what it held before. It is not trusted: every count in it is checked against the
 
 import os
 import struct
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 from testbed.base import limits, spans, text
+from testbed.base.files import is_blank
 from testbed.errors import UsageError
-from testbed.trace import marks
+from testbed.trace import log_marks
 from testbed.trace.format import Event, EventKind, Trace, WritableDisk
 from testbed.trace.marks import Mark
 
@@ -24,8 +26,15 @@ END_MARK = "dm-log-writes-end"
 _SUPER = struct.Struct("<QQQI")  # magic, version, entries, sector size
 _ENTRY = struct.Struct("<QQQQ")  # sector, sector count, flags, length of a mark's text
 _SECTOR = 512  # of the logs that are written here
-_MAX_MARK_BYTES = _SECTOR - _ENTRY.size - 1
 _CHUNK_BYTES = 32 * limits.MiB  # a longer write is split, to bound memory
+_DISCARD_BYTES = 128 * limits.MiB  # where replay-log must write the zeroes itself, it skips a longer discard
+_TAIL_BYTES = 64 * limits.MiB  # searched for uncounted entries, whose writes may have landed in any order
+_RECORD_AGAIN = "Record it again on a blank log, and end with `dmsetup remove`, or let QEMU exit."
+
+
+def _cut_length(sector: int) -> int:
+    """The length to which the kernel cuts a mark, with no sign that it did."""
+    return sector - _ENTRY.size - 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,12 +45,24 @@ class Entry:
     offset: int
     length: int
     data_at: int
-    text: str
+    text: str = ""
+    mark: Mark | None = None
+    cut: bool = False  # the mark fills its sector, so it may have been longer
+
+    @property
+    def closes(self) -> bool:
+        """Whether it is the mark that the kernel logs last, when its target is removed."""
+        return self.text == END_MARK
 
     @property
     def stored(self) -> int:
         """The number of data bytes that follow the entry's header."""
         return 0 if self.flags & DISCARD else self.length
+
+    @property
+    def end(self) -> int:
+        """The offset in the log of the next entry."""
+        return self.data_at + self.stored
 
 
 class Log:
@@ -51,17 +72,25 @@ class Log:
         self._file, self._disk_size = file, disk_size
         self._end = file.seek(0, os.SEEK_END)
         self._sector, self._count = self._superblock()
-        if sum(entry.stored for entry in self.entries()) > limits.TRACE_BYTES:
-            raise self._import_error(
-                f"it writes over {limits.TRACE_BYTES >> 30} GiB", "Log a shorter workload."
-            )
+        last = deque(self.entries(), maxlen=1)
+        self._require_whole(last[0] if last else None)
 
     def entries(self) -> Iterator[Entry]:
         at = self._sector
         for number in range(1, self._count + 1):
             entry = self._entry(at, f"entry {number:,} of {self._count:,}")
             yield entry
-            at = entry.data_at + entry.stored
+            at = entry.end
+
+    def mark_of(self, entry: Entry) -> Mark | None:
+        """The entry's mark, to put in a trace. A record that may have lost its end is refused."""
+        if entry.cut and log_marks.is_of_record(entry.text):
+            length = _cut_length(self._sector)
+            raise self._import_error(
+                f"the mark {text.quoted(entry.text)} reaches {length:,} bytes, where the kernel cuts a mark",
+                "Record it again with shorter marks: mark a digest of a long value.",
+            )
+        return entry.mark
 
     def apply(self, entry: Entry, disk: WritableDisk) -> None:
         if entry.flags & FLUSH:  # the flush comes before the entry's own data
@@ -70,13 +99,57 @@ class Log:
         if entry.flags & DISCARD and entry.length:
             disk.zero(entry.offset, entry.length, fua, trim=True)
         for start in range(0, entry.stored, _CHUNK_BYTES):
-            data = self._read(
-                entry.data_at + start, min(_CHUNK_BYTES, entry.stored - start), "an entry's data"
-            )
-            if data.count(0) == len(data):
-                disk.zero(entry.offset + start, len(data), fua)
+            at, length = entry.data_at + start, min(_CHUNK_BYTES, entry.stored - start)
+            if is_blank(self._file.fileno(), at, length):
+                disk.zero(entry.offset + start, length, fua)
             else:
-                disk.write(entry.offset + start, data, fua)
+                disk.write(entry.offset + start, self._read(at, length, "an entry's data"), fua)
+
+    def _require_whole(self, last: Entry | None) -> None:
+        """Refuse a log that may go on past its count, which lags: the kernel updates it at a FUA write or a
+        mark, and QEMU at a flush.
+
+        Uncounted entries are never read in their place. Entries have no checksum or serial number, so a whole
+        one looks the same as a torn one, or as one from an earlier use of the device.
+        """
+        end, flags = (last.end, last.flags) if last else (self._sector, 0)
+        if last and last.closes:
+            goes_on = self._was_appended_to(end)
+        else:
+            goes_on = not is_blank(self._file.fileno(), end, min(_TAIL_BYTES, self._end - end))
+        if goes_on:
+            advice = _RECORD_AGAIN
+            if not flags & (FUA | MARK):  # QEMU does not clear a file that it uses again
+                advice += f" If QEMU did exit, the rest is an older log: import only the first {end:,} bytes."
+            raise self._import_error(
+                f"it goes on after entry {self._count:,}, the last that its superblock counts, "
+                "as it does when its producer is killed",
+                advice,
+            )
+        if flags & FUA:  # the kernel does not wait for an entry's data before it writes the count
+            raise self._import_error(
+                f"the kernel never closed it, so its last write may be torn (it lacks the mark {END_MARK})",
+                _RECORD_AGAIN,
+            )
+
+    def _was_appended_to(self, at: int) -> bool:
+        """Whether QEMU went on from a closing mark, and was killed before it counted what it added.
+
+        Its entries then run to the end of the file. An older log of the kernel's reaches a mark or unused space.
+        """
+        start = at
+        while at < self._end:
+            header = os.pread(self._file.fileno(), _SECTOR, at).ljust(_SECTOR, b"\0")
+            sector, count, flags, _ = _ENTRY.unpack_from(header)
+            is_qemus = flags == FLUSH or (flags in (0, DISCARD) and count)
+            if (
+                not is_qemus
+                or any(header[_ENTRY.size :])
+                or (sector + count) * self._sector > self._disk_size
+            ):
+                return False
+            at += self._sector * (1 if flags == DISCARD else 1 + count)
+        return at > start
 
     def _superblock(self) -> tuple[int, int]:
         magic, version, count, sector = _SUPER.unpack(self._read(0, _SUPER.size, "the superblock"))
@@ -100,25 +173,38 @@ class Log:
         return sector, count
 
     def _entry(self, at: int, name: str) -> Entry:
-        sector, count, flags, text_length = _ENTRY.unpack(self._read(at, _ENTRY.size, name))
+        header = self._read(at, _SECTOR, name)
+        sector, count, flags, text_length = _ENTRY.unpack_from(header)
         if flags >= 2 * METADATA:
             raise self._import_error(f"{name} has unknown flags, {flags:#x}")
         if not flags and not count:
             raise self._import_error(f"{name} is blank")
-        mark_text = ""
         if flags & MARK:
             if count or flags != MARK or text_length > min(self._sector - _ENTRY.size, limits.MARK_BYTES):
                 raise self._import_error(f"{name} is a malformed mark")
-            mark_text = text.decode(self._read(at + _ENTRY.size, text_length, name).partition(b"\0")[0])
-        entry = Entry(flags, sector * self._sector, count * self._sector, at + self._sector, mark_text)
+            entry = self._mark(self._read(at + _ENTRY.size, text_length, name), at, name)
+        elif header[_ENTRY.size :].strip(b"\0"):
+            raise self._import_error(
+                f"{name} is not a header, so the superblock may be that of an older log", _RECORD_AGAIN
+            )
+        else:
+            entry = Entry(flags, sector * self._sector, count * self._sector, at + self._sector)
         if count and entry.offset + entry.length > self._disk_size:
             raise self._import_error(
                 f"{name} ends at byte {entry.offset + entry.length:,} of a disk of {self._disk_size:,}",
                 "Give a base disk as large as the one that was logged.",
             )
-        if entry.data_at + entry.stored > self._end:
+        if entry.end > self._end:
             raise self._import_error(f"it is truncated, inside {name}")
         return entry
+
+    def _mark(self, data: bytes, at: int, name: str) -> Entry:
+        try:
+            mark = log_marks.decode(data)
+        except ValueError:
+            raise self._import_error(f"{name} is a malformed mark") from None
+        cut = len(data.rstrip(b"\0")) >= _cut_length(self._sector)
+        return Entry(MARK, 0, 0, at + self._sector, log_marks.text_in(data), mark, cut)
 
     def _read(self, at: int, length: int, name: str) -> bytes:
         data = os.pread(self._file.fileno(), length, at)
@@ -128,21 +214,6 @@ class Log:
 
     def _import_error(self, cause: str, advice: str = "Copy it again, whole.") -> UsageError:
         return UsageError(f"cannot import {self._file.name}: {cause}. {advice}")
-
-
-def mark_of(line: str) -> Mark:
-    """Convert a log's mark to ours. Text that the `mark` command would refuse becomes a named point."""
-    try:
-        return marks.parse(line.encode())
-    except ValueError:
-        return Mark("point", "_".join(line.split()) or "_")
-
-
-def text_of(mark: Mark) -> str:
-    if mark.verb == "point":
-        return mark.key
-    label = ["--evidence", mark.evidence] if mark.evidence else []
-    return " ".join([mark.verb, *label, mark.key, "--deleted" if mark.value is None else mark.value]).rstrip()
 
 
 class _Writer:
@@ -158,11 +229,11 @@ class _Writer:
         self._file.write(header.ljust(_SECTOR, b"\0"))
         self.entries += 1
 
-    def mark(self, line: str) -> None:
-        data = line.encode(errors="backslashreplace").replace(b"\0", b"\\x00")
-        if len(data) > _MAX_MARK_BYTES:
-            # Without the prefix, an import would take the truncated value for the record's real one.
-            data = (b"shortened:" + data)[:_MAX_MARK_BYTES]
+    def mark(self, mark: Mark) -> None:
+        data, length = log_marks.encode(mark), _cut_length(_SECTOR)
+        if len(data) >= length:
+            # The prefix makes it a point, so that an import does not refuse the whole log.
+            data = (b"shortened:" + data.replace(b"\0", b" "))[:length]
             self.shortened += 1
         self.header(MARK, line=data)
 
@@ -170,7 +241,8 @@ class _Writer:
         """Log the part of an event that covers the disk's bytes `first` to `last`."""
         flags = FUA if event.fua else 0
         if event.kind == EventKind.TRIM:
-            self.header(flags | DISCARD, first, last + 1 - first)
+            for offset in range(first, last + 1, _DISCARD_BYTES):
+                self.header(flags | DISCARD, offset, min(_DISCARD_BYTES, last + 1 - offset))
             return
         for offset in range(first, last + 1, _CHUNK_BYTES):
             length = min(_CHUNK_BYTES, last + 1 - offset)
@@ -209,7 +281,7 @@ def write_log(trace: Trace, path: Path) -> tuple[int, int]:
         since_flush: list[Event] = []
         for event in trace.events:
             if event.mark:
-                log.mark(text_of(event.mark))
+                log.mark(event.mark)
             elif event.kind == EventKind.FLUSH:
                 log.write_pending(since_flush)
                 log.header(FLUSH)
@@ -218,7 +290,7 @@ def write_log(trace: Trace, path: Path) -> tuple[int, int]:
                 if event.fua:
                     log.write(event, event.offset, event.offset + event.length - 1)
         log.write_pending(since_flush)
-        log.mark(END_MARK)
+        log.mark(Mark("point", END_MARK))
         file.seek(0)
         file.write(_SUPER.pack(MAGIC, VERSION, log.entries, _SECTOR))
     return log.entries, log.shortened

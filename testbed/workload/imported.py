@@ -9,6 +9,7 @@ from testbed.disk.crash_states import CrashStateDisk
 from testbed.judge.evidence import Baseline
 from testbed.judge.oracle import Oracle
 from testbed.store.cell_folder import BASELINE_TRACE, CellFolder
+from testbed.trace import log_doubts
 from testbed.workload import remote
 from testbed.workload.baseline import Prepared
 from testbed.workload.cell_guest import CellGuest
@@ -42,16 +43,17 @@ def prepare(guest: CellGuest, folder: CellFolder, oracle: Oracle, packed: Path) 
     _unpack(packed, folder)
     model, recovery = folder.crash_model(BASELINE_TRACE), RecoveryRunner(guest)
     (scenario,) = remote.scenarios(guest.cell, model.trace)
+    doubts = log_doubts.told_in(model.trace)
     before = recovery.check(model.base, scenario).observation
     if oracle.baseline_problem(so_far := Baseline(before, imported=True)):
         return Prepared(
-            so_far, model.base, notes=("If the log starts before mkfs, import it with --start-mark.",)
+            so_far, model.base, notes=("If the log starts before mkfs, import it with --start-mark.", *doubts)
         )
     history = oracle.add_trace(BASELINE_TRACE, model.trace, so_far)
     note = _LIMITS if history.acknowledged else f"{_LIMITS} {_NO_ACKS}"
     after = recovery.check(CrashStateDisk(model, model.kept(model.last_cut)), scenario)
     baseline = Baseline(before, after.observation, BASELINE_TRACE, imported=True)
-    return Prepared(baseline, model.base, after.seconds, (note,))
+    return Prepared(baseline, model.base, after.seconds, (note, *doubts))
 
 
 def _unpack(packed: Path, folder: CellFolder) -> None:

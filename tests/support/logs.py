@@ -6,13 +6,14 @@ import subprocess
 FLUSH, FUA, DISCARD, MARK = 1, 2, 4, 8
 
 
-def log_of(entries):
+def log_of(entries, size=512, counted=None):
     """Each is a sector, flags, and data: bytes to write, a count of sectors to discard, or a mark's text."""
-    log = struct.pack("<QQQI", 0x6A736677736872, 1, len(entries), 512).ljust(512, b"\0")
+    counted = len(entries) if counted is None else counted
+    log = struct.pack("<QQQI", 0x6A736677736872, 1, counted, size).ljust(size, b"\0")
     for sector, flags, data in entries:
         text = data.encode() if flags & MARK else b""
-        count = 0 if flags & MARK else data if flags & DISCARD else len(data) // 512
-        log += (struct.pack("<QQQQ", sector, count, flags, len(text)) + text).ljust(512, b"\0")
+        count = 0 if flags & MARK else data if flags & DISCARD else len(data) // size
+        log += (struct.pack("<QQQQ", sector, count, flags, len(text)) + text).ljust(size, b"\0")
         log += data if isinstance(data, bytes) else b""
     return log
 
@@ -36,16 +37,18 @@ def replayed(log, base, until=None):
     disk = bytearray(base)
     for offset, flags, data in entries_of(log):
         if flags & MARK:
-            if data.decode(errors="replace") == until:
+            if data.partition(b"\0")[0].decode(errors="replace") == until:
                 break
         elif data:
             disk[offset : offset + len(data)] = data
     return bytes(disk)
 
 
-def qemu_io(disk, log, commands, sector=512, append=False):
+def qemu_io(disk, log, commands, sector=512, append=False, killed=False):
     log.touch()
     options = f"driver=blklogwrites,discard=unmap,file.filename={disk},log.filename={log},"
     options += "log-append=on" if append else f"log-sector-size={sector}"
     words = [word for command in commands for word in ("-c", command)]
-    subprocess.run(["qemu-io", "-t", "writeback", "--image-opts", options, *words], check=True)
+    words += ["-c", "sigraise 9"] if killed else []
+    done = subprocess.run(["qemu-io", "-t", "writeback", "--image-opts", options, *words])
+    assert done.returncode == (-9 if killed else 0)

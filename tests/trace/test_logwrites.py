@@ -9,21 +9,24 @@ import tracemalloc
 from collections import Counter
 
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from support.logs import DISCARD, FLUSH, FUA, MARK, entries_of, log_of, qemu_io, replayed
 from support.mutations import assert_reached, one_in, overwritten
 
-from testbed.base import limits
+from testbed.base import limits, spans
 from testbed.disk import exchange
 from testbed.disk.crash_states import BlockCrashModel, CrashState, CrashStateDisk
 from testbed.disk.overlay import Overlay
 from testbed.errors import UsageError
+from testbed.trace import log_doubts, log_marks, logwrites, marks
 from testbed.trace.format import EventKind, Trace, TraceWriter
 from testbed.trace.marks import Mark
+from testbed.workload.ack_pattern import PrintedAcks
 
 SIZE = 64 * 1024
 A, B = b"a" * 4096, b"b" * 4096
+FLUSHED, CLOSED = (0, FLUSH, b""), (0, MARK, "dm-log-writes-end")
 
 
 def noise(name, length):
@@ -103,22 +106,146 @@ def test_replaying_an_export_to_a_mark_gives_only_what_was_durable(tmp_path):
     assert replayed(log, bytes(8192), until="late") == A + B
 
 
-def test_marks_survive_a_round_trip_and_a_long_one_becomes_no_record(tmp_path):
-    marks = [
-        Mark("begin", "key", "two words"),
-        Mark("ack", "key", None, "receipt"),
-        Mark("ack", "empty"),
-        Mark("point", "here"),
-    ]
+WORDS = st.one_of(
+    st.sampled_from(["--deleted", "--evidence", "ack", "point", "a\0b", "a\xa0", "\x1c", "a b", "\\x00", ""]),
+    st.lists(st.sampled_from('a -\t"\\\0\x85\xe9\u2028\ufeff'), max_size=4).map("".join),
+)
 
-    def fill(trace):
-        for mark in (*marks, Mark("ack", "long", "v" * 600)):
-            trace.mark(mark)
 
-    assert exchange.export(captured(tmp_path / "cell", fill), tmp_path / "out") == (6, 1)
-    *back, long, end = (m for _, m in imported(tmp_path, (tmp_path / "out/writes.log").read_bytes()).marks())
-    assert back == marks
-    assert (long.verb, end) == ("point", Mark("point", "dm-log-writes-end"))
+@st.composite
+def made_marks(draw):
+    """What the `mark` command or an `ack_pattern` makes of some words."""
+    source = draw(st.sampled_from(["begin", "ack", "ack --evidence e", "point", "=(?P<value>.*)", "="]))
+    key, value = draw(WORDS), draw(WORDS)
+    try:
+        if source.startswith("="):
+            (mark,) = PrintedAcks(rf"(?P<key>[^ \t\f\v\ufeff]+){source}").feed(f"{key}={value}\n".encode())
+            return mark
+        return marks.parse(f"{source} {key} {'' if source == 'point' else value}".encode())
+    except ValueError:
+        return Mark("ack", "empty")
+
+
+def round_trip(folder, made):
+    """The count of shortened marks, and the trace that comes back."""
+    _, shortened = exchange.export(
+        captured(folder / "cell", lambda trace: [trace.mark(mark) for mark in made]), folder / "out"
+    )
+    return shortened, imported(folder, (folder / "out/writes.log").read_bytes())
+
+
+@settings(max_examples=15)
+@given(made=st.lists(made_marks(), min_size=6, max_size=10))
+@example(made=[Mark("ack", "key", printed=True, any_value=True), Mark("ack", "key", None, "receipt")])
+def test_marks_survive_a_round_trip(tmp_path_factory, made):
+    _, trace = round_trip(tmp_path_factory.mktemp("marks"), made)
+    assert [mark for _, mark in trace.marks()] == [*made, Mark("point", "dm-log-writes-end")]
+
+
+def test_other_tools_find_a_printed_ack_by_its_plain_text():
+    data = log_marks.encode(Mark("ack", "key", printed=True, any_value=True))
+    assert data.partition(b"\0")[0] == b"ack key"
+
+
+def test_a_mark_that_an_export_shortens_becomes_no_record_and_the_import_says_so(tmp_path):
+    fits, *too_long = (Mark("ack", "k", "v" * (length - 6)) for length in (478, 479, 600))
+    shortened, trace = round_trip(tmp_path, [fits, *too_long, Mark("ack", "k", "v" * 470, printed=True)])
+    assert shortened == 3
+    assert [mark for _, mark in trace.marks() if mark.verb != "point"] == [fits]
+    assert [note[:19] for note in log_doubts.told_in(trace)] == ["3 marks did not fit"]
+
+
+@pytest.mark.parametrize("size", [512, 4096])
+@pytest.mark.parametrize("start", ["ack key ", "begin key ", "ack --evidence "])
+def test_a_record_that_the_kernel_may_have_cut_is_refused(tmp_path, size, start):
+    def log(length):
+        return log_of([(0, MARK, start.ljust(length, "v")), CLOSED], size)
+
+    with pytest.raises(UsageError, match=f"the mark '{start}vvv.* reaches {size - 33:,} bytes"):
+        imported(tmp_path, log(size - 33))
+    assert len(imported(tmp_path, log(size - 34)).events) == 2
+
+
+def test_zeroes_do_not_count_towards_the_size_of_a_log(tmp_path):
+    size = 9 * limits.GiB
+    exchange.export(captured(tmp_path / "cell", lambda trace: trace.zero(0, size), size), tmp_path / "out")
+    exchange.import_log(tmp_path / "out/writes.log", tmp_path / "out/base.img", tmp_path / "back", 4096)
+    writes = [event for event in Trace(tmp_path / "back/run.trace").events if event.writes]
+    assert {event.kind for event in writes} == {EventKind.ZERO}
+    assert spans.union((e.offset, e.offset + e.length - 1) for e in writes) == [(0, size - 1)]
+
+
+def test_data_after_a_hole_is_not_taken_for_zeroes(tmp_path):
+    with (tmp_path / "log").open("wb") as log, (tmp_path / "image").open("wb") as image:
+        log.write(log_of([(0, 0, bytes(limits.MiB))])[:1024])
+        log.seek(1024 + limits.MiB - 1)
+        log.write(b"x")
+        image.truncate(limits.MiB)
+    exchange.import_log(tmp_path / "log", tmp_path / "image", tmp_path / "out", 4096)
+    assert final_disk(Trace(tmp_path / "out/run.trace")).lstrip(b"\0") == b"x"
+
+
+def test_an_export_has_no_discard_that_replay_log_would_skip(tmp_path):
+    path = captured(tmp_path / "cell", lambda trace: trace.zero(4096, 200 << 20, trim=True), limits.GiB)
+    exchange.export(path, tmp_path / "out")
+    with (tmp_path / "out/writes.log").open("rb") as file:
+        found = [
+            (e.offset, e.length) for e in logwrites.Log(file, limits.GiB).entries() if e.flags == DISCARD
+        ]
+    assert found == [(4096, 128 << 20), (4096 + (128 << 20), 72 << 20)]
+
+
+def test_the_log_of_a_qemu_that_was_killed_is_refused(tmp_path):
+    (tmp_path / "disk").write_bytes(bytes(SIZE))
+    qemu_io(tmp_path / "disk", tmp_path / "log", ["write 0 4k", "flush", "write 4k 4k"], killed=True)
+    with pytest.raises(UsageError, match=r"goes on after entry 2.*the first 5,632 bytes"):
+        imported(tmp_path, (tmp_path / "log").read_bytes())
+
+
+COUNTED = [(0, 0, A), FLUSHED, (0, MARK, "ack key")]
+
+
+@pytest.mark.parametrize(
+    ("log", "cause"),
+    [
+        (log_of([*COUNTED, (8, 0, B), FLUSHED], counted=3) + bytes(4096), "goes on after entry 3"),
+        (log_of([*COUNTED, (8, 0, B)], counted=3)[:-100], "goes on after entry 3"),
+        (log_of(COUNTED) + bytes(512) + B, "goes on after entry 3"),
+        (log_of([(0, 0, A)], counted=0), "goes on after entry 0"),
+        (log_of([CLOSED, (8, DISCARD, 8), (8, 0, B)], counted=1), "goes on after entry 1"),
+        (log_of([*COUNTED, (8, FUA, B[:512] + bytes(3584))]), "last write may be torn"),
+        (log_of([FLUSHED], counted=2) + struct.pack("<QQ16x", 0, 1) + B, "that of an older log"),
+    ],
+    ids=["whole", "torn", "header missing", "none counted", "appended", "counted first", "old superblock"],
+)
+def test_no_part_of_a_log_is_taken_for_the_whole(tmp_path, log, cause):
+    with pytest.raises(UsageError, match=f"{cause}.*Record it again"):
+        imported(tmp_path, log)
+    assert not (tmp_path / "imported").exists()
+
+
+@pytest.mark.parametrize("older", [B, log_of([(8, 0, B), FLUSHED, CLOSED])[512:]], ids=["data", "entries"])
+def test_what_an_older_log_left_after_the_closing_mark_is_ignored(tmp_path, older):
+    trace = imported(tmp_path, log_of([(0, 0, A), CLOSED]) + older)
+    assert [event.kind for event in trace.events] == [EventKind.WRITE, EventKind.MARK]
+
+
+@pytest.mark.parametrize(
+    ("entries", "said"),
+    [
+        ([(8, FUA, B), (8, 0, A), FLUSHED, CLOSED], "cannot order a FUA write"),
+        ([(8, FUA, B), (0, MARK, "m"), (15, DISCARD, 8), CLOSED], "(1 place, the first at byte 7,680)"),
+        ([(8, FUA, B), (0, 0, A), (16, 0, A), FLUSHED, CLOSED], ""),
+        ([(8, FUA, B), FLUSHED, (8, 0, A), FLUSHED, CLOSED], ""),
+        ([(8, 0, A), FLUSHED, (8, FUA, B), (8, FUA, A), CLOSED], ""),
+        (COUNTED, "last writes may be missing"),
+    ],
+)
+def test_an_import_says_what_the_log_leaves_unknown(cli, tmp_path, entries, said):
+    (tmp_path / "log").write_bytes(log_of(entries))
+    (tmp_path / "image").write_bytes(bytes(SIZE))
+    done = cli("trace", "import", "log", "--base", "image", "--out", "trace")
+    assert (done.status, said in done.stderr, bool(done.stderr)) == (0, True, bool(said))
 
 
 def test_an_entrys_flush_comes_before_its_own_data(tmp_path):
@@ -194,6 +321,8 @@ def patched(at, form, *values):
         (patched(520, "<Q", 2**60), "Give a base disk as large"),
         (patched(528, "<Q", 64), "unknown flags"),
         (patched(5120 + 24, "<Q", 2**40), "malformed mark"),
+        (log_of([(0, MARK, "ack key\0[1]")]), "malformed mark"),
+        (log_of([(0, MARK, 'ack key\0{"verb":1}')]), "malformed mark"),
         (GOOD[:8000], "truncated, inside entry 3 of 5"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -202,15 +331,6 @@ def test_a_bad_log_is_refused_and_leaves_nothing(tmp_path, log, cause):
     with pytest.raises(UsageError, match=cause):
         imported(tmp_path, log)
     assert not (tmp_path / "imported").exists()
-
-
-def test_a_sparse_log_that_claims_a_terabyte_is_refused_by_its_headers(tmp_path):
-    with (tmp_path / "log").open("wb") as log, (tmp_path / "image").open("wb") as image:
-        log.write(log_of([(0, 0, A)])[:520] + struct.pack("<Q", 2**31))
-        log.truncate(2**40 + 1024)
-        image.truncate(2**40)
-    with pytest.raises(UsageError, match="writes over 8 GiB"):
-        exchange.import_log(tmp_path / "log", tmp_path / "image", tmp_path / "out", 4096)
 
 
 @pytest.mark.parametrize(
@@ -228,6 +348,12 @@ def test_a_log_past_a_limit_is_refused_and_leaves_nothing(tmp_path, monkeypatch,
     assert not (tmp_path / "imported").exists()
     monkeypatch.setattr(limits, limit, enough)
     assert len(imported(tmp_path, GOOD).events) == 5
+
+
+def test_a_log_with_too_much_data_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "TRACE_BYTES", len(A + B))
+    with pytest.raises(UsageError, match="too large"):
+        imported(tmp_path, GOOD)
 
 
 FIELD_OFFSETS = st.sampled_from(
