@@ -120,6 +120,9 @@ class Violation(_Result):
     files: list[FileState] = []
     dropped: list[Dropped] = []
     schedule: ScheduleName | None = None  # how the kernel behaved in that trace
+    reproducer: str | None = (
+        None  # for a generated workload: a plan in the run folder, with a script beside it
+    )
 
 
 class _Judged(Protocol):
@@ -145,6 +148,7 @@ class Coverage(_Result):
     exhaustive: bool = False
     audited: int = 0
     inference: Literal["used", "unused", "discarded"] = "unused"
+    sequences: int = 0  # of a generated workload
 
 
 class ScheduleResult(_Result):

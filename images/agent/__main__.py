@@ -193,6 +193,16 @@ class Agent:
     def inodes(self, request: Request, _: bytes) -> Reply:
         return {"inodes": files.inodes(paths.DATA, request["paths"])}
 
+    def run_calls(self, request: Request, _: bytes) -> Reply:
+        from agent import generated
+
+        return generated.run(self._disk.device, request["lines"], request["looks"])
+
+    def examine(self, request: Request, _: bytes) -> Reply:
+        from agent import generated
+
+        return generated.examine(request["removes"])
+
     def execute(self, request: Request, program: bytes) -> Reply:
         """With a program, the command runs under that supervisor."""
         supervisor = Supervisor(program, request["supervisor"], self._disk.device) if program else None

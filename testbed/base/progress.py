@@ -10,4 +10,7 @@ class Progress:
 
     def working(self, cell: str, doing: str) -> None: ...
 
+    def counted(self, cell: str, counts: str) -> None:
+        """Like `working`, for a cell that may run for hours: these are worth a line in a log now and then."""
+
     def finished(self, result: CellResult) -> None: ...

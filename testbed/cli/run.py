@@ -65,7 +65,7 @@ def command(
     with (
         _common.showing_progress() as progress,
         _common.interruptible(deadline) as cancellation,
-        nullcontext() if cluster is None else connect(cluster, cancellation) as executor,
+        nullcontext() if cluster is None else connect(cluster, cancellation, progress) as executor,
     ):
         result, folder = start(progress, cancellation, job_count=jobs, executor=executor)
     terminal.print_run(result, folder.path, sys.stderr if as_json else sys.stdout)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,6 +35,11 @@ class Reproducer:
         self._run = RunFolder(path.parent if path.is_file() else path)
         self.result, self.violation = _find(path, name)
         self.folder, violation = self._run.cell(self.result.name), self.violation
+        if violation.reproducer:
+            plan = shlex.quote(str(self._run.path / violation.reproducer))
+            raise UsageError(
+                f"{name} is from a generated workload, which keeps no disk. Inspect a run of: testbed run {plan}"
+            )
         if violation.state is None:
             raise UsageError(
                 f"{name} was never confirmed, so no crash state was kept for it. Run the plan again."

@@ -11,7 +11,7 @@ from typing import Any
 from testbed.base import bundled
 from testbed.errors import BadSetting, UsageError, suggest
 from testbed.judge.anomaly import PROMISE_OF
-from testbed.plan import data, imported, matrix, posix, unused_axes
+from testbed.plan import data, generated, imported, matrix, posix, unused_axes
 from testbed.plan.cell import Cell
 from testbed.plan.files import Files
 from testbed.plan.matrix import Matrix, Params
@@ -216,7 +216,11 @@ class _CellMaker:
         filesystem = filesystems.resolve(str(params["filesystem"]), document.filesystems)[1]
         disk = validated(DiskTable, self._table("disk", params), "disk")
         crash = crash_table(self._table("crash", params), self._methods)
-        schedules = () if commands.trace else schedules_of(crash, document.crash, self._methods[crash.method])
+        schedules = (
+            ()
+            if commands.trace or commands.generate
+            else schedules_of(crash, document.crash, self._methods[crash.method])
+        )
         if commands.trace:
             imported.check_method(self._methods[crash.method], self._methods)
             trace = matrix.filled(commands.trace, params, "workload.trace")
@@ -251,6 +255,8 @@ class _CellMaker:
             schedules=schedules,
             notes=(posix.NOTE,) if filesystem.traits.is_model else (),
         )
+        if commands.generate:
+            generated.check(cell, self._table("crash", params))
         if filesystem.traits.is_model:
             posix.check(cell, self._methods[crash.method])
         return cell
@@ -264,6 +270,7 @@ class _CellMaker:
     ) -> tuple[str, ...]:
         has_destination = self._document.destination is not None
         default = ("durable", "intact", "accountable") if has_destination else ("durable", "intact")
+        default = generated.PROMISES if self._document.workload.generate else default
         choices = (_agreed(expects, "promises", params), self._document.gate.promises, default)
         promises: tuple[str, ...] = next(choice for choice in choices if choice is not None)
         if "accountable" in promises and not has_destination:

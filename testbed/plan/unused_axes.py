@@ -31,7 +31,7 @@ _FIXED: dict[str, type[BaseModel]] = {
 }
 _TEMPLATED_WORKLOAD_KEYS = ("journal", "trace")
 # No plan can leave these to an axis by mistake, and people number their repeats with `run`.
-_REQUIRED = ("run", "recover", "check", "state", "type", "data")
+_REQUIRED = ("run", "recover", "check", "state", "type", "data", "generate")
 _LEAST_LIKENESS = 0.75
 
 

@@ -63,7 +63,7 @@ def steps(violation: Violation) -> list[str]:
     width = min(_CALL_WIDTH, max((len(step.text) for step in calls), default=0))
 
     def line(step: Step) -> str:
-        if step.kind != "call":
+        if step.kind != "call" or not step.remark:
             return f"-- {step.text} --" if step.kind == "crash" else step.text
         return f"{step.text:<{width}}  {f'{step.source}  ' if step.source else ''}<- {step.remark}"
 
@@ -89,6 +89,8 @@ def groups(cell: CellResult, folder: Path | None) -> list[ViolationGroup]:
 
 def command(violation: Violation, folder: Path | None) -> str:
     """Empty where the run stopped before a second check, and so kept no crash state to inspect."""
+    if violation.reproducer:
+        return wording.reproduce_command(folder, violation.reproducer)
     return wording.inspect_command(folder, violation.id) if violation.confirmed or violation.state else ""
 
 
@@ -122,7 +124,11 @@ def lines(cell: CellResult, folder: Path | None, brief: bool = False) -> Iterato
         yield Line(why_not_as_expected(cell))
     yield from map(Line, cell.notes)
     found = groups(cell, folder)
-    asides = [f for f in found if not f.first.promised] if brief and cell.verdict == "fail" else []
+    asides = (
+        [f for f in found if not (f.first.promised or f.first.reproducer)]
+        if brief and cell.verdict == "fail"
+        else []
+    )
     if asides:
         yield Line(f"not promised: {', '.join(f'{f.first.id} {f.first.kind}' for f in asides)}")
     if cell.trials and not (brief and cell.verdict == "fail"):

@@ -41,6 +41,8 @@ def coverage(cell: CellResult) -> str:
     covered = cell.coverage
     if cell.trials:
         return plural(len(cell.trials), "trial")
+    if covered.sequences:
+        return f"{count(covered.decided)}, of {plural(covered.sequences, 'sequence')}"
     if covered.states == "0":
         return "none"
     return decided(covered)
@@ -114,6 +116,10 @@ def inspect_command(folder: Path | None, violation: str) -> str:
     return f"testbed inspect {_run_word(folder)} {shell_word(violation)}"
 
 
+def reproduce_command(folder: Path | None, plan: str) -> str:
+    return f"testbed run {_run_word((folder or Path('RUN')) / plan)}"
+
+
 def fix_hint(folder: Path) -> str:
     return f"to find the syncs that fix it: testbed fix {_run_word(folder)}"
 
@@ -126,7 +132,9 @@ def _run_word(folder: Path | None) -> str:
 
 def not_covered(run: RunResult) -> Iterator[str]:
     """What a pass leaves open: first what is particular to this run."""
-    passed = [cell for cell in run.cells if cell.verdict == "pass"]
+    passed = [cell for cell in run.cells if cell.verdict == "pass" and not cell.coverage.sequences]
+    if any(cell.coverage.sequences for cell in run.cells):
+        yield "Of generated workloads: other sequences, a crash during a sync, and damage that only fsck would find."
     partial = Counter(cell.context.method for cell in passed if not cell.coverage.exhaustive)
     for name, method in METHODS.items():
         if partial[name]:

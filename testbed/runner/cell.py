@@ -1,6 +1,5 @@
 """One cell from start to end: baseline, crashes, verdict, explanations, and the cell's folder."""
 
-import shlex
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -32,7 +31,7 @@ from testbed.store.folder import RunFolder
 from testbed.store.job import Job
 from testbed.vm.launcher import Launcher
 from testbed.workload import baseline, imported
-from testbed.workload.cell_guest import CellGuest
+from testbed.workload.cell_guest import CellGuest, context_of
 from testbed.workload.supervision import Adding
 
 
@@ -56,7 +55,7 @@ def run_cell(
     variation: Variation | None = None,
 ) -> CellOutcome:
     """Gives a result, at worst an inconclusive one, unless not even that can be stored. `run` has the files."""
-    cell, clock, context = job.cell, time.monotonic(), _context(job.cell)
+    cell, clock, context = job.cell, time.monotonic(), context_of(job.cell)
     method = method_named(cell.crash.method)
     oracle, found, session = Oracle(cell.gate, method.traits), CrashResult(Evidence(cell.crash.method)), None
     varied = variation or Variation()
@@ -73,7 +72,7 @@ def run_cell(
             closing.enter_context(guest)
             if not method.traits.live:
                 spares.warm_one_up()
-            guest.retrying(lambda: _describe_guest(guest, context))
+            context = guest.retrying(guest.described)
             if job.trace:
                 prepared = imported.prepare(guest, folder, oracle, run.archive(job.trace))
             else:
@@ -133,7 +132,7 @@ def give_up(job: Job, folder: CellFolder, error: Exception) -> CellOutcome:
     cell = job.cell
     evidence = Evidence(cell.crash.method, problem=as_inconclusive(error))
     oracle = Oracle(cell.gate, method_named(cell.crash.method).traits)
-    result = result_of(cell, oracle, oracle.judge(evidence), [], _context(cell))
+    result = result_of(cell, oracle, oracle.judge(evidence), [], context_of(cell))
     folder.clear()
     folder.begin(job)
     folder.finish(evidence, result, unfinished=True)
@@ -207,20 +206,3 @@ def _note_reliance(session: CellSession, found: CrashResult) -> None:
     except Exception as error:
         found.notes.append(f"It is not known what the program relies on: {reason_for(error)}")
     found.coverage.checks += reliance.checks
-
-
-def _context(cell: Cell) -> CellContext:
-    return CellContext(
-        hypervisor=cell.guest.hypervisor,
-        method=cell.crash.method,
-        mkfs=shlex.join(cell.filesystem.mkfs_command),
-        mount=cell.filesystem.mount,
-        disk={"cache": "volatile", **cell.disk.model_dump()},
-        seed=cell.crash.seed,
-    )
-
-
-def _describe_guest(guest: CellGuest, context: CellContext) -> None:
-    context.image, context.packages = guest.launcher.image_digest, guest.launcher.packages
-    context.kernel = guest.current.kernel
-    context.time_source = f"{guest.current.clock}, set from the host's clock"

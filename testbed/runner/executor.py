@@ -10,7 +10,7 @@ from testbed.base.slots import Slots
 from testbed.plan.cell import Cell
 from testbed.report.outcome import CellOutcome
 from testbed.results import CellResult
-from testbed.runner import jobs
+from testbed.runner import hunt, jobs
 from testbed.runner.cell import run_cell
 from testbed.store.folder import RunFolder
 from testbed.store.job import Job
@@ -56,6 +56,8 @@ class LocalExecutor:
         return jobs.default_jobs(cells)
 
     def run_cell(self, job: Job, run: RunFolder, slots: Slots) -> CellResult:
+        if job.cell.workload.generate:
+            return hunt.run_here(job, run.cell(job.cell.name), slots, self._cancellation, self._progress)
         outcome = run_cell(job, run, run.cell(job.cell.name), slots, self._cancellation, self._progress)
         self._on_outcome(outcome)
         return outcome.result

@@ -102,7 +102,7 @@ def resume_run(
             agenda.save(folder)
             for name in (store.MANIFEST, store.RESULT, store.REPORT, store.JUNIT):
                 durable.remove(folder.path / name)  # they tell of files that are about to go
-            for job in left:
+            for job in (job for job in left if not job.cell.workload.generate):  # a hunt goes on
                 cells[job.cell.name].clear()
             kept |= {
                 result.name: result

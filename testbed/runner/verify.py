@@ -18,6 +18,7 @@ from testbed.base.text import quoted
 from testbed.crash.registry import method_named
 from testbed.errors import NewerFormat, UsageError
 from testbed.explain.explanation import Explanation
+from testbed.hunt import result as hunt_result
 from testbed.judge import verdict
 from testbed.judge.evidence import Evidence
 from testbed.judge.oracle import Oracle
@@ -132,10 +133,11 @@ def _run_problems(folder: RunFolder, run: RunResult, contents: Mapping[str, bool
 def _cell_problems(run: RunFolder, listed: CellResult) -> tuple[CellResult, list[str]]:
     """The cell's result as its evidence gives it, and where the two saved copies depart from that."""
     folder = run.cell(listed.name)
-    job, evidence, own = folder.job(), folder.evidence(), folder.result()
+    job, own, hunt = folder.job(), folder.result(), folder.hunt()
+    evidence = Evidence(job.cell.crash.method) if hunt else folder.evidence()
     oracle = rejudge.oracle_for(folder, evidence, job.cell.gate, method_named(evidence.method).traits)
-    truth = _judged(job.cell, evidence, oracle)
-    states = _count_states(folder, job.cell, evidence, oracle)
+    truth = hunt_result.result_of(job.cell, hunt)[0] if hunt else _judged(job.cell, evidence, oracle)
+    states = hunt.checks if hunt else _count_states(folder, job.cell, evidence, oracle)
     problems = [f"files/{name}: it is missing" for name in job.files if not run.archive(name).is_file()]
     if evidence.executions and list(evidence.schedules) != list(job.cell.schedules):
         problems.append(f"cells/{listed.name}: its evidence does not account for the schedules of {CELL}")
@@ -220,7 +222,7 @@ def _count_states(folder: CellFolder, cell: Cell, evidence: Evidence, oracle: Or
 
 def _coverage(claimed: CellResult, evidence: Evidence, states: int | None, live: bool) -> Iterator[str]:
     coverage = claimed.coverage
-    if coverage.exhaustive and (live or not states):
+    if coverage.exhaustive and (live or not states or not evidence.executions):
         yield "coverage.exhaustive is True, but the evidence leaves crash states undecided"
     for name, count in (("states", coverage.states), ("decided", coverage.decided)):
         if states is not None and Decimal(count) != states:

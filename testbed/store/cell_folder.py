@@ -5,6 +5,7 @@ import os
 import shutil
 import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO, cast
@@ -19,6 +20,7 @@ from testbed.errors import UsageError
 from testbed.judge.evidence import Evidence
 from testbed.results import FORMAT, CellResult
 from testbed.store import convert, schema, upgrade
+from testbed.store.hunt_schema import Hunt
 from testbed.store.job import Job
 from testbed.syscalls.record import Record
 from testbed.trace.format import Trace
@@ -30,6 +32,7 @@ CELL, EVIDENCE, RESULT, LOG, UNFINISHED = (
     "guest.log",
     "unfinished",
 )
+HUNT = "hunt.json"
 _RECORD = ".syscalls.gz"
 BASELINE_TRACE = "run"  # the whole execution, with no crash and no injected error
 
@@ -51,12 +54,41 @@ class CellFolder:
 
     def finish(self, evidence: Evidence, result: CellResult, unfinished: bool = False) -> None:
         """The result of an `unfinished` cell is reported, but `--resume` runs the cell again."""
-        if unfinished:
-            (self.path / UNFINISHED).write_bytes(b"`testbed run --resume` runs this cell again.\n")
         stored = TypeAdapter(schema.EvidenceFile).dump_json(
             convert.store_evidence(evidence), exclude_defaults=True
         )
         (self.path / EVIDENCE).write_bytes(stored)
+        self._write_result(result, unfinished)
+
+    def resume_hunt(self, job: Job) -> Hunt:
+        """In the place of `begin`, for a generated workload. Returns the work that an earlier run has saved."""
+        hunt = self.hunt() or Hunt()
+        self.begin(job)
+        durable.remove(self.path / RESULT)
+        for path in self.path.iterdir():
+            if path.name not in (CELL, HUNT, LOG):
+                path.unlink()
+        return replace(hunt, problem=None)
+
+    def save_hunt(self, hunt: Hunt) -> None:
+        durable.write_whole(self.path / HUNT, TypeAdapter(Hunt).dump_json(hunt, exclude_defaults=True))
+
+    def finish_hunt(
+        self, hunt: Hunt, reproducers: Mapping[str, str], result: CellResult, unfinished: bool
+    ) -> None:
+        self.save_hunt(hunt)
+        for name, text in reproducers.items():
+            (self.path / name).write_text(text, "utf-8")
+        self._write_result(result, unfinished)
+
+    def hunt(self) -> Hunt | None:
+        return (
+            upgrade.read(self.path / HUNT, Hunt, self._format) if os.path.exists(self.path / HUNT) else None
+        )
+
+    def _write_result(self, result: CellResult, unfinished: bool) -> None:
+        if unfinished:
+            (self.path / UNFINISHED).write_bytes(b"`testbed run --resume` runs this cell again.\n")
         durable.write_last(self.path / RESULT, result.as_json().encode())
 
     def replace_files(self, files: Mapping[str, bytes]) -> None:

@@ -97,6 +97,7 @@ class _Workload(_Table):
     check: str | None = None
     state: str | None = None
     data: str | None = None
+    generate: str | None = None
     journal: str | None
     trace: str | None
     timeout: float | None

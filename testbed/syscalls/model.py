@@ -67,10 +67,14 @@ class CallModel:
             int, int
         ] = {}  # only what this execution has shown: FAT numbers anew at each mount
         for one in record.calls.values():
-            try:
-                self._follow(one)
-            except _NotFollowed:
-                self.blind = self.blind or one
+            self.follow(one)
+
+    def follow(self, one: RecordedCall) -> None:
+        """Add the next call."""
+        try:
+            self._follow(one)
+        except _NotFollowed:
+            self.blind = self.blind or one
 
     def count(self, cut: int) -> int:
         """How many effects had begun at a crash point."""

@@ -246,6 +246,13 @@ class Guest:
                 return TreeDigest(times[:64], without_times[:64])
         return None
 
+    def run_calls(self, lines: Sequence[tuple[str, bool]], looks: bool, seconds: float) -> dict[str, Any]:
+        """Run a generated workload on the mounted disk. images/agent/generated.py describes this and `examine`."""
+        return self._request("run_calls", seconds, lines=lines, looks=looks)
+
+    def examine(self, removes: bool, seconds: float) -> bytes:
+        return bytes(self._request("examine", seconds, removes=removes)["blob"])
+
     @property
     def files(self) -> Files:
         return Files(partial(self._request, root=self._root))

@@ -44,7 +44,7 @@ def set_up(guest: CellGuest) -> Overlay:
     disk = guest.launcher.starting_disk(machine)
     if cell.workload.setup:
         machine.insert(disk)
-        _mount_clean_disk(machine, cell)
+        mount_clean_disk(machine, cell)
         with remote.for_setup(cell) as peer:
             running = machine.start(guest.command(cell.workload.setup, peer))
             _wait(guest, running, "setup")
@@ -134,7 +134,7 @@ def capturing(
     machine, cell = guest.current, guest.cell
     recorder = Recorder(base, faults_of(cell, errors))
     machine.insert(recorder)
-    _mount_clean_disk(machine, cell, hold_timers=bool(cell.schedules) and not cell.crash.settle)
+    mount_clean_disk(machine, cell, hold_timers=bool(cell.schedules) and not cell.crash.settle)
     machine.sync()  # mounting writes too, and that is not the workload's doing
     mounted = recorder.start(folder.trace_path(trace))
     supervision: Supervision | None = None
@@ -195,7 +195,7 @@ def run_into_the_error(
     return capture
 
 
-def _mount_clean_disk(machine: Guest, cell: Cell, hold_timers: bool = False) -> None:
+def mount_clean_disk(machine: Guest, cell: Cell, hold_timers: bool = False) -> None:
     if failure := machine.mount(cell.filesystem, hold_timers=hold_timers):
         raise Inconclusive(
             f"a new {cell.filesystem.type} filesystem does not mount on kernel {machine.kernel}. "

@@ -1,5 +1,6 @@
 """The guest in which a cell's commands run."""
 
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Self, TypeVar
@@ -7,6 +8,7 @@ from typing import Self, TypeVar
 from testbed.base import limits, text
 from testbed.errors import GuestLost
 from testbed.plan.cell import Cell
+from testbed.results import CellContext
 from testbed.vm.agent.command import Command, Hung
 from testbed.vm.guest import Guest, Oops
 from testbed.vm.launcher import Launcher
@@ -51,9 +53,7 @@ class CellGuest:
     def log(self, title: str, output: str) -> None:
         """Add to the cell's guest.log."""
         if output.strip():
-            with self._log.open("a", encoding="utf-8") as file:
-                if file.tell() < _MAX_LOG_BYTES:
-                    file.write(f"--- {title}\n{text.printable(output).strip()}\n")
+            append_to_log(self._log, f"--- {title}\n{output.strip()}\n")
 
     def retrying(self, step: Callable[[], T]) -> T:
         """Take a step, and take it again in a new guest if the guest is lost under it."""
@@ -68,7 +68,33 @@ class CellGuest:
                 if attempts == _ATTEMPTS or isinstance(loss, Oops | Hung):
                     raise
 
+    def described(self) -> CellContext:
+        """What the cell runs on."""
+        context = context_of(self.cell)
+        context.image, context.packages = self.launcher.image_digest, self.launcher.packages
+        context.kernel = self.current.kernel
+        context.time_source = f"{self.current.clock}, set from the host's clock"
+        return context
+
     def command(self, line: str, peer: Peer | None) -> Command:
         """One of the workload's commands, with its variables and the ports that it may reach."""
         environment = {**self.cell.environment, **(peer.environment if peer else {})}
         return Command(line, environment, peer.ports if peer else {})
+
+
+def append_to_log(log: Path, output: str) -> None:
+    with log.open("a", encoding="utf-8") as file:
+        if file.tell() < _MAX_LOG_BYTES:
+            file.write(text.printable(output))
+
+
+def context_of(cell: Cell) -> CellContext:
+    """As far as it is known with no guest."""
+    return CellContext(
+        hypervisor=cell.guest.hypervisor,
+        method=cell.crash.method,
+        mkfs=shlex.join(cell.filesystem.mkfs_command),
+        mount=cell.filesystem.mount,
+        disk={"cache": "volatile", **cell.disk.model_dump()},
+        seed=cell.crash.seed,
+    )

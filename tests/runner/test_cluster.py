@@ -12,6 +12,7 @@ from support.driving import ROOT, classes, kinds
 from support.watching import until
 
 from testbed.base.cancellation import Cancellation
+from testbed.base.progress import Progress
 from testbed.errors import UsageError
 from testbed.runner.cluster import connect
 
@@ -115,4 +116,4 @@ def test_without_the_extra_it_says_how_to_get_it(testbed):
 )
 def test_an_address_that_names_no_scheduler_is_refused(address, cause):
     with pytest.raises(UsageError, match=cause):
-        connect(address, Cancellation())
+        connect(address, Cancellation(), Progress())

@@ -33,6 +33,7 @@ class FilesystemTraits:
     harmful: str | None = None  # matches part of the output of a `check` that passes a damaged one
     maps_extents: bool = True  # FIEMAP gives the place of a file's data on the disk
     keeps_inodes: bool = True  # a file has the same number at each mount
+    syncs_names: bool = False  # it is known to keep a file's name once the file has been fsynced
     is_model: bool = False  # its crash states are built from the calls, and ext4 only holds the files
     mount: str = ""  # options that it always has
     has_jbd2: bool = False  # it may have the journal that disk/ext4_journal.py can find
@@ -66,13 +67,14 @@ _FAT_MERELY_DIRTY = (
 )
 FILESYSTEMS = {
     "ext2": _EXT,
-    "ext3": replace(_EXT, timer_option=_RARE_COMMITS),
-    "ext4": replace(_EXT, has_jbd2=True, preloaded=True, timer_option=_RARE_COMMITS),
+    "ext3": replace(_EXT, syncs_names=True, timer_option=_RARE_COMMITS),
+    "ext4": replace(_EXT, syncs_names=True, has_jbd2=True, preloaded=True, timer_option=_RARE_COMMITS),
     "xfs": FilesystemTraits(
         "-q -f",
         "xfs_repair -n",
         "xfs_repair",
         300 * MiB,
+        syncs_names=True,
         mount_first=True,
         sync_begins_with_write_back=True,
         preloaded=True,
@@ -84,6 +86,7 @@ FILESYSTEMS = {
         "btrfs check --readonly",
         "btrfs check --repair --force",
         128 * MiB,
+        syncs_names=True,
         mount_first=True,
         maps_extents=False,
         preloaded=True,
@@ -95,6 +98,7 @@ FILESYSTEMS = {
         "fsck.f2fs -f --dry-run",
         "fsck.f2fs -f -y",
         64 * MiB,
+        syncs_names=True,
         harmful="Mismatch hash_code",
         preloaded=True,
         timer_setting=("/sys/fs/f2fs/{device}/cp_interval", "86400"),

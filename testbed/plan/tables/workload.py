@@ -4,7 +4,7 @@ import re
 import tomllib
 from collections.abc import Iterable
 from functools import cache
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import field_validator, model_validator
 
@@ -67,7 +67,7 @@ def shared_axes(workloads: Iterable[BundledWorkload]) -> dict[str, BundledAxis]:
 
 
 class WorkloadTable(Table):
-    """`[workload]`: the commands under test, or the bundled workload or imported trace that replaces them."""
+    """`[workload]`: the commands under test, or what replaces them."""
 
     setup: ShellCommand | None = None
     run: ShellCommand | tuple[ShellCommand, ...] | None = None
@@ -77,6 +77,9 @@ class WorkloadTable(Table):
     data: str | None = None
     journal: str | None = None
     trace: str | None = None
+    generate: Annotated[Literal["random", "exhaustive"], values.one_of(["random", "exhaustive"])] | None = (
+        None
+    )
     timeout: Duration | None = None
     run_timeout: Duration | None = None
     ack_pattern: str | None = None
@@ -128,6 +131,12 @@ class WorkloadTable(Table):
 
     @model_validator(mode="after")
     def _journal_or_commands(self) -> Self:
+        if self.generate:
+            if others := self.model_dump(exclude_defaults=True).keys() - {"generate"}:
+                raise ValueError(
+                    f"generate takes the place of the commands. Remove {min(others)}, or generate."
+                )
+            return self
         if self.trace is not None:
             if any((self.setup, self.run, self.journal, self.ack_pattern, self.run_timeout, self.data)):
                 raise ValueError(

@@ -122,7 +122,7 @@ def _row(record: RecordResult, evidence: bool) -> Iterator[str]:
 def _add_timeline(section: _Section, folder: RunFolder | None) -> None:
     if folder is None:
         section.no_timeline = "a result file holds no traces. Render the run's folder."
-    elif section.cell.records or section.cell.violations:
+    elif section.cell.records or any(one.trace for one in section.cell.violations):
         try:
             _draw(section, folder.cell(section.cell.name))
         except UsageError as error:

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Self, TextIO
@@ -15,6 +16,7 @@ from testbed.report.terminal.console import console_for
 from testbed.results import CellResult
 
 _LOG = logging.getLogger("testbed")
+_LINE_SECONDS = 15
 
 
 class _LogHandler(logging.Handler):
@@ -34,6 +36,7 @@ class TerminalProgress(Progress):
         self._console = console_for(stream)
         self._lock = threading.Lock()
         self._doing: dict[str, str] = {}
+        self._next_line: dict[str, float] = {}
         self._done = self._total = 0
         columns = (bars.BarColumn(20), bars.MofNCompleteColumn(), bars.TimeElapsedColumn())
         described = bars.TextColumn("{task.description}", markup=False)
@@ -66,6 +69,12 @@ class TerminalProgress(Progress):
         with self._lock:
             self._doing[cell] = doing
             self._show()
+
+    def counted(self, cell: str, counts: str) -> None:
+        self.working(cell, counts)
+        if not self._bar.live.is_started and time.monotonic() > self._next_line.get(cell, 0):
+            self._next_line[cell] = time.monotonic() + _LINE_SECONDS
+            self.say(f"{cell}: {counts}")
 
     def finished(self, result: CellResult) -> None:
         with self._lock:

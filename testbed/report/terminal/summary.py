@@ -40,7 +40,9 @@ def print_run(run: RunResult, folder: Path | None, stream: TextIO) -> None:
             _print_line(console, line._replace(text=textwrap.indent(line.text, "  ")))
     console.print()
     console.print(Text(wording.summary(run), f"bold {_COLOURS[run.verdict]}"), soft_wrap=True)
-    if folder and any(cell.verdict == "fail" and not cell.as_expected for cell in run.cells):
+    if folder and any(
+        cell.verdict == "fail" and not cell.as_expected and not cell.coverage.sequences for cell in run.cells
+    ):
         console.print(printable(wording.fix_hint(folder)), soft_wrap=True)
     if folder:
         console.print(printable(f"results: {folder}"), soft_wrap=True)

@@ -6,14 +6,15 @@ from testbed.errors import UsageError
 
 if TYPE_CHECKING:
     from testbed.base.cancellation import Cancellation
+    from testbed.base.progress import Progress
     from testbed.runner.cluster.client import Cluster
 
 
-def connect(address: str, cancellation: "Cancellation") -> "Cluster":
+def connect(address: str, cancellation: "Cancellation", progress: "Progress") -> "Cluster":
     try:
         from testbed.runner.cluster.client import Cluster
     except ImportError as error:
         raise UsageError(
             f"--cluster needs Dask distributed ({error}). Run `pip install 'powerloss-testbed[cluster]'`."
         ) from None
-    return Cluster(address, cancellation)
+    return Cluster(address, cancellation, progress)

@@ -9,19 +9,24 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from distributed import Client, KilledWorker, Security
 from distributed.comm.core import connect
+from pydantic import TypeAdapter
 
+from testbed.base import text
 from testbed.base.cancellation import Cancellation
 from testbed.base.limits import MiB
+from testbed.base.progress import Progress
 from testbed.base.slots import Slots
 from testbed.base.text import plural
 from testbed.errors import Cancelled, HostError, TestbedError, UsageError
+from testbed.hunt import findings
+from testbed.hunt.hunter import Share
 from testbed.image import archive, cache
 from testbed.plan.cell import Cell
 from testbed.plan.tables.guest import GuestKind
@@ -29,9 +34,13 @@ from testbed.results import CellResult
 from testbed.runner.cell import give_up
 from testbed.runner.cluster import worker
 from testbed.runner.cluster.worker import Done, Lacking, Order
+from testbed.runner.hunt import run_hunt
+from testbed.store.cell_folder import HUNT, LOG
 from testbed.store.folder import RunFolder
+from testbed.store.hunt_schema import Hunt
 from testbed.store.job import Job
 from testbed.vm import systems
+from testbed.workload.cell_guest import append_to_log
 
 _log = logging.getLogger(__name__)
 
@@ -39,6 +48,7 @@ _MAX_CELLS_AT_ONCE = 256  # each waits in a thread here; the workers' own thread
 _CONNECT_SECONDS = 15
 _NO_WORKER_SECONDS = 120
 _CHUNK_BYTES = 8 * MiB
+_SHARE_SIZE = 50  # sequences: enough to be worth a guest's start
 _MAX_SENDINGS = 10  # for one cell: a worker may die, or be busy, just after it was supplied
 
 
@@ -54,8 +64,8 @@ def _require_portable(cells: Sequence[Cell]) -> None:
 class Cluster:
     """An `Executor` that sends each cell to a Dask worker, with the files and images that the worker lacks."""
 
-    def __init__(self, address: str, cancellation: Cancellation) -> None:
-        self._address, self._cancellation = address, cancellation
+    def __init__(self, address: str, cancellation: Cancellation, progress: Progress) -> None:
+        self._address, self._cancellation, self._progress = address, cancellation, progress
         self.hosts: set[tuple[str, str]] = set()  # of the workers that ran a cell
         self._cleanup = ExitStack()
         self._client = self._cleanup.enter_context(_connected(address))
@@ -85,6 +95,10 @@ class Cluster:
 
     def run_cell(self, job: Job, run: RunFolder, slots: Slots) -> CellResult:
         folder = run.cell(job.cell.name)
+        if job.cell.workload.generate:
+            guests = Slots(max(1, sum(self._client.nthreads().values())) - 1)
+            search = partial(self._search, job, run)
+            return run_hunt(job, folder, guests, self._progress, lambda: nullcontext(search), _SHARE_SIZE)
         try:
             done = self._done(job, run)
             if any("/" in name for name in done.files):
@@ -95,11 +109,17 @@ class Cluster:
         except Exception as error:
             return give_up(job, folder, error).result
 
-    def _done(self, job: Job, run: RunFolder) -> Done:
+    def _search(self, job: Job, run: RunFolder, share: Share, found: Hunt) -> None:
+        done = self._done(job, run, share)
+        self.hosts.add((done.qemu, done.accelerator))
+        findings.merge(found, TypeAdapter(Hunt).validate_json(done.files[HUNT]), job.cell.filesystem.traits)
+        append_to_log(run.cell(job.cell.name).log_path, text.decode(done.files.get(LOG, b"")))
+
+    def _done(self, job: Job, run: RunFolder, share: Share | None = None) -> Done:
         self._cancellation.check()
         images, deadline = systems.images(job.cell, self._cancellation), self._cancellation.deadline
         wall_deadline = None if deadline is None else time.time() + deadline - time.monotonic()
-        order = Order(job, images, worker.code_digest(), wall_deadline)
+        order = Order(job, images, worker.code_digest(), wall_deadline, share)
         sources: dict[str, Callable[[], Path]] = {name: partial(run.archive, name) for name in job.files}
         sources |= {worker.image_name(entry): partial(self._packed, entry) for entry in images}
         supplied = None

@@ -23,9 +23,12 @@ from testbed.base.files import sha256
 from testbed.base.progress import Progress
 from testbed.base.slots import Slots
 from testbed.errors import Cancelled, HostError
+from testbed.hunt.hunter import Share, hunter_for
 from testbed.image import archive, cache
 from testbed.runner.cell import run_cell
+from testbed.store.cell_folder import CellFolder
 from testbed.store.folder import RunFolder
+from testbed.store.hunt_schema import Hunt
 from testbed.store.job import Job
 from testbed.vm.hypervisor import qemu
 from testbed.vm.launcher import Launcher
@@ -42,6 +45,7 @@ class Order:
     images: list[cache.Entry]
     code: str  # the client's `code_digest`
     deadline: float | None  # on the wall clock, the only one that two machines share
+    share: Share | None = None  # of a generated workload, in the place of the whole cell
 
 
 @dataclass(frozen=True)
@@ -102,10 +106,20 @@ def work(order: Order) -> Lacking | Done:
         version, accelerator = qemu.version(), Launcher(job.cell, [], cancellation).accelerator
         with tempfile.TemporaryDirectory(dir=worker.local_directory) as scratch:
             folder = inbox.cell_elsewhere(Path(scratch) / "cell")
-            run_cell(job, inbox, folder, Slots(), cancellation, Progress())
+            if order.share:
+                _search(job, order.share, folder, cancellation)
+            else:
+                run_cell(job, inbox, folder, Slots(), cancellation, Progress())
             return Done(
                 {path.name: path.read_bytes() for path in folder.path.iterdir()}, version, accelerator
             )
+
+
+def _search(job: Job, share: Share, folder: CellFolder, cancellation: Cancellation) -> None:
+    folder.begin(job)
+    with hunter_for(job.cell, folder.log_path, cancellation) as hunter:
+        hunter.search(share, found := Hunt())
+    folder.save_hunt(found)
 
 
 class _TaskCancellation(Cancellation):

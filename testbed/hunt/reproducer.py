@@ -1,0 +1,143 @@
+"""A finding as files that stand alone: an ordinary plan, and a script that needs only Python and a loop device."""
+
+import ast
+import json
+import re
+import shlex
+import textwrap
+from functools import cache
+
+import tomli_w
+from pydantic import TypeAdapter
+
+from testbed.base import bundled, text
+from testbed.hunt.oracle import Fault
+from testbed.hunt.sequence import Sequence
+from testbed.plan.cell import Cell
+from testbed.plan.tables.guest import GuestKind
+from testbed.store.hunt_schema import Entry, Finding
+
+RECIPE = "recipe.toml"
+
+_TREE = TypeAdapter(dict[str, Entry])
+_ON_MODES = "Each file is made with a mode of its own, which tells it from an earlier one of the same name."
+_NEEDS_CACHE_LOSS = (
+    "This fault needs the disk to lose writes that were not flushed. The copy below keeps them all, so this script "
+    "shows only the calls. The plan beside it shows the fault."
+)
+
+
+def files(name: str, finding: Finding, fault: Fault, cell: Cell, kernel: str) -> dict[str, str]:
+    """Their texts, by their names."""
+    filesystem = cell.filesystem
+    heading = _comment(
+        f"After these calls and a power cut, {filesystem.type} is not as it should be.",
+        "",
+        f"Kernel:   {kernel}",
+        f"mkfs:     {shlex.join(filesystem.mkfs_command)}",
+        f"mount:    {filesystem.mount or 'the defaults'}",
+        f"Expected: {fault.expected}.",
+        f"Seen:     {fault.seen}.",
+        *(f"          {line}" for line in text.tail(finding.seen.detail, 8).splitlines()),
+        "",
+        _ON_MODES,
+    )
+    made = {
+        f"{name}.toml": heading + _plan(finding, fault, cell),
+        f"{name}.sh": f"#!/bin/sh\n{heading}{_script(finding, fault, cell)}",
+    }
+    return made | ({RECIPE: tomli_w.dumps(cell.recipe.model_dump())} if _has_own_recipe(cell) else {})
+
+
+def _plan(finding: Finding, fault: Fault, cell: Cell) -> str:
+    guest = cell.guest.model_dump(exclude_defaults=True) | (
+        {"image": RECIPE} if _has_own_recipe(cell) else {}
+    )
+    tables: dict[str, dict[str, object]] = {
+        "guest": guest,
+        "disk": cell.disk.model_dump(exclude_defaults=True),
+        "matrix": {"filesystem": [cell.filesystem.type]},
+        "crash": {"schedules": ["quiet"], "after": "synced", "checks": 0},
+        "gate": {"promises": ["durable", "intact", "clean"]} if fault.kind == "unclean" else {},
+    }
+    if (filesystem := cell.filesystem.model_dump(exclude_defaults=True)).keys() != {"type"}:
+        tables["filesystems"] = {cell.filesystem.type: filesystem}
+    if cell.guest.kind is not GuestKind.DISK_IMAGE:
+        tables["kernels"] = {"tested": cell.kernel.model_dump(exclude_defaults=True)}
+        tables["matrix"]["kernel"] = ["tested"]
+    run = _python([*_calls(finding), 'os.system("mark ack files sound; mark point synced")'])
+    recover = _python([*_inspection(finding, fault), 'print("" if is_wrong else "files sound")'])
+    settings = tomli_w.dumps({name: table for name, table in tables.items() if table})
+    return f"\n{settings}\n[workload]\nrun = '''\n{run}'''\nrecover = '''\n{recover}'''\n"
+
+
+def _script(finding: Finding, fault: Fault, cell: Cell) -> str:
+    filesystem = cell.filesystem
+    mount = f"mount -t {filesystem.type} -o {shlex.quote(','.join(filter(None, ['loop', filesystem.mount])))}"
+    power_cut = 'os.system("cp --sparse=always ../disk ../crashed")  # the disk as a power cut would leave it'
+    verdict = 'raise SystemExit("the fault is there" if is_wrong else 0)'
+    look = f"(cd mnt && {_python([*_inspection(finding, fault), verdict])})"
+    if fault.kind == "unclean":
+        look = f"umount mnt\n{filesystem.traits.check} crashed"
+    caveat = _comment(_NEEDS_CACHE_LOSS) if finding.needs_cache_loss else ""
+    return f"""\
+{caveat}# Run it as root. It exits with 0 if the fault is not there.
+set -e
+work=$(mktemp -d)
+trap 'cd /; ! mountpoint -q "$work/mnt" || umount "$work/mnt"; rm -r "$work"' EXIT
+cd "$work"
+mkdir mnt
+truncate -s {cell.disk.size} disk
+{shlex.join(filesystem.mkfs_command)} disk
+{mount} disk mnt
+(cd mnt && {_python([*_calls(finding), power_cut])})
+umount mnt
+{mount} crashed mnt
+{look}
+"""
+
+
+def _calls(finding: Finding) -> list[str]:
+    return ["os.umask(0)", *Sequence(finding.calls).lines]
+
+
+def _inspection(finding: Finding, fault: Fault) -> list[str]:
+    """Lines that set `is_wrong`, or fail. Several trees may be right, so they look for the one that was wrong."""
+    if fault.kind == "unrecoverable":
+        return ["tree()", "write_and_remove()", "is_wrong = False"]
+    if fault.kind in ("unmountable", "unclean"):
+        return ["is_wrong = False"]
+    seen = _TREE.dump_python(finding.seen.tree or {}, mode="json", exclude_defaults=True)
+    # Names come from a damaged disk. Within these strings, no character can end the text that holds them.
+    entries = [json.dumps({path: entry})[1:-1].replace("'", "\\u0027") for path, entry in seen.items()]
+    return ["wrong = {", *(f"    {entry}," for entry in entries), "}", "is_wrong = tree() == wrong"]
+
+
+def _python(lines: list[str]) -> str:
+    """A shell command that runs the lines, after those definitions of images/agent/calls.py that they need."""
+    parts = ["\n".join(lines)]
+    for name, source in reversed(_definitions().items()):
+        if re.search(rf"(?<![\w.\"]){name}\b(?!=)", "\n".join(parts)):
+            parts.insert(0, source + "\n" * source.startswith("def "))
+    return "python3 - <<'END'\n{}\nEND\n".format("\n".join(parts))
+
+
+@cache
+def _definitions() -> dict[str, str]:
+    source = (bundled.IMAGES / "agent/calls.py").read_text("utf-8")
+    texts = (ast.get_source_segment(source, node) or "" for node in ast.parse(source).body[1:])
+    return {re.findall(r"\w+", re.sub("^(import|def) ", "", one))[0]: one for one in texts}
+
+
+def _comment(*lines: str) -> str:
+    wrapped = (
+        part
+        for line in lines
+        for part in textwrap.wrap(text.printable(line), 98, subsequent_indent=" " * 10 * (":" in line[:9]))
+        or [""]
+    )
+    return "".join(f"# {line}".rstrip() + "\n" for line in wrapped)
+
+
+def _has_own_recipe(cell: Cell) -> bool:
+    return cell.guest.kind is GuestKind.RECIPE and cell.guest.image not in bundled.named(bundled.IMAGES)

@@ -1,0 +1,116 @@
+"""A cell's result, from what its hunt has stored. Each finding is judged again, so `verify` can use this too."""
+
+from collections.abc import Iterator
+
+from testbed.base.text import listing, plural, tail
+from testbed.hunt import findings, generators, reproducer
+from testbed.hunt.oracle import Fault
+from testbed.hunt.sequence import Sequence
+from testbed.judge.anomaly import PROMISE_OF
+from testbed.plan.cell import Cell
+from testbed.results import CellContext, CellResult, Coverage, Step, Verdict, Violation, fails_cell
+from testbed.store.hunt_schema import Finding, Hunt
+
+_BY_CUSTOM = (
+    "The rules allow that. But Linux's main filesystems are known to promise more, and programs rely on it."
+)
+
+
+def result_of(cell: Cell, hunt: Hunt) -> tuple[CellResult, dict[str, str]]:
+    """The result, and the texts of its reproducers by their names."""
+    context, violations, files = hunt.context or CellContext(), list[Violation](), dict[str, str]()
+    faults = [
+        (one, fault) for one in hunt.findings if (fault := findings.fault_of(one, cell.filesystem.traits))
+    ]
+    faults.sort(key=lambda pair: (not pair[0].confirmed, not pair[1].is_forbidden, len(pair[0].calls)))
+    for number, (finding, fault) in enumerate(faults, 1):
+        name = f"reproducer-{number}"
+        files |= reproducer.files(name, finding, fault, cell, context.kernel)
+        violations.append(_violation(cell, finding, fault, hunt, f"cells/{cell.name}/{name}.toml"))
+    verdict, reason = _verdict(hunt, violations)
+    kinds, checks = {one.kind for one in violations if fails_cell(one)}, str(hunt.checks)
+    result = CellResult(
+        name=cell.name,
+        params=cell.params,
+        verdict=verdict,
+        expected=cell.expected,
+        expected_kinds=list(cell.expected_kinds) if cell.expected_kinds else None,
+        as_expected=verdict == cell.expected
+        and (not cell.expected_kinds or kinds == set(cell.expected_kinds)),
+        reason=reason,
+        notes=[*cell.notes, *_notes(cell, hunt)],
+        promises=list(cell.promises),
+        violations=violations,
+        coverage=Coverage(
+            states=checks,
+            decided=checks,
+            violating=str(min(hunt.checks, sum(hunt.symptoms.values()))),
+            checks=hunt.checks,
+            sequences=hunt.sequences,
+        ),
+        context=context,
+        seconds=round(hunt.seconds, 1),
+    )
+    return result, files
+
+
+def _violation(cell: Cell, finding: Finding, fault: Fault, hunt: Hunt, plan: str) -> Violation:
+    lines = Sequence(finding.calls).lines
+    explanation = (
+        f"After {plural(len(lines), 'call')} and a power cut, expected: {fault.expected}. Seen: {fault.seen}."
+    )
+    if finding.needs_cache_loss:
+        explanation += " The disk had been sent all that it needed, but no flush."
+    needs = sorted(findings.needs(finding))
+    return Violation(
+        kind=fault.kind,
+        key=fault.path,
+        explanation=explanation if fault.is_forbidden else f"{explanation} {_BY_CUSTOM}",
+        promised=fault.is_forbidden and PROMISE_OF[fault.kind] in cell.promises,
+        confirmed=finding.confirmed,
+        count=hunt.symptoms.get(fault.symptom, 1),
+        trace="",
+        cut=len(lines),
+        detail=tail(finding.seen.detail),
+        cause="filesystem",
+        finding=fault.symptom + (f" ({', '.join(needs)})" if needs else ""),
+        steps=[
+            *(Step(cut=number, kind="call", text=line) for number, line in enumerate(lines)),
+            Step(cut=len(lines), kind="crash", text="the power fails"),
+        ],
+        reproducer=plan,
+    )
+
+
+def _verdict(hunt: Hunt, violations: list[Violation]) -> tuple[Verdict, str | None]:
+    if any(map(fails_cell, violations)):
+        return "fail", None
+    if hunt.problem:
+        return "inconclusive", hunt.problem
+    if any(one.promised for one in violations):
+        return "inconclusive", "a violation did not repeat in a fresh guest. Run its reproducer a few times."
+    if hunt.unjudged:
+        return (
+            "inconclusive",
+            "some sequences went wrong with no crash, as the notes say. guest.log has their calls.",
+        )
+    if not hunt.sequences:
+        return "inconclusive", "no sequence was run. Raise [crash] budget or checks."
+    return "pass", None
+
+
+def _notes(cell: Cell, hunt: Hunt) -> Iterator[str]:
+    if cell.workload.generate == "exhaustive":
+        in_order = hunt.done[0][1] + 1 if hunt.done and not hunt.done[0][0] else 0
+        length = next(n for n in range(64) if generators.numbers_up_to(n + 1) > in_order)
+        yield (
+            f"Every sequence of up to {plural(length, 'change')} was run."
+            if length
+            else "The budget ended before every sequence of one change had been run."
+        )
+    if hunt.unsupported:
+        yield f"The filesystem refuses these calls, so they were left out: {listing(hunt.unsupported)}."
+    for reason, times in hunt.unjudged.items():
+        yield f"{plural(times, 'sequence')} could not be judged: {reason}."
+    if len(hunt.findings) == findings.MAX_FINDINGS:
+        yield f"Only the first {findings.MAX_FINDINGS} findings were kept."

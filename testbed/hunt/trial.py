@@ -1,0 +1,140 @@
+"""One sequence in a guest: run it on an empty filesystem, and check the disk that a crash after each sync leaves."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from testbed.base import text
+from testbed.disk.crash_states import BlockCrashModel, CrashStateDisk
+from testbed.disk.overlay import Overlay, ReadableDisk
+from testbed.disk.recorder import Recorder
+from testbed.errors import GuestLost, Inconclusive
+from testbed.hunt import oracle
+from testbed.hunt.oracle import Fault
+from testbed.hunt.sequence import Sequence
+from testbed.store.hunt_schema import Seen
+from testbed.trace.format import Trace
+from testbed.vm.agent.command import Hung
+from testbed.vm.guest import Oops
+from testbed.workload import fsck
+from testbed.workload.capture import faults_of, mount_clean_disk
+from testbed.workload.cell_guest import CellGuest
+from testbed.workload.mount import mount_crash_state
+
+_SECONDS = 30  # for a step that takes a tenth of one
+_SEEN = TypeAdapter(Seen)
+
+
+class NotJudged(Exception):
+    """The sequence went wrong with no crash. The message has no path or number."""
+
+
+class CallFailed(NotJudged):
+    """The filesystem refused a call that the model allows."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A sequence, and what is wrong after a crash at its end."""
+
+    sequence: Sequence
+    seen: Seen
+    fault: Fault
+
+
+@dataclass(frozen=True)
+class Executed:
+    """A sequence that has run."""
+
+    sequence: Sequence
+    model: BlockCrashModel
+    cuts: dict[int, int]  # the crash point in the trace, by the number of calls that had returned
+    live: Seen  # the files with no crash, if they were asked for
+
+
+class Trials:
+    """Runs and checks sequences in one guest. `checks` counts the crash states that it has mounted."""
+
+    def __init__(self, guest: CellGuest, scratch: Path) -> None:
+        self.guest, self.checks = guest, 0
+        self._trace, self._filesystem = scratch / "trace", guest.cell.filesystem
+        self._empty: Overlay | None = None
+
+    def execute(self, sequence: Sequence, crash_after: list[int], looks: bool = False) -> Executed:
+        """`crash_after` has numbers of calls."""
+
+        def once() -> Executed:
+            machine = self.guest.current
+            empty = self._empty = self._empty or self.guest.launcher.formatted(machine)
+            self._trace.unlink(missing_ok=True)  # an earlier model may still be reading it
+            machine.insert(recorder := Recorder(empty, faults_of(self.guest.cell, errors=False)))
+            recorder.start(self._trace)
+            try:
+                mount_clean_disk(machine, self.guest.cell)
+                lines = [(line, number in crash_after) for number, line in enumerate(sequence.lines, 1)]
+                reply = machine.run_calls(lines, looks, _SECONDS)
+            finally:
+                recorder.stop()
+            machine.release(_SECONDS)
+            if (failed := reply.get("failed", -1)) in range(len(lines)):
+                raise CallFailed(
+                    f"{sequence.calls[failed].kind} failed: {text.tail(str(reply.get('error')), 1)}"
+                )
+            if len(recorder.stamps) != len(crash_after):
+                raise Inconclusive(
+                    "the guest's syncs could not be placed among its disk's requests. Please report it."
+                )
+            cuts = {calls: cut for calls, (cut, _) in zip(crash_after, recorder.stamps, strict=True)}
+            live = _parsed(reply["blob"]) if looks else Seen()
+            return Executed(sequence, BlockCrashModel(Trace(self._trace), empty), cuts, live)
+
+        try:
+            return self.guest.retrying(once)
+        except (Oops, Hung) as error:
+            how = "hung" if isinstance(error, Hung) else "crashed"
+            raise NotJudged(
+                f"the kernel {how} with no power cut; guest.log has the calls and its console"
+            ) from None
+
+    def failures(
+        self, executed: Executed, with_fsck: bool = False, keeps_cache: bool = False
+    ) -> Iterator[Failure]:
+        """The disk loses all that it has not been told to flush, unless it `keeps_cache`. fsck sees the last state."""
+        model = executed.model
+        for calls, cut in executed.cuts.items():
+            disk = CrashStateDisk(model, model.kept(cut) if keeps_cache else model.dropped(cut))
+            seen = self._check(disk, with_fsck=False)
+            fault = oracle.judge(executed.sequence, calls, seen, self._filesystem.traits)
+            if with_fsck and not fault and calls == max(executed.cuts):
+                seen = self._check(disk, with_fsck=True)
+                fault = oracle.judge(executed.sequence, calls, seen, self._filesystem.traits)
+            if fault:
+                yield Failure(Sequence(executed.sequence.calls[:calls]), seen, fault)
+
+    def _check(self, disk: ReadableDisk, with_fsck: bool) -> Seen:
+        """Either fsck looks at the files, or they are written to and removed."""
+
+        def once() -> Seen:
+            machine = self.guest.current
+            if failure := mount_crash_state(machine, Overlay.over(disk), self._filesystem, _SECONDS):
+                return Seen(failure="unmountable", detail=failure)
+            seen = _parsed(machine.examine(not with_fsck, _SECONDS))
+            machine.release(_SECONDS)
+            if with_fsck and (output := fsck.damage(machine, self._filesystem, 10 * _SECONDS)):
+                return Seen(seen.tree, "unclean", output)
+            return seen
+
+        self.checks += 1
+        try:
+            return self.guest.retrying(once)
+        except (Oops, Hung) as crash:
+            return Seen(failure="unmountable", detail=str(crash))
+
+
+def _parsed(reply: bytes) -> Seen:
+    try:
+        return _SEEN.validate_json(reply)
+    except ValidationError:
+        raise GuestLost("the guest sent a malformed listing.") from None

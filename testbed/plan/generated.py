@@ -1,0 +1,27 @@
+"""What a plan with `[workload] generate` may ask for."""
+
+from collections.abc import Collection
+
+from testbed.errors import BadSetting
+from testbed.plan.cell import Cell
+from testbed.plan.tables.guest import GuestKind
+
+PROMISES = ("durable", "intact", "clean")
+
+
+def check(cell: Cell, crash_keys: Collection[str]) -> None:
+    """Refuse what would have no effect."""
+    guest, no_program = cell.guest, "no program of yours runs"
+    other_crash_key = min(set(crash_keys) - {"budget", "checks", "seed"}, default=None)
+    for key, is_set, why in (
+        ("matrix.filesystem", cell.filesystem.traits.is_model, "posix is the model that it is judged by"),
+        (f"crash.{other_crash_key}", other_crash_key, "the power is cut after each sync, in one way"),
+        ("destination", cell.destination, no_program),
+        ("guest.image", guest.kind in (GuestKind.CONTAINER, GuestKind.HOST), no_program),
+        ("guest.files", guest.files, no_program),
+        ("guest.pip", guest.pip, no_program),
+        ("gate.coverage", cell.coverage == "exhaustive", "there is always a longer sequence"),
+        ("gate.promises", set(cell.promises) - set(PROMISES), f"it checks only {', '.join(PROMISES)}"),
+    ):
+        if is_set:
+            raise BadSetting(key, f"this has no meaning with [workload] generate: {why}. Remove it.")

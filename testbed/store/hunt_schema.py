@@ -1,0 +1,80 @@
+"""`hunt.json`: all that a cell with a generated workload has done and found. These classes are a stored format."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from testbed.results import CellContext
+
+Naming = Literal["create", "mkdir", "symlink", "mkfifo", "link", "unlink", "rmdir", "rename", "exchange"]
+Holding = Literal["open", "tmpfile", "close"]
+Writing = Literal["write", "write-direct", "write-dsync", "store", "store-msync"]
+Allocating = Literal[
+    "allocate", "allocate-keep-size", "punch", "zero", "zero-keep-size", "collapse", "insert"
+]
+Setting = Literal["truncate", "reflink", "setxattr", "removexattr", "chmod"]
+Syncing = Literal["fsync", "fdatasync", "sync"]
+Kind = Literal[Naming, Holding, Writing, Allocating, Setting, Syncing]
+
+_Character = Annotated[str, Field(pattern=r"^[\x00-\xff]$")]
+_Size = Annotated[int, Field(ge=0, le=1 << 20)]
+
+
+@dataclass(frozen=True)
+class Call:
+    """One step of a sequence. A held descriptor, such as `fd1`, may stand in the place of a path."""
+
+    kind: Kind
+    path: str = ""
+    other: str = ""  # a second path, the descriptor that is opened, or an attribute's name
+    offset: _Size = 0
+    length: _Size = 0
+
+
+@dataclass
+class Entry:
+    """What is at one path, as `tree` in images/agent/calls.py gives it."""
+
+    mode: Annotated[str, Field(pattern="^[0-7]{1,6}$")] = "0"
+    target: str = ""
+    data: Annotated[list[tuple[_Character, _Size]], Field(max_length=201)] = field(default_factory=list)
+    xattrs: dict[str, Annotated[str, Field(pattern="^([0-9a-f]{2})*$")]] = field(default_factory=dict)
+    links: int = 1
+    error: str | None = None
+
+
+@dataclass
+class Seen:
+    """What one check saw."""
+
+    tree: dict[str, Entry] | None = None  # None if it could not be listed
+    failure: Literal["unmountable", "unrecoverable", "unclean"] | None = None
+    detail: str = ""
+
+
+@dataclass
+class Finding:
+    """A shrunk sequence, and what a crash after its last call left."""
+
+    calls: list[Call]
+    seen: Seen
+    sequence: int  # the number of the one that it was shrunk from
+    confirmed: bool = False
+    needs_cache_loss: bool = False  # all is well if the disk keeps each write that it was sent
+
+
+@dataclass
+class Hunt:
+    """The work on some ranges of sequences: one worker's share, or a cell's so far."""
+
+    done: list[tuple[int, int]] = field(default_factory=list)  # the first and the last number of each range
+    sequences: int = 0
+    checks: int = 0
+    seconds: float = 0
+    findings: list[Finding] = field(default_factory=list)
+    symptoms: dict[str, int] = field(default_factory=dict)  # how many sequences showed each
+    unsupported: list[Kind] = field(default_factory=list)
+    unjudged: dict[str, int] = field(default_factory=dict)  # how many sequences, for each reason
+    context: CellContext | None = None
+    problem: str | None = None  # why it stopped early
