@@ -17,6 +17,10 @@ _FORGOTTEN = (
 )
 
 
+class NoSuchKernel(UsageError):
+    """The sources have no package of that name."""
+
+
 class Apt:
     """The host's apt, with sources, lists and keys of its own. It fetches the lists at once.
 
@@ -66,7 +70,7 @@ class Apt:
         try:
             printed = self._run("apt-cache", "depends", "-oAPT::Cmd::Pattern-Only=true", name)
         except ToolFailed:
-            raise UsageError(
+            raise NoSuchKernel(
                 f"kernels: the image's sources have no package {name!r}. Check its name."
             ) from None
         if latest := re.search(r"^ +Depends: (linux-image-\S+)", printed, re.MULTILINE):

@@ -15,9 +15,9 @@ from typing import Any
 from testbed.base.cancellation import Cancellation
 from testbed.base.files import sha256
 from testbed.base.processes import ProcessScope, run_tool
-from testbed.errors import UsageError
+from testbed.errors import HostError, UsageError
 from testbed.image import cache, initramfs, kconfig, keyring
-from testbed.image.apt import Apt
+from testbed.image.apt import Apt, NoSuchKernel
 from testbed.plan.tables.guest import KernelTable, Recipe
 
 _log = logging.getLogger(__name__)
@@ -39,8 +39,8 @@ def obtain(recipe: Recipe, kernel: KernelTable, cancellation: Cancellation) -> c
     def build(folder: Path) -> dict[str, Any]:
         _log.info(f"fetching the kernel {kernel.package} (once)")
         with closing(ProcessScope()) as scope:
-            apt, tree = _apt(recipe, scope.folder, cancellation), scope.folder / "tree"
-            apt.unpack(apt.kernel_packages(str(kernel.package)), tree)
+            apt, packages = _find(recipe, str(kernel.package), scope.folder, cancellation)
+            apt.unpack(packages, tree := scope.folder / "tree")
             image = next((path for place in _IMAGE_PLACES for path in tree.glob(place)), None)
             if image is None or str(kernel.package).startswith("linux-binary-"):
                 raise UsageError(
@@ -79,6 +79,25 @@ def _from_tree(recipe: Recipe, built: "_Build", cancellation: Cancellation) -> c
 
     key = {"built": built.stamp, "boot": _BOOT_MODULES, "layout": 1}
     return cache.obtain("kernel", key, f"kernel {built.release}, from a build tree", build, cancellation)
+
+
+def _find(recipe: Recipe, package: str, scratch: Path, cancellation: Cancellation) -> tuple[Apt, list[str]]:
+    """A kernel that the recipe's sources lack may be in its suite's backports, where Debian has the newer ones."""
+    apt, suite = _apt(recipe, scratch, cancellation), f" {recipe.suite} "
+    try:
+        return apt, apt.kernel_packages(package)
+    except NoSuchKernel as error:
+        backports = [
+            line.replace(suite, f" {recipe.suite}-backports ") for line in recipe.sources if suite in line
+        ]
+        (scratch := scratch / "backports").mkdir()
+        try:
+            apt = _apt(
+                recipe.model_copy(update={"sources": (*recipe.sources, *backports)}), scratch, cancellation
+            )
+        except HostError:  # this mirror has none
+            raise error from None
+        return apt, apt.kernel_packages(package)
 
 
 def _apt(recipe: Recipe, scratch: Path, cancellation: Cancellation) -> Apt:
