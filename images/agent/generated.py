@@ -28,7 +28,7 @@ def run(device: str, lines: list[tuple[str, bool]], looks: bool) -> dict[str, ob
             try:
                 exec(line, names)
             except OSError as error:
-                reply = {"failed": number, "error": error.strerror}
+                reply = {"failed": number, "why": error.strerror}
                 break
             if is_crash_point:
                 os.preadv(disk, [buffer], place)

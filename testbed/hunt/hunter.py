@@ -20,7 +20,7 @@ from testbed.vm.launcher import Launcher
 from testbed.workload.cell_guest import CellGuest
 
 _FSCK_EVERY = 8  # sequences; it takes as long as several checks
-_SHRUNK_AT = frozenset(4**power for power in range(16))  # a symptom is shrunk ever more rarely as it recurs
+_SHRUNK_AT = frozenset(2**power for power in range(32))  # a symptom is shrunk ever more rarely as it recurs
 
 
 @dataclass(frozen=True)

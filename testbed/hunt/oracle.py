@@ -134,9 +134,13 @@ class _Judge:
         explained = set[tuple[int, str]]()
         for effect in reversed(self._namings):
             entries = [e for e in effect.entries if e.folder in self._paths and e[:2] not in explained]
-            wrong = [e for e in entries if self._crashed.nodes[e.folder].entries.get(e.name) != e.node]
-            if not wrong:
-                explained.update(e[:2] for e in entries)
+            wrong = [e for e in entries if self._at(e) != e.node]
+            # A rename only has to take its own file from the old name. An earlier file may be there in its place.
+            spared = [
+                e for e in wrong if effect.verb == "rename" and not e.node and self._at(e) != effect.node
+            ]
+            if not (wrong := [e for e in wrong if e not in spared]):
+                explained.update(e[:2] for e in entries if e not in spared)
             elif sync := promise(effect):
                 yield self._wrong_name(wrong[0], effect, sync, is_forbidden)
                 return
@@ -150,14 +154,19 @@ class _Judge:
 
     def _wrong_name(self, entry: Entry, effect: Naming, sync: RecordedCall, is_forbidden: bool) -> Fault:
         path = posixpath.join(self._paths[entry.folder], entry.name)
-        there = self._crashed.nodes[entry.folder].entries.get(entry.name)
+        there = self._at(entry)
         change = "missing" if there is None else "back" if entry.node is None else "replaced"
-        verb = "synced" if sync.call.name == "sync" else effect.verb
-        symptom = f"{verb} {self._type(effect.node)} {change}{'' if is_forbidden else ', by custom'}"
+        last = next(one for one in reversed(self._namings) if any(e[:2] == entry[:2] for e in one.entries))
+        what = self._type(entry.node or there or effect.node)
+        symptom = f"{what} {change} after {self._sequence.calls[last.call.call.id].kind}"
+        symptom += "" if is_forbidden else ", by custom"
         cause = f"as {self._line(effect.call)} left it before {self._line(sync)}"
         expected = f"`{path}` is {self._which(entry.node)}, {cause}"
-        is_final = self._expected.nodes[entry.folder].entries.get(entry.name) == entry.node
-        expected += "" if is_final else "; or else as a later call did, with all else that that call does"
+        expected += (
+            ""
+            if last is effect
+            else f"; or else a later call, such as {self._line(last.call)}, is there whole"
+        )
         return Fault("lost", symptom, expected, f"it is {self._which(there)}", path, is_forbidden)
 
     def _vanished(self) -> Iterator[Fault]:
@@ -206,6 +215,9 @@ class _Judge:
                 yield Fault(
                     "corrupt", f"link count of a {self._type(node)}", expected, f"it is {links}", path
                 )
+
+    def _at(self, entry: Entry) -> int | None:
+        return self._crashed.nodes[entry.folder].entries.get(entry.name)
 
     def _type(self, node: int) -> str:
         return _TYPES.get(stat.S_IFMT(self._crashed.nodes[node].mode), "special file")

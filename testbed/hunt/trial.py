@@ -80,7 +80,7 @@ class Trials:
             machine.release(_SECONDS)
             if (failed := reply.get("failed", -1)) in range(len(lines)):
                 raise CallFailed(
-                    f"{sequence.calls[failed].kind} failed: {text.tail(str(reply.get('error')), 1)}"
+                    f"{sequence.calls[failed].kind} failed: {text.tail(str(reply.get('why')), 1)}"
                 )
             if len(recorder.stamps) != len(crash_after):
                 raise Inconclusive(
