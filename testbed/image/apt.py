@@ -51,6 +51,9 @@ class Apt:
             "Acquire::Languages": "none",
             "Acquire::Retries": "3",
             "Dir::Cache": folder / "cache",
+            # Container images turn these off, and then each command reads all the lists again.
+            "Dir::Cache::pkgcache": "pkgcache.bin",
+            "Dir::Cache::srcpkgcache": "srcpkgcache.bin",
             "Dir::Etc::SourceList": folder / "sources.list",
             "Dir::Etc::SourceParts": folder / "empty",
             "Dir::Etc::PreferencesParts": folder / "empty",

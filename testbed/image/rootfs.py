@@ -101,7 +101,12 @@ def _bootstrap(recipe: Recipe, packages: list[str], folder: Path, cancellation: 
         os.devnull,
         *recipe.sources,
     ]
-    environment = {"TMPDIR": _SCRATCH, "PATH": f"{tools}:{os.environ.get('PATH', '')}:/usr/sbin:/sbin"}
+    environment = {
+        "TMPDIR": _SCRATCH,
+        "PATH": f"{tools}:{os.environ.get('PATH', '')}:/usr/sbin:/sbin",
+        # The tree is thrown away. Not --dpkgopt, which would stay in the image and turn off the guest's syncs.
+        "DPKG_FORCE": "security-mac,downgrade,unsafe-io",  # the first two are dpkg's defaults
+    }
     try:
         with keyring_option(recipe.sources, cancellation) as keys:
             run_tool(["mmdebstrap", keys, *arguments], cancellation, cwd=folder, environment=environment)

@@ -5,10 +5,12 @@ import platform
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from testbed.base.cancellation import Cancellation
+from testbed.base.together import together
 from testbed.errors import HostError
 from testbed.image import cache, container, initramfs, kernel, payload, pip_packages, rootfs, supervisor
 from testbed.plan.cell import Cell
@@ -94,10 +96,12 @@ class _RecipeSystem(System):
     @classmethod
     def images(cls, cell: Cell, cancellation: Cancellation) -> list[cache.Entry]:
         """Its root, its kernel, and its pip packages if it has any."""
-        booted = kernel.obtain(cell.recipe, cell.kernel, cancellation)
         # On another root, a bundled workload finds its packages there.
-        root = rootfs.obtain(
-            cell.recipe, cell.guest.packages if cls._has_the_workloads_root else (), cancellation
+        packages = cell.guest.packages if cls._has_the_workloads_root else ()
+        booted, root = together(
+            cancellation,
+            partial(kernel.obtain, cell.recipe, cell.kernel),
+            partial(rootfs.obtain, cell.recipe, packages),
         )
         if not cell.guest.pip:
             return [root, booted]
