@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from testbed.base import text
+from testbed.base import optional_parts, text
 from testbed.base.cancellation import Cancellation
 from testbed.errors import HostError
 
@@ -25,6 +25,8 @@ done
 rm -rf -- "$1" "$1.ended"; kill -s "$2" 0
 """
 _MAX_FOLDER_LENGTH = 60  # a Unix socket's path holds 108 bytes
+# The tools that few plans need, with their packages.
+_OPTIONAL: dict[str, optional_parts.Part] = {"qemu-img": "qemu-utils", "skopeo": "skopeo", "umoci": "umoci"}
 
 
 class ToolFailed(HostError):
@@ -36,9 +38,12 @@ def find_tool(name: str) -> str | None:
 
 
 def require_tool(name: str) -> str:
+    if (package := _OPTIONAL.get(name)) and not find_tool(name):
+        optional_parts.ask_for(package)
     if path := find_tool(name):
         return path
-    raise HostError(f"{name} is not installed. Run `testbed doctor --install`.")
+    step = f"Install the package {package}" if package else "Run `testbed doctor --install`"
+    raise HostError(f"{name} is not installed. {step}.")
 
 
 def _short_folder() -> Path:

@@ -15,6 +15,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from testbed.base import optional_parts
 from testbed.base.cancellation import Cancellation
 from testbed.base.processes import ProcessScope, ToolFailed, run_tool
 from testbed.errors import BadSetting, HostError, UsageError
@@ -112,6 +113,7 @@ def _install(target: Target, requirements: Sequence[str], site: Path, cancellati
         try:
             run_tool([*pip, "--only-binary=:all:", *requirements], cancellation)
         except ToolFailed:
+            optional_parts.ask_for("python3-dev")
             run_tool([*pip, "--prefer-binary", "--use-pep517", *requirements], cancellation)
     except ToolFailed as failure:
         offline = re.search("NewConnectionError|timed out|SSLError", str(failure))

@@ -194,6 +194,8 @@ def _optional() -> Iterator[Requirement]:
     yield Requirement(
         "optional", bool(find_tool(disk_image.TOOL)), "qemu-img, for disk images", ("qemu-utils",)
     )
+    for tool in ("skopeo", "umoci"):
+        yield Requirement("optional", bool(find_tool(tool)), f"{tool}, for container images", (tool,))
     if not find_tool(qemu.PROGRAM):
         return
     devices = run_tool([qemu.PROGRAM, "-device", "help"], Cancellation(), timeout=60)

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from testbed.base import optional_parts
 from testbed.base.cancellation import Cancellation
 from testbed.base.files import sha256
 from testbed.disk.filling import FillingDisk
@@ -36,6 +37,7 @@ _DESCRIBERS = (machine, qemu, domain_xml)
 
 
 def _libvirt(cell: Cell) -> Hypervisor:
+    optional_parts.ask_for("libvirt")
     try:
         from testbed.vm.hypervisor import libvirt as virt
     except ImportError as error:

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from testbed.base import optional_parts
 from testbed.errors import UsageError
 
 if TYPE_CHECKING:
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
 
 
 def connect(address: str, cancellation: "Cancellation", progress: "Progress") -> "Cluster":
+    optional_parts.ask_for("cluster")
     try:
         from testbed.runner.cluster.client import Cluster
     except ImportError as error:
