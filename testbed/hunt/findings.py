@@ -29,7 +29,10 @@ def with_(findings: list[Finding], new: Finding, traits: FilesystemTraits) -> li
     """The findings, with `new` added, or in the place of worse ones of its shape, or left out."""
 
     def symptom(finding: Finding) -> str | None:
-        return fault.symptom if (fault := fault_of(finding, traits)) else None
+        if not (fault := fault_of(finding, traits)):
+            return None
+        # A missing flush loses whatever was being saved, so what that was says nothing.
+        return f"no flush, {fault.is_forbidden}" if finding.needs_cache_loss else fault.symptom
 
     own = symptom(new)
     alike = [

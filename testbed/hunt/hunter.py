@@ -95,11 +95,7 @@ class Hunter:
         symptom, traits = failure.fault.symptom, self._cell.filesystem.traits
         times = (Counter(known.symptoms) + Counter(found.symptoms))[symptom] + 1
         so_far = [*known.findings, *found.findings]
-        is_reported = any(
-            one.confirmed and (fault := findings.fault_of(one, traits)) and fault.symptom == symptom
-            for one in so_far
-        )
-        if times in _SHRUNK_AT or (not is_reported and len(so_far) < findings.MAX_FINDINGS):
+        if times in _SHRUNK_AT:
             needs_fsck = failure.fault.kind == "unclean"
             failure = shrink(failure, lambda sequence: _attempt(self._trials, sequence, needs_fsck))
             finding = Finding(failure.sequence.calls, failure.seen, number, confirmed=True)

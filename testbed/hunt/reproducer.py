@@ -33,6 +33,8 @@ def files(name: str, finding: Finding, fault: Fault, cell: Cell, kernel: str) ->
     heading = _comment(
         f"After these calls and a power cut, {filesystem.type} is not as it should be.",
         "",
+        *(f"    {line}" for line in Sequence(finding.calls).lines),
+        "",
         f"Kernel:   {kernel}",
         f"mkfs:     {shlex.join(filesystem.mkfs_command)}",
         f"mount:    {filesystem.mount or 'the defaults'}",

@@ -117,3 +117,23 @@ def test_without_the_extra_it_says_how_to_get_it(testbed):
 def test_an_address_that_names_no_scheduler_is_refused(address, cause):
     with pytest.raises(UsageError, match=cause):
         connect(address, Cancellation(), Progress())
+
+
+@pytest.mark.guest
+@pytest.mark.long
+def test_workers_share_the_sequences_of_a_generated_workload(testbed, tmp_path):
+    plan = 'workload.generate = "random"\nmatrix.filesystem = "ext4:nobarrier"\ncrash.budget = "2m"\n'
+    with ExitStack() as stack:
+        file = tmp_path / "scheduler.json"
+        scheduler = stack.enter_context(
+            dask(tmp_path / "s", "scheduler", "--port", 0, "--scheduler-file", file)
+        )
+        address = until(lambda: address_in(file), scheduler)
+        for path in (tmp_path / "a", tmp_path / "b"):
+            worker = stack.enter_context(dask(path, "worker", address, "--nthreads", 1, "--no-nanny"))
+            until(lambda path=path: "Registered to" in (path / "log").read_text(), worker)
+        run = testbed.run(plan, "--cluster", address, all_schedules=True)
+    assert (kinds(run.cell()), run.cell()["coverage"]["sequences"] > 20) == ({"lost"}, True)
+    assert all((tmp_path / name / "cache").exists() for name in "ab")
+    assert (run.folder / run.cell()["violations"][0]["reproducer"]).exists()
+    assert testbed("verify", run.folder).status == 0
