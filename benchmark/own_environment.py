@@ -83,8 +83,8 @@ def installs() -> Iterator[Row]:
                 if not (python := find_tool(f"python{version}")):
                     yield Row(what, f"there is no python{version}", "it works", False)
                     continue
-                subprocess.run([python, "-m", "venv", "--without-pip", venv], check=True)
-                subprocess.run([*pip, "--python", venv, "install", "--no-compile", source], check=True)
+                subprocess.run([python, "-m", "venv", venv], check=True)
+                subprocess.run([venv / "bin/python", *pip[1:], "install", "--no-compile", source], check=True)
                 rows = list(_rows(folder, [str(venv / "bin/testbed")]))
                 met = sum(bool(row.met) for row in rows)
                 yield Row(what, f"{met} of {len(rows)} rows of own_environment", "all", met == len(rows))
