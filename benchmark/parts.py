@@ -11,6 +11,7 @@ from pathlib import Path
 from benchmark.brute_force import inference
 from benchmark.checks_needed import appends, postgresql, records, rocksdb, sqlite
 from benchmark.explaining import explaining
+from benchmark.generated import generated
 from benchmark.known_answers import known_answers
 from benchmark.own_environment import installs, own_environment
 from benchmark.posix import posix_note, posix_trees
@@ -175,6 +176,7 @@ PARTS = {
         explaining,
         posix_note,
         posix_trees,
+        generated,
         own_environment,
         installs,
         long_tests,

@@ -18,13 +18,14 @@ def command(old: Path, new: Path, as_json: bool) -> int:
     """
     from collections import Counter
 
-    from testbed.report import wording
+    from testbed.report import account
     from testbed.report.compare import compare
     from testbed.report.terminal import output
     from testbed.results import EXIT_STATUS, json_of, label
     from testbed.store import folder as store
 
-    found = compare(store.read_result(old), store.read_result(new))
+    found = compare(store.read_result(old), after := store.read_result(new))
+    violations = {one.id: one for cell in after.cells for one in cell.violations}
     if as_json:
         output.write(json_of(found).encode())
         return EXIT_STATUS[found.verdict]
@@ -32,7 +33,7 @@ def command(old: Path, new: Path, as_json: bool) -> int:
         lines = [f"{' '.join(filter(None, [change.change, change.kind]))}: {label(change.params)}"]
         lines += change.detail.splitlines()[:1]
         if change.violation and (folder := store.folder_of(new)):
-            lines.append(wording.inspect_command(folder, change.violation))
+            lines.append(account.command(violations[change.violation], folder))
         output.say("\n  ".join(lines))
     counts = Counter(change.change for change in found.changes)
     output.say(f"{found.verdict}: " + (", ".join(f"{n} {what}" for what, n in counts.items()) or "no change"))

@@ -38,7 +38,7 @@ class Reproducer:
         if violation.reproducer:
             plan = shlex.quote(str(self._run.path / violation.reproducer))
             raise UsageError(
-                f"{name} is from a generated workload, which keeps no disk. Inspect a run of: testbed run {plan}"
+                f"{name} is from a generated workload, which keeps no disk. Run `testbed run {plan}`, and inspect that run."
             )
         if violation.state is None:
             raise UsageError(

@@ -42,17 +42,16 @@ class Hunter:
 
     def search(self, share: Share, found: Hunt) -> None:
         """`found` has the work so far even if this raises."""
-        deadline, trials = time.monotonic() + share.seconds, self._trials
-        trials.checks = 0
+        deadline = time.monotonic() + share.seconds
         found.context = share.known.context or self._guest.retrying(self._guest.described)
         found.unsupported = share.known.unsupported if share.known.context else self._unsupported()
         for number in share.numbers:
             self._cancellation.check()
-            if found.sequences and (time.monotonic() > deadline or trials.checks >= share.checks):
+            if found.sequences and (time.monotonic() > deadline or found.checks >= share.checks):
                 return
             if sequence := self._sequence(number, found.unsupported):
                 self.try_one(number, sequence, share.known, found)
-            found.done, found.checks = [(share.numbers.start, number)], trials.checks
+            found.done = [(share.numbers.start, number)]
 
     def try_one(self, number: int, sequence: Sequence, known: Hunt, found: Hunt) -> None:
         syncs = [at for at, call in enumerate(sequence.calls, 1) if call.kind in SYNCS]
@@ -62,6 +61,7 @@ class Hunter:
             at for at in syncs[:-1] if is_random and sequence.calls[at - 1].kind != "sync"
         ] + syncs[-1:]
         with_fsck = self._cell.runs_fsck and (found.sequences + known.sequences) % _FSCK_EVERY == 0
+        self._trials.checks = 0
         try:
             failures = self._trials.failures(self._trials.execute(sequence, crash_after), with_fsck)
             # A fault mostly stays until the end of the sequence, so only a worse one is looked for after it.
@@ -74,6 +74,7 @@ class Hunter:
         except NotJudged as reason:
             found.unjudged[str(reason)] = found.unjudged.get(str(reason), 0) + 1
             self._guest.log(f"sequence {number}: {reason}", "\n".join(sequence.lines))
+        found.checks += self._trials.checks
 
     def _sequence(self, number: int, unsupported: list[Kind]) -> Sequence | None:
         if self._cell.workload.generate == "random":

@@ -42,7 +42,7 @@ def coverage(cell: CellResult) -> str:
     if cell.trials:
         return plural(len(cell.trials), "trial")
     if covered.sequences:
-        return f"{count(covered.decided)}, of {plural(covered.sequences, 'sequence')}"
+        return f"{count(covered.decided)} in {plural(covered.sequences, 'sequence')}"
     if covered.states == "0":
         return "none"
     return decided(covered)
@@ -134,7 +134,7 @@ def not_covered(run: RunResult) -> Iterator[str]:
     """What a pass leaves open: first what is particular to this run."""
     passed = [cell for cell in run.cells if cell.verdict == "pass" and not cell.coverage.sequences]
     if any(cell.coverage.sequences for cell in run.cells):
-        yield "Of generated workloads: other sequences, a crash during a sync, and damage that only fsck would find."
+        yield "Of generated workloads: other sequences, a crash before a sync returns, and most damage that only fsck sees."
     partial = Counter(cell.context.method for cell in passed if not cell.coverage.exhaustive)
     for name, method in METHODS.items():
         if partial[name]:

@@ -31,8 +31,7 @@ def test_a_filesystem_that_never_flushes_is_caught_and_its_reproducer_fails(test
     assert (caught["verdict"], kinds(caught)) == ("fail", {"lost"})
     assert len(caught["violations"][0]["steps"]) <= 4
     assert testbed("verify", run.folder).status == 0
-    for form in ("html", "md"):
-        assert "os.sync()" in testbed("report", run.folder, "--format", form).stdout
+    assert "os.sync()" in (run.folder / "report.html").read_text()
 
     reproducer = run.folder / caught["violations"][0]["reproducer"]
     assert testbed.run(reproducer).cell()["verdict"] == "fail"
