@@ -38,7 +38,8 @@ class Reproducer:
         if violation.reproducer:
             plan = shlex.quote(str(self._run.path / violation.reproducer))
             raise UsageError(
-                f"{name} is from a generated workload, which keeps no disk. Run `testbed run {plan}`, and inspect that run."
+                f"{name} is from a generated workload, which keeps no disk. "
+                f"Run `testbed run {plan}`, and inspect that run."
             )
         if violation.state is None:
             raise UsageError(

@@ -134,7 +134,10 @@ def not_covered(run: RunResult) -> Iterator[str]:
     """What a pass leaves open: first what is particular to this run."""
     passed = [cell for cell in run.cells if cell.verdict == "pass" and not cell.coverage.sequences]
     if any(cell.coverage.sequences for cell in run.cells):
-        yield "Of generated workloads: other sequences, a crash before a sync returns, and most damage that only fsck sees."
+        yield (
+            "Of generated workloads: other sequences, a crash before a sync returns, and most of the damage that "
+            "only fsck sees."
+        )
     partial = Counter(cell.context.method for cell in passed if not cell.coverage.exhaustive)
     for name, method in METHODS.items():
         if partial[name]:

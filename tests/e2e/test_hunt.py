@@ -2,12 +2,16 @@
 
 import json
 import signal
+import tomllib
 
 import pytest
 from support.driving import kinds
 from support.watching import until
 
+from testbed.base.cancellation import Cancellation
 from testbed.hunt.generators import exhaustive_sequence
+from testbed.runner.plans import cells_of
+from testbed.vm.launcher import Launcher
 
 pytestmark = pytest.mark.guest
 
@@ -54,3 +58,19 @@ def test_an_interrupted_hunt_goes_on_with_two_jobs_and_runs_each_sequence_once(t
     valid = [one for one in numbers if exhaustive_sequence(one, after["unsupported"])]
     assert len(valid) == after["sequences"]
     assert "Every sequence of up to 1 change was run." in cell["notes"]
+
+
+@pytest.mark.long
+def test_a_real_bug_is_found_and_its_script_shows_it_only_on_that_filesystem(testbed):
+    kernel = 'kernels.old.package = "linux-image-6.12.43+deb12-amd64"\nmatrix.kernel = "old"\n'
+    run = testbed.run(kernel + plan(["btrfs"], "checks = 100"), all_schedules=True)
+    assert run.cell()["verdict"] == "fail"
+    script = (run.folder / run.cell()["violations"][0]["reproducer"]).with_suffix(".sh").read_text()
+    on_ext4 = script.replace("mkfs.btrfs -q -f", "mkfs.ext4 -q").replace("-t btrfs", "-t ext4")
+    (cell,) = cells_of(tomllib.loads(kernel + plan(["btrfs"], "checks = 0")), testbed.folder)
+    with Launcher(cell, [], Cancellation()).start() as guest:
+        prepared = "modprobe loop; export TMPDIR=/run\n"
+        results = [guest.tool(["sh", "-c", prepared + text]) for text in (script, on_ext4)]
+    assert [(status, "the fault is there" in said) for status, said in results] == [(1, True), (0, False)], (
+        results
+    )
