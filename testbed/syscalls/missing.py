@@ -4,7 +4,7 @@ import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
-from itertools import count, islice
+from itertools import count, dropwhile, islice
 
 from testbed.base import spans
 from testbed.base.spans import NEVER, Span
@@ -247,24 +247,28 @@ class Comparison:
             for a, b in present
             for at in range(a - a % _SECTOR, b + 1, _SECTOR)
         )
-        unexplained = list(islice(sectors, _MAX_SECTORS))
-        # From the tree of the synced effects, each later version of the file follows by one more effect.
-        tree = Tree({missing.node: self._synced.nodes[missing.node]})
-        least_size = tree.nodes[missing.node].content.size
-        later = (
-            e
-            for e in self._effects_on(missing.node)
-            if isinstance(e, Write | Resize) and not e.covered_by(self.cut)
-        )
-        for effect in (None, *later):
-            if effect:
-                effect.apply(tree)
-            version = tree.nodes[missing.node].content
-            least_size = min(least_size, version.size)
-            unexplained = [
-                (a, b) for a, b in unexplained if version.read(a, b - a) not in (None, seen.read(a, b - a))
-            ]
-        return not unexplained and seen.size >= least_size
+        node, compared = missing.node, list(islice(sectors, _MAX_SECTORS))
+
+        def not_from(tree: Tree, parts: list[Span]) -> list[Span]:
+            version = tree.nodes[node].content
+            return [(a, b) for a, b in parts if version.read(a, b - a) not in (None, seen.read(a, b - a))]
+
+        changes = [effect for effect in self._effects_on(node) if isinstance(effect, Write | Resize)]
+        later = list(dropwhile(lambda effect: effect.covered_by(self.cut), changes))
+        unsynced = [effect for effect in later if not effect.covered_by(self.cut)]
+        # From the file before its first unsynced change, each later version follows by one more effect.
+        tree = Tree({node: self._synced.nodes[node]})
+        if len(unsynced) < len(later):
+            tree = self.model.tree(self.effects[: later[0].number])
+        unexplained = not_from(tree, compared)
+        for effect in later:
+            effect.apply(tree)
+            if effect.covered_by(self.cut):  # such as a write with O_SYNC, which rules out its older bytes
+                first, last = _touched(effect)
+                unexplained = list({*unexplained, *((a, b) for a, b in compared if a <= last and b > first)})
+            unexplained = not_from(tree, unexplained)
+        sizes = [self._synced.nodes[node].content.size, *(e.size for e in unsynced if isinstance(e, Resize))]
+        return not not_from(self._synced, unexplained) and seen.size >= min(sizes)
 
 
 def _presumed(seen: Content, expected: Content) -> Content:
