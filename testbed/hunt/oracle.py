@@ -45,6 +45,7 @@ class Fault:
     seen: str
     path: str | None = None
     is_forbidden: bool = True  # by the rules; if not, the filesystem is only known to promise otherwise
+    is_of_names: bool = False  # one bug in the handling of names can have many symptoms
 
 
 def judge(sequence: Sequence, calls: int, seen: Seen, traits: FilesystemTraits) -> Fault | None:
@@ -131,26 +132,36 @@ class _Judge:
 
         Going backwards, it is always best to count a change in if it fits.
         """
-        explained = set[tuple[int, str]]()
+        explained, moved = set[tuple[int, str]](), set[Entry]()
+        safe = {effect.node for effect in self._namings if promise(effect)}
         for effect in reversed(self._namings):
-            entries = [e for e in effect.entries if e.folder in self._paths and e[:2] not in explained]
-            wrong = [e for e in entries if self._at(e) != e.node]
-            # A rename only has to take its own file from the old name. An earlier file may be there in its place.
-            spared = [
-                e for e in wrong if effect.verb == "rename" and not e.node and self._at(e) != effect.node
+            entries = [
+                e
+                for e in effect.entries
+                if e.folder in self._paths and e[:2] not in explained and e not in moved
             ]
+            wrong = [e for e in entries if self._at(e) != e.node]
+            spared = [e for e in wrong if effect.verb == "rename" and self._is_spared(e, effect, safe)]
             if not (wrong := [e for e in wrong if e not in spared]):
                 explained.update(e[:2] for e in entries if e not in spared)
+                moved.update(Entry(*e[:2], effect.node) for e in spared if not e.node)
             elif sync := promise(effect):
                 yield self._wrong_name(wrong[0], effect, sync, is_forbidden)
                 return
         for path, folder, node in self._crashed.walk():
             if (folder, posixpath.basename(path)) not in explained:
                 expected = f"`{path}` is not there, unless some whole call has put it there"
-                yield Fault(
-                    "phantom", f"unexplained {self._type(node)}", expected, f"it is {self._which(node)}", path
-                )
+                symptom, seen = f"unexplained {self._type(node)}", f"it is {self._which(node)}"
+                yield Fault("phantom", symptom, expected, seen, path, is_of_names=True)
                 return
+
+    def _is_spared(self, entry: Entry, rename: Naming, safe: set[int]) -> bool:
+        """Whether a rename is whole, although this entry of its two is not as it left it."""
+        if entry.node is None:  # it only has to take its own file from the old name
+            return self._at(entry) != rename.node
+        # In an exchange, a file that was never safe may be lost altogether.
+        is_exchange = all(one.node for one in rename.entries)
+        return is_exchange and entry.node not in (*safe, *self._paths) and self._at(entry) is None
 
     def _wrong_name(self, entry: Entry, effect: Naming, sync: RecordedCall, is_forbidden: bool) -> Fault:
         path = posixpath.join(self._paths[entry.folder], entry.name)
@@ -167,7 +178,9 @@ class _Judge:
             if last is effect
             else f"; or else a later call, such as {self._line(last.call)}, is there whole"
         )
-        return Fault("lost", symptom, expected, f"it is {self._which(there)}", path, is_forbidden)
+        return Fault(
+            "lost", symptom, expected, f"it is {self._which(there)}", path, is_forbidden, is_of_names=True
+        )
 
     def _vanished(self) -> Iterator[Fault]:
         model = self._sequence.model

@@ -2,11 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cache
 from itertools import combinations
 
+from testbed.hunt.oracle import Fault
 from testbed.hunt.sequence import SYNCS, WRITES, Sequence
 from testbed.hunt.trial import Failure
 from testbed.store.hunt_schema import Call, Kind
+
+Attempt = Callable[[Sequence], Failure | None]
 
 _MAX_TRIALS = 400
 _FEW_CALLS = 14  # among so many, each pair is tried too
@@ -19,8 +23,27 @@ _PLAINER: dict[Kind, Kind] = {
 }
 
 
-def shrink(failure: Failure, attempt: Callable[[Sequence], Failure | None]) -> Failure:
-    """`attempt` crashes a sequence after its last call."""
+def shrink(failure: Failure, attempt: Attempt) -> Failure:
+    """`attempt` crashes a sequence after its last call.
+
+    At first the symptom must stay, or a rare bug would give way to a common one that the sequence also meets. If what
+    is then left still fails with fewer calls, the others only changed how that failure looks.
+    """
+    own, attempt = failure.fault, _remembering(attempt)
+    failure = _shrunk(failure, attempt, lambda fault: fault.symptom == own.symptom)
+    if not own.is_of_names:
+        return failure
+    return _shrunk(
+        failure, attempt, lambda fault: fault.is_of_names and fault.is_forbidden >= own.is_forbidden
+    )
+
+
+def _remembering(attempt: Attempt) -> Attempt:
+    once = cache(lambda *calls: attempt(Sequence(calls)))
+    return lambda sequence: once(*sequence.calls)
+
+
+def _shrunk(failure: Failure, attempt: Attempt, is_alike: Callable[[Fault], bool]) -> Failure:
     tried = {tuple(failure.sequence.calls)}
 
     def improves(calls: list[Call]) -> bool:
@@ -31,7 +54,7 @@ def shrink(failure: Failure, attempt: Callable[[Sequence], Failure | None]) -> F
             return False
         tried.add(tuple(sequence.calls))
         found = attempt(sequence)
-        if not found or found.fault.symptom != failure.fault.symptom:
+        if not found or not is_alike(found.fault):
             return False
         failure = found
         return True

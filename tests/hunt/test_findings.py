@@ -58,6 +58,17 @@ def test_a_failure_is_shrunk_to_the_plainest_calls_that_show_it(cell, forgetting
     ]
 
 
+@pytest.mark.parametrize(("is_of_names", "calls_left"), [(True, 3), (False, 4)])
+def test_a_call_that_only_changes_the_symptom_is_dropped_if_that_is_a_wrong_name(is_of_names, calls_left):
+    def attempt(calls):
+        kinds = [call.kind for call in calls.calls]
+        fault = oracle.Fault("lost", f"after {kinds[-2:-1]}", "", "", is_of_names=is_of_names)
+        return Failure(calls, Seen(), fault) if "rename" in kinds else None
+
+    failure = attempt(sequence("create a; rename a b; mkfifo a; sync"))
+    assert len(shrink(failure, attempt).sequence.calls) == calls_left
+
+
 def test_of_one_shape_only_the_shortest_confirmed_finding_is_kept(cell, finding):
     long = finding("truncate", "create a; link a b; truncate a 0 100; fsync a")
     short = finding("truncate", "create a; truncate a 0 100; sync")

@@ -27,6 +27,7 @@ def judged(folder, text, lost=(), more=(), traits=EXT4):
         ("create a; create b; sync; rename a c; fsync b", [3]),
         ("create a; sync; write a 0 100; fsync a; write a 0 8192; fsync .", [4]),
         ("create a; sync; create b; fdatasync b", [2]),
+        ("create a; sync; write a 0 8192; write-dsync a 100 4096; truncate a 0 0; fsync .", [4]),
     ],
 )
 def test_what_no_sync_covers_may_be_lost(tmp_path, text, lost):
@@ -74,6 +75,22 @@ def test_a_filesystem_that_makes_no_such_promise_is_not_held_to_it(tmp_path):
 def test_what_no_call_has_done_is_forbidden_even_with_no_sync(tmp_path, more, kind):
     fault = judged(tmp_path, "create a; sync; write a 0 100; fsync .", more=[more])
     assert (fault.kind, fault.is_forbidden) == (kind, True)
+
+
+def test_bytes_older_than_a_synchronous_write_are_forbidden(tmp_path):
+    text = "create a; sync; write a 0 8192; write-dsync a 0 4096; truncate a 0 0; fsync ."
+    assert judged(tmp_path, text, [3, 4]).is_forbidden
+
+
+def test_a_file_is_not_missed_at_a_name_from_which_it_was_moved(tmp_path):
+    text = "mkdir b; sync; rmdir b; create b; rename b c; fsync c"
+    assert judged(tmp_path, text, more=['os.mkdir("b", 0o701)']) is None
+
+
+@pytest.mark.parametrize(("sync", "is_forbidden"), [("", False), ("sync;", True)])
+def test_an_exchange_may_lose_only_a_file_that_was_never_safe(tmp_path, sync, is_forbidden):
+    fault = judged(tmp_path, f"create b; {sync} create a; exchange a b; fsync b", more=['os.unlink("a")'])
+    assert bool(fault and fault.is_forbidden) == is_forbidden
 
 
 def test_half_a_rename_is_forbidden(tmp_path):
