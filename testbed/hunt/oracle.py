@@ -122,10 +122,14 @@ class _Judge:
         return None
 
     def _above(self, node: int | None, cut: int) -> set[int | None]:
-        """Only if it has just one name: which of several would be kept is not known."""
-        tree = self._sequence.model.after(self._sequence.model.count(cut))
-        paths = [path.split("/") for path, _, number in tree.walk() if number == node]
-        return {tree.find("/".join(paths[0][:n])) for n in range(len(paths[0]))} if len(paths) == 1 else set()
+        """The directories that a file was named in, and is still in. Moving one of those is no change to the file."""
+        model = self._sequence.model
+        own = [one.number for one in self._namings if one.node == node and one.number < model.count(cut)]
+        if not own:
+            return set()
+        return _folders_above(model.after(own[-1] + 1), node) & _folders_above(
+            model.after(model.count(cut)), node
+        )
 
     def _names(self, promise: Promise, is_forbidden: bool) -> Iterator[Fault]:
         """Some of the changes, each whole and all that were promised among them, must give the names that were seen.
@@ -244,6 +248,12 @@ class _Judge:
 
     def _line(self, call: RecordedCall) -> str:
         return f"`{self._sequence.lines[call.call.id]}`"
+
+
+def _folders_above(tree: Tree, node: int | None) -> set[int | None]:
+    """Only if it has just one name: which of several would be kept is not known."""
+    paths = [path.split("/") for path, _, number in tree.walk() if number == node]
+    return {tree.find("/".join(paths[0][:n])) for n in range(len(paths[0]))} if len(paths) == 1 else set()
 
 
 def _tree_of(entries: dict[str, hunt_schema.Entry]) -> Tree:

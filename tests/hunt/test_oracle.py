@@ -27,6 +27,7 @@ def judged(folder, text, lost=(), more=(), traits=EXT4):
         ("create a; create b; sync; rename a c; fsync b", [3]),
         ("create a; sync; write a 0 100; fsync a; write a 0 8192; fsync .", [4]),
         ("create a; sync; create b; fdatasync b", [2]),
+        ("mkdir a; create a/a; sync; mkdir c; rename a c/c; fsync c/c/a", [3, 4]),
         ("create a; sync; write a 0 8192; write-dsync a 100 4096; truncate a 0 0; fsync .", [4]),
     ],
 )
@@ -57,6 +58,11 @@ def test_a_loss_of_what_a_sync_covers_is_forbidden(tmp_path, text, lost, symptom
 
 def test_a_new_files_name_after_its_fsync_is_only_known_to_be_promised(tmp_path):
     fault = judged(tmp_path, "sync; create a; fsync a", [1])
+    assert (fault.path, fault.is_forbidden) == ("a", False)
+
+
+def test_so_is_the_new_directory_that_it_is_in(tmp_path):
+    fault = judged(tmp_path, "sync; mkdir a; create a/b; fsync a/b", [1, 2])
     assert (fault.path, fault.is_forbidden) == ("a", False)
 
 
