@@ -89,8 +89,8 @@ def test_an_unfit_kernel_is_refused_with_what_it_lacks(tmp_path, image, config, 
         obtain(tmp_path, image, config)
 
 
-def from_split_packages(folder, package, config):
-    """An archive that is laid out as trixie-backports is."""
+def split_packages(folder, config):
+    """An archive that is laid out as trixie-backports is. Returns its index."""
     home = "usr/lib/modules/6.9.0-mine"
     packages = {
         "linux-image-amd64": ("linux-base-amd64, linux-image-6.9.0-mine", {}),
@@ -114,7 +114,11 @@ def from_split_packages(folder, package, config):
         index += (
             f"{control}Filename: {name}.deb\nSize: {len(deb)}\nSHA256: {hashlib.sha256(deb).hexdigest()}\n\n"
         )
-    (folder / "Packages").write_text(index)
+    return index
+
+
+def from_split_packages(folder, package, config):
+    (folder / "Packages").write_text(split_packages(folder, config))
     recipe = Recipe(suite="any", sources=[f"deb [trusted=yes] copy:{folder} ./"], packages=[], python="3.13")
     return kernel.obtain(recipe, KernelTable(package=package), Cancellation())
 
@@ -134,6 +138,25 @@ def test_a_split_kernel_is_refused_if_unfit_or_named_by_a_part(tmp_path, monkeyp
     monkeypatch.setenv("TESTBED_CACHE", str(tmp_path / "cache"))
     with pytest.raises(UsageError, match=message):
         from_split_packages(tmp_path, package, GOOD.replace("UNIX=y", "UNIX=m"))
+
+
+def test_a_kernel_that_the_suite_lacks_is_looked_for_in_its_backports(tmp_path, monkeypatch):
+    monkeypatch.setenv("TESTBED_CACHE", str(tmp_path / "cache"))
+    sources = [f"deb [trusted=yes] copy:{tmp_path} any main"]
+    recipe = Recipe(suite="any", sources=sources, packages=[], python="3.13")
+
+    def publish(suite, index):
+        (folder := tmp_path / f"dists/{suite}/main/binary-amd64").mkdir(parents=True)
+        (folder / "Packages").write_text(index)
+
+    def fetch(package):
+        return kernel.obtain(recipe, KernelTable(package=package), Cancellation())
+
+    publish("any", "")
+    with pytest.raises(UsageError, match="have no package 'linux-image-amd64'"):
+        fetch("linux-image-amd64")  # a mirror with no backports is not at fault
+    publish("any-backports", split_packages(tmp_path, GOOD))
+    assert (fetch("linux-image-amd64").folder / kernel.IMAGE).read_bytes() == HEADER
 
 
 def test_a_recipe_without_the_usual_kernel_boots_its_first(tmp_path):
