@@ -73,6 +73,7 @@ def test_a_first_run_installs_no_optional_part_and_says_little(host):
     [
         (["--install", "libvirt"], ".[libvirt]", True),
         (["--install", "cluster"], ".[cluster]", False),
+        (["--install", "cluster", "libvirt"], ".[cluster,libvirt]", True),
         (["ruff"], ".[cluster,dev]", False),
         (["true"], ".[cluster,dev,libvirt]", True),
     ],
@@ -83,6 +84,14 @@ def test_a_part_comes_when_it_is_first_asked_for(host, words, extras, with_libvi
     ] * 4
     assert host.asked("pip") == [".", extras]
     assert ("libvirt-daemon" in host.asked("installed")) == with_libvirt
+
+
+@pytest.mark.parametrize(
+    ("words", "status"), [("--help", 0), ("--version", 2), ("--install", 2), ("--install cluster typo", 2)]
+)
+def test_a_call_for_help_or_a_wrong_flag_installs_nothing(host, words, status):
+    assert host.bootstrap(*words.split()).returncode == status
+    assert host.asked("installed") == host.asked("pip") == []
 
 
 def test_a_failure_shows_the_end_of_the_log_and_runs_nothing(host):
