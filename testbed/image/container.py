@@ -170,8 +170,8 @@ def _as_root() -> list[str]:
         return []
     if obstacle := rootfs.unshare_obstacle():
         raise HostError(
-            f"keeping the owners of a container image's files needs subordinate ids, and this user has none "
-            f"({obstacle}). `testbed doctor` says how to get them; or give the image as a root folder."
+            f"keeping the owners of a container image's files needs subordinate ids, and this user can use none "
+            f"({obstacle}). `testbed doctor` says what to do; or give the image as a root folder."
         )
     return [require_tool("mmdebstrap"), "--unshare-helper"]
 

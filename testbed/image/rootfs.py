@@ -64,7 +64,8 @@ def unshare_obstacle() -> str | None:
     probe = ["unshare", "--mount", "true"]
     if os.geteuid() != 0:
         trial = f"mount -t tmpfs probe {_SCRATCH} && chown 1:1 {_SCRATCH}"
-        probe = ["mmdebstrap", "--unshare-helper", "unshare", "--mount", "sh", "-c", trial]
+        # The helper's mounts are its own. `unshare` may have a profile that takes its children's capabilities.
+        probe = ["mmdebstrap", "--unshare-helper", "sh", "-c", trial]
     try:
         run_tool(probe, Cancellation(), cwd=Path("/"), timeout=30)
     except HostError as failure:
@@ -86,8 +87,8 @@ def _bootstrap(recipe: Recipe, packages: list[str], folder: Path, cancellation: 
     tools = os.path.dirname(require_tool("mkfs.erofs"))
     if (obstacle := unshare_obstacle()) and os.geteuid() != 0:
         raise HostError(
-            f"building an image needs root or subordinate ids, and this user has neither ({obstacle}). "
-            "`testbed doctor` says how to get them; or use `testbed image import`."
+            f"building an image needs root or subordinate ids, and this user can use neither ({obstacle}). "
+            "`testbed doctor` says what to do; or use `testbed image import`."
         )
     arguments = [
         f"--mode={'root' if obstacle else 'unshare'}",

@@ -33,11 +33,13 @@ _LEAST_FREE_GIB = 2
 _NETWORK_SECONDS = 120
 _SUBORDINATE_IDS = {"--add-subuids": Path("/etc/subuid"), "--add-subgids": Path("/etc/subgid")}
 _SYSCTL = Path("/proc/sys")
+_APPARMOR_LIMIT = "kernel.apparmor_restrict_unprivileged_userns"  # Ubuntu 24.04
+_EXEMPT_MMDEBSTRAP = "/usr/bin/mmdebstrap"  # the path that AppArmor's profile names
 # The value of each that refuses an ordinary user a namespace, and one that allows it.
 _NAMESPACE_SETTINGS = {
     "user.max_user_namespaces": ("0", "15000"),
     "kernel.unprivileged_userns_clone": ("0", "1"),
-    "kernel.apparmor_restrict_unprivileged_userns": ("1", "0"),  # Ubuntu 24.04
+    _APPARMOR_LIMIT: ("1", "0"),
 }
 
 
@@ -176,6 +178,9 @@ def _steps_to_subordinate_ids() -> str | None:
 def _step_to_namespaces() -> str:
     for name, (refusing, allowing) in _NAMESPACE_SETTINGS.items():
         if _read(_SYSCTL / name.replace(".", "/")).strip() == refusing:
+            used = os.path.realpath(find_tool("mmdebstrap") or "")
+            if name == _APPARMOR_LIMIT and used != _EXEMPT_MMDEBSTRAP:
+                return f"AppArmor exempts only the packaged {_EXEMPT_MMDEBSTRAP}, so use that in place of {used}"
             return f"sudo sysctl {name}={allowing}"
     return "build as root, or build on another machine and use `testbed image export` and `import`"
 

@@ -11,11 +11,6 @@ import pytest
 from testbed.vm import doctor
 
 USER = pwd.getpwuid(os.getuid()).pw_name
-# util-linux 2.37, as in Ubuntu 22.04.
-OLD_UNSHARE = f"""#!/bin/sh
-case "$*" in *--map-auto*|*--map-users*) echo "unshare: unrecognized option" >&2; exit 1;; esac
-exec {shutil.which("unshare")} "$@"
-"""
 # Root becomes `nobody`, with these subordinate ids in a mount namespace of its own.
 PROBE = """
 import os, subprocess, sys
@@ -30,14 +25,15 @@ print(rootfs.unshare_obstacle() is None)
 
 def probe(myself, ranges):
     myself.folder.chmod(0o755)
-    myself.write("bin/unshare", OLD_UNSHARE).chmod(0o755)
+    # Ubuntu 22.04's cannot map a range of ids, and AppArmor has a profile that disarms any version.
+    myself.write("bin/unshare", "#!/bin/sh\nexit 1\n").chmod(0o755)
     ids = myself.write("ids", ranges)
     environment = {**myself.environment, "PATH": f"{myself.folder}/bin:{os.defpath}", "TMPDIR": "/tmp"}
-    apart = ["unshare", "--mount"] if os.geteuid() == 0 else []
+    apart = [shutil.which("unshare"), "--mount"] if os.geteuid() == 0 else []
     return subprocess.check_output([*apart, sys.executable, "-c", PROBE, ids], env=environment, text=True)
 
 
-def test_the_probe_needs_no_new_unshare_and_wants_more_than_one_id(myself):
+def test_the_probe_needs_no_unshare_and_wants_more_than_one_id(myself):
     """An ordinary user has the ids that built the tests' images, and cannot take them away."""
     assert probe(myself, "nobody:300000:65536\n") == "True\n"
     if os.geteuid() == 0:
@@ -48,7 +44,7 @@ def test_the_probe_needs_no_new_unshare_and_wants_more_than_one_id(myself):
 def subordinate_ids(tmp_path, monkeypatch):
     """The doctor's line about them, for an ordinary user on a host with these files."""
 
-    def line(subuid, subgid, mmdebstrap="exit 0", restricted="0"):
+    def line(subuid, subgid, mmdebstrap="exit 0", restricted="0", packaged=True):
         files = {
             "subuid": subuid,
             "subgid": subgid,
@@ -62,6 +58,8 @@ def subordinate_ids(tmp_path, monkeypatch):
         places = {"--add-subuids": tmp_path / "subuid", "--add-subgids": tmp_path / "subgid"}
         monkeypatch.setattr(doctor, "_SUBORDINATE_IDS", places)
         monkeypatch.setattr(doctor, "_SYSCTL", tmp_path)
+        if packaged:
+            monkeypatch.setattr(doctor, "_EXEMPT_MMDEBSTRAP", str(tmp_path.resolve() / "mmdebstrap"))
         monkeypatch.setattr(doctor, "_optional", list)  # it starts QEMU twice
         monkeypatch.setattr(doctor.keyring, "knows", lambda suite: True)  # or it may need the network
         monkeypatch.setattr(os, "geteuid", lambda: 1000)
@@ -93,6 +91,12 @@ def test_a_user_who_has_ids_is_told_what_else_is_in_the_way(subordinate_ids, res
     line = subordinate_ids(MINE, MINE, REFUSED, restricted)
     assert not line.ok and "usermod" not in line.remedy
     assert f"(unshare() failed: Operation not permitted); {step}" in line.remedy
+
+
+def test_apparmor_is_not_turned_off_for_the_sake_of_a_stray_mmdebstrap(subordinate_ids, tmp_path):
+    remedy = subordinate_ids(MINE, MINE, REFUSED, restricted="1", packaged=False).remedy
+    assert "sysctl" not in remedy
+    assert f"/usr/bin/mmdebstrap, so use that in place of {tmp_path.resolve()}/mmdebstrap" in remedy
 
 
 @pytest.mark.parametrize(("version", "outdated"), [("0.7.5", True), ("0.8.4", False)])
