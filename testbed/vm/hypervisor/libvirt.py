@@ -26,7 +26,7 @@ from testbed.errors import GuestLost, HostError
 from testbed.vm.hypervisor import domain_xml
 from testbed.vm.machine import Machine
 
-_MIN_VERSION = 8_002_000  # the first with <qemu:override>
+_MIN_VERSION = 8_005_000  # <qemu:override> came in 8.2, but crashed the driver until 8.5
 # As root, the driver would otherwise want a log daemon, change files' owners, and make cgroups.
 _SETTINGS = """
 stdio_handler = "file"
@@ -89,7 +89,7 @@ class Libvirt:
                 ) from None
             raise HostError(f"cannot start libvirt's QEMU driver: {error}. Run `testbed doctor`.") from None
         if release < _MIN_VERSION:
-            raise HostError('this libvirt is older than 8.2. Upgrade it, or use hypervisor = "qemu".')
+            raise HostError('this libvirt is older than 8.5. Upgrade it, or use hypervisor = "qemu".')
         self._security = [str(model.text) for model in host.iterfind("host/secmodel/model")]
 
     @property
