@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from testbed.base import bundled
 from testbed.errors import BadSetting, is_full
-from testbed.plan.data import is_a_run_folder, unreadable
+from testbed.plan.data import is_left_out, unreadable
 
 _UNCHECKED_PYC = (1).to_bytes(4, "little") + bytes(8)
 # Version 2 has no shared references, so equal source gives equal bytes. It cannot hold Python 3.14's code.
@@ -96,7 +96,8 @@ def pack_data(folder: Path, target: Path) -> None:
         member.uid = 0 if member.uid == os.geteuid() else member.uid
         member.gid = 0 if member.gid == os.getegid() else member.gid
         member.uname = member.gname = ""
-        return None if member.isdir() and is_a_run_folder(folder / member.name) else member
+        may_be_runs = member.name != "." and (member.isdir() or member.issym())
+        return None if may_be_runs and is_left_out(folder / member.name) else member
 
     try:
         with tarfile.open(target, "w", format=tarfile.GNU_FORMAT) as archive:

@@ -13,15 +13,22 @@ def folder_of(plan_folder: Path, given: str) -> Path:
     return plan_folder / os.path.expanduser(given)
 
 
-def is_a_run_folder(path: Path) -> bool:
-    """These are left out. With `data = "."`, each run would otherwise hold all the runs before it."""
-    return (
-        os.path.isdir(path / "cells") and os.path.isfile(path / "plan.toml") and os.path.isdir(path / "files")
-    )
+def is_left_out(path: Path, levels: int = 2) -> bool:
+    """A run folder, a link to one, or a folder of nothing else, such as results/ and results/PLAN/.
+
+    With `data = "."`, each run would otherwise hold all the runs before it, and never find its disk in the cache.
+    """
+    if os.path.isdir(path / "cells") and os.path.isfile(path / "plan.toml") and os.path.isdir(path / "files"):
+        return True
+    try:
+        names = os.listdir(path) if levels and not path.is_symlink() else []
+    except OSError:
+        return False
+    return bool(names) and all(is_left_out(path / name, levels - 1) for name in names)
 
 
-def size_of(plan_folder: Path, given: str) -> int:
-    """The bytes in its files. One with several names counts once."""
+def size_of(plan_folder: Path, given: str, each_name: int = 0) -> int:
+    """The bytes in its files, and `each_name` more for every path. A file with several names counts once."""
 
     def refuse(error: OSError) -> None:
         raise unreadable(error)
@@ -30,7 +37,8 @@ def size_of(plan_folder: Path, given: str) -> int:
         raise BadSetting(KEY, f"there is no folder {given!r}. Give the folder that holds the starting files.")
     total, linked = 0, dict[tuple[int, int], int]()
     for place, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = [name for name in folders if not is_a_run_folder(Path(place, name))]
+        folders[:] = [name for name in folders if not is_left_out(Path(place, name))]
+        total += each_name * (len(folders) + len(names))
         for name in names:
             try:
                 status = os.lstat(os.path.join(place, name))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import tomli_w
 
-from testbed.base.limits import GiB
+from testbed.base.limits import GiB, KiB
 from testbed.errors import BadSetting, UsageError
 from testbed.plan.data import size_of
 from testbed.plan.loader import Plan
@@ -22,6 +22,7 @@ Tables = Mapping[str, object]
 
 _WORKLOAD = "any-command"
 _HEADING = "# Each path that the command changes is a record, acknowledged when the command exits.\n"
+_ROOM_FOR_A_PATH = 16 * KiB  # ext4 has one inode for so much of a disk
 _FLAGS = {
     "guest.packages": "--package",
     "guest.files": "--file",
@@ -83,7 +84,7 @@ class Question:
     def disk(self) -> dict[str, object]:
         """The plan's table. There is no flag for the size, so the disk has room to write all the data again."""
         with errors_in_flags():
-            size = size_of(Path.cwd(), self.data) if self.data else 0
+            size = size_of(Path.cwd(), self.data, _ROOM_FOR_A_PATH) if self.data else 0
         return {"size": f"{2 + 3 * size // GiB}GiB"} if size > GiB // 8 else {}
 
 

@@ -129,6 +129,7 @@ def _new_in(parent: Path, started: datetime) -> Path:
         except FileExistsError as error:
             if error.filename != str(folder):  # a parent is a dangling link
                 raise
+    durable.make_folder(folder / "cells")  # by which a plan's `data` knows to leave this folder out
     link = parent / f".latest-{folder.name}"
     with suppress(OSError):  # some filesystems have no links
         link.symlink_to(folder.name)

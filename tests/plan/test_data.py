@@ -2,12 +2,15 @@
 
 import os
 import tarfile
+from datetime import UTC, datetime
+from functools import partial
 
 import pytest
 
 from testbed.errors import BadSetting
 from testbed.image.payload import pack_data
 from testbed.runner import plans, try_plan
+from testbed.store.folder import PLAN, RunFolder
 
 
 def cells(folder, data, **tables):
@@ -46,3 +49,33 @@ def test_earlier_runs_are_left_out(tmp_path):
     pack_data(tmp_path / "start", tmp_path / "packed")
     with tarfile.open(tmp_path / "packed") as archive:
         assert [(one.name, one.uid) for one in archive] == [(".", 0), ("./mine", 0)]
+
+
+def test_runs_in_the_data_folder_do_not_change_the_data(tmp_path, monkeypatch):
+    def start_a_run():
+        run = RunFolder.create("plan", None, datetime.now(UTC))
+        run.write(PLAN, "")
+        return run.archive(run.add_archive(partial(pack_data, tmp_path)))
+
+    monkeypatch.chdir(tmp_path)
+    sparse(tmp_path / "mine", 1)
+    (tmp_path / "empty").mkdir()
+    first, second = start_a_run(), start_a_run()
+    assert first.name == second.name
+    with tarfile.open(second) as archive:
+        assert archive.getnames() == [".", "./empty", "./mine"]
+
+
+def test_the_folder_that_was_named_is_never_left_out(tmp_path):
+    for name in ("plan.toml", "cells/a", "files/b"):
+        sparse(tmp_path / "start" / name, 1)
+    pack_data(tmp_path / "start", tmp_path / "packed")
+    with tarfile.open(tmp_path / "packed") as archive:
+        assert "./cells/a" in archive.getnames()
+
+
+def test_try_has_an_inode_for_each_of_many_empty_files(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(os, "walk", lambda top, onerror: [(top, [], ["file"] * 70_000)])
+    size = try_plan.Question.of(["true"], data=str(tmp_path)).disk["size"]
+    assert int(size.removesuffix("GiB")) << 30 > 2 * 70_000 * 16384
