@@ -1,15 +1,15 @@
 """A container image, made into a read-only erofs image. skopeo reads it, and umoci applies its layers."""
 
-import gzip
 import hashlib
 import json
 import logging
+import lzma
 import os
 import re
 import shutil
 import tarfile
 import zlib
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cache as remembered
 from functools import partial
 from pathlib import Path
@@ -28,6 +28,7 @@ _log = logging.getLogger(__name__)
 _KEY = "guest.image"
 _PLATFORM = ("--override-os=linux", "--override-arch=amd64")
 _LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?/")
+_IN_A_LAYOUT = re.compile(r"oci-layout|index\.json|blobs/[a-z0-9]+/[0-9a-f]{32,128}")
 _NO_SHELL = "it has no /bin/sh, which runs the plan's commands. Add one, such as busybox."
 _NO_SHELL_STATUS = "the image has no shell"
 # It may run as another user, who cannot reach our folders: so the layers come in as a tar file on standard input,
@@ -156,12 +157,21 @@ def _from_layers(image: str, folder: Path, cancellation: Cancellation) -> dict[s
         words = ["sh", "-c", line, "sh", *_as_root(), "sh", "-c", f"cd /; {_UNPACK}", "sh", *tools]
         run_tool(words, cancellation, cwd=folder)
     except ToolFailed as failure:
-        is_shell = _NO_SHELL_STATUS in str(failure)
-        problem = _NO_SHELL if is_shell else f"check that it is whole, and that /var/tmp has room. {failure}"
-        raise BadSetting(_KEY, f"cannot use {image}: {problem}") from None
+        raise BadSetting(_KEY, f"cannot use {image}: {_why_not_unpacked(str(failure))}") from None
     shutil.rmtree(layers)
     variables = (config.get("config") or {}).get("Env") or []
     return {name: value for name, _, value in (one.partition("=") for one in variables) if name}
+
+
+def _why_not_unpacked(printed: str) -> str:
+    if _NO_SHELL_STATUS in printed:
+        return _NO_SHELL
+    if found := re.search(r"lchown root(/.*): invalid argument", printed):
+        return (
+            f"the owner of its {found[1]} has a number beyond this user's subordinate ids. "
+            "Widen the ranges in /etc/subuid and /etc/subgid, or give the image as a root folder."
+        )
+    return f"check that it is whole, and that /var/tmp has room. {printed}"
 
 
 def _as_root() -> list[str]:
@@ -179,25 +189,53 @@ def _as_root() -> list[str]:
 def _source(image: str, plain: Path) -> str:
     """The image, as skopeo names it. It is put at the path `plain`, uncompressed."""
     if image.startswith(REGISTRY_PREFIX):
-        return image
+        return _in_registry(image)
     if os.path.isdir(image):
         plain.symlink_to(image)
         return f"oci:{plain}"
     try:
         with tarfile.open(image) as archive:
-            names = {os.path.normpath(member.name) for member in archive}
-            archive.fileobj.seek(0)
-            with plain.open("wb") as copy:
-                copy.writelines(iter(partial(archive.fileobj.read, MiB), b""))
-    except (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error) as error:
+            members = {os.path.normpath(member.name): member for member in archive}
+            if "manifest.json" in members:
+                archive.fileobj.seek(0)
+                with plain.open("wb") as copy:
+                    copy.writelines(iter(partial(archive.fileobj.read, MiB), b""))
+                return f"docker-archive:{plain}"
+            if "index.json" in members:
+                _unpack_layout(archive, members, plain)
+                return f"oci:{plain}"
+            while archive.fileobj.read(
+                MiB
+            ):  # damage may have hidden those names, and gzip tells only at its end
+                pass
+    except (tarfile.TarError, EOFError, KeyError, OSError, lzma.LZMAError, zlib.error) as error:
+        if isinstance(error, OSError) and error.errno:  # the host's; those of gzip and bzip2 have no number
+            raise
         raise BadSetting(_KEY, f"{image} is not a whole archive ({error}). Save it again.") from None
-    if not names & {"manifest.json", "index.json"}:
-        raise BadSetting(
-            _KEY,
-            f"{image} is neither from `docker save` nor an OCI archive. If it holds a root, as from `docker export`, "
-            "unpack it and name the folder.",
-        )
-    return f"{'docker' if 'manifest.json' in names else 'oci'}-archive:{plain}"
+    raise BadSetting(
+        _KEY,
+        f"{image} is neither from `docker save` nor an OCI archive. If it holds a root, as from `docker export`, "
+        "unpack it and name the folder.",
+    )
+
+
+def _unpack_layout(archive: tarfile.TarFile, members: dict[str, tarfile.TarInfo], folder: Path) -> None:
+    """Some releases of skopeo would give each file to its owner in the archive, which only root may do."""
+    for name, member in members.items():
+        if _IN_A_LAYOUT.fullmatch(name) and (content := archive.extractfile(member)):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with (folder / name).open("wb") as copy:
+                shutil.copyfileobj(content, copy, MiB)
+    # An image is listed once for each of its tags, and skopeo would take those for several images.
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):  # skopeo says what is wrong
+        index = json.loads((folder / "index.json").read_bytes())
+        index["manifests"] = list({one["digest"]: one for one in index["manifests"]}.values())
+        (folder / "index.json").write_text(json.dumps(index), "utf-8")
+
+
+def _in_registry(image: str) -> str:
+    """As with Docker, a digest wins over a tag. skopeo refuses a name that has both."""
+    return re.sub(r":[\w.-]+(?=@sha256:)", "", image)
 
 
 def _without_tls(image: str, option: str) -> list[str]:

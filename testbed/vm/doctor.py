@@ -180,7 +180,9 @@ def _step_to_namespaces() -> str:
         if _read(_SYSCTL / name.replace(".", "/")).strip() == refusing:
             used = os.path.realpath(find_tool("mmdebstrap") or "")
             if name == _APPARMOR_LIMIT and used != _EXEMPT_MMDEBSTRAP:
-                return f"AppArmor exempts only the packaged {_EXEMPT_MMDEBSTRAP}, so use that in place of {used}"
+                return (
+                    f"AppArmor exempts only the packaged {_EXEMPT_MMDEBSTRAP}, so use that in place of {used}"
+                )
             return f"sudo sysctl {name}={allowing}"
     return "build as root, or build on another machine and use `testbed image export` and `import`"
 

@@ -1,15 +1,23 @@
 """From each form of a container image to a root image. The tools are real; no guest is needed to look at it."""
 
+import bz2
 import gzip
+import hashlib
+import json
+import lzma
 import os
+import random
 import shutil
 import subprocess
+import sys
+import tarfile
 
 import pytest
 from support.containers import docker_save, member, oci_archive, packed, registry
 from support.direct import cell_of
 
 from testbed.base.cancellation import Cancellation
+from testbed.base.processes import require_tool
 from testbed.errors import BadSetting
 from testbed.image import container, rootfs
 
@@ -59,7 +67,17 @@ def with_zstd(path, layers, env):
     path.with_name("zstd").rename(path)
 
 
-@pytest.mark.parametrize("write", [docker_save, oci_archive, gzipped, layout, with_zstd])
+def with_two_tags(path, layers, env):
+    with tarfile.open(oci_archive(path, layers, env)) as archive:
+        files = {one.name: archive.extractfile(one).read() for one in archive}
+    index = json.loads(files["index.json"])
+    tags = [{"annotations": {"org.opencontainers.image.ref.name": tag}} for tag in ("1.0", "latest")]
+    index["manifests"] = [index["manifests"][0] | tag for tag in tags]
+    files["index.json"] = json.dumps(index).encode()
+    path.write_bytes(packed(member(name, data) for name, data in files.items()))
+
+
+@pytest.mark.parametrize("write", [docker_save, oci_archive, gzipped, layout, with_zstd, with_two_tags])
 def test_layers_whiteouts_and_env_are_honoured(tmp_path, write):
     write(tmp_path / "my image:1", LAYERS, ["A=b=c", "EMPTY="])
     entry = obtain(tmp_path, "my image:1")
@@ -77,6 +95,9 @@ def test_an_image_comes_from_a_registry_and_follows_its_tag(tmp_path):
                 check=True,
             )
             assert files_of(obtain(tmp_path, name), tmp_path) == expected
+        manifest = subprocess.check_output(["skopeo", "inspect", "--raw", "--tls-verify=false", name])
+        pinned = f"{name}@sha256:{hashlib.sha256(manifest).hexdigest()}"
+        assert files_of(obtain(tmp_path, pinned), tmp_path / "registry") == expected
         with pytest.raises(BadSetting, match="manifest unknown"):
             obtain(tmp_path, f"{name}0")
 
@@ -91,6 +112,66 @@ def test_no_path_in_a_layer_leaves_the_image(tmp_path):
     found = files_of(obtain(tmp_path, docker_save(tmp_path / "image.tar", layers)), tmp_path)
     assert os.listdir(outside) == ["kept"]
     assert {os.path.basename(name) for name in found} == {"sh", "dots", "through", "absolute"}
+
+
+def test_no_name_in_an_oci_archive_leaves_its_scratch_folder(tmp_path):
+    with tarfile.open(oci_archive(tmp_path / "image.tar", [SHELL]), "a") as archive:
+        for name in (f"{tmp_path}/absolute", f"blobs/../../../../../..{tmp_path}/dots"):
+            archive.addfile(member(name)[0])
+    obtain(tmp_path, "image.tar")
+    assert sorted(os.listdir(tmp_path)) == ["cache", "image.tar"]
+
+
+# Root becomes `nobody`, with subordinate ids in a mount namespace of its own.
+WITHOUT_ROOT = """
+import os, subprocess, sys
+from testbed.image import container
+if os.geteuid() == 0:
+    for name in ("subuid", "subgid"):
+        subprocess.run(["mount", "--bind", "ids", f"/etc/{name}"], check=True)
+    os.setgroups([]), os.setgid(65534), os.setuid(65534)
+for image in sys.argv[1:]:
+    try:
+        print(container.obtain(os.path.abspath(image), container.Cancellation()).folder)
+    except container.BadSetting as error:
+        print(error)
+"""
+
+
+def test_an_ordinary_user_keeps_the_owners_or_is_told_why_not(myself):
+    folder, layers = myself.folder, [[*SHELL, member("private", b"1", 0o600, owner=999)]]
+    folder.chmod(0o777)
+    myself.write("ids", "nobody:300000:65536\n")
+    docker_save(folder / "saved", layers)
+    oci_archive(folder / "oci", layers)
+    docker_save(folder / "high", [[*SHELL, member("far", owner=1_000_650_000)]])
+    apart = ["unshare", "--mount"] if os.geteuid() == 0 else []
+    own = {"HOME": str(folder), "TMPDIR": "/tmp", "TESTBED_CACHE": str(folder / "cache")}
+    words = [*apart, sys.executable, "-c", WITHOUT_ROOT, "saved", "oci", "high"]
+    printed = subprocess.check_output(words, cwd=folder, env=myself.environment | own, text=True)
+    *entries, refusal = printed.splitlines()
+    assert "/far has a number beyond this user's subordinate ids" in refusal
+    for entry in entries:
+        words = [require_tool("dump.erofs"), "--path=/private", f"{entry}/{rootfs.IMAGE}"]
+        assert "Uid: 999" in subprocess.check_output(words, text=True), printed
+
+
+@pytest.mark.parametrize("compress", [lzma.compress, bz2.compress, gzip.compress])
+def test_damage_in_the_middle_of_a_compressed_archive_is_named(tmp_path, compress):
+    layer = [*SHELL, member("noise", random.Random(0).randbytes(300_000))]
+    whole = docker_save(tmp_path / "image", [layer]).read_bytes()
+    damaged = bytearray(compress(whole, 1) if compress is bz2.compress else compress(whole))
+    damaged[250_000:250_064] = bytes(64)
+    (tmp_path / "image").write_bytes(damaged)
+    with pytest.raises(BadSetting, match="not a whole archive"):
+        obtain(tmp_path, "image")
+
+
+def test_a_gzip_file_whose_damage_hides_the_manifest_is_not_taken_for_a_root(tmp_path):
+    whole = docker_save(tmp_path / "image", [SHELL]).read_bytes()
+    (tmp_path / "image").write_bytes(gzip.compress(whole, 0).replace(b"config.json\0", b"damaged.json"))
+    with pytest.raises(BadSetting, match="not a whole archive"):
+        obtain(tmp_path, "image")
 
 
 def root_folder(path, shell):
