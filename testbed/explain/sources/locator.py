@@ -20,6 +20,7 @@ _MAX_STACKS, _MAX_PROCESSES, _MAX_NESTING = 300, 20, 20
 _MAX_PROGRAM_BYTES = 256 * limits.MiB
 _SYSTEM = ("/usr/", "/bin/", "/sbin/")
 _TRY_WRAPPER = "/journals/changed_paths.py"
+_STARTERS = "/run/testbed/"  # in a container image, scripts there start the testbed's own programs
 # With these, a shell counts the lines of some other text.
 _OTHER_LINES = re.compile(r"(?m)`|(^|[;&|({]|\b(then|do|else))\s*(\.|source|eval|trap)\s")
 _SOURCED = re.compile(r"""(?m)^[ \t]*(?:\.|source)[ \t]+["']?(.*?)["']?[ \t]*(?:;|\|\||&&|#|$)""")
@@ -109,6 +110,8 @@ class Locator:
             file, line = next(((file, n) for file, n in script.lines if not is_pythons_own(file)), ("", 0))
             return f"{decoded(file)}:{line}" if line and file != _TRY_WRAPPER else None
         name, line = script.lines[0]
+        if name.startswith(_STARTERS):
+            return None
         if script.language == "sh -c":
             command = self._commands.get(decoded(name))
             is_known = command and "\n" in name.strip() and line > 0 and not _counts_other_lines(name)
