@@ -15,6 +15,7 @@ from testbed.vm.machine import DiskBoot
 TOOL = "qemu-img"
 
 _BOOT_CODE_BYTES = 440
+_LIBVIRT_FORMATS = {"raw", "bochs", "cloop", "dmg", "qcow", "qcow2", "qed", "vdi", "vmdk", "vpc"}
 
 
 class DiskImage:
@@ -31,6 +32,7 @@ class DiskImage:
                 f"guest.image: cannot open {path}. Check that it is there, and not in use. {failure}"
             ) from None
         self.format: str = chain[0]["format"]
+        self._formats = {link["format"] for link in chain}
         self._files = [Path(link["filename"]) for link in chain]
         # Changes whenever the image does, and is far cheaper than its digest.
         self.stamp = [[str(file), *_stamp(file.stat())] for file in self._files]
@@ -46,6 +48,14 @@ class DiskImage:
             raise UsageError(
                 f"guest.image: {self.path} has no boot code in its first sector. "
                 "Give a whole disk that boots under BIOS; UEFI alone is not enough."
+            )
+
+    def require_known_to_libvirt(self) -> None:
+        """libvirt opens any other format as raw, and the guest would then never boot."""
+        if unknown := self._formats - _LIBVIRT_FORMATS:
+            raise UsageError(
+                f"guest.image: libvirt cannot read {self.path}, which uses the format {min(unknown)}. "
+                'Convert it with `qemu-img convert -O qcow2`, or use hypervisor = "qemu".'
             )
 
     def digest(self) -> str:

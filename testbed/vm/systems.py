@@ -179,6 +179,8 @@ class _DiskImageSystem(System):
         assert cell.guest.ssh
         ssh_key.load(cell.guest.ssh.key)  # a bad key or disk should stop the run before any boot
         self._image, self._login = DiskImage(Path(cell.guest.image), cancellation), cell.guest.ssh
+        if cell.guest.hypervisor == "libvirt":
+            self._image.require_known_to_libvirt()
         self._image.require_bootable()
         self.label = self._image.path.name
         self.identity, self.packages = {"image": self._image.stamp}, {}

@@ -1,11 +1,17 @@
 """libvirt: with no daemon and with one, for any user, and leaving nothing behind."""
 
 import signal
+import subprocess
 from contextlib import nullcontext
 
 import pytest
+from support.direct import cell_of
 from support.driving import kinds
 from support.watching import until
+
+from testbed.base.cancellation import Cancellation
+from testbed.errors import UsageError
+from testbed.vm.systems import system_of
 
 LOSES_A_WRITE = """
 [workload]
@@ -76,3 +82,12 @@ def test_a_uri_with_no_daemon_is_an_error_and_not_a_fallback(testbed):
     run = testbed.run(on_libvirt(NEVER_ENDS, f"qemu+unix:///system?socket={testbed.folder}/none"))
     assert run.status == 3
     assert "Start its daemon, or remove [guest] uri" in run.stderr
+
+
+@pytest.mark.parametrize(("hypervisor", "said"), [("libvirt", "the format vhdx"), ("qemu", "no boot code")])
+def test_a_disk_format_that_libvirt_would_take_for_raw_is_refused(tmp_path, hypervisor, said):
+    subprocess.run(["qemu-img", "create", "-q", "-f", "vhdx", tmp_path / "disk", "1M"], check=True)
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / "key"], check=True)
+    guest = {"image": "disk", "ssh": {"key": "key", "host_key": "key.pub"}, "hypervisor": hypervisor}
+    with pytest.raises(UsageError, match=said):
+        system_of(cell_of(tmp_path, guest), Cancellation())
