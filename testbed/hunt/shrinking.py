@@ -89,6 +89,9 @@ def _rewritten(calls: list[Call]) -> Iterator[list[Call]]:
             yield [*calls[:at], replace(call, kind=plainer), *calls[at + 1 :]]
         if call.kind == "mkdir":
             yield [*calls[:at], replace(call, kind="create"), *calls[at + 1 :]]
+    for first, second in combinations([at for at, call in enumerate(calls[:-1]) if call.kind in SYNCS], 2):
+        # One `sync` may do for two earlier syncs.
+        yield [*calls[:first], *calls[first + 1 : second], Call("sync"), *calls[second + 1 :]]
     for pair in combinations(range(len(calls) - 1), 2) if len(calls) <= _FEW_CALLS else ():
         if {calls[pair[0]].path, calls[pair[0]].other} & {calls[pair[1]].path, calls[pair[1]].other} - {""}:
             yield [call for at, call in enumerate(calls) if at not in pair]
