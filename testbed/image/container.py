@@ -42,7 +42,8 @@ cd "$work"
 mkdir layers
 tar -x --no-same-owner -C layers
 "$1" raw unpack --image layers:image root >&2
-[ -e root/bin/sh ] || [ -L root/bin/sh ] || {{ echo "{_NO_SHELL_STATUS}" >&2; exit 1; }}
+shell=root/$(readlink root/bin || echo bin)/sh  # an absolute link must not be followed on the host
+[ -e "$shell" ] || [ -L "$shell" ] || {{ echo "{_NO_SHELL_STATUS}" >&2; exit 1; }}
 "$2" --quiet image root >&2
 cat image
 """

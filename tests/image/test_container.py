@@ -181,6 +181,14 @@ def root_folder(path, shell):
     (path / "shell").write_bytes(shell)
 
 
+def test_an_absolute_link_at_bin_is_followed_inside_the_image(tmp_path):
+    oci_archive(tmp_path / "with", [[member("bin", link="/opt/b"), member("opt/b/sh", b"#!shell", 0o755)]])
+    assert files_of(obtain(tmp_path, "with"), tmp_path) == {"opt/b/sh": b"#!shell"}
+    oci_archive(tmp_path / "without", [[member("bin", link="/usr/bin")]])
+    with pytest.raises(BadSetting, match="no /bin/sh"):
+        obtain(tmp_path, "without")
+
+
 def test_a_root_folder_is_packed_again_when_it_changes(tmp_path):
     root_folder(tmp_path / "root", b"one")
     first = obtain(tmp_path, "root")
