@@ -65,11 +65,14 @@ class Hunter:
         try:
             failures = self._trials.failures(self._trials.execute(sequence, crash_after), with_fsck)
             # A fault mostly stays until the end of the sequence, so only a worse one is looked for after it.
-            first = next(failures, None)
-            if first and not first.fault.is_forbidden:
-                first = next((one for one in failures if one.fault.is_forbidden), first)
-            if first:
-                self._follow_up(number, first, known, found)
+            worst = None
+            for failure in failures:
+                if not worst or failure.fault.gravity > worst.fault.gravity:
+                    worst = failure
+                if worst.fault.is_promised:
+                    break
+            if worst:
+                self._follow_up(number, worst, known, found)
             found.sequences += 1
         except NotJudged as reason:
             found.unjudged[str(reason)] = found.unjudged.get(str(reason), 0) + 1
@@ -93,14 +96,14 @@ class Hunter:
         return refused
 
     def _follow_up(self, number: int, failure: Failure, known: Hunt, found: Hunt) -> None:
-        symptom, traits = failure.fault.symptom, self._cell.filesystem.traits
+        symptom = failure.fault.symptom
         times = (Counter(known.symptoms) + Counter(found.symptoms))[symptom] + 1
         so_far = [*known.findings, *found.findings]
         if times in _SHRUNK_AT:
             needs_fsck = failure.fault.kind == "unclean"
             failure = shrink(failure, lambda sequence: _attempt(self._trials, sequence, needs_fsck))
             finding = Finding(failure.sequence.calls, failure.seen, number, confirmed=True)
-            if any(one is finding for one in findings.with_(so_far, finding, traits)):
+            if any(one is finding for one in findings.with_(so_far, finding, self._cell)):
                 found.findings.append(self._confirmed(finding, failure))
         found.symptoms[symptom] = found.symptoms.get(symptom, 0) + 1
 

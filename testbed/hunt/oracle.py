@@ -8,12 +8,14 @@ import posixpath
 import re
 import stat
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from testbed.base import text
 from testbed.hunt.sequence import IDENTITY_BITS, LINK_TARGET, Sequence
+from testbed.judge.anomaly import PROMISE_OF
+from testbed.plan.generated import PROMISES
 from testbed.plan.tables.filesystems import FilesystemTraits
 from testbed.store import hunt_schema
 from testbed.store.hunt_schema import Seen
@@ -46,16 +48,34 @@ class Fault:
     path: str | None = None
     is_forbidden: bool = True  # by the rules; if not, the filesystem is only known to promise otherwise
     is_of_names: bool = False  # one bug in the handling of names can have many symptoms
+    is_waived: bool = False  # it is forbidden, but the plan leaves out the promise that it breaks
+
+    @property
+    def is_promised(self) -> bool:
+        return self.is_forbidden and not self.is_waived
+
+    @property
+    def gravity(self) -> int:
+        """A lesser fault must never take the place of a graver one."""
+        return self.is_forbidden + self.is_promised
 
 
-def judge(sequence: Sequence, calls: int, seen: Seen, traits: FilesystemTraits) -> Fault | None:
+def judge(
+    sequence: Sequence, calls: int, seen: Seen, traits: FilesystemTraits, promises: Collection[str] = PROMISES
+) -> Fault | None:
     """The worst fault after a crash that came when so many calls had returned."""
     faults = list(_Judge(sequence, calls, seen.tree, traits).faults()) if seen.tree is not None else []
     if seen.failure:
         expected, instead = _FAILURES[seen.failure]
         said = _without_particulars(seen.detail) if seen.failure != "unclean" else ""
         faults.append(Fault(seen.failure, f"{seen.failure} {said}".strip(), expected, instead))
-    return min(faults, key=lambda fault: not fault.is_forbidden, default=None)
+    faults = [
+        replace(one, symptom=f"{one.symptom}, not promised", is_waived=True)
+        if one.is_forbidden and PROMISE_OF[one.kind] not in promises
+        else one
+        for one in faults
+    ]
+    return max(faults, key=lambda fault: fault.gravity, default=None)
 
 
 def is_as_the_calls_left_it(sequence: Sequence, seen: Seen, traits: FilesystemTraits) -> bool:

@@ -6,7 +6,6 @@ from testbed.base.text import listing, plural, tail
 from testbed.hunt import findings, generators, reproducer
 from testbed.hunt.oracle import Fault
 from testbed.hunt.sequence import Sequence
-from testbed.judge.anomaly import PROMISE_OF
 from testbed.plan.cell import Cell
 from testbed.results import CellContext, CellResult, Coverage, Step, Verdict, Violation, fails_cell
 from testbed.store.hunt_schema import Finding, Hunt
@@ -19,10 +18,8 @@ _BY_CUSTOM = (
 def result_of(cell: Cell, hunt: Hunt) -> tuple[CellResult, dict[str, str]]:
     """The result, and the texts of its reproducers by their names."""
     context, violations, files = hunt.context or CellContext(), list[Violation](), dict[str, str]()
-    faults = [
-        (one, fault) for one in hunt.findings if (fault := findings.fault_of(one, cell.filesystem.traits))
-    ]
-    faults.sort(key=lambda pair: (not pair[0].confirmed, not pair[1].is_forbidden, len(pair[0].calls)))
+    faults = [(one, fault) for one in hunt.findings if (fault := findings.fault_of(one, cell))]
+    faults.sort(key=lambda pair: (not pair[0].confirmed, -pair[1].gravity, len(pair[0].calls)))
     for number, (finding, fault) in enumerate(faults, 1):
         name = f"reproducer-{number}"
         files |= reproducer.files(name, finding, fault, cell, context.kernel)
@@ -66,7 +63,7 @@ def _violation(cell: Cell, finding: Finding, fault: Fault, hunt: Hunt, plan: str
         kind=fault.kind,
         key=fault.path,
         explanation=explanation if fault.is_forbidden else f"{explanation} {_BY_CUSTOM}",
-        promised=fault.is_forbidden and PROMISE_OF[fault.kind] in cell.promises,
+        promised=fault.is_promised,
         confirmed=finding.confirmed,
         count=hunt.symptoms.get(fault.symptom, 1),
         trace="",
@@ -113,4 +110,4 @@ def _notes(cell: Cell, hunt: Hunt) -> Iterator[str]:
     for reason, times in hunt.unjudged.items():
         yield f"{plural(times, 'sequence')} could not be judged: {reason}."
     if len(hunt.findings) == findings.MAX_FINDINGS:
-        yield f"Only the first {findings.MAX_FINDINGS} findings were kept."
+        yield f"Only the {findings.MAX_FINDINGS} gravest findings were kept."

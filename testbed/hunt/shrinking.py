@@ -33,9 +33,7 @@ def shrink(failure: Failure, attempt: Attempt) -> Failure:
     failure = _shrunk(failure, attempt, lambda fault: fault.symptom == own.symptom)
     if not own.is_of_names:
         return failure
-    return _shrunk(
-        failure, attempt, lambda fault: fault.is_of_names and fault.is_forbidden >= own.is_forbidden
-    )
+    return _shrunk(failure, attempt, lambda fault: fault.is_of_names and fault.gravity >= own.gravity)
 
 
 def _remembering(attempt: Attempt) -> Attempt:

@@ -102,14 +102,16 @@ class Trials:
         self, executed: Executed, with_fsck: bool = False, keeps_cache: bool = False
     ) -> Iterator[Failure]:
         """The disk loses all that it has not been told to flush, unless it `keeps_cache`. fsck sees the last state."""
-        model = executed.model
+        model, traits, promises = executed.model, self._filesystem.traits, self.guest.cell.promises
         for calls, cut in executed.cuts.items():
             disk = CrashStateDisk(model, model.kept(cut) if keeps_cache else model.dropped(cut))
             seen = self._check(disk, with_fsck=False)
-            fault = oracle.judge(executed.sequence, calls, seen, self._filesystem.traits)
-            if with_fsck and not fault and calls == max(executed.cuts):
-                seen = self._check(disk, with_fsck=True)
-                fault = oracle.judge(executed.sequence, calls, seen, self._filesystem.traits)
+            fault = oracle.judge(executed.sequence, calls, seen, traits, promises)
+            if with_fsck and not (fault and fault.is_promised) and calls == max(executed.cuts):
+                checked = self._check(disk, with_fsck=True)
+                other = oracle.judge(executed.sequence, calls, checked, traits, promises)
+                if other and (not fault or other.gravity > fault.gravity):
+                    seen, fault = checked, other
             if fault:
                 yield Failure(Sequence(executed.sequence.calls[:calls]), seen, fault)
 

@@ -125,7 +125,7 @@ class _Sharing:
         with self._lock:
             hunt, now = self._hunt, time.monotonic()
             self._taken.remove(share.numbers)
-            findings.merge(hunt, found, self._cell.filesystem.traits)
+            findings.merge(hunt, found, self._cell)
             hunt.seconds = now - self._started
             counts = ((hunt.sequences, "sequence"), (hunt.checks, "check"), (len(hunt.findings), "finding"))
             self._progress.counted(self._cell.name, ", ".join(plural(*count) for count in counts))

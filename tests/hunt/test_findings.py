@@ -76,15 +76,34 @@ def test_of_one_shape_only_the_shortest_confirmed_finding_is_kept(cell, finding)
     other = finding("write", "create a; write a 0 100; sync")
     whole = Hunt()
     for number, one in enumerate([long, doubtful, other, short, long]):
-        findings.merge(whole, Hunt([(number, number)], 1, findings=[one]), cell.filesystem.traits)
+        findings.merge(whole, Hunt([(number, number)], 1, findings=[one]), cell)
     assert (whole.findings, whole.done, whole.sequences) == ([short, other], [(0, 4)], 5)
 
 
 def test_all_that_one_missing_flush_loses_is_one_finding(cell, finding):
     first, second = finding("mkdir", "mkdir a; sync"), finding("write", "create a; write a 0 100; sync")
-    assert findings.with_([first], second, cell.filesystem.traits) == [first, second]
+    assert findings.with_([first], second, cell) == [first, second]
     first.needs_cache_loss = second.needs_cache_loss = True
-    assert findings.with_([first], second, cell.filesystem.traits) == [first]
+    assert findings.with_([first], second, cell) == [first]
+
+
+def test_a_full_list_makes_room_for_a_finding_that_fails_the_cell(cell, finding, monkeypatch):
+    monkeypatch.setattr(findings, "MAX_FINDINGS", 1)
+    allowed, lost = finding("create", "create a; fsync a"), finding("write", "create a; write a 0 100; sync")
+    assert findings.with_([allowed], lost, cell) == findings.with_([lost], allowed, cell) == [lost]
+
+
+def test_a_loss_that_the_plan_puts_up_with_hides_no_broken_promise(finding, tmp_path):
+    (cell,) = cells_of(GENERATE | {"gate": {"promises": ["intact"]}}, tmp_path)
+    lost, also_stuck = (finding("write", "create a; write a 0 100; sync") for _ in range(2))
+    lost.needs_cache_loss = also_stuck.needs_cache_loss = True
+    also_stuck.seen.failure = "unrecoverable"
+    outcome, _ = result.result_of(cell, Hunt(findings=findings.with_([lost], also_stuck, cell)))
+    assert outcome.verdict == "fail"
+    assert [(one.kind, one.promised) for one in outcome.violations] == [
+        ("unrecoverable", True),
+        ("lost", False),
+    ]
 
 
 def test_the_verdict(cell, finding):

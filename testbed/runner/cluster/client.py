@@ -112,7 +112,7 @@ class Cluster:
     def _search(self, job: Job, run: RunFolder, share: Share, found: Hunt) -> None:
         done = self._done(job, run, share)
         self.hosts.add((done.qemu, done.accelerator))
-        findings.merge(found, TypeAdapter(Hunt).validate_json(done.files[HUNT]), job.cell.filesystem.traits)
+        findings.merge(found, TypeAdapter(Hunt).validate_json(done.files[HUNT]), job.cell)
         append_to_log(run.cell(job.cell.name).log_path, text.decode(done.files.get(LOG, b"")))
 
     def _done(self, job: Job, run: RunFolder, share: Share | None = None) -> Done:
