@@ -20,8 +20,8 @@ from testbed.plan.tables.filesystems import FilesystemTraits
 from testbed.store import hunt_schema
 from testbed.store.hunt_schema import Seen
 from testbed.syscalls.content import Content
-from testbed.syscalls.effects import Entry, Naming
-from testbed.syscalls.missing import Comparison, MissingAttributes, MissingData
+from testbed.syscalls.effects import Attributes, Entry, Naming
+from testbed.syscalls.missing import Comparison, Missing, MissingAttributes, MissingData
 from testbed.syscalls.record import RecordedCall
 from testbed.syscalls.tree import ROOT, Node, Tree
 
@@ -101,9 +101,20 @@ class _Judge:
         self._namings = [effect for effect in self._comparison.effects if isinstance(effect, Naming)]
         self._missing = [
             one
-            for one in self._comparison.missing
+            for one in (*self._comparison.missing, *self._missing_from_the_removed())
             if traits.keeps_inodes or not isinstance(one, MissingAttributes)  # FAT has no modes
         ]
+
+    def _missing_from_the_removed(self) -> Iterator[Missing]:
+        """A file whose removal is lost must be as its syncs left it. Nothing is owed to one used with no name."""
+        model, named = self._sequence.model, self._expected.paths()
+        removed_at = {node: number for number, node in self._sequence.removals if number < self._cut}
+        for node, number in removed_at.items():
+            if node in self._paths and node not in named:
+                uses = [one.call for one in model.by_node.get(node, [])]
+                uses += [one.call for one in model.syncs if one.node == node]
+                if not any(number < one.call.id < self._cut for one in uses):
+                    yield from self._comparison.missing_from(node, self._paths[node])
 
     @property
     def is_exact(self) -> bool:
@@ -117,6 +128,7 @@ class _Judge:
                 return
         yield from self._names(self._by_the_rules, is_forbidden=True)
         yield from self._contents()
+        yield from self._strange_xattrs()
         yield from self._link_counts()
         if self._traits.syncs_names:
             yield from self._names(self._as_is_known, is_forbidden=False)
@@ -243,6 +255,17 @@ class _Judge:
                 wanted, had = (_attribute(node, one.xattr) for node in (whole, seen))
                 symptom = f"{'xattr' if one.xattr else 'mode'} of a {self._type(one.node)}"
                 yield Fault("lost", symptom, f"`{path}` has {wanted}{why}", f"it has {had}", path)
+
+    def _strange_xattrs(self) -> Iterator[Fault]:
+        """Such as one of an earlier file with the same inode."""
+        effects = (one for one in self._comparison.effects if isinstance(one, Attributes))
+        ever_set = {(one.node, one.xattr[0]) for one in effects if one.xattr}
+        for node, path in self._paths.items():
+            for name in (one := self._crashed.nodes[node]).xattrs:
+                if name.startswith("user.") and (node, name) not in ever_set:
+                    expected = f"`{path}` has no {name}, since no call has given it one"
+                    symptom = f"unexplained xattr of a {self._type(node)}"
+                    yield Fault("phantom", symptom, expected, f"it has {_attribute(one, name)}", path)
 
     def _link_counts(self) -> Iterator[Fault]:
         names = Counter(node for _, _, node in self._crashed.walk())

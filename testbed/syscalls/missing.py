@@ -112,6 +112,11 @@ class Comparison:
         seen = self.crashed.nodes[missing.node].content
         return missing.node in self.model.shifted or self._is_possible(missing, seen)
 
+    def missing_from(self, node: int, path: str) -> list[Missing]:
+        """For a node that the calls have removed and the crash has kept, which `missing` leaves out."""
+        data = self._missing_data(node, path, self.crashed.nodes[node].content)
+        return [*data, *self._missing_attributes(node, path)]
+
     def _effects_on(self, node: int) -> list[Effect]:
         return [effect for effect in self.model.by_node.get(node, []) if effect.number < len(self.effects)]
 

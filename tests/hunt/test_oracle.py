@@ -99,6 +99,27 @@ def test_an_exchange_may_lose_only_a_file_that_was_never_safe(tmp_path, sync, is
     assert bool(fault and fault.is_forbidden) == is_forbidden
 
 
+@pytest.mark.parametrize(("removal", "lost"), [("unlink a", [4]), ("create c; rename c a", [4, 5])])
+def test_a_file_whose_removal_is_lost_must_have_its_synced_bytes(tmp_path, removal, lost):
+    text = f"create a; write a 0 100; create b; sync; {removal}; fsync b"
+    assert judged(tmp_path, text, lost) is None
+    (emptied := tmp_path / "emptied").mkdir()
+    fault = judged(emptied, text, lost, ['os.truncate("a", 0)'])
+    assert (fault.symptom, fault.is_forbidden) == ("file too short", True)
+
+
+def test_a_sync_of_a_file_with_no_name_promises_nothing(tmp_path):
+    text = "create a; sync; open a fd1; write a 0 100; unlink a; fsync fd1"
+    assert not judged(tmp_path, text, [3, 4]).is_forbidden
+
+
+def test_an_xattr_that_only_an_earlier_file_had_is_forbidden(tmp_path):
+    calls = sequence("create a; setxattr a user.x; sync; unlink a; create a; fsync .")
+    seen = left_by([line for line in calls.lines if "xattr" not in line], tmp_path / "tree")
+    seen.tree["a"].xattrs = {"user.x": "42"}
+    assert oracle.judge(calls, len(calls.calls), seen, EXT4).kind == "phantom"
+
+
 def test_half_a_rename_is_forbidden(tmp_path):
     assert judged(tmp_path, "create a; sync; rename a b; fsync .", [2], ['os.link("a", "b")']).is_forbidden
 
