@@ -63,3 +63,8 @@ def merge(whole: Hunt, share: Hunt, cell: Cell) -> None:
     whole.unjudged = dict((Counter(whole.unjudged) + Counter(share.unjudged)).most_common(_MAX_COUNTED))
     for finding in share.findings:
         whole.findings = with_(whole.findings, finding, cell)
+
+
+def spent(hunt: Hunt) -> int:
+    """Of `[crash] checks`. A sequence that cannot be judged counts as one, or a hunt of those would never end."""
+    return hunt.checks + sum(hunt.unjudged.values())

@@ -43,11 +43,14 @@ class Hunter:
     def search(self, share: Share, found: Hunt) -> None:
         """`found` has the work so far even if this raises."""
         deadline = time.monotonic() + share.seconds
-        found.context = share.known.context or self._guest.retrying(self._guest.described)
         found.unsupported = share.known.unsupported if share.known.context else self._unsupported()
+        # Only now, since a context is the sign that `unsupported` is known.
+        found.context = share.known.context or self._guest.retrying(self._guest.described)
         for number in share.numbers:
             self._cancellation.check()
-            if found.sequences and (time.monotonic() > deadline or found.checks >= share.checks):
+            spent = findings.spent(found)
+            # A finding is handed in at once: a worker's share is lost if the run stops.
+            if found.findings or (spent and (time.monotonic() > deadline or spent >= share.checks)):
                 return
             if sequence := self._sequence(number, found.unsupported):
                 self.try_one(number, sequence, share.known, found)

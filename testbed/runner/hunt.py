@@ -13,12 +13,11 @@ from testbed.base.cancellation import Cancellation
 from testbed.base.progress import Progress
 from testbed.base.slots import Slots
 from testbed.base.text import plural
-from testbed.errors import is_transient, reason_for
+from testbed.errors import HostError, is_transient, reason_for
 from testbed.hunt import findings, result
 from testbed.hunt.hunter import Share, hunter_for
 from testbed.plan.cell import Cell
 from testbed.results import CellResult
-from testbed.runner.cell import give_up
 from testbed.store.cell_folder import CellFolder
 from testbed.store.hunt_schema import Hunt
 from testbed.store.job import Job
@@ -59,7 +58,10 @@ def run_hunt(
         outcome, reproducers = result.result_of(job.cell, hunt)
         folder.finish_hunt(hunt, reproducers, outcome, is_unfinished)
     except OSError as error:
-        return give_up(job, folder, error).result
+        # Other cells are cleared and run again. Here that would throw away all that has been found.
+        raise HostError(
+            f"cannot write to {folder.path}: {error.strerror}. Put that right, and go on with --resume."
+        ) from None
     return outcome
 
 
@@ -141,4 +143,4 @@ class _Sharing:
             if crash.budget_seconds is None
             else crash.budget_seconds + self._started - time.monotonic()
         )
-        return seconds, math.inf if crash.checks is None else crash.checks - self._hunt.checks
+        return seconds, math.inf if crash.checks is None else crash.checks - findings.spent(self._hunt)

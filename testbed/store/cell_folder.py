@@ -66,7 +66,7 @@ class CellFolder:
         self.begin(job)
         durable.remove(self.path / RESULT)
         for path in self.path.iterdir():
-            if path.name not in (CELL, HUNT, LOG):
+            if path.name not in (CELL, HUNT, LOG) and not path.is_dir():  # such as a reproducer's results
                 path.unlink()
         return replace(hunt, problem=None)
 
