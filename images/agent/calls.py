@@ -94,8 +94,11 @@ def tree(folder: str = "", depth: int = 0) -> "dict[str, dict[str, object]]":
                 entry["target"] = os.readlink(path)
             elif stat.S_ISREG(status.st_mode) and status.st_size:
                 entry["data"] = runs_of(path)
-            if names := os.listxattr(path, follow_symlinks=False):
-                entry["xattrs"] = {one: os.getxattr(path, one, follow_symlinks=False).hex() for one in names}
+            # SELinux gives every file one of its own.
+            if names := set(os.listxattr(path, follow_symlinks=False)) - {"security.selinux"}:
+                entry["xattrs"] = {
+                    one: os.getxattr(path, one, follow_symlinks=False).hex() for one in sorted(names)
+                }
             if stat.S_ISDIR(status.st_mode):
                 found |= tree(path + "/", depth + 1)
             elif status.st_nlink != 1:

@@ -14,6 +14,7 @@ from testbed.base import bundled, text
 from testbed.hunt.oracle import Fault
 from testbed.hunt.sequence import Sequence
 from testbed.plan.cell import Cell
+from testbed.plan.tables.filesystems import FilesystemTraits
 from testbed.plan.tables.guest import GuestKind
 from testbed.store.hunt_schema import Entry, Finding
 
@@ -80,13 +81,17 @@ def _script(finding: Finding, fault: Fault, cell: Cell) -> str:
     verdict = 'raise SystemExit("the fault is there" if is_wrong else 0)'
     look = f"(cd mnt && {_python([*_inspection(finding, fault), verdict])})"
     if fault.kind == "unclean":
-        look = f"umount mnt\n{filesystem.traits.check} crashed"
+        look = f"umount mnt\n{_python([*_fsck(filesystem.traits), verdict])}"
+    repair = f"{filesystem.traits.repair} crashed || true\n" if filesystem.repair else ""
+    if repair and filesystem.traits.mount_first:
+        repair = f"! {mount} crashed mnt || umount mnt\n{repair}"
     caveat = _comment(_NEEDS_CACHE_LOSS) if finding.needs_cache_loss else ""
     return f"""\
-{caveat}# Run it as root. It exits with 0 if the fault is not there.
+{caveat}# Run it as root. It exits with 1 if the fault is there, 0 if not, and 2 if it could not try.
+work=$(mktemp -d) || exit 2
+status=2
+trap 'set +e; cd /; ! mountpoint -q "$work/mnt" || umount "$work/mnt"; rm -r "$work"; exit $status' EXIT
 set -e
-work=$(mktemp -d)
-trap 'cd /; ! mountpoint -q "$work/mnt" || umount "$work/mnt"; rm -r "$work"' EXIT
 cd "$work"
 mkdir mnt
 truncate -s {cell.disk.size} disk
@@ -94,9 +99,22 @@ truncate -s {cell.disk.size} disk
 {mount} disk mnt
 (cd mnt && {_python([*_calls(finding), power_cut])})
 umount mnt
-{mount} crashed mnt
+status=1
+{repair}{mount} crashed mnt
 {look}
+status=0
 """
+
+
+def _fsck(traits: FilesystemTraits) -> list[str]:
+    """Lines that set `is_wrong` as `finds_damage` would. The exit status of some fscks is not enough."""
+    failed = f"status and not re.fullmatch({traits.harmless!r}, said)" if traits.harmless else "status"
+    return [
+        "import re, subprocess",
+        f'status, said = subprocess.getstatusoutput("{traits.check} crashed")',
+        "print(said)",
+        f"is_wrong = {failed}" + (f" or re.search({traits.harmful!r}, said)" if traits.harmful else ""),
+    ]
 
 
 def _calls(finding: Finding) -> list[str]:
@@ -105,9 +123,9 @@ def _calls(finding: Finding) -> list[str]:
 
 def _inspection(finding: Finding, fault: Fault) -> list[str]:
     """Lines that set `is_wrong`, or fail. Several trees may be right, so they look for the one that was wrong."""
-    if fault.kind == "unrecoverable":
+    if fault.kind in ("unrecoverable", "unmountable"):  # the kernel may crash only once the files are used
         return ["tree()", "write_and_remove()", "is_wrong = False"]
-    if fault.kind in ("unmountable", "unclean"):
+    if fault.kind == "unclean":
         return ["is_wrong = False"]
     seen = _TREE.dump_python(finding.seen.tree or {}, mode="json", exclude_defaults=True)
     # Names come from a damaged disk. Within these strings, no character can end the text that holds them.
