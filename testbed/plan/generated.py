@@ -16,6 +16,11 @@ def check(cell: Cell, crash_keys: Collection[str]) -> None:
     for key, is_set, why in (
         ("matrix.filesystem", cell.filesystem.traits.is_model, "posix is the model that it is judged by"),
         (f"crash.{other_crash_key}", other_crash_key, "the power is cut after each sync, in one way"),
+        (
+            "crash.seed",
+            "seed" in crash_keys and cell.workload.generate == "exhaustive",
+            "exhaustive has only one order",
+        ),
         ("destination", cell.destination, no_program),
         ("guest.image", guest.kind in (GuestKind.CONTAINER, GuestKind.HOST), no_program),
         ("guest.files", guest.files, no_program),

@@ -152,6 +152,7 @@ def test_a_finding_that_shows_no_fault_is_not_reported(cell):
         ({"workload": {"generate": "some"}}, "exhaustive"),
         ({"matrix": {"filesystem": "posix"}}, "posix"),
         ({"crash": {"method": "reset"}}, "method"),
+        ({"workload": {"generate": "exhaustive"}, "crash": {"seed": 1}}, "seed"),
         ({"gate": {"coverage": "exhaustive"}}, "coverage"),
     ],
 )
