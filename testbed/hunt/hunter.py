@@ -123,7 +123,13 @@ class Hunter:
             if not again or again.fault.symptom != failure.fault.symptom:
                 return replace(finding, confirmed=False)
             with_the_cache = next(trials.failures(executed, needs_fsck, keeps_cache=True), None)
-            return replace(finding, seen=again.seen, needs_cache_loss=not with_the_cache)
+            finding = replace(finding, seen=again.seen, needs_cache_loss=not with_the_cache)
+            if with_the_cache and (with_the_cache.fault, with_the_cache.seen.tree) != (
+                again.fault,
+                again.seen.tree,
+            ):
+                finding.seen_with_cache = with_the_cache.seen
+            return finding
 
 
 def _attempt(trials: Trials, sequence: Sequence, with_fsck: bool) -> Failure | None:

@@ -5,12 +5,14 @@ import json
 import re
 import shlex
 import textwrap
+from dataclasses import replace
 from functools import cache
 
 import tomli_w
 from pydantic import TypeAdapter
 
 from testbed.base import bundled, text
+from testbed.hunt import findings
 from testbed.hunt.oracle import Fault
 from testbed.hunt.sequence import Sequence
 from testbed.plan.cell import Cell
@@ -26,6 +28,7 @@ _NEEDS_CACHE_LOSS = (
     "This fault needs the disk to lose writes that were not flushed. The copy below keeps them all, so this script "
     "shows only the calls. The plan beside it shows the fault."
 )
+_KEEPS_CACHE = "The copy below keeps the writes that were not flushed. The fault then looks like this:"
 
 
 def files(name: str, finding: Finding, fault: Fault, cell: Cell, kernel: str) -> dict[str, str]:
@@ -76,6 +79,11 @@ def _plan(finding: Finding, fault: Fault, cell: Cell) -> str:
 
 def _script(finding: Finding, fault: Fault, cell: Cell) -> str:
     filesystem = cell.filesystem
+    caveat = _comment(_NEEDS_CACHE_LOSS) if finding.needs_cache_loss else ""
+    if finding.seen_with_cache:
+        finding = replace(finding, seen=finding.seen_with_cache)
+        fault = findings.fault_of(finding, cell) or fault
+        caveat = _comment(_KEEPS_CACHE, f"Expected: {fault.expected}.", f"Seen:     {fault.seen}.")
     mount = f"mount -t {filesystem.type} -o {shlex.quote(','.join(filter(None, ['loop', filesystem.mount])))}"
     power_cut = 'os.system("cp --sparse=always ../disk ../crashed")  # the disk as a power cut would leave it'
     verdict = 'raise SystemExit("the fault is there" if is_wrong else 0)'
@@ -85,7 +93,6 @@ def _script(finding: Finding, fault: Fault, cell: Cell) -> str:
     repair = f"{filesystem.traits.repair} crashed || true\n" if filesystem.repair else ""
     if repair and filesystem.traits.mount_first:
         repair = f"! {mount} crashed mnt || umount mnt\n{repair}"
-    caveat = _comment(_NEEDS_CACHE_LOSS) if finding.needs_cache_loss else ""
     return f"""\
 {caveat}# Run it as root. It exits with 1 if the fault is there, 0 if not, and 2 if it could not try.
 work=$(mktemp -d) || exit 2

@@ -62,6 +62,7 @@ class Finding:
     sequence: int  # the number of the one that it was shrunk from
     confirmed: bool = False
     needs_cache_loss: bool = False  # all is well if the disk keeps each write that it was sent
+    seen_with_cache: Seen | None = None  # what is left then, if that is wrong too, but not the same
 
 
 @dataclass

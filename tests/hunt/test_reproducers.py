@@ -21,13 +21,13 @@ crashed: 1 files, 1/261627 clusters"""
 
 @pytest.fixture
 def status(tmp_path):
-    def of_script(failure, filesystem, tools):
+    def of_script(failure, filesystem, tools, **more):
         plan = {
             "workload": {"generate": "random"},
             "filesystems": {"it": filesystem},
             "matrix": {"filesystem": "it"},
         }
-        hunt = Hunt(findings=[Finding(sequence("create a; fsync a").calls, Seen(None, failure), 0)])
+        hunt = Hunt(findings=[Finding(sequence("create a; fsync a").calls, Seen(None, failure), 0, **more)])
         _, files = result.result_of(cells_of(plan, tmp_path)[0], hunt)
         idle = dict.fromkeys(["mount", "umount", "truncate", "cp", f"mkfs.{filesystem['type']}"], "")
         for name, text in (idle | tools).items():
@@ -62,6 +62,12 @@ def test_it_repairs_the_disk_if_the_plan_does(status, repair, expected):
 
 def test_it_uses_the_files_since_the_kernel_may_have_crashed_only_then(status):
     assert status("unmountable", {"type": "ext4"}, {"mount": "[ $5 = disk ] || mkdir mnt/new"}) == 1
+
+
+def test_it_looks_for_what_a_disk_that_keeps_its_cache_was_left_with(status):
+    tools = {"mount": "rm -f mnt/a"}
+    assert status("unmountable", {"type": "ext4"}, tools) == 0
+    assert status("unmountable", {"type": "ext4"}, tools, seen_with_cache=Seen({})) == 1
 
 
 def test_an_selinux_label_is_no_part_of_a_tree(tmp_path, monkeypatch):
