@@ -43,7 +43,7 @@ class Hunter:
     def search(self, share: Share, found: Hunt) -> None:
         """`found` has the work so far even if this raises."""
         deadline = time.monotonic() + share.seconds
-        found.unsupported = share.known.unsupported if share.known.context else self._unsupported()
+        found.unsupported = share.known.unsupported if share.known.context else self._unsupported(found)
         # Only now, since a context is the sign that `unsupported` is known.
         found.context = share.known.context or self._guest.retrying(self._guest.described)
         for number in share.numbers:
@@ -78,8 +78,7 @@ class Hunter:
                 self._follow_up(number, worst, known, found)
             found.sequences += 1
         except NotJudged as reason:
-            found.unjudged[str(reason)] = found.unjudged.get(str(reason), 0) + 1
-            self._guest.log(f"sequence {number}: {reason}", "\n".join(sequence.lines))
+            self._not_judged(f"sequence {number}", sequence, reason, found)
         found.checks += self._trials.checks
 
     def _sequence(self, number: int, unsupported: list[Kind]) -> Sequence | None:
@@ -87,7 +86,7 @@ class Hunter:
             return generators.random_sequence(self._cell.crash.seed, number, unsupported)
         return generators.exhaustive_sequence(number, unsupported)
 
-    def _unsupported(self) -> list[Kind]:
+    def _unsupported(self, found: Hunt) -> list[Kind]:
         refused: list[Kind] = []
         for sequence in generators.one_of_each_kind():
             try:
@@ -95,8 +94,15 @@ class Hunter:
             except NotJudged as reason:
                 if sequence.calls[-1].kind in ("create", "mkdir", "write"):
                     raise Inconclusive(f"on a new filesystem, {reason}. Check its mount options.") from None
-                refused += [sequence.calls[-1].kind] * isinstance(reason, CallFailed)
+                if isinstance(reason, CallFailed):
+                    refused.append(sequence.calls[-1].kind)
+                else:
+                    self._not_judged(f"trying {sequence.calls[-1].kind}", sequence, reason, found)
         return refused
+
+    def _not_judged(self, title: str, sequence: Sequence, reason: NotJudged, found: Hunt) -> None:
+        found.unjudged[str(reason)] = found.unjudged.get(str(reason), 0) + 1
+        self._guest.log(f"{title}: {reason}", "\n".join(sequence.lines))
 
     def _follow_up(self, number: int, failure: Failure, known: Hunt, found: Hunt) -> None:
         symptom = failure.fault.symptom

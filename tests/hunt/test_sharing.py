@@ -47,16 +47,26 @@ def one_sequence(share, found):
 def test_a_hunt_that_is_stopped_while_it_tries_each_kind_tries_them_again(cell, folder, hunter, monkeypatch):
     monkeypatch.setattr(Trials, "execute", Mock(side_effect=Cancelled("stopped")))
     run(cell, folder, hunter.search)
-    monkeypatch.setattr(Hunter, "_unsupported", lambda _: ["reflink"])
+    monkeypatch.setattr(Hunter, "_unsupported", lambda *_: ["reflink"])
     run(cell, folder, hunter.search)
     assert folder.hunt().unsupported == ["reflink"]
 
 
 def test_a_hunt_ends_although_no_sequence_can_be_judged(cell, folder, hunter, monkeypatch):
-    monkeypatch.setattr(Hunter, "_unsupported", lambda _: [])
+    monkeypatch.setattr(Hunter, "_unsupported", lambda *_: [])
     monkeypatch.setattr(Trials, "execute", Mock(side_effect=[NotJudged("it hung")] * 50))
     assert run(cell, folder, hunter.search).verdict == "inconclusive"
     assert folder.hunt().unjudged == {"it hung": 6}
+
+
+def test_a_kernel_that_crashes_while_each_kind_is_tried_is_reported(hunter, monkeypatch):
+    def execute(_, sequence, crash_after):
+        if sequence.calls[-1].kind == "collapse":
+            raise NotJudged("it crashed")
+
+    monkeypatch.setattr(Trials, "execute", execute)
+    hunter.search(Share(range(0), Hunt(), 60, 600), found := Hunt())
+    assert (found.unsupported, found.unjudged) == ([], {"it crashed": 1})
 
 
 def test_a_share_ends_at_its_first_finding(hunter, monkeypatch):
