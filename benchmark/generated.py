@@ -8,6 +8,7 @@ from pathlib import Path
 
 from benchmark.rig import Row
 from testbed.base.cancellation import Cancellation
+from testbed.base.text import plural
 from testbed.hunt import generators
 from testbed.hunt.hunter import Hunter, Share, hunter_for
 from testbed.hunt.sequence import Sequence
@@ -44,7 +45,7 @@ def _rows(cell: Cell, hunter: Hunter, first: Hunt) -> Iterator[Row]:
         yield Row(
             f"{cell.filesystem.type}: {found.sequences} {what}",
             f"{seconds:.1f} s, or {seconds / boot:.1f} boots; {found.sequences / seconds:.1f} sequences and "
-            f"{found.checks / seconds:.1f} checks a second; {len(found.findings)} findings",
+            f"{found.checks / seconds:.1f} checks a second; {plural(len(found.findings), 'finding')}",
             f"at most {target} boots" if target else "",
             seconds <= target * boot if target else None,
         )
