@@ -9,8 +9,9 @@ import tracemalloc
 from collections import Counter
 
 import pytest
-from hypothesis import assume, example, given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from support.exchanging import CLOSED, FLUSHED, SIZE, A, B, captured, imported
 from support.logs import DISCARD, FLUSH, FUA, MARK, entries_of, log_of, qemu_io, replayed
 from support.mutations import assert_reached, one_in, overwritten
 
@@ -19,37 +20,14 @@ from testbed.disk import exchange
 from testbed.disk.crash_states import BlockCrashModel, CrashState, CrashStateDisk
 from testbed.disk.overlay import Overlay
 from testbed.errors import UsageError
-from testbed.trace import log_doubts, log_marks, logwrites, marks
-from testbed.trace.format import EventKind, Trace, TraceWriter
+from testbed.trace import logwrites
+from testbed.trace.format import EventKind, Trace
 from testbed.trace.marks import Mark
-from testbed.workload.ack_pattern import PrintedAcks
-
-SIZE = 64 * 1024
-A, B = b"a" * 4096, b"b" * 4096
-FLUSHED, CLOSED = (0, FLUSH, b""), (0, MARK, "dm-log-writes-end")
 
 
 def noise(name, length):
     """Bytes that differ for each name and in each sector, so that a misplaced write shows."""
     return hashlib.shake_128(str(name).encode()).digest(length)
-
-
-def captured(folder, fill, size=SIZE, content=b""):
-    folder.mkdir()
-    base = Overlay(size, 4096)
-    base.write(0, content)
-    base.save(folder / "run.disk")
-    trace = TraceWriter(folder / "run.trace", size, 4096)
-    fill(trace)
-    trace.close()
-    return folder / "run.trace"
-
-
-def imported(folder, log, image=bytes(SIZE), **options):
-    (folder / "log").write_bytes(log)
-    (folder / "image").write_bytes(image)
-    exchange.import_log(folder / "log", folder / "image", folder / "imported", 4096, **options)
-    return Trace(folder / "imported/run.trace")
 
 
 def final_disk(trace):
@@ -104,66 +82,6 @@ def test_replaying_an_export_to_a_mark_gives_only_what_was_durable(tmp_path):
     log = (tmp_path / "out/writes.log").read_bytes()
     assert replayed(log, bytes(8192), until="early") == bytes(4096) + B
     assert replayed(log, bytes(8192), until="late") == A + B
-
-
-WORDS = st.one_of(
-    st.sampled_from(["--deleted", "--evidence", "ack", "point", "a\0b", "a\xa0", "\x1c", "a b", "\\x00", ""]),
-    st.lists(st.sampled_from('a -\t"\\\0\x85\xe9\u2028\ufeff'), max_size=4).map("".join),
-)
-
-
-@st.composite
-def made_marks(draw):
-    """What the `mark` command or an `ack_pattern` makes of some words."""
-    source = draw(st.sampled_from(["begin", "ack", "ack --evidence e", "point", "=(?P<value>.*)", "="]))
-    key, value = draw(WORDS), draw(WORDS)
-    try:
-        if source.startswith("="):
-            (mark,) = PrintedAcks(rf"(?P<key>[^ \t\f\v\ufeff]+){source}").feed(f"{key}={value}\n".encode())
-            return mark
-        return marks.parse(f"{source} {key} {'' if source == 'point' else value}".encode())
-    except ValueError:
-        return Mark("ack", "empty")
-
-
-def round_trip(folder, made):
-    """The count of shortened marks, and the trace that comes back."""
-    _, shortened = exchange.export(
-        captured(folder / "cell", lambda trace: [trace.mark(mark) for mark in made]), folder / "out"
-    )
-    return shortened, imported(folder, (folder / "out/writes.log").read_bytes())
-
-
-@settings(max_examples=15)
-@given(made=st.lists(made_marks(), min_size=6, max_size=10))
-@example(made=[Mark("ack", "key", printed=True, any_value=True), Mark("ack", "key", None, "receipt")])
-def test_marks_survive_a_round_trip(tmp_path_factory, made):
-    _, trace = round_trip(tmp_path_factory.mktemp("marks"), made)
-    assert [mark for _, mark in trace.marks()] == [*made, Mark("point", "dm-log-writes-end")]
-
-
-def test_other_tools_find_a_printed_ack_by_its_plain_text():
-    data = log_marks.encode(Mark("ack", "key", printed=True, any_value=True))
-    assert data.partition(b"\0")[0] == b"ack key"
-
-
-def test_a_mark_that_an_export_shortens_becomes_no_record_and_the_import_says_so(tmp_path):
-    fits, *too_long = (Mark("ack", "k", "v" * (length - 6)) for length in (478, 479, 600))
-    shortened, trace = round_trip(tmp_path, [fits, *too_long, Mark("ack", "k", "v" * 470, printed=True)])
-    assert shortened == 3
-    assert [mark for _, mark in trace.marks() if mark.verb != "point"] == [fits]
-    assert [note[:19] for note in log_doubts.told_in(trace)] == ["3 marks did not fit"]
-
-
-@pytest.mark.parametrize("size", [512, 4096])
-@pytest.mark.parametrize("start", ["ack key ", "begin key ", "ack --evidence "])
-def test_a_record_that_the_kernel_may_have_cut_is_refused(tmp_path, size, start):
-    def log(length):
-        return log_of([(0, MARK, start.ljust(length, "v")), CLOSED], size)
-
-    with pytest.raises(UsageError, match=f"the mark '{start}vvv.* reaches {size - 33:,} bytes"):
-        imported(tmp_path, log(size - 33))
-    assert len(imported(tmp_path, log(size - 34)).events) == 2
 
 
 def test_zeroes_do_not_count_towards_the_size_of_a_log(tmp_path):
@@ -392,23 +310,6 @@ def test_a_fuzzed_log_is_refused_or_replays_as_a_naive_reader_has_it(tmp_path):
 
     check()
     assert_reached(outcomes, accepted=0.05, refused=0.25)
-
-
-def test_show_prints_a_timeline_that_cannot_drive_a_terminal(cli, tmp_path):
-    def fill(trace):
-        trace.write(4096, A + B)
-        trace.mark(Mark("ack", "key", "\x1b[2J"))
-        trace.flush()
-        trace.zero(0, 4096, fua=True, trim=True)
-
-    captured(tmp_path / "cell", fill)
-    rows = [line.split(maxsplit=2) for line in cli("trace", "show", "cell").stdout.splitlines()[4:]]
-    assert [(cut, event) for cut, _, event in rows] == [
-        ("1", "write sectors 1-2, 8,192 bytes"),
-        ("2", r"ack key \x1b[2J  (1 write unflushed)"),
-        ("3", "flush of 1 write"),
-        ("4", "trim sector 0, 4,096 bytes, FUA"),
-    ]
 
 
 def test_inputs_that_are_not_what_they_should_be(cli, tmp_path):
