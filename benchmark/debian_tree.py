@@ -15,6 +15,7 @@ from pathlib import Path
 
 import click
 
+from benchmark.rig import children_seconds
 from testbed.base.cancellation import Cancellation
 from testbed.image import rootfs
 
@@ -70,13 +71,13 @@ class Tree:
         words = ["unshare", "--mount", "--pid", "--kill-child", "sh", "-c", _ENTER, str(self.folder)]
         words += ["runuser", "-u", user, "--", "sh", "-c", f"cd {CHECKOUT} && {line}"]
         click.echo(f"{user}$ {line}", err=True)
-        started, spent = time.monotonic(), _children_seconds()
+        started, spent = time.monotonic(), children_seconds()
         with subprocess.Popen(
             words, env=variables, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         ) as process:
             for printed in process.stdout or ():
                 click.echo(b"%6.1f  %s" % (time.monotonic() - started, printed), err=True, nl=False)
-        return Cost(process.returncode, time.monotonic() - started, _children_seconds() - spent)
+        return Cost(process.returncode, time.monotonic() - started, children_seconds() - spent)
 
 
 @contextmanager
@@ -93,8 +94,3 @@ def resolved(context: click.Context, parameter: click.Parameter, commit: str) ->
     if found := subprocess.run(words, stdout=subprocess.PIPE, text=True).stdout.strip():
         return found
     raise click.BadParameter(f"{commit!r} is not a commit. See `git log`.")
-
-
-def _children_seconds() -> float:
-    times = os.times()
-    return times.children_user + times.children_system

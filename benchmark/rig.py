@@ -65,7 +65,7 @@ def command(plan: str, *flags: str, program: Sequence[str] = FROM_THE_CHECKOUT) 
             (folder / "plan.toml").write_text(plan, "utf-8")
             plan = str(folder)
         words = [*program, "run", plan, "--out", str(folder / "run"), *flags]
-        started, spent, peak = time.monotonic(), _children_seconds(), 0
+        started, spent, peak = time.monotonic(), children_seconds(), 0
         with (folder / "log").open("w") as log, subprocess.Popen(words, stdout=log, stderr=log) as process:
             while process.poll() is None:
                 with suppress(OSError):
@@ -75,12 +75,12 @@ def command(plan: str, *flags: str, program: Sequence[str] = FROM_THE_CHECKOUT) 
         if process.returncode:
             sys.exit(f"a plan did not give its expected verdicts:\n{(folder / 'log').read_text()}")
         seconds = time.monotonic() - started
-        cores = (_children_seconds() - spent) / seconds
+        cores = (children_seconds() - spent) / seconds
         stored = sum(path.stat().st_size for path in (folder / "run").rglob("*"))
         return Timed(store.read_result(folder / "run"), seconds, cores, peak, stored)
 
 
-def _children_seconds() -> float:
+def children_seconds() -> float:
     times = os.times()
     return times.children_user + times.children_system
 

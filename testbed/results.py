@@ -120,9 +120,8 @@ class Violation(_Result):
     files: list[FileState] = []
     dropped: list[Dropped] = []
     schedule: ScheduleName | None = None  # how the kernel behaved in that trace
-    reproducer: str | None = (
-        None  # for a generated workload: a plan in the run folder, with a script beside it
-    )
+    # For a generated workload: a plan in the run folder, with a script beside it.
+    reproducer: str | None = None
 
 
 class _Judged(Protocol):

@@ -56,10 +56,7 @@ class Reliance:
 
     def _on_posix(self, folder: CellFolder) -> tuple[CellSession, PosixCrashModel]:
         real, name = self._real, BASELINE_TRACE
-        record, start = (
-            posix_capture.require_calls(real.folder.record(name)),
-            real.folder.base(name),
-        )
+        record, start = posix_capture.require_calls(real.folder.record(name)), real.folder.base(name)
         states = posix_capture.states_of(
             TreeReader(real.recovery.mounted, record, start), real.cell.disk.sector
         )

@@ -2,7 +2,6 @@
 
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -106,7 +105,7 @@ class Hunter:
 
     def _follow_up(self, number: int, failure: Failure, known: Hunt, found: Hunt) -> None:
         symptom = failure.fault.symptom
-        times = (Counter(known.symptoms) + Counter(found.symptoms))[symptom] + 1
+        times = known.symptoms.get(symptom, 0) + found.symptoms.get(symptom, 0) + 1
         so_far = [*known.findings, *found.findings]
         if times in _SHRUNK_AT:
             needs_fsck = failure.fault.kind == "unclean"

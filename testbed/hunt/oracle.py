@@ -32,9 +32,8 @@ _FAILURES = {
     "unclean": ("fsck finds no damage", "it finds some"),
 }
 
-Promise = Callable[
-    [Naming], RecordedCall | None
-]  # gives the sync after which a change of names must be there
+# It gives the sync after which a change of names must be there.
+Promise = Callable[[Naming], RecordedCall | None]
 
 
 @dataclass(frozen=True)

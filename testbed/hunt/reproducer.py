@@ -16,6 +16,7 @@ from testbed.hunt import findings
 from testbed.hunt.oracle import Fault
 from testbed.hunt.sequence import Sequence
 from testbed.plan.cell import Cell
+from testbed.plan.generated import PROMISES
 from testbed.plan.tables.filesystems import FilesystemTraits
 from testbed.plan.tables.guest import GuestKind
 from testbed.store.hunt_schema import Entry, Finding
@@ -64,7 +65,7 @@ def _plan(finding: Finding, fault: Fault, cell: Cell) -> str:
         "disk": cell.disk.model_dump(exclude_defaults=True),
         "matrix": {"filesystem": [cell.filesystem.type]},
         "crash": {"schedules": ["quiet"], "after": "synced", "checks": 0},
-        "gate": {"promises": ["durable", "intact", "clean"]} if fault.kind == "unclean" else {},
+        "gate": {"promises": PROMISES} if fault.kind == "unclean" else {},
     }
     if (filesystem := cell.filesystem.model_dump(exclude_defaults=True)).keys() != {"type"}:
         tables["filesystems"] = {cell.filesystem.type: filesystem}

@@ -29,7 +29,6 @@ LINK_TARGET = "target-"  # and then its number
 _MAX_FILE_BYTES = 10 * PAGE
 _MAX_DEPTH = 4
 _ROOT_INODE = IDENTITY_BITS + 1
-_FICLONE = 0x40049409
 _MAKERS = {
     "create": (stat.S_IFREG, "create({path}, {mode:#o})"),
     "mkdir": (stat.S_IFDIR, "os.mkdir({path}, {mode:#o})"),
@@ -199,7 +198,7 @@ class Sequence:
         # Part of a block can be shared only at the end of both files.
         _require(size > 0 and (self._size(call.other) <= size or size % PAGE == 0))
         _require(self.find(call.path) != self.find(call.other))
-        self._record("ioctl", [call.other, call.path], (0, _FICLONE))
+        self._record("ioctl", [call.other, call.path], (0, flags.FICLONE))
         return f"reflink({_word(call.path)}, {_word(call.other)})"
 
     def _set_attribute(self, call: Call) -> str:

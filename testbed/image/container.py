@@ -205,9 +205,8 @@ def _source(image: str, plain: Path) -> str:
             if "index.json" in members:
                 _unpack_layout(archive, members, plain)
                 return f"oci:{plain}"
-            while archive.fileobj.read(
-                MiB
-            ):  # damage may have hidden those names, and gzip tells only at its end
+            # Damage may have hidden those names, and gzip tells only at its end.
+            while archive.fileobj.read(MiB):
                 pass
     except (tarfile.TarError, EOFError, KeyError, OSError, lzma.LZMAError, zlib.error) as error:
         if isinstance(error, OSError) and error.errno:  # the host's; those of gzip and bzip2 have no number

@@ -62,10 +62,8 @@ def run_cell(
     try:
         folder.begin(job)
         cancellation.check()
-        archives, data = (
-            [run.archive(name) for name in job.archives],
-            run.archive(job.data) if job.data else None,
-        )
+        archives = [run.archive(name) for name in job.archives]
+        data = run.archive(job.data) if job.data else None
         launcher = Launcher(cell, archives, cancellation, data)
         guest = CellGuest(cell, launcher, folder.log_path)
         with ExitStack() as closing, SpareGuests(guest, slots) as spares:

@@ -133,17 +133,22 @@ def _run_problems(folder: RunFolder, run: RunResult, contents: Mapping[str, bool
 def _cell_problems(run: RunFolder, listed: CellResult) -> tuple[CellResult, list[str]]:
     """The cell's result as its evidence gives it, and where the two saved copies depart from that."""
     folder = run.cell(listed.name)
-    job, own, hunt = folder.job(), folder.result(), folder.hunt()
-    evidence = Evidence(job.cell.crash.method) if hunt else folder.evidence()
-    oracle = rejudge.oracle_for(folder, evidence, job.cell.gate, method_named(evidence.method).traits)
-    truth = hunt_result.result_of(job.cell, hunt)[0] if hunt else _judged(job.cell, evidence, oracle)
-    states = hunt.checks if hunt else _count_states(folder, job.cell, evidence, oracle)
+    job, own = folder.job(), folder.result()
+    states: int | None
+    if hunt := folder.hunt():
+        evidence = Evidence(job.cell.crash.method)  # a hunt keeps no executions
+        truth, states = hunt_result.result_of(job.cell, hunt)[0], hunt.checks
+    else:
+        evidence = folder.evidence()
+        oracle = rejudge.oracle_for(folder, evidence, job.cell.gate, method_named(evidence.method).traits)
+        truth, states = _judged(job.cell, evidence, oracle), _count_states(folder, job.cell, evidence, oracle)
+    is_live = method_named(evidence.method).traits.live
     problems = [f"files/{name}: it is missing" for name in job.files if not run.archive(name).is_file()]
     if evidence.executions and list(evidence.schedules) != list(job.cell.schedules):
         problems.append(f"cells/{listed.name}: its evidence does not account for the schedules of {CELL}")
     copies = {f"{store.RESULT}: cell {listed.name}": listed, f"cells/{listed.name}/{store.RESULT}": own}
     for where, claimed in copies.items():
-        wrong = [*_claims(claimed, truth), *_coverage(claimed, evidence, states, oracle.method.live)]
+        wrong = [*_claims(claimed, truth), *_coverage(claimed, evidence, states, is_live)]
         problems += [f"{where}: {problem}" for problem in wrong]
     if not problems:
         ours, theirs = (c.model_dump(exclude={"violations": {"__all__": {"id"}}}) for c in (listed, own))

@@ -259,8 +259,9 @@ class Guest:
 
     def start(self, command: Command) -> Running:
         """Start a command in /data. Nothing else may be asked of the guest until it has been ended."""
-        root = "/" if command.is_our_own else self._root
+        root = "/"
         if not command.is_our_own:
+            root = self._root
             command = replace(command, environment={**self._environment, **command.environment})
         return Running(self._channel, command, root, lambda: self._server.last_request)
 

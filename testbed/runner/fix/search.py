@@ -127,10 +127,8 @@ class _Search:
     def _try(self, fixes: Sequence[Fix], explains: bool) -> _Trial:
         self._cancellation.check()
         with tempfile.TemporaryDirectory(dir=self._scratch) as scratch:
-            folder, adder = (
-                self._run.cell_elsewhere(Path(scratch) / "cell"),
-                Adder(fixes, self._locator) if fixes else None,
-            )
+            folder = self._run.cell_elsewhere(Path(scratch) / "cell")
+            adder = Adder(fixes, self._locator) if fixes else None
             variation = Variation(adder, self._locator, explains, stops_at_a_failure=True)
             outcome = run_cell(
                 self._job, self._run, folder, self._slots, self._cancellation, self._progress, variation
