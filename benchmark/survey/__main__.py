@@ -18,11 +18,13 @@ PROGRAMS = programs.load()
 def entry_of(name: str, folder: Path) -> table.Entry:
     """Runs the plan and `testbed fix`, unless their results are there already."""
     run_folder, fix_file = folder / name, folder / f"{name}.fix.json"
-    if not (run_folder / "result.json").exists():
+    # An interrupted run has a result too, so that file does not show that it is over.
+    if not (finished := folder / f"{name}.finished").exists():
         click.echo(f"running survey/{name}", err=True)
         start = ["--resume"] if run_folder.exists() else [f"survey/{name}", "--out"]
         _testbed("image", "build", f"survey/{name}")
         _testbed("run", *start, run_folder)
+        finished.touch()
     run = store.read_result(run_folder)
     if not (cell := programs.cell_to_fix(run)):
         return table.Entry(name, PROGRAMS[name], run, None)

@@ -76,24 +76,25 @@ def _headline(entries: Sequence[Entry]) -> str:
     explained = sum(finding.cause not in (None, "undecided") for finding in findings)
     settled = sum(entry.is_exhaustive or bool(entry.broken) for entry in entries)
     context, minutes = entries[0].run.context, sum(entry.run.context.seconds for entry in entries) / 60
+    modelled = [entry for entry in broken if entry not in real]
+    languages = len({entry.program.language for entry in entries})
     return "\n".join(
         [
-            f"- {plural(len(entries), 'program')} in {plural(len({e.program.language for e in entries}), 'language')}.",
-            f"- **A promise is broken by {len(real)} on a real filesystem**{_names(real)}.",
-            f"- One is broken only in the model by {len(broken) - len(real)}"
-            f"{_names([entry for entry in broken if entry not in real])}.",
-            f"- All crash states were decided for {sum(entry.is_exhaustive for entry in entries)}; "
-            f"{settled} are either that, or break a promise.",
-            f"- A cause was found for {explained} of {plural(len(findings), 'finding')}. That counts each cell apart, "
-            "and allowed losses too.",
-            f"- The plans took {minutes:.0f} minutes, on Linux {entries[0].run.cells[0].context.kernel} in QEMU "
-            f"{context.qemu} ({context.accelerator}).",
+            f"- Tested: {plural(len(entries), 'program')} in {plural(languages, 'language')}.",
+            f"- **Break a promise on a real filesystem: {len(real)}**{_names(real)}.",
+            f"- Break one only in the model: {len(modelled)}{_names(modelled)}.",
+            f"- Had every crash state decided: {sum(entry.is_exhaustive for entry in entries)}. "
+            f"Either that, or a broken promise: {settled}.",
+            f"- Findings with a cause: {explained} of {len(findings)}. "
+            "That counts each cell apart, and allowed losses too.",
+            f"- Time for the plans: {plural(round(minutes), 'minute')}, with Linux "
+            f"{entries[0].run.cells[0].context.kernel} in QEMU {context.qemu} ({context.accelerator}).",
         ]
     )
 
 
 def _names(entries: Sequence[Entry]) -> str:
-    return f": {listing([entry.program.title for entry in entries])}" if entries else ""
+    return f" ({listing([entry.program.title for entry in entries])})" if entries else ""
 
 
 def _columns(entry: Entry, name: str) -> list[str]:

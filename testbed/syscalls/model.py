@@ -21,6 +21,7 @@ from testbed.syscalls.effects import Attributes, Effect, Entry, Naming, Resize, 
 from testbed.syscalls.record import File, Record, RecordedCall, inside
 from testbed.syscalls.tree import Node, Tree
 
+_NO_NAME = "a file with no name"
 _MAX_MOVED_BYTES = 32 * limits.MiB  # by a clone, or by a range that is collapsed or inserted
 _MAX_ALL_MOVED_BYTES = 256 * limits.MiB
 _WRITES = ("write", "pwrite64", "writev", "pwritev", "pwritev2", "sendfile", "copy_file_range", "splice")
@@ -224,6 +225,9 @@ class CallModel:
         node, options = self._node(old), call.arguments[4] if call.name == "renameat2" else 0
         replaced = self._node(new) if new and new.mode else None
         if call.name.startswith("link"):
+            # A file that was made with O_TMPFILE is known to its reader by the name that it gets.
+            for effect in (effect for effect in self.by_node[node] if effect.path == _NO_NAME):
+                effect.path = _path(new)
             self._add(Naming(one, node, _path(new), "link", (self._entry(new, node),)))
         elif not call.name.startswith("rename"):
             self._add(Naming(one, node, _path(old), "unlink", (self._entry(old, None),)))
@@ -336,4 +340,4 @@ def _path(file: File | None) -> str:
 def _name(one: RecordedCall) -> str:
     """The path of the file on which a call acts, for people to read."""
     path = inside(one.call.file.path) if one.call.file else None
-    return "a file with no name" if path is None else path
+    return _NO_NAME if path is None else path

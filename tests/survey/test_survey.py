@@ -53,8 +53,8 @@ def test_only_a_promised_loss_is_a_flaw_and_one_in_the_model_is_counted_apart(en
     headline, _, _, _, default, safest = table.lines([entry_with(("default", "ext4"), ("safest", "posix"))])
     assert "| lost | safe | safe |" in default and "| safe | safe | **lost** |" in safest
     assert "no sync can help" in safest and "no sync can help" not in default
-    assert "by 0 on a real filesystem" in headline and "only in the model by 1: gzip" in headline
-    assert "by 1 on a real filesystem**: gzip" in next(table.lines([entry_with(("safest", "xfs"))]))
+    assert "on a real filesystem: 0" in headline and "only in the model: 1 (gzip)" in headline
+    assert "on a real filesystem: 1** (gzip)" in next(table.lines([entry_with(("safest", "xfs"))]))
 
 
 def test_a_plan_whose_check_never_fails_misses_its_target(entry_with):

@@ -189,3 +189,16 @@ def test_a_directory_that_was_replaced_is_known_by_what_it_holds():
     with played([*anew, ("open", 1, "d/b"), ("write", 1, 0, b"new"), ("sync", 1)]) as made:
         comparison = Comparison(made.model, made.cut, made.base, keeps_inodes=False)
     assert {one.was_promised for one in comparison.missing} == {False}
+
+
+def test_a_file_that_is_written_before_it_has_a_name_is_known_by_that_name():
+    made = {"inode": 12, "mode": 0o100644, "size": 0, "path": None}
+    named = {"inode": 0, "mode": 0, "size": 0, "path": "/data/saved"}
+    events = [
+        *(call(1, "openat", "metadata", flags=os.O_TMPFILE), returned(1, 3, file=made)),
+        *(call(2, "ftruncate", path=None, arguments=[3, 9, 0, 0, 0, 0]), returned(2)),
+        *(call(3, "linkat", "metadata", files=[made, named]), returned(3)),
+    ]
+    for count, paths in ((4, ["a file with no name"]), (6, ["saved", "saved"])):
+        model = CallModel(Tree({ROOT: Node(0o40755, 2)}), record_of(*events[:count]))
+        assert [effect.path for effect in model.effects] == paths

@@ -20,6 +20,8 @@ TORN_APPEND = CauseKind("torn-append")
 NOT_ATOMIC = CauseKind("not-atomic")
 
 _REPLACE = "write a temporary file, fsync it, rename it to {}, and fsync the directory"
+# A database cannot rewrite its whole file for each change.
+_REPLACE_OR_LOG = _REPLACE + "; or first sync a log, from which recovery can write that part again"
 _ONE_STEP = "publish the whole update with one rename; or first sync a log, from which recovery can finish it"
 _MAX_LATER = 256  # effects, among which the one that ends a bad state is looked for
 
@@ -49,12 +51,13 @@ def during(context: ViolationContext, missing: Missing) -> Cause | None:
             "sync has returned, and recovery does not expect that"
         )
         advice = (
-            f"have recovery drop an incomplete or zero-filled end of {name}, as by a checksum on each record"
+            f"have recovery drop an incomplete or zero-filled end of {name}: keep a checksum in each record, "
+            "and take a last record whose checksum is wrong for one that was never written"
         )
         return Cause(TORN_APPEND, sentence, effect.call, advice, remarks, paths=[missing.path])
     sentence = f"{name} was overwritten in place, and the crash left it part old and part new"
     return Cause(
-        OVERWRITE_IN_PLACE, sentence, effect.call, _REPLACE.format(name), remarks, paths=[missing.path]
+        OVERWRITE_IN_PLACE, sentence, effect.call, _REPLACE_OR_LOG.format(name), remarks, paths=[missing.path]
     )
 
 
@@ -101,7 +104,8 @@ def between_calls(context: ViolationContext, count: int, cut: int) -> Cause:
         sentence = (
             f"{name} was overwritten in place by several calls, and the crash left it part old and part new"
         )
-        return Cause(OVERWRITE_IN_PLACE, sentence, first.call, _REPLACE.format(name), remarks, paths=paths)
+        advice = _REPLACE_OR_LOG.format(name)
+        return Cause(OVERWRITE_IN_PLACE, sentence, first.call, advice, remarks, paths=paths)
     until = f", and before `{describe(mending.call)}`" if mending else ""
     sentence = (
         f"The update is not atomic: the crash came after {done(first)}{until}. No sync can help with that"

@@ -97,10 +97,18 @@ class Locator:
         """For a tool such as `mv`, the user's own code is the script that started it."""
         script = record.scripts.get(one.call.started_at)
         for _ in range(_MAX_NESTING):
-            if not script or script.language == "sh" or self._line(script, program):
+            if not script:
+                break
+            if not self._is_a_wrapper(script) and (script.language == "sh" or self._line(script, program)):
                 break
             script = record.scripts.get(script.started_at)
         return self._line(script, program)
+
+    def _is_a_wrapper(self, script: Script) -> bool:
+        """Whether it is a system's script that only hands over to the real tool, as `gunzip` does."""
+        name, line = script.lines[0] if script.lines else ("", 0)
+        text = self._text_of(name) if script.language == "sh" and name.startswith(_SYSTEM) else None
+        return "".join((text or "").split("\n")[line - 1 : line]).lstrip().startswith("exec ")
 
     def _line(self, script: Script | None, program: str | None) -> str | None:
         """`program` is the one that the script had started; None if the interpreter itself made the call."""
