@@ -74,8 +74,8 @@ def pack_files(folder: Path, files: Sequence[str], target: Path, leave_out: Path
     """`leave_out` is the run folder, which `files = ["."]` would otherwise pack into itself."""
     with tarfile.open(target, "w") as archive:
         for file in files:
-            source = Path(os.path.abspath(folder / file))
-            name, real = f"files/{source.name}", source.resolve()
+            # abspath gives only the name: it takes `..` for the parent of a link, and not of the link's target.
+            name, real = f"files/{Path(os.path.abspath(folder / file)).name}", (folder / file).resolve()
 
             def keep(member: tarfile.TarInfo, name: str = name, real: Path = real) -> tarfile.TarInfo | None:
                 inside = real / os.path.relpath(member.name, name)

@@ -83,7 +83,7 @@ class Sources:
                 f"{image!r} is neither a recipe's .toml file nor a container image's .tar or .tar.gz. "
                 "For a disk image, add [guest.ssh] with key and host_key.",
             )
-        return os.path.abspath(path)
+        return str(path.parent.resolve() / path.name)
 
     def _read_recipe(self, image: str) -> Recipe:
         recipes = bundled.named(bundled.IMAGES)

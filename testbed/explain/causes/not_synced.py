@@ -107,7 +107,9 @@ def _cause(context: ViolationContext, last: Missing, others: Sequence[Missing], 
         sentence += _what_does_not_count(context, last, remarks)
     if rest := [one for one in others if one.node != last.node]:
         sentence += f"; likewise {some(list(dict.fromkeys(file(one.path) for one in rest)))}"
-        if more := [target for target in dict.fromkeys(map(_to_sync, rest)) if target != _to_sync(last)]:
+        # A file that came after "the directory `d` and" would read as another directory.
+        targets = map(_to_sync, sorted(rest, key=lambda one: isinstance(one, MissingName)))
+        if more := [target for target in dict.fromkeys(targets) if target != _to_sync(last)]:
             advice += f"; likewise {some(more)}"
     if not when:
         sentence += f". Later changes reached the disk first{left_of(context.comparison, last)}"
