@@ -88,7 +88,7 @@ def _headline(entries: Sequence[Entry]) -> str:
             f"- Findings with a cause: {explained} of {len(findings)}. "
             "That counts each cell apart, and allowed losses too.",
             f"- Time for the plans: {plural(round(minutes), 'minute')}, with Linux "
-            f"{entries[0].run.cells[0].context.kernel} in QEMU {context.qemu} ({context.accelerator}).",
+            f"{entries[0].run.cells[0].context.kernel} in QEMU {context.qemu.split()[0]} ({context.accelerator}).",
         ]
     )
 
@@ -128,7 +128,7 @@ def _fix(fix: CellFix) -> str:
     if fix.status != "verified":
         return "no sync can help" if fix.status == "restructure" else "none was verified"
     where = "" if fix.params["filesystem"] == "posix" else f" (for {fix.params['filesystem']})"
-    return "; ".join(dict.fromkeys(map(_sync, fix.syncs))) + where
+    return "; ".join(dict.fromkeys(map(_sync, fix.syncs))) + where + (" (on a sample)" if fix.reason else "")
 
 
 def _sync(sync: SyncToAdd) -> str:

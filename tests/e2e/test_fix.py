@@ -8,6 +8,7 @@ import pytest
 from support import made
 from support.planted import PROGRAMS, plan_for
 
+from testbed.results import Coverage
 from testbed.runner.fix import search
 from testbed.store import manifest
 
@@ -111,13 +112,33 @@ def test_no_sync_mends_an_ack_that_does_not_wait_for_it(testbed):
     assert fixed.status == 3 and "schedule slow" in fixed.stdout, fixed.stdout
 
 
-def test_a_sync_that_no_round_showed_to_be_needed_is_said_to_be_so(monkeypatch):
-    def trial(verdict, reason=None):
-        return SimpleNamespace(result=SimpleNamespace(verdict=verdict, reason=reason, schedules=[]))
-
-    monkeypatch.setattr(search, "_worded", lambda fixes, _: fixes)
-    stub = SimpleNamespace(
-        _try=lambda *_, **__: trial("inconclusive", "QEMU died."), _answer=lambda *said: said
+def trial(verdict, reason=None, decided="9"):
+    coverage = Coverage(states="9", decided=decided, exhaustive=decided == "9")
+    return SimpleNamespace(
+        result=SimpleNamespace(verdict=verdict, reason=reason, schedules=[], coverage=coverage)
     )
-    status, reason, syncs = search._Search._concluded(stub, ["one", "two"], trial("pass"))
-    assert (status, syncs) == ("verified", ["one", "two"]) and re.search("may be needless.*QEMU died", reason)
+
+
+@pytest.fixture
+def concluded(monkeypatch):
+    """The answer for two syncs, given the round with both, and each round without one."""
+    monkeypatch.setattr(search, "_worded", lambda fixes, _: fixes)
+
+    def answer(both, without):
+        stub = SimpleNamespace(_try=lambda *_, **__: without, _answer=lambda *said: said)
+        status, reason, syncs = search._Search._concluded(stub, ["one", "two"], both)
+        assert (status, syncs) == ("verified", ["one", "two"])
+        return reason
+
+    return answer
+
+
+def test_a_sync_that_no_round_showed_to_be_needed_is_said_to_be_so(concluded):
+    assert re.search(
+        "may be needless.*QEMU died", concluded(trial("pass"), trial("inconclusive", "QEMU died."))
+    )
+
+
+def test_a_fix_that_was_verified_on_only_some_crash_states_says_so(concluded):
+    assert "4 of 9 crash states were decided" in concluded(trial("pass", decided="4"), trial("fail"))
+    assert concluded(trial("pass"), trial("fail")) is None

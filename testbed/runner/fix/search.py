@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from testbed.plan.loader import parse_only
 from testbed.plan.tables.crash import DEFAULT_METHOD
 from testbed.report.fixes import CellFix, SyncToAdd
 from testbed.report.outcome import CellOutcome
+from testbed.report.wording import decided
 from testbed.results import SCHEDULE_NAMES, CellResult, Violation, fails_cell, is_covered, to_toml_text
 from testbed.runner import jobs
 from testbed.runner.cell import Variation, run_cell
@@ -134,13 +135,8 @@ class _Search:
                     fixes, trial = fewer, without
                 elif without.result.verdict == "inconclusive":
                     doubt = f"One of these may be needless. In the round without it, {without.result.reason}"
-        sampled = _sampled(trial.result)
-        caveat = (
-            f"Under {listing(sampled)}, the kernel acted after only a sample of the calls."
-            if sampled
-            else doubt
-        )
-        return self._answer("verified", caveat, _worded(fixes, trial))
+        caveats = " ".join(filter(None, [*_not_covered(trial.result), doubt]))
+        return self._answer("verified", caveats or None, _worded(fixes, trial))
 
     def _try(self, fixes: Sequence[Fix], explains: bool) -> _Trial:
         self._cancellation.check()
@@ -189,6 +185,16 @@ def _why_not_verified(result: CellResult) -> str | None:
         return result.reason or "it fails."
     left_out = (one for one in result.schedules if not is_covered(one.status) and one.status != "sampled")
     return next((f"the schedule {one.name} was left out: {one.reason}." for one in left_out), None)
+
+
+def _not_covered(result: CellResult) -> Iterator[str]:
+    if sampled := _sampled(result):
+        yield f"Under {listing(sampled)}, the kernel acted after only a sample of the calls."
+    if result.coverage.decided != result.coverage.states:
+        yield (
+            f"With these syncs, {decided(result.coverage)} crash states were decided, and the others may need more. "
+            "To decide more, raise the plan's [crash] budget or checks."
+        )
 
 
 def _sampled(result: CellResult) -> list[str]:
