@@ -48,8 +48,9 @@ class Entry:
     @property
     def version(self) -> str:
         """The program's own, without what Debian adds."""
-        packaged = self.run.cells[0].context.packages.get(self.program.package, "?")
-        return re.sub(r"^\d+:|[-+~].*", "", packaged)
+        # A wheel has `_` where its project's name has `-`.
+        packages = {name.replace("_", "-"): one for name, one in self.run.cells[0].context.packages.items()}
+        return re.sub(r"^\d+:|[-+~].*", "", packages.get(self.program.package, "?"))
 
     def misses(self) -> Iterator[str]:
         if self.run.verdict != "pass":
