@@ -39,6 +39,7 @@ from testbed.workload import imported
 _log = logging.getLogger(__name__)
 
 _UNKNOWN = "none"  # no guest has started
+_RESUMABLE_RELEASES = ("0.1.0",)  # the earlier ones whose cells this release judges alike
 
 
 def run_plan(
@@ -199,7 +200,7 @@ def _run_cells(
 
 
 def _context_so_far(agenda: Agenda, folder: RunFolder) -> RunContext:
-    if agenda.context.testbed != (ours := version("powerloss-testbed")):
+    if agenda.context.testbed not in (ours := version("powerloss-testbed"), *_RESUMABLE_RELEASES):
         raise UsageError(
             f"release {agenda.context.testbed} started {folder.path}, and this is {ours}. "
             "Resume it with that release, or run the plan anew."

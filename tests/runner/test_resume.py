@@ -97,9 +97,9 @@ def test_what_cannot_be_resumed_is_refused_and_left_as_it_is(cli, testbed, stopp
     with RunFolder(stopped).locked():
         assert "another run is writing" in refusal(stopped)
     agenda = json.loads((stopped / "agenda.json").read_text())
-    agenda["context"]["testbed"] = "0.0.1"
+    agenda["context"]["testbed"] = "9.0.0"
     (stopped / "agenda.json").write_text(json.dumps(agenda))
-    assert "release 0.0.1 started" in refusal(stopped)
+    assert "release 9.0.0 started" in refusal(stopped)
     next(stopped.glob("files/*.tar")).write_bytes(b"edited")
     assert "was changed" in refusal(stopped)
     assert (stopped / "result.json").read_bytes() == result

@@ -161,8 +161,7 @@ READERS = {
 
 
 @pytest.mark.parametrize("name", READERS)
-def test_a_newer_format_is_refused(cli, folder, monkeypatch, name):
-    monkeypatch.setattr("testbed.runner.run.version", lambda _: "0.1.0")  # only that release resumes it
+def test_a_newer_format_is_refused(cli, folder, name):
     make_newer(folder / name)
     update_digests(folder)
     for command in READERS[name]:
@@ -179,8 +178,7 @@ def test_a_newer_trace_costs_the_page_its_timeline_and_read_result_refuses_a_new
         read_result(folder)
 
 
-def test_a_resumed_run_is_wholly_in_the_newest_format(cli, folder, monkeypatch):
-    monkeypatch.setattr("testbed.runner.run.version", lambda _: "0.1.0")
+def test_a_resumed_run_is_wholly_in_the_newest_format(cli, folder):
     before = read_result(folder)
     cli("run", "--resume", folder)
     after = read_result(folder)
