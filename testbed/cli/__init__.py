@@ -68,6 +68,11 @@ def main() -> None:
     except Exception as error:
         # Python's own status would be 1, which says that the program under test lost data.
         status = _fail(reason_for(error), 3)
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:  # Python's own last flush would fail too, and turn the status into 120
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     sys.exit(status or 0)
 
 

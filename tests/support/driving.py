@@ -38,7 +38,9 @@ class Testbed:
 
     def __init__(self, folder):
         self.folder = folder
-        self.environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+        # As for a user, its output is buffered and its bytecode is kept, whatever this machine sets.
+        usual = {"PYTHONUNBUFFERED": "", "PYTHONDONTWRITEBYTECODE": ""}
+        self.environment = {**os.environ, **usual, "PYTHONPATH": str(ROOT)}
         self.program = [sys.executable, "-m", "testbed"]
         self._runs = 0
 
