@@ -156,6 +156,8 @@ def long_tests() -> Iterator[Row]:
     """The tests that take too long for each change."""
     words = [sys.executable, "-m", "pytest", "-q", "-m", "long"]
     done = subprocess.run(words, cwd=Path(__file__).parents[1], capture_output=True, text=True, check=False)
+    if done.returncode:
+        print(done.stdout, done.stderr, file=sys.stderr)
     yield Row("`pytest -m long`", done.stdout.strip().rpartition("\n")[2], "all pass", done.returncode == 0)
 
 

@@ -61,7 +61,6 @@ def main() -> None:
     except (click.Abort, Cancelled, KeyboardInterrupt):
         status = _fail("interrupted.", INTERRUPTED)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 3
     except SystemExit as exit_:  # click's own, with 1 where its help meets a closed pipe
         status = 3 if exit_.code == 1 else exit_.code
