@@ -13,7 +13,7 @@ from testbed.crash.replay import Replay
 from testbed.judge.evidence import Observation
 from testbed.report import wording
 from testbed.results import Coverage
-from testbed.vm.guest import TreeDigest
+from testbed.vm.agent.files import TreeDigest
 from testbed.workload.inferring_check import InferringCheck
 from testbed.workload.recovery import Checked
 

@@ -74,8 +74,8 @@ def _cold_checks(session: CellSession) -> tuple[float, float]:
         started = time.monotonic()
         with session.guest.launcher.start(cold=True) as guest:
             boots.append(time.monotonic() - started)
-            guest.insert(Overlay.over(disk))
-            assert guest.mount(session.cell.filesystem) is None
+            guest.stack.insert(Overlay.over(disk))
+            assert guest.stack.mount(session.cell.filesystem) is None
             recover = guest.start(session.guest.command(str(session.cell.workload.recover), None))
             assert recover.wait(300) and recover.status == 0
         wholes.append(time.monotonic() - started)

@@ -85,7 +85,7 @@ def _compare_trace(session: CellSession, name: str, random: Random, states: int,
             compared.exceptions.append(f"{name}, at crash point {cut}: it does not mount")
             continue
         seen = read_tree(guest.files)
-        guest.release()
+        guest.stack.release()
         # The same moment in the model's trace. Only one call runs at a time.
         at, last = 0, next((one for one in reversed(as_recorded.calls.values()) if one.had_begun(cut)), None)
         if last and (same := record.calls[last.call.id]).returned:

@@ -22,7 +22,7 @@ class Kill(LiveMethod):
     def stop(self, captured: Capture) -> Overlay:
         captured.running.end(kill=True)
         # This changes nothing that recover sees, and puts the page cache in the trace for a second check.
-        self.session.guest.current.sync()
+        self.session.guest.current.stack.sync()
         return captured.recorder.stop()
 
     def check(self, crashed: Crashed, scenario: Scenario, is_first: bool) -> Observation:

@@ -55,12 +55,12 @@ def _warmed(guest: CellGuest) -> CellGuest:
     """Take the steps of a check, on an empty filesystem. Whatever fails here will fail again in a real check."""
     try:
         machine = guest.current
-        machine.insert(guest.launcher.formatted(machine))
-        machine.mount(guest.cell.filesystem)
+        machine.stack.insert(guest.launcher.formatted(machine))
+        machine.stack.mount(guest.cell.filesystem)
         running = machine.start(Command(_WARM_UP, is_our_own=True))
         running.wait(_WARM_UP_SECONDS)
         running.end(kill=True)
-        machine.release()
+        machine.stack.release()
     except Exception:
         guest.discard()
     return guest

@@ -64,9 +64,9 @@ class DiskInspector:
             try:
                 yield guest
             except (Unknown, ToolFailed):
-                guest.release()
+                guest.stack.release()
                 raise
-            guest.release()
+            guest.stack.release()
         except (GuestLost, Inconclusive) as error:
             self._guest.discard()
             problem = str(error).partition("\n")[0].rstrip(".")
@@ -75,7 +75,7 @@ class DiskInspector:
     def reads_data(self, line: str, scenario: str | None) -> bool | None:
         """Whether a command looks at anything on the trace's base disk. None if strace reported nothing at all."""
         words = [
-            self._guest.current.strace,
+            self._guest.current.root.strace,
             "-DD",
             "-f",
             "--seccomp-bpf",

@@ -42,7 +42,7 @@ def enter(reproducer: Reproducer, recovery: RecoveryRunner, write: Write) -> Non
     line = _INTERACTIVE if interactive else _script()
     disk = Overlay.over(recovery.disk_of(reproducer.model, state_of(reproducer.witness)))
     if failure := mount_crash_state(guest, disk, cell.filesystem, recovery.step_seconds()):
-        _log.info(f"The disk does not mount, so /data is empty. It is {guest.device}.\n{failure}")
+        _log.info(f"The disk does not mount, so /data is empty. It is {guest.stack.device}.\n{failure}")
     elif interactive:
         steps = "repaired and mounted" if cell.filesystem.repair else "mounted"
         runs = ", ".join(f'`sh -c "${name.upper()}"` runs {name}' for name in cell.workload.after_a_crash)

@@ -69,15 +69,15 @@ class Trials:
             machine = self.guest.current
             empty = self._empty = self._empty or self.guest.launcher.formatted(machine)
             self._trace.unlink(missing_ok=True)  # an earlier model may still be reading it
-            machine.insert(recorder := Recorder(empty, faults_of(self.guest.cell, errors=False)))
+            machine.stack.insert(recorder := Recorder(empty, faults_of(self.guest.cell, errors=False)))
             recorder.start(self._trace)
             try:
                 mount_clean_disk(machine, self.guest.cell)
                 lines = [(line, number in crash_after) for number, line in enumerate(sequence.lines, 1)]
-                reply = machine.run_calls(lines, looks, _SECONDS)
+                reply = machine.generated.run_calls(lines, looks, _SECONDS)
             finally:
                 recorder.stop()
-            machine.release(_SECONDS)
+            machine.stack.release(_SECONDS)
             if (failed := reply.get("failed", -1)) in range(len(lines)):
                 raise CallFailed(
                     f"{sequence.calls[failed].kind} failed: {text.tail(str(reply.get('why')), 1)}"
@@ -122,8 +122,8 @@ class Trials:
             machine = self.guest.current
             if failure := mount_crash_state(machine, Overlay.over(disk), self._filesystem, _SECONDS):
                 return Seen(failure="unmountable", detail=failure)
-            seen = _parsed(machine.examine(not with_fsck, _SECONDS))
-            machine.release(_SECONDS)
+            seen = _parsed(machine.generated.examine(not with_fsck, _SECONDS))
+            machine.stack.release(_SECONDS)
             if with_fsck and (output := fsck.damage(machine, self._filesystem, 10 * _SECONDS)):
                 return Seen(seen.tree, "unclean", output)
             return seen

@@ -90,7 +90,7 @@ class Launcher:
     def upload_payload(self, guest: Guest) -> None:
         python = self._system.enter(guest)
         for archive in self.archives:
-            guest.upload(self._bytecode.ready_for(python, archive))
+            guest.root.upload(self._bytecode.ready_for(python, archive))
 
     def supervisor(self) -> bytes:
         """The program. Raises `HostError` if this host cannot build it."""
@@ -102,9 +102,9 @@ class Launcher:
 
         def build(folder: Path) -> dict[str, Any]:
             overlay = Overlay(disk.size, disk.sector)
-            guest.insert(overlay)
-            status, output = guest.tool([*command, guest.device], _FORMAT_SECONDS)
-            guest.release()
+            guest.stack.insert(overlay)
+            status, output = guest.tool([*command, guest.stack.device], _FORMAT_SECONDS)
+            guest.stack.release()
             if status != 0:
                 raise Inconclusive(f"`{' '.join(command)}` failed. Check mkfs and the disk's size.\n{output}")
             overlay.save(folder / _DISK)
@@ -123,9 +123,9 @@ class Launcher:
 
         def build(folder: Path) -> dict[str, Any]:
             _log.info(f"copying the data to {filesystem.type} (once)")
-            guest.insert(filling := FillingDisk(self.formatted(guest), archive))
-            failure = guest.mount(filesystem) or guest.unpack(archive)
-            guest.release(_FORMAT_SECONDS)
+            guest.stack.insert(filling := FillingDisk(self.formatted(guest), archive))
+            failure = guest.stack.mount(filesystem) or guest.files.unpack(archive)
+            guest.stack.release(_FORMAT_SECONDS)
             if failure and re.search("No space left|Wrote only", failure):
                 raise Inconclusive(does_not_fit(filling.size))
             if failure:
@@ -164,11 +164,11 @@ class Launcher:
             digest = self._system.prepare(folder)
             with self._guest(folder, restoring=False) as guest:
                 guest.tool(["modprobe", "-qa", *modules])
-                guest.probe_journals()
+                guest.stack.probe_journals()
                 warming = guest.start(Command(_WARM_UP))
                 warming.wait(120)
                 warming.end()
-                compiled = bytecode.for_agent(guest)
+                compiled = bytecode.for_agent(guest.root)
                 guest.save(folder / _SAVED)
             if compiled:
                 self._system.add_to_agent(folder, compiled)

@@ -55,7 +55,7 @@ class System(ABC):
 
     def enter(self, guest: Guest) -> bytecode.Python:
         """Make a guest that has just started ready for commands. Returns the Python that they will find."""
-        return guest
+        return guest.root
 
 
 def images(cell: Cell, cancellation: Cancellation) -> list[cache.Entry]:
@@ -139,7 +139,7 @@ class _HostSystem(_RecipeSystem):
         return replace(super().boot(folder, restoring), shares_host=True, has_users_programs=True)
 
     def enter(self, guest: Guest) -> bytecode.Python:
-        guest.enter_host()
+        guest.root.enter_host(guest.kernel)
         return bytecode.HostRootPython(self._cancellation)
 
 
@@ -166,8 +166,8 @@ class _ContainerSystem(_RecipeSystem):
         return replace(boot, drives=drives, has_users_programs=True)
 
     def enter(self, guest: Guest) -> bytecode.Python:
-        guest.enter_container(self._container.facts["environment"])
-        return guest
+        guest.root.enter_container(self._container.facts["environment"])
+        return guest.root
 
 
 class _DiskImageSystem(System):

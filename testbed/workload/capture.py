@@ -43,14 +43,14 @@ def set_up(guest: CellGuest) -> Overlay:
     machine, cell = guest.current, guest.cell
     disk = guest.launcher.starting_disk(machine)
     if cell.workload.setup:
-        machine.insert(disk)
+        machine.stack.insert(disk)
         mount_clean_disk(machine, cell)
         with remote.for_setup(cell) as peer:
             running = machine.start(guest.command(cell.workload.setup, peer))
             _wait(guest, running, "setup")
             running.end()
         _require_success(guest, running, "setup")
-        machine.release()
+        machine.stack.release()
     return disk
 
 
@@ -133,9 +133,9 @@ def capturing(
     """Mount the base and start `run`. The trace closes with this block at the latest."""
     machine, cell = guest.current, guest.cell
     recorder = Recorder(base, faults_of(cell, errors))
-    machine.insert(recorder)
+    machine.stack.insert(recorder)
     mount_clean_disk(machine, cell, hold_timers=bool(cell.schedules) and not cell.crash.settle)
-    machine.sync()  # mounting writes too, and that is not the workload's doing
+    machine.stack.sync()  # mounting writes too, and that is not the workload's doing
     mounted = recorder.start(folder.trace_path(trace))
     supervision: Supervision | None = None
 
@@ -178,7 +178,7 @@ def run_to_the_end(
         capture.recorder.stop()
         capture.running.end()
     capture.require_success()
-    guest.current.release()
+    guest.current.stack.release()
     return capture
 
 
@@ -196,7 +196,7 @@ def run_into_the_error(
 
 
 def mount_clean_disk(machine: Guest, cell: Cell, hold_timers: bool = False) -> None:
-    if failure := machine.mount(cell.filesystem, hold_timers=hold_timers):
+    if failure := machine.stack.mount(cell.filesystem, hold_timers=hold_timers):
         raise Inconclusive(
             f"a new {cell.filesystem.type} filesystem does not mount on kernel {machine.kernel}. "
             f"Check its options.\n{failure}"

@@ -16,18 +16,18 @@ def damage(guest: Guest, filesystem: Filesystem, seconds: float) -> str | None:
 def repair(guest: Guest, filesystem: Filesystem, seconds: float) -> None:
     """Let fsck repair the disk. Its exit status is ignored: the next mount shows whether the repair was enough."""
     if filesystem.traits.mount_first:
-        guest.mount(filesystem, seconds)
-        guest.release(seconds)
+        guest.stack.mount(filesystem, seconds)
+        guest.stack.release(seconds)
     _run(guest, filesystem.traits.repair, seconds)
 
 
 def _run(guest: Guest, command: str, seconds: float) -> tuple[int, str]:
-    status, output = guest.tool([*command.split(), guest.device], seconds)
+    status, output = guest.tool([*command.split(), guest.stack.device], seconds)
     if status == _NOT_FOUND:
         raise Inconclusive(f"the guest cannot run `{command}`. Install it in the guest's image.\n{output}")
     if status < 0:  # neither its silence nor a half-done repair is the disk's fault
         raise Inconclusive(
             f"`{command}` died of signal {-status}. Raise [guest] memory, or do without it.\n{output}"
         )
-    guest.release(seconds)
+    guest.stack.release(seconds)
     return status, output

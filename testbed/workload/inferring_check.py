@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from testbed.disk.crash_states import CrashStateDisk
 from testbed.disk.overlay import Overlay
 from testbed.judge.evidence import Observation
-from testbed.vm.guest import Guest, TreeDigest
+from testbed.vm.agent.files import TreeDigest
+from testbed.vm.guest import Guest
 from testbed.workload import read_ahead, tree_cache
 from testbed.workload.mount import mount_crash_state
 from testbed.workload.recovery import Checked, RecoveryRunner
@@ -41,12 +42,12 @@ class InferringCheck:
         if unmountable := self._mount(guest, reads_ahead=True):
             return unmountable
         before, seconds = self._unflushed_reads(), self.recovery.step_seconds()
-        digest = guest.digest(tree_cache.MAX_ENTRIES, tree_cache.MAX_BYTES, seconds)
+        digest = guest.files.digest(tree_cache.MAX_ENTRIES, tree_cache.MAX_BYTES, seconds)
         seen, for_the_digest = self.trees.lookup(self.scenario.name, digest), self._unflushed_reads() - before
         # On a known tree, running `recover` is the slower way, so it must be known to pay.
         saved = for_the_digest & self.trees.unread_sectors if seen else for_the_digest
         if digest and math.prod(len(self.unflushed[sector]) for sector in saved) >= _WORTH_A_SECOND_MOUNT:
-            guest.release(seconds)  # or `recover` would find in the cache all that the digest has read
+            guest.stack.release(seconds)  # or `recover` would find in the cache all that the digest has read
             self.disk.reads.clear()
             checked = self._mount(guest, reads_ahead=False) or self._recover(guest, digest)
             read = self._unflushed_reads()

@@ -13,9 +13,9 @@ def mount_crash_state(
 
     The guest writes to `disk`. Returns why it did not mount, or None; only then must the caller release it.
     """
-    guest.insert(disk)
+    guest.stack.insert(disk)
     if filesystem.repair:
         fsck.repair(guest, filesystem, seconds)
-    if failure := guest.mount(filesystem, seconds, reads_ahead=reads_ahead, crashed=True):
-        guest.release(seconds)
+    if failure := guest.stack.mount(filesystem, seconds, reads_ahead=reads_ahead, crashed=True):
+        guest.stack.release(seconds)
     return failure

@@ -19,7 +19,8 @@ from testbed.syscalls.patch import Step, patch
 from testbed.syscalls.posix import PosixStates, Reads
 from testbed.syscalls.posix_trace import PosixCrashModel
 from testbed.syscalls.tree import Tree
-from testbed.vm.guest import Guest, TreeDigest
+from testbed.vm.agent.files import TreeDigest
+from testbed.vm.guest import Guest
 from testbed.workload.mount import mount_crash_state
 from testbed.workload.recovery import Checked, RecoveryRunner
 from testbed.workload.remote import Scenario

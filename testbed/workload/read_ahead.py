@@ -20,7 +20,7 @@ def leave_out(guest: Guest, disk: CrashStateDisk, filesystem: Filesystem) -> boo
     # A repair has read the journal by itself.
     if not filesystem.traits.has_jbd2 or filesystem.repair or not (journal := ext4_journal.find(disk)):
         return True
-    used = guest.used_journal_blocks(journal.places)
+    used = guest.stack.used_journal_blocks(journal.places)
     # A compiler may have inlined some calls of the probed function. Replay's first block shows that for most.
     if used is None or (used and journal.start and journal.start not in used):
         return False

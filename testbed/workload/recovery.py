@@ -16,7 +16,8 @@ from testbed.results import Witness
 from testbed.syscalls.patch import Step, patch
 from testbed.syscalls.posix_trace import PosixCrashModel
 from testbed.vm.agent.command import Hung
-from testbed.vm.guest import STEP_SECONDS, Guest, Oops, TreeDigest
+from testbed.vm.agent.files import TreeDigest
+from testbed.vm.guest import STEP_SECONDS, Guest, Oops
 from testbed.workload import after_crash, fsck, remote, writeback
 from testbed.workload.after_crash import Ran
 from testbed.workload.cell_guest import CellGuest
@@ -161,7 +162,7 @@ class RecoveryRunner:
     def digest(self, disk: ReadableDisk) -> TreeDigest | None:
         """Of the files on a sound disk. None if there are too many."""
         with self.mounted(disk) as guest:
-            return guest.digest(_DIGEST_ENTRIES, _DIGEST_BYTES, self.step_seconds())
+            return guest.files.digest(_DIGEST_ENTRIES, _DIGEST_BYTES, self.step_seconds())
 
     def mounted(self, disk: ReadableDisk) -> AbstractContextManager[Guest]:
         """A guest with a sound disk on /data. What it writes is thrown away."""
@@ -177,7 +178,7 @@ class RecoveryRunner:
         except Exception:
             self.guest.discard()  # its disk is still mounted
             raise
-        guest.release(self.step_seconds())
+        guest.stack.release(self.step_seconds())
 
     def _run(
         self,
@@ -220,7 +221,7 @@ class RecoveryRunner:
     def unmount(self, guest: Guest, checked: Checked, timeout_factor: float = 1) -> Checked:
         """Unmount, and add what fsck finds if the cell runs it."""
         seconds = self.step_seconds(timeout_factor)
-        guest.release(seconds)
+        guest.stack.release(seconds)
         if not self.cell.runs_fsck or (output := fsck.damage(guest, self.cell.filesystem, seconds)) is None:
             return checked
         seen = checked.observation

@@ -4,7 +4,7 @@ import threading
 
 from testbed.base.limits import MiB
 from testbed.judge.evidence import Observation
-from testbed.vm.guest import TreeDigest
+from testbed.vm.agent.files import TreeDigest
 
 # Past these, reading the whole tree costs more than most recoveries do.
 MAX_ENTRIES, MAX_BYTES = 300, 4 * MiB

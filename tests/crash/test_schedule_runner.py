@@ -7,14 +7,14 @@ from random import Random
 import pytest
 from support.calls import call, returned, sync
 from support.cells import run_faked
-from support.fake_guest import SECTOR, FakeGuest, FakeLauncher
+from support.fake_guest import SECTOR, FakeFiles, FakeLauncher
 
 from testbed.base.cancellation import Cancellation
 from testbed.base.slots import Slots
 from testbed.crash.exploration import CLOSING_SECONDS
 from testbed.errors import CommandFailed
 from testbed.report import wording
-from testbed.vm.guest import TreeDigest
+from testbed.vm.agent.files import TreeDigest
 from testbed.workload.tree_cache import TreeCache
 
 NAMES = ["quiet", "commit", "writeback", "both", "slow"]
@@ -220,8 +220,8 @@ def test_a_further_schedule_audits_each_tree_that_differs_in_more_than_its_times
     """The second sector stands for the files' times, and the third for a tail that `recover` ignores."""
     clock = itertools.count(1)
 
-    def digest(guest, *_):
-        value, times, tail = (guest._mounted.read(n * SECTOR, 1).hex() for n in range(3))
+    def digest(files, *_):
+        value, times, tail = (files.stack.mounted.read(n * SECTOR, 1).hex() for n in range(3))
         return TreeDigest(times, value + tail)
 
     def writing(tail):
@@ -233,7 +233,7 @@ def test_a_further_schedule_audits_each_tree_that_differs_in_more_than_its_times
 
         return program
 
-    monkeypatch.setattr(FakeGuest, "digest", digest)
+    monkeypatch.setattr(FakeFiles, "digest", digest)
     monkeypatch.setattr(TreeCache, "worth_trying", lambda _: True)
     programs = dict.fromkeys(NAMES, writing(b"x")) | {"both": writing(b"y")}
     assert [one.coverage.audited for one in run(tmp_path, programs).schedules] == [11, 4, 4, 9, 4]

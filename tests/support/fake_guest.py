@@ -56,15 +56,14 @@ class _Console:
     text = ""
 
 
-class FakeGuest:
-    """Stands in for `Guest`. Every tool exits with `tool_status`."""
+class FakeStack:
+    """Stands in for `Stack`."""
 
-    console, device, kernel, clock = _Console(), "/dev/fake", "none", "none"
+    device = "/dev/fake"
 
-    def __init__(self, programs: Mapping[str, Program], tool_status: int = 0) -> None:
-        self._programs, self._tool_status = programs, tool_status
+    def __init__(self) -> None:
         self._inserted: Device | None = None
-        self._mounted: Device | None = None
+        self.mounted: Device | None = None
 
     def insert(self, device: Device) -> None:
         self._inserted = device
@@ -77,27 +76,45 @@ class FakeGuest:
         reads_ahead: bool = True,
         crashed: bool = False,
     ) -> str | None:
-        self._mounted = self._mounted or self._inserted  # as a kernel's caches would have it
+        self.mounted = self.mounted or self._inserted  # as a kernel's caches would have it
         return None
 
     def release(self, seconds: float = 0) -> None:
-        self._mounted = None
+        self.mounted = None
 
-    def reset(self) -> None:
-        self._mounted = None
+    def sync(self, seconds: float = 0) -> None: ...
 
-    def start(self, command: Command) -> FakeRunning:
-        assert self._mounted
-        program = self._programs.get(command.line)
-        return FakeRunning(command, program(self._mounted) if program else None)
 
-    def tool(self, words: Sequence[str], seconds: float = 0) -> tuple[int, str]:
-        return self._tool_status, ""
+class FakeFiles:
+    """Stands in for `Files`."""
+
+    def __init__(self, stack: FakeStack) -> None:
+        self.stack = stack
 
     def digest(self, entries: int, size: int, seconds: float = 0) -> None:
         return None
 
-    def sync(self, seconds: float = 0) -> None: ...
+
+class FakeGuest:
+    """Stands in for `Guest`. Every tool exits with `tool_status`."""
+
+    console, kernel, clock = _Console(), "none", "none"
+
+    def __init__(self, programs: Mapping[str, Program], tool_status: int = 0) -> None:
+        self._programs, self._tool_status = programs, tool_status
+        self.stack = FakeStack()
+        self.files = FakeFiles(self.stack)
+
+    def reset(self) -> None:
+        self.stack.release()
+
+    def start(self, command: Command) -> FakeRunning:
+        assert self.stack.mounted
+        program = self._programs.get(command.line)
+        return FakeRunning(command, program(self.stack.mounted) if program else None)
+
+    def tool(self, words: Sequence[str], seconds: float = 0) -> tuple[int, str]:
+        return self._tool_status, ""
 
     def check_health(self) -> None: ...
 

@@ -3,11 +3,13 @@
 import inspect
 
 import pytest
-from support.fake_guest import FakeGuest, FakeLauncher, FakeRunning
+from support.fake_guest import FakeFiles, FakeGuest, FakeLauncher, FakeRunning, FakeStack
 
 from testbed.vm.agent.command import Running
+from testbed.vm.agent.files import Files
 from testbed.vm.guest import Guest
 from testbed.vm.launcher import Launcher
+from testbed.vm.stack import Stack
 
 
 def parameters(cls):
@@ -16,7 +18,14 @@ def parameters(cls):
 
 
 @pytest.mark.parametrize(
-    ("fake", "real"), [(FakeGuest, Guest), (FakeRunning, Running), (FakeLauncher, Launcher)]
+    ("fake", "real"),
+    [
+        (FakeGuest, Guest),
+        (FakeStack, Stack),
+        (FakeFiles, Files),
+        (FakeRunning, Running),
+        (FakeLauncher, Launcher),
+    ],
 )
 def test_each_fake_method_takes_what_the_real_one_does(fake, real):
     assert parameters(fake) and parameters(fake).items() <= parameters(real).items()

@@ -40,12 +40,12 @@ def printed_by(guest, line):
 
 def crashed_after(line, guest, filesystem, folder):
     disk = Recorder(launcher_for(filesystem.type).formatted(guest))
-    guest.insert(disk)
-    assert guest.mount(filesystem) is None
+    guest.stack.insert(disk)
+    assert guest.stack.mount(filesystem) is None
     disk.start(folder / "trace")
     printed_by(guest, line)
     crashed = disk.stop()
-    guest.release()
+    guest.stack.release()
     return Overlay.over(crashed)
 
 
@@ -60,9 +60,9 @@ def spoil_the_name(disk):
 def test_a_checker_reports_damage_and_not_a_mere_crash(guest, name, tmp_path):
     filesystem = Filesystem(type=name)
     disk = crashed_after("echo kept > VICTIM && sync", guest, filesystem, tmp_path)
-    guest.insert(disk)
-    assert guest.mount(filesystem) is None
-    guest.release()
+    guest.stack.insert(disk)
+    assert guest.stack.mount(filesystem) is None
+    guest.stack.release()
     assert fsck.damage(guest, filesystem, STEP_SECONDS) is None
     spoil_the_name(disk)
     assert fsck.damage(guest, filesystem, STEP_SECONDS)
@@ -71,11 +71,11 @@ def test_a_checker_reports_damage_and_not_a_mere_crash(guest, name, tmp_path):
 @pytest.mark.parametrize("name", ["ext3", "xfs", "btrfs", "f2fs", "vfat", "exfat"])
 def test_a_repair_keeps_a_file_that_was_fsynced(guest, name, tmp_path):
     filesystem = Filesystem(type=name)
-    guest.insert(crashed_after("echo kept > f && sync f .", guest, filesystem, tmp_path))
+    guest.stack.insert(crashed_after("echo kept > f && sync f .", guest, filesystem, tmp_path))
     fsck.repair(guest, filesystem, STEP_SECONDS)
-    assert guest.mount(filesystem) is None
+    assert guest.stack.mount(filesystem) is None
     found = printed_by(guest, "cat f || true")
-    guest.release()
+    guest.stack.release()
     assert (found, fsck.damage(guest, filesystem, STEP_SECONDS)) == ("kept", None)
 
 

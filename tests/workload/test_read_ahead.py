@@ -16,8 +16,8 @@ from testbed.disk.ext4_journal import Journal
 from testbed.disk.overlay import Overlay
 from testbed.judge.evidence import Observation
 from testbed.plan.tables.filesystems import Filesystem
+from testbed.vm.agent.files import TreeDigest
 from testbed.vm.agent.probe_events import journal_blocks
-from testbed.vm.guest import TreeDigest
 from testbed.workload import read_ahead, remote
 from testbed.workload.inferring_check import InferringCheck
 from testbed.workload.tree_cache import TreeCache
@@ -146,7 +146,7 @@ def journal_sectors(model):
 
 @pytest.mark.parametrize(("used", "is_exact"), [({7, 8}, True), ({8}, False), (None, False)])
 def test_a_report_that_lacks_the_first_block_of_replay_is_not_trusted(used, is_exact):
-    guest, disk = mock.Mock(**{"used_journal_blocks.return_value": used}), mock.Mock()
+    guest, disk = mock.Mock(**{"stack.used_journal_blocks.return_value": used}), mock.Mock()
     with mock.patch.object(ext4_journal, "find", lambda _: Journal(4096, [(0, 1000, 99)], start=7)):
         assert read_ahead.leave_out(guest, disk, Filesystem(type="ext4")) == disk.forget.called == is_exact
 

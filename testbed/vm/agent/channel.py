@@ -6,18 +6,28 @@ import socket
 import struct
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from testbed.base import limits
 from testbed.errors import GuestLost
 
 Message = tuple[dict[str, Any], bytes]
 
+STEP_SECONDS = 120
+
 _GREETING = b"\0testbed-agent\0"
 _LENGTHS = struct.Struct("<II")
 _MAX_MESSAGE_BYTES = 2 * limits.MiB  # a full pipe of calls, and what follows them
 _MAX_BACKLOG_BYTES = 64 * limits.MiB
 _WATCH_SECONDS = 0.2
+
+
+class Request(Protocol):
+    """Asks the agent for one operation, and returns its reply. The reply's bytes are under "blob"."""
+
+    def __call__(
+        self, op: str, seconds: float = STEP_SECONDS, blob: bytes = b"", **arguments: Any
+    ) -> dict[str, Any]: ...
 
 
 class Channel:

@@ -2,9 +2,10 @@
 
 import posixpath
 import stat
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, NamedTuple
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -14,6 +15,8 @@ from testbed.syscalls.content import PAGE, Content
 from testbed.syscalls.patch import Step
 from testbed.syscalls.record import Name
 from testbed.syscalls.tree import ROOT, Node, Tree
+from testbed.vm.agent.channel import STEP_SECONDS, Request
+from testbed.vm.agent.root import Root
 
 _BATCH_BYTES, _BATCH_ITEMS = limits.MiB, 1000
 
@@ -45,11 +48,33 @@ class Listing:
     unreadable: dict[str, str]  # paths, each with its error
 
 
+class TreeDigest(NamedTuple):
+    """The digests of a tree's times, and of all else in it. Two trees are equal if both parts are."""
+
+    times: str
+    without_times: str
+
+
 class Files:
     """Looks at and changes the test disk of one guest, while it is mounted."""
 
-    def __init__(self, request: Callable[..., dict[str, Any]]) -> None:
+    def __init__(self, request: Request, root: Root) -> None:
         self._request = request
+        self._root = root
+
+    def digest(self, entries: int, size: int, seconds: float = STEP_SECONDS) -> TreeDigest | None:
+        """Return a digest of the mounted tree, or None if it exceeds these limits or cannot be read."""
+        match self._request("digest", seconds, entries=entries, bytes=size).get("digest"):
+            case [str(times), str(without_times)]:
+                return TreeDigest(times[:64], without_times[:64])
+        return None
+
+    def unpack(self, archive: Path) -> str | None:
+        """Unpack a tar file of any size on the mounted test disk. Returns what tar said if it failed, or None."""
+        with archive.open("rb") as file:
+            while "status" not in (reply := self._request("unpack", blob=file.read(limits.MiB))):
+                pass
+        return None if reply["status"] == 0 else text.tail(str(reply.get("output")))
 
     def listing(self) -> Listing:
         tree, unreadable = Tree({ROOT: Node(stat.S_IFDIR)}), {}
@@ -134,7 +159,7 @@ class Files:
 
     def _read(self, ranges: Sequence[Range], anywhere: bool = False) -> Iterator[bytes | None]:
         for batch in _batches(ranges):
-            reply = self._request("read", ranges=batch, anywhere=anywhere)
+            reply = self._request("read", ranges=batch, anywhere=anywhere, root=self._root.path)
             lengths, at = reply.get("lengths"), 0
             if not isinstance(lengths, list) or [type(n) for n in lengths] != [int] * len(batch):
                 raise GuestLost("the guest sent a malformed file.")
