@@ -202,6 +202,15 @@ static void check_mount(pid_t thread, const struct call *call) {
         give_up("obstacle", "the workload mounts a FUSE filesystem");
 }
 
+/* Of a call on a regular file that is not on the test disk. */
+static bool syncs_its_file(pid_t thread, struct call *call) {
+    int number = call->type->number;
+    if (call->type->kind == WRITE || call->type->kind == COPY)
+        read_write(thread, call);
+    return call->syncs || number == SYS_fsync || number == SYS_fdatasync ||
+           (number == SYS_msync && call->arguments[2] & MS_SYNC);
+}
+
 /* Fills in the thread's call, whose arguments are given. */
 enum reading read_call(struct thread *thread, uint32_t architecture, int number) {
     static bool has_mounted; /* another filesystem may now keep its files in /data */
@@ -237,6 +246,9 @@ enum reading read_call(struct thread *thread, uint32_t architecture, int number)
     const struct file *target = &call->file[call->target];
     has_mounted |= number == SYS_mount || number == SYS_fsmount;
     bool may_reach_the_disk = kind == HIDE || number == SYS_sync || (kind == SYNC && has_mounted);
+    bool is_outside = call->files && !target->on_disk && S_ISREG(target->status.st_mode) && !has_mounted;
+    if (is_outside && syncs_its_file(thread->id, call))
+        record_outside_sync(thread->id, name_of(call), target);
     if (!may_reach_the_disk && !(call->files && target->on_disk))
         return IGNORE;
 

@@ -115,7 +115,7 @@ static char *stored_data(const struct thread *thread, long result, size_t *lengt
 }
 
 /* Returns whether the host adds a sync after it. */
-bool record_return(struct thread *thread, long result) {
+bool record_return(struct thread *thread, long result, bool follows_stores) {
     struct call *call = &thread->call;
     struct file file;
     bool has_file = describe_result(thread, result, &file);
@@ -134,7 +134,7 @@ bool record_return(struct thread *thread, long result) {
         put(",\"file\":");
         put_file(&file);
     }
-    if (result >= 0 && maps_for_writing(call) && follow_stores(thread))
+    if (follows_stores)
         put(",\"follows_stores\":true");
     if (data)
         put(",\"bytes\":%zu", length);

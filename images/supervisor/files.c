@@ -4,7 +4,6 @@
  */
 #include "supervisor.h"
 
-#include <linux/magic.h>
 #include <sys/statfs.h>
 #include <sys/sysmacros.h>
 #include <sys/uio.h>
@@ -13,7 +12,7 @@
 
 static int proc, own_root;
 static dev_t test_disk;
-static bool has_subvolumes; /* each has a device number of its own */
+static long test_filesystem; /* its type */
 
 void open_proc(void) {
     struct stat status;
@@ -25,7 +24,7 @@ void open_proc(void) {
     if (process_vm_readv(getpid(), NULL, 0, NULL, 0, 0) < 0)
         give_up("obstacle", "the kernel has no process_vm_readv (CONFIG_CROSS_MEMORY_ATTACH)");
     test_disk = status.st_dev;
-    has_subvolumes = filesystem.f_type == BTRFS_SUPER_MAGIC;
+    test_filesystem = filesystem.f_type;
 }
 
 /* A look may fail because the thread has died, or because its call is about to fail in the same way. */
@@ -125,15 +124,17 @@ static bool describe_link(int folder, const char *link, struct file *file) {
         check_failure("looking at a file");
         return false;
     }
-    if (file->status.st_dev != test_disk && !(has_subvolumes && major(file->status.st_dev) == 0))
+    /* A filesystem that makes up its device number may make up several, as one for each subvolume. */
+    bool may_be_a_part = major(test_disk) == 0 && major(file->status.st_dev) == 0;
+    if (file->status.st_dev != test_disk && !may_be_a_part && !S_ISREG(file->status.st_mode))
         return true;
     long length = readlinkat(folder, link, file->path, PATH_MAX - 1);
     file->path[length < 0 ? 0 : length] = 0;
     file->on_disk = file->status.st_dev == test_disk;
-    if (!file->on_disk && !strncmp(file->path, DATA "/", strlen(DATA "/"))) {
+    if (!file->on_disk && may_be_a_part && !strncmp(file->path, DATA "/", strlen(DATA "/"))) {
         struct statfs filesystem;
         int fd = openat(folder, link, O_PATH);
-        file->on_disk = !fstatfs(fd, &filesystem) && filesystem.f_type == BTRFS_SUPER_MAGIC;
+        file->on_disk = !fstatfs(fd, &filesystem) && filesystem.f_type == test_filesystem;
         close(fd);
     }
     return true;
@@ -217,6 +218,7 @@ void describe_path(pid_t thread, int folder, const char *path, bool follow, stru
 /* Returns the address's offset in the file. A private mapping counts as no file, since its stores never get there. */
 long describe_mapping(pid_t thread, uint64_t address, struct file *file) {
     file->on_disk = false;
+    file->status = (struct stat){0};
     for (char *rest = read_proc(thread, "maps"), *line; (line = strsep(&rest, "\n"));) {
         uint64_t start = strtoull(line, &line, 16), end = *line ? strtoull(line + 1, &line, 16) : 0;
         if (start <= address && address < end && line[strlen(" rw-")] == 's') {

@@ -9,40 +9,15 @@
 #include <signal.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
-#include <time.h>
 
 #define GRACE_MS 5000
 
 enum { METHOD = 1, ACTS, RECORDS_THE_END, BUSY_MS, SLEEPING_MS, STATUS_FD, RECORDS_FD, DOORBELL_FD, DISK, COMMAND, ARGUMENTS };
 
-struct options options;
-bool ending;
-
-static const char *command;
 static pid_t shell;
 static int status_fd;
 
-int64_t now_ms(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
-
-void start_shell(void) {
-    sigset_t none;
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-    /* The agent's Python ignores these. */
-    signal(SIGPIPE, SIG_DFL);
-    signal(SIGXFSZ, SIG_DFL);
-    signal(SIGINT, SIG_DFL);
-    setsid();
-    execl("/bin/sh", "sh", "-c", command, NULL);
-    perror("/bin/sh");
-    _exit(127);
-}
-
-void reaped(pid_t id, int status) {
+static void reaped(pid_t id, int status) {
     if (id == shell) {
         shell = 0;
         dprintf(status_fd, "%d\n", WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
@@ -85,7 +60,7 @@ int main(int count, char **words) {
     if (count != ARGUMENTS)
         return 2;
     options = (struct options){atoi(words[ACTS]), atoi(words[RECORDS_THE_END]), atoi(words[BUSY_MS]), atoi(words[SLEEPING_MS])};
-    command = words[COMMAND];
+    options.command = words[COMMAND];
     status_fd = private_descriptor(words[STATUS_FD]);
     open_record(private_descriptor(words[RECORDS_FD]), private_descriptor(words[DOORBELL_FD]), words[DISK]);
     open_proc();

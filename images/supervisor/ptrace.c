@@ -140,7 +140,9 @@ static void enter_call(struct thread *thread) {
 static void leave_call(struct thread *thread) {
     errno = 0;
     long result = ptrace(PTRACE_PEEKUSER, thread->id, __builtin_offsetof(struct user_regs_struct, rax), 0);
-    bool gets_a_sync = !errno && is_recording() && record_return(thread, result);
+    bool is_recorded = !errno && is_recording();
+    bool follows_stores = is_recorded && result >= 0 && maps_for_writing(&thread->call) && follow_stores(thread);
+    bool gets_a_sync = is_recorded && record_return(thread, result, follows_stores);
     if (is_recording() && thread->call.effect == CONTENTS) /* or a store that undoes this change would not show */
         record_stores(thread->call.file[thread->call.target].status.st_ino);
     if (has_turn == thread)

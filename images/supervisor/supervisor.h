@@ -24,7 +24,7 @@
 struct file {
     bool on_disk; /* it is on the test disk, or would be created there */
     struct stat status; /* all zeroes if it does not exist */
-    char path[PATH_MAX];
+    char path[PATH_MAX]; /* if it is on the test disk, or is a regular file */
 };
 
 enum effect {
@@ -90,17 +90,17 @@ struct thread {
     uint64_t started_at, starting_at;
 };
 
-/* main.c */
+/* workload.c */
 struct options {
     bool acts; /* the host acts between calls, so it hears of each at once */
     bool records_the_end; /* also what the workload does once it is told to end */
     int busy_ms, sleeping_ms; /* how long a sync is held while another thread works, or sleeps; 0 is never */
+    const char *command;
 };
 extern struct options options;
 extern bool ending; /* the host has closed the trace, and told the workload to end */
 int64_t now_ms(void);
 void start_shell(void) __attribute__((noreturn));
-void reaped(pid_t id, int status);
 
 /* calls.c: which calls matter, and what each does. */
 int install_filter(bool notify);
@@ -113,6 +113,9 @@ bool maps_for_writing(const struct call *call);
 bool syncs_all(const struct call *call);
 size_t ioctl_bytes(const struct call *call);
 bool describe_result(struct thread *thread, long result, struct file *file);
+
+/* outside.c */
+void record_outside_sync(pid_t thread, const char *call, const struct file *file);
 
 /* rings.c */
 bool ring_hides_changes(pid_t thread, int number, const uint64_t arguments[6]);
@@ -134,7 +137,7 @@ void record_stores(ino_t only);
 /* events.c */
 void record_store(const struct mapped_file *mapped, size_t offset, const char *data, size_t length);
 void record_call(struct thread *thread, bool others_may_run, bool pause);
-bool record_return(struct thread *thread, long result);
+bool record_return(struct thread *thread, long result, bool follows_stores);
 void ask_for_added_sync(const struct thread *thread, bool others_may_run);
 
 /* files.c: looking at a stopped thread through /proc. */

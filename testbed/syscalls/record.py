@@ -151,7 +151,16 @@ class Failure:
     why: str
 
 
-Event = Call | Return | Stack | Code | Script | Action | Turn | Failure
+@dataclass(slots=True)
+class OutsideSync:
+    """A call syncs a regular file that has a name, and is not on the test disk. Only the first few are recorded."""
+
+    event: Literal["outside"]
+    name: Annotated[str, Field(pattern=r"^[a-z0-9_]{1,32}$")]  # the call's
+    path: Name
+
+
+Event = Call | Return | Stack | Code | Script | Action | Turn | Failure | OutsideSync
 
 _EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="event")])
 
@@ -221,6 +230,7 @@ class Record:
     stacks: dict[int, tuple[Stack, bytes]] = field(default_factory=dict)
     code: dict[int, Code] = field(default_factory=dict)
     scripts: dict[int, Script] = field(default_factory=dict)
+    outside_syncs: list[OutsideSync] = field(default_factory=list)
 
     @classmethod
     def of(cls, pieces: Iterable[bytes]) -> "Record":
@@ -247,7 +257,12 @@ class Record:
         return [(one, event) for _, one, event in sorted(placed, key=lambda each: each[0])]
 
     def encoded(self) -> Iterator[bytes]:
-        others: list[Event] = [*self.code.values(), *self.scripts.values(), *self.actions]
+        others: list[Event] = [
+            *self.code.values(),
+            *self.scripts.values(),
+            *self.actions,
+            *self.outside_syncs,
+        ]
         yield from map(encode, others)
         yield from (encode(*stack) for stack in self.stacks.values())
         yield from (
@@ -270,3 +285,5 @@ class Record:
                 self.code[event.id] = event
             case Script():
                 self.scripts[event.id] = event
+            case OutsideSync():
+                self.outside_syncs.append(event)

@@ -33,6 +33,13 @@ os.chmod(f"/proc/self/fd/{fd}", 0o600)
 os.symlink("/data/made", "/tmp/dangling")
 os.close(os.open("/tmp/dangling", os.O_WRONLY | os.O_CREAT))
 open("/tmp/elsewhere", "w").write("x")
+os.write(os.open("/tmp/written", os.O_WRONLY | os.O_CREAT | os.O_SYNC), b"x")
+mmap.mmap(os.open("/tmp/elsewhere", os.O_RDWR), 1).flush()
+os.fsync(os.open("/root/synced", os.O_CREAT))
+for nameless in os.open("/tmp", os.O_TMPFILE | os.O_RDWR), os.memfd_create("m"), os.open("/tmp", 0):
+    os.fsync(nameless)
+os.dup2(os.open("/tmp/errors", os.O_WRONLY | os.O_CREAT), 2)
+os.fsync(2)
 socket.socket(socket.AF_UNIX).bind("socket")
 if not (child := os.fork()):
     os.kill(os.getpid(), signal.SIGSTOP)
@@ -85,6 +92,8 @@ def test_the_record_has_each_call_with_its_data_its_place_and_its_stack(testbed)
     assert run.status == 0, run.stderr
     folder = CellFolder(run.folder / "cells" / run.cell()["name"])
     record, trace = folder.record("run"), folder.trace("run")
+    outside = [(sync.name, sync.path) for sync in record.outside_syncs]
+    assert outside == [("write", "/tmp/written"), ("msync", "/tmp/elsewhere"), ("fsync", "/root/synced")]
     calls = list(record.calls.values())
     of_python, of_pair = calls[:-9], calls[-9:]
     shown = [describe(one) + (f" {one.data}" if one.data else "") for one in of_python]
