@@ -69,7 +69,13 @@ class Command:
         environment["TESTBED_MARKS"] = "/run/testbed/marks"
         ends = [pairs[0][1], pairs[-1][1]]
         self._sandbox = Sandbox(
-            request["command"], environment, request["root"], ends, request["ports"], supervisor
+            request["command"],
+            environment,
+            request["root"],
+            ends,
+            request["ports"],
+            supervisor,
+            bool(request.get("outside")),
         )
         if supervisor:
             supervisor.started()
@@ -104,7 +110,7 @@ class Command:
                 os.unlink(_CALLS)
             for end in (self._marks, *self._sockets):
                 end.close()
-        return {"oom": _oom_kills() != self._oom_kills}
+        return {"oom": _oom_kills() != self._oom_kills, **self._sandbox.changes()}
 
     def _watch(self, fd: int, handler: Callable[[], None]) -> None:
         self._handlers[fd] = handler

@@ -25,6 +25,7 @@ class FakeRunning:
     """Stands in for `Running`."""
 
     out_of_memory, refused_mark, output, errors = False, None, "", ""
+    outside = ()
 
     def __init__(self, command: Command, steps: Iterator[str | bytes | dict[str, object]] | None) -> None:
         self._command, self._steps = command, steps

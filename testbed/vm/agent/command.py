@@ -11,7 +11,9 @@ from testbed.base import limits, text
 from testbed.errors import GuestLost, Inconclusive, SupervisorFailed
 from testbed.trace import marks
 from testbed.trace.marks import Mark
+from testbed.vm.agent import outside
 from testbed.vm.agent.channel import Channel
+from testbed.vm.agent.outside import OutsideFile as OutsideFile
 from testbed.vm.agent.tunnel import Tunnel
 
 _KEPT_BYTES = 64 * limits.KiB
@@ -66,6 +68,7 @@ class Command:
     on_calls: Callable[[bytes], None] | None = None
     supervisor: Supervisor | None = None
     is_our_own: bool = False  # it needs the agent's Python, and nothing of the workload's root
+    lists_outside: bool = False  # see `Running.outside`
 
 
 class Running:
@@ -76,6 +79,8 @@ class Running:
     ) -> None:
         self.status: int | None = None  # None until it exits
         self.out_of_memory = False  # known after `end`
+        # With `lists_outside`, after `end`: what it changed outside the test disk, up to a limit.
+        self.outside: tuple[OutsideFile, ...] = ()
         self.refused_mark: str | None = None
         self._channel, self._command, self._last_request = channel, command, last_request
         self._output = {"stdout": b"", "stderr": b""}
@@ -84,6 +89,7 @@ class Running:
         self._provoking = self._printed = 0
         request = {"command": command.line, "environment": dict(command.environment), "root": root}
         request["calls"] = "yes" if command.on_calls else ""
+        request["outside"] = "yes" if command.lists_outside else ""
         supervisor = command.supervisor
         lists = {"ports": list(command.ports), "supervisor": list(supervisor.options) if supervisor else []}
         channel.send(
@@ -207,6 +213,8 @@ class Running:
                 self.status = self.status if self._ending else status
             case "done" if "error" not in message:
                 self._done, self.out_of_memory = True, bool(message.get("oom"))
+                if self._command.lists_outside:
+                    self.outside = outside.parse(message.get("outside"), blob)
                 if not self._ending and self._command.supervisor and not self.out_of_memory:
                     raise SupervisorFailed("the supervisor died")
                 if not self._ending:

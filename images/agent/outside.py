@@ -1,0 +1,79 @@
+"""The files that a command has changed outside the test disk. They are found in its sandbox's writable layers."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections import deque
+from contextlib import suppress
+from itertools import islice
+
+TYPE_CHECKING = False  # importing `typing` would slow every boot
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+_MOST_FILES = 200  # of one layer
+_FILE_BYTES = 1 << 17  # a larger file is listed without its content
+_REPLY_BYTES = 1 << 19  # of the contents, and again of the paths
+
+
+def listing(layers: dict[str, int], lowers: list[str]) -> dict[str, object]:
+    """`layers` has an open folder for each place, and `lowers` has the roots that lie under them."""
+    entries, contents = [], bytearray()
+    room = _REPLY_BYTES
+    for place, fd in layers.items():
+        top = f"/proc/self/fd/{fd}"
+        for name, kind, size in islice(_changes(top, [root + place for root in lowers]), _MOST_FILES):
+            path = os.fsencode(place + name).decode("latin-1")
+            if (room := room - 6 * len(path) - 40) < 0:  # JSON may take six bytes for one
+                break
+            is_sent = kind == "file" and size <= min(_FILE_BYTES, _REPLY_BYTES - len(contents))
+            entries.append([path, kind, size, is_sent])
+            if is_sent:
+                with open(top + name, "rb") as file:
+                    contents += file.read(size)
+    return {"outside": entries, "blob": bytes(contents)}
+
+
+def _changes(top: str, lowers: list[str]) -> Iterator[tuple[str, str, int]]:
+    """Each one's path, kind and size. Caches come last, so that they cannot crowd out the rest."""
+    folders, caches = deque([""]), deque[str]()
+    while folders or caches:
+        folder = (folders or caches).popleft()
+        with suppress(OSError):  # a path may be too long
+            for name in sorted(os.listdir(top + folder)):
+                path = f"{folder}/{name}"
+                status = os.lstat(top + path)
+                if stat.S_ISDIR(status.st_mode) and name != "__pycache__":
+                    (caches if "cache" in path.lower() else folders).append(path)
+                elif kind := _kind(top + path, status, [lower + path for lower in lowers]):
+                    yield path, kind, status.st_size
+            yield from ((f"{folder}/{name}", "removed", 0) for name in _hidden(top, folder, lowers))
+
+
+def _kind(path: str, status: os.stat_result, originals: list[str]) -> str | None:
+    if stat.S_ISCHR(status.st_mode) and not status.st_rdev:  # how an overlay notes a removal
+        return "removed"
+    if stat.S_ISLNK(status.st_mode):
+        return "link"
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    # An overlay copies a file as soon as it is opened for writing.
+    original = next(filter(os.path.isfile, originals), None)
+    return None if original and _are_alike(original, path) else "file"
+
+
+def _are_alike(first: str, second: str) -> bool:
+    with open(first, "rb") as one, open(second, "rb") as other:
+        while (chunk := one.read(_FILE_BYTES)) == other.read(_FILE_BYTES):
+            if not chunk:
+                return True
+    return False
+
+
+def _hidden(top: str, folder: str, lowers: list[str]) -> list[str]:
+    """The names that a folder had before it was removed and made again."""
+    if "trusted.overlay.opaque" not in os.listxattr(f"{top}{folder}/"):
+        return []
+    old = {name for lower in lowers if os.path.isdir(lower + folder) for name in os.listdir(lower + folder)}
+    return sorted(old - set(os.listdir(top + folder)))
