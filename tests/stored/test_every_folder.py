@@ -24,6 +24,10 @@ VIOLATIONS = {
     "format-2": [("corrupt", "overwrite-in-place")],
     "format-2-state": [("lost", "directory-not-synced")],
     "format-2-generated": [("lost", "filesystem")],
+    "format-2-lenient": [("lost", "file-not-synced"), ("corrupt", "overwrite-in-place")],
+    "format-2-exhaustive": [],
+    "format-2-try": [("torn", "overwrite-in-place")],
+    "format-2-provoke": [("corrupt", "file-not-synced")],
 }
 
 every_folder = pytest.mark.parametrize("name", VIOLATIONS)
@@ -45,7 +49,7 @@ def test_report(cli, name, form):
     run = cli("report", HERE / name, *([f"--format={form}"] if form else []))
     assert (run.status, run.stderr) == (0, "")
     again = "reproducer-1.toml" if name == "format-2-generated" else "testbed inspect"
-    assert all(kind in run.stdout for kind, _ in VIOLATIONS[name]) and again in run.stdout
+    assert all(kind in run.stdout and again in run.stdout for kind, _ in VIOLATIONS[name])
     assert "No timeline" not in run.stdout
 
 
@@ -53,10 +57,16 @@ def test_report(cli, name, form):
 def test_verify_and_compare(cli, tmp_path, name):
     stored, copy = HERE / name, shutil.copytree(HERE / name, tmp_path / "copy")
     assert (cli("verify", stored).status, cli("compare", copy, stored).stdout) == (0, "pass: no change\n")
-    failing = next(number for number, cell in enumerate(read_result(stored).cells) if cell.violations)
-    edit_cell(copy, failing, lambda cell: cell.update(verdict="pass", violations=[]))
+    cells = read_result(stored).cells
+    number = next((number for number, cell in enumerate(cells) if cell.violations), 0)
+    other = "inconclusive" if cells[number].verdict == "pass" else "pass"
+    edit_cell(copy, number, lambda cell: cell.update(verdict=other, violations=[]))
     update_digests(copy)
-    assert (cli("verify", copy).status, cli("compare", copy, stored).status) == (1, 1)
+    assert cli("verify", copy).status == 1
+    if other == "pass":
+        assert cli("compare", copy, stored).status == 1
+    else:
+        assert cli("compare", stored, copy).status == 3
 
 
 @pytest.mark.guest
@@ -69,11 +79,56 @@ def test_verify_and_compare(cli, tmp_path, name):
         ("format-1-try", "v1"),
         ("format-2", "v1"),
         ("format-2-state", "v1"),
+        ("format-2-provoke", "v1"),
     ],
 )
 def test_inspect(testbed, name, violation):
     run = testbed("inspect", HERE / name, violation)
     assert run.status == 1 and "still violates" in run.stdout, run
+
+
+def planned(name, number=0):
+    """A cell's settings as the release stored them. Today's classes may lack some."""
+    return json.loads((HERE / name / "agenda.json").read_bytes())["cells"][number]["cell"]
+
+
+@pytest.mark.parametrize(
+    ("name", "coverage"), [("format-2-lenient", "basic"), ("format-2-exhaustive", "exhaustive")]
+)
+def test_a_cell_passed_with_schedules_left_out(name, coverage):
+    cell = read_result(HERE / name).cells[0]
+    assert (planned(name)["crash"]["schedules"], planned(name)["coverage"]) == (None, coverage)
+    assert [schedule.status for schedule in cell.schedules] == ["explored", *["left-out"] * 4]
+    assert (cell.verdict, cell.coverage.exhaustive) == ("pass", False)
+
+
+def test_the_quiet_execution_alone_met_the_expected_kinds():
+    cell = read_result(HERE / "format-2-lenient").cells[1]
+    assert [(v.kind, v.schedule) for v in cell.violations] == [("lost", "quiet"), ("corrupt", "commit")]
+    assert (cell.expected_kinds, cell.kinds, cell.as_expected) == (["lost"], ["lost", "corrupt"], True)
+
+
+def test_the_name_of_a_point_turned_a_loss_into_a_pass():
+    cell = read_result(HERE / "format-2-lenient").cells[2]
+    assert "mark point '(exit)'" in planned("format-2-lenient", 2)["workload"]["run"]
+    assert "durable" in cell.promises
+    assert ("new", "unsynced") in [(record.value, record.durability) for record in cell.records]
+    assert cell.verdict == "pass"
+
+
+def test_try_passed_a_command_that_is_not_atomic():
+    run = read_result(HERE / "format-2-try")
+    assert [(v.key, v.confirmed, v.promised) for v in run.cells[0].violations] == [("config", True, False)]
+    assert run.verdict == "pass"
+
+
+def test_a_cell_had_provoke_and_the_workload_changed_paths():
+    settings = planned("format-2-provoke")
+    cell = read_result(HERE / "format-2-provoke").cells[0]
+    assert settings["crash"]["provoke"] == ["commit", "writeback"]
+    assert settings["journal"] == "changed-paths"
+    # With no commit, the new file would be missing rather than empty.
+    assert (cell.schedules, cell.kinds) == ([], ["corrupt"])
 
 
 def holds(read, stored):
