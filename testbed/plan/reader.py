@@ -1,6 +1,6 @@
 """Reading TOML as people save it, and turning what is wrong with it into messages that name the key."""
 
-import codecs
+import json
 import os
 import re
 import stat
@@ -111,15 +111,9 @@ def _check_shape(item: object, place: tuple[str, ...], depth: int = 0) -> None:
 
 
 def _decode(path: Path, data: bytes) -> str:
-    encoding = "utf-8-sig"
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in data[:2]:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
     try:
-        return data.decode(encoding)
+        # It goes by the first four bytes, and knows only Unicode. A statistical guess could change a command.
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(
