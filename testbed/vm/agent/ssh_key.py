@@ -1,11 +1,9 @@
 """The private key with which the testbed logs in to a user's disk image."""
 
-import base64
 import io
 import os
 import re
 import warnings
-from contextlib import suppress
 
 import paramiko
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -18,8 +16,6 @@ from testbed.errors import BadSetting
 _Key = PrivateKeyTypes | serialization.SSHPrivateKeyTypes
 
 _CERTIFICATE = "-cert.pub"  # OpenSSH looks for one under the key's name with this ending
-_OPENSSH = re.compile(rb"-----BEGIN OPENSSH PRIVATE KEY-----(.*?)-----END", re.DOTALL)
-_OPENSSH_MAGIC, _NO_CIPHER = b"openssh-key-v1\0", b"\0\0\0\4none"
 _PUBLIC = re.compile(rb"^(ssh|ecdsa|sk)-\S+ AAAA|BEGIN [A-Z0-9 ]*(PUBLIC KEY|CERTIFICATE)")
 _CLASSES: dict[str, type[paramiko.PKey]] = {
     "ssh-ed25519": paramiko.Ed25519Key,
@@ -29,17 +25,16 @@ _CLASSES: dict[str, type[paramiko.PKey]] = {
 
 _LOCKED = "it has a passphrase. Give a key that has none; `ssh-keygen -p -f COPY` removes it from a copy."
 _OTHER_TYPE = "its type is not Ed25519, ECDSA on a NIST curve, or RSA. Make one with `ssh-keygen -t ed25519`."
+_UNSUPPORTED = (
+    "its type is not supported, or it has a passphrase. Make one with `ssh-keygen -t ed25519 -N ''`."
+)
 
 
 def load(path: str) -> paramiko.PKey:
     """Load a key with its certificate, if it has one. `path` may name either."""
     key_path = path.removesuffix(_CERTIFICATE)
-    data = _read(key_path)
     with warnings.catch_warnings(action="ignore"):  # cryptography warns of DSA
-        # paramiko does not read PKCS#8, and its exceptions do not tell one fault from another.
-        with suppress(Exception):
-            return paramiko.PKey.from_path(path)
-        key = _for_paramiko(_parse(data, key_path), key_path)
+        key = _for_paramiko(_parse(_read(key_path), key_path), key_path)
     if os.path.exists(certificate := key_path + _CERTIFICATE):
         try:
             key.load_certificate(certificate)
@@ -60,12 +55,9 @@ def _read(path: str) -> bytes:
 
 
 def _parse(data: bytes, path: str) -> _Key:
+    """paramiko's own loader does not read PKCS#8, and its exceptions do not tell one fault from another."""
     try:
-        if openssh := _OPENSSH.search(data):
-            # cryptography's exception for a passphrase depends on its version, and on the cipher.
-            body = base64.b64decode(openssh[1])
-            if body.startswith(_OPENSSH_MAGIC) and not body.startswith(_OPENSSH_MAGIC + _NO_CIPHER):
-                raise _fault(path, _LOCKED)
+        if b"-----BEGIN OPENSSH" in data:
             return serialization.load_ssh_private_key(data, None)
         if b"-----BEGIN" in data:
             return serialization.load_pem_private_key(data, None)
@@ -73,7 +65,7 @@ def _parse(data: bytes, path: str) -> _Key:
     except TypeError:
         raise _fault(path, _LOCKED) from None
     except UnsupportedAlgorithm:
-        raise _fault(path, _OTHER_TYPE) from None
+        raise _fault(path, _UNSUPPORTED) from None
     except ValueError:
         raise _fault(path, _why_unreadable(data)) from None
 
