@@ -3,22 +3,22 @@
 An entry is built in a folder of its own under a lock, and renamed into place when whole.
 """
 
-import fcntl
 import hashlib
 import json
 import logging
 import os
 import shutil
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 import platformdirs
-from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
+from testbed.base import locks
 from testbed.base.cancellation import Cancellation
 from testbed.base.files import sha256
 from testbed.errors import HostError
@@ -131,20 +131,21 @@ def adopt(entries: Sequence[Entry], staged: Mapping[Path, Path]) -> list[str]:
 
 @contextmanager
 def locked(folder: Path, cancellation: Cancellation) -> Iterator[None]:
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder.with_suffix(".lock"))
-        while True:
-            with suppress(Timeout):
-                lock.acquire(timeout=0.2)
-                break
-            cancellation.check()
-    except OSError as error:
-        raise HostError(f"cannot use the cache {root()}: {error.strerror}. Set TESTBED_CACHE.") from None
-    try:
+    with ExitStack() as stack:
+        try:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            lock = stack.enter_context(_lock_file(folder))
+            while not locks.take(lock):
+                cancellation.check()
+                time.sleep(0.05)
+        except OSError as error:
+            raise HostError(f"cannot use the cache {root()}: {error.strerror}. Set TESTBED_CACHE.") from None
         yield
-    finally:
-        lock.release()
+
+
+def _lock_file(folder: Path) -> IO[bytes]:
+    """It is never deleted: one who waits would then lock a file that the next to come cannot see."""
+    return folder.with_suffix(".lock").open("ab")
 
 
 def _read(folder: Path, verify: bool = True) -> Entry | None:
@@ -163,7 +164,7 @@ def _hold(folder: Path, verify: bool = True) -> Entry | None:
     if (entry := _read(folder, verify)) is None:
         return None
     description = (folder / DESCRIPTION).open("rb")
-    fcntl.flock(description, fcntl.LOCK_SH)
+    locks.share(description)
     with suppress(OSError):
         os.utime(folder / DESCRIPTION)
     with _held_lock:
@@ -192,23 +193,17 @@ def entries() -> list[Entry]:
 
 
 def _in_use(folder: Path) -> bool:
-    try:
-        with suppress(FileNotFoundError), (folder / DESCRIPTION).open("rb") as description:
-            fcntl.flock(description, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
+    with suppress(FileNotFoundError), (folder / DESCRIPTION).open("rb") as description:
+        return not locks.take(description)
     return False
 
 
 def remove(folder: Path) -> bool:
     """Delete an entry, whole or not, unless a run is building or using it."""
-    try:
-        with FileLock(folder.with_suffix(".lock"), timeout=0):
-            if _in_use(folder):
-                return False
-            shutil.rmtree(folder)
-    except Timeout:
-        return False
+    with _lock_file(folder) as lock:
+        if not locks.take(lock) or _in_use(folder):
+            return False
+        shutil.rmtree(folder)
     return True
 
 

@@ -1,6 +1,5 @@
 """The run folder. results/README.md describes it."""
 
-import fcntl
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -10,7 +9,7 @@ from functools import cached_property
 from itertools import count
 from pathlib import Path
 
-from testbed.base import durable
+from testbed.base import durable, locks
 from testbed.base.files import sha256
 from testbed.errors import UsageError
 from testbed.results import FORMAT, RunResult
@@ -106,12 +105,9 @@ class RunFolder:
                 f"cannot open {self.path}: {error.strerror}. Give the folder of a run."
             ) from None
         try:
-            try:
-                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise UsageError(f"another run is writing to {self.path}. Wait for it, or stop it.") from None
-            except OSError:
-                pass  # NFS cannot lock a folder
+            with suppress(OSError):  # NFS cannot lock a folder
+                if not locks.take(handle):
+                    raise UsageError(f"another run is writing to {self.path}. Wait for it, or stop it.")
             yield
         finally:
             os.close(handle)

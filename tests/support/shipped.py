@@ -1,5 +1,6 @@
 """A bootable disk image, such as a user might ship: Debian with systemd and sshd, on three partitions."""
 
+import fcntl
 import hashlib
 import os
 import shutil
@@ -7,8 +8,6 @@ import struct
 import subprocess
 import tarfile
 from pathlib import Path
-
-from filelock import FileLock
 
 from testbed.base.cancellation import Cancellation
 from testbed.image import rootfs
@@ -66,7 +65,8 @@ tar -cSf /tmp/out.tar .
 def obtain(cache: Path) -> Path:
     """A folder with disk.raw, the login `key`, `host.pub`, and the kernel's bzImage, config and modules."""
     folder = cache / hashlib.sha256((PACKAGES + INSTALL).encode()).hexdigest()[:12]
-    with FileLock(cache / "lock"):
+    with (cache / "lock").open("ab") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / "disk.raw").exists():
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
