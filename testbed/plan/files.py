@@ -19,6 +19,8 @@ _STARTS = re.compile(
 )
 _WORD = re.compile(r"[\w.+/-]+")
 _MENDS = re.compile(r"\\r|\\015|dos2unix")
+# How zip, gzip, xz, zstd, bzip2 and Debian's packages start.
+_PACKED = (b"PK\3\4", b"\x1f\x8b", b"\xfd7zX", b"\x28\xb5\x2f\xfd", b"BZh", b"!<ar")
 _CRLF = "has CRLF line ends, and the guest would take each CR for part of a word. Save it with LF."
 
 
@@ -50,8 +52,22 @@ class Files:
                     raise BadSetting(key, f"{script} {problem}")
         self._checked.add((key, line))
 
-    def mention(self, name: bytes, pattern: re.Pattern[bytes], only_programs: bool = False) -> bool:
+    def mention(self, name: bytes, pattern: re.Pattern[bytes]) -> bool:
         """Whether some file has this name where `pattern`, which starts with the name, matches."""
+        return any((at := data.find(name)) >= 0 and pattern.search(data, at) for data in self._contents())
+
+    def may_hide(self, name: bytes) -> bool:
+        """Whether some file may have this name in a form that is not a word.
+
+        Go and Rust keep their strings end to end, and a C linker keeps "BUG" as the end of "DEBUG".
+        """
+        return any(b"\0" in data[:1024] and data.find(name) >= 0 for data in self._contents())
+
+    def has_packed(self) -> bool:
+        """Whether some file is compressed, as a jar or a wheel is, so that no name can be seen in it."""
+        return any(data[:4].startswith(_PACKED) for data in self._contents())
+
+    def _contents(self) -> Iterator[mmap.mmap]:
         for source in self._sources.values():
             for path in filter(os.path.isfile, source.rglob("*") if source.is_dir() else [source]):
                 # An empty file cannot be mapped, and an unreadable one is refused when the files are packed.
@@ -60,10 +76,7 @@ class Files:
                     path.open("rb") as file,
                     mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
                 ):
-                    at = data.find(name)
-                    if at >= 0 and (not only_programs or data[:4] == b"\x7fELF") and pattern.search(data, at):
-                        return True
-        return False
+                    yield data
 
 
 def _scripts(line: str, is_command: bool) -> Iterator[tuple[str, str, bool]]:

@@ -14,7 +14,7 @@ from testbed.plan.tables.crash import CrashTable, DiskTable
 from testbed.plan.tables.destination import DestinationTable
 from testbed.plan.tables.filesystems import Filesystem
 from testbed.plan.tables.gate import GateTable
-from testbed.plan.tables.guest import GuestTable
+from testbed.plan.tables.guest import DEFAULT_IMAGE, GuestTable
 from testbed.plan.tables.workload import WorkloadTable
 from testbed.results import Value
 
@@ -41,7 +41,7 @@ def notes(
     workload: WorkloadTable,
     files: Collection[Files],
 ) -> tuple[str, ...]:
-    """A note for each axis that nothing is seen to use. One that is named like a setting is refused instead."""
+    """A note for each axis that nothing can be using. One that is named like a setting is refused instead."""
     if workload.journal:
         return ()  # a bundled workload lists its axes, and the loader has refused any other
     if workload.generate and "generate" in axes:
@@ -60,26 +60,44 @@ def notes(
             continue
         if any(one.mention(name, word) for one in files):
             continue
-        # Go and Rust keep their strings end to end, so in a compiled program a part of a word may be a use.
-        if not any(one.mention(name, re.compile(name), only_programs=True) for one in files):
-            _refuse_if_like_a_setting(axis, "destination" in tables)
-        said.append(
-            f"No template, command or file of the plan is seen to name the axis {axis}. Unless a program reads "
-            f"${matrix.variable(axis)} all the same, its values make no difference."
-        )
+        may_be_used = any(one.may_hide(name) for one in files)
+        if advice := _advice_if_like_a_setting(axis, "destination" in tables):
+            if not may_be_used:
+                raise BadSetting(
+                    f"matrix.{axis}",
+                    f"nothing in the plan uses this axis, so it would have no effect. {advice}",
+                )
+            # A large program has most such words somewhere, and silence would hide a setting that is not made.
+            said.append(f"The axis {axis} is named like a setting, but sets nothing. {advice}")
+        elif not may_be_used and not _has_unseen_programs(tables.get("guest", {}), workload, files):
+            said.append(
+                f"No template, command or file of the plan is seen to name the axis {axis}. Unless a program "
+                f"reads ${matrix.variable(axis)} all the same, its values make no difference."
+            )
     return tuple(said)
 
 
-def _refuse_if_like_a_setting(axis: str, has_destination: bool) -> None:
-    plain, advice = matrix.variable(axis).lower(), dict(_advice(axis, has_destination))
+def _has_unseen_programs(guest: Mapping[str, Any], workload: WorkloadTable, files: Collection[Files]) -> bool:
+    """Whether the plan brings programs that are not searched for a name. Any of them may read any variable."""
+    return bool(
+        guest.get("packages")
+        or guest.get("pip")
+        or guest.get("image", DEFAULT_IMAGE) != DEFAULT_IMAGE
+        or workload.data
+        or any(one.has_packed() for one in files)
+    )
+
+
+def _advice_if_like_a_setting(axis: str, has_destination: bool) -> str | None:
+    plain = matrix.variable(axis).lower()
+    advice = dict(_advice(axis, has_destination))
     # A slip seldom changes the first letter, and another word often does: `count` is not `mount`.
     candidates = [name for name in advice if name[0] == plain[0]]
     if nearest := difflib.get_close_matches(plain, candidates, n=1, cutoff=_LEAST_LIKENESS):
-        raise BadSetting(
-            f"matrix.{axis}",
-            f"nothing in the plan uses this axis, so it would have no effect. {advice[nearest[0]]} "
-            f"If it is your program's own, name ${matrix.variable(axis)} in a command.",
+        return (
+            f"{advice[nearest[0]]} If it is your program's own, name ${matrix.variable(axis)} in a command."
         )
+    return None
 
 
 def _advice(axis: str, has_destination: bool) -> Iterator[tuple[str, str]]:

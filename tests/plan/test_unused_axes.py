@@ -1,5 +1,8 @@
 """An axis that nothing uses would show a pass beside the name of a fault that was never injected."""
 
+import subprocess
+import zipfile
+
 import pytest
 
 from testbed.base import bundled
@@ -61,9 +64,48 @@ def test_a_use_anywhere_in_the_plan_counts(tmp_path, run, more, content):
     assert load(tmp_path, "trials = [1]", run, more)[0].notes == ()
 
 
-def test_a_part_of_a_word_in_a_program_may_be_a_use_and_so_gets_only_the_note(tmp_path):
+IN_C = """#include <stdio.h>
+#include <stdlib.h>
+int main(void) { puts("no DEBUG"); return !getenv("BUG"); }"""
+IN_GO = 'package main\nimport "os"\nfunc main() { os.Exit(len(os.Getenv("BUG"))) }'
+IN_RUST = 'fn main() { println!("{:?}", ["HOME", "BUG", "TERM"].map(std::env::var)); }'
+
+
+@pytest.mark.parametrize(
+    ("build", "source"),
+    [
+        ("gcc -O2 -o app main.c", IN_C),
+        ("gcc -O2 -static -o app main.c", IN_C),
+        ("go build -o app main.go", IN_GO),
+        ("rustc -O -o app main.rs", IN_RUST),
+    ],
+    ids=["C", "static C", "Go", "Rust"],
+)
+def test_a_compiled_program_that_reads_it_gets_no_note(tmp_path, build, source):
+    (tmp_path / build.split()[-1]).write_text(source)
+    subprocess.run(build.split(), cwd=tmp_path, check=True)
+    files = "[guest]\nfiles = 'app'"
+    (note,) = load(tmp_path, "bug = [1]\nflavour = [1]", more=files)[0].notes
+    assert "the axis flavour" in note
+    with pytest.raises(UsageError, match="Did you mean 'kernel'"):
+        load(tmp_path, "kernal = [1]", more=files)
+
+
+@pytest.mark.parametrize(
+    "guest", ["packages = 'sqlite3'", "pip = 'lmdb'", "image = 'docker://app:1'", "files = 'app.jar'"]
+)
+def test_a_program_that_cannot_be_searched_may_read_any_axis_but_a_setting(tmp_path, guest):
+    with zipfile.ZipFile(tmp_path / "app.jar", "w", zipfile.ZIP_DEFLATED) as jar:
+        jar.writestr("Main.class", "getenv BUG " * 50)
+    assert load(tmp_path, "bug = [1]", more=f"[guest]\n{guest}")[0].notes == ()
+    with pytest.raises(UsageError, match="Did you mean 'kernel'"):
+        load(tmp_path, "kernal = [1]", more=f"[guest]\n{guest}")
+
+
+def test_a_settings_name_inside_a_programs_word_may_be_a_use_and_so_gets_only_a_note(tmp_path):
     (tmp_path / "app").write_bytes(b"\x7fELF\0HOMETRIALSpanicked")
-    assert len(load(tmp_path, "trials = [1]", more="[guest]\nfiles = 'app'")[0].notes) == 1
+    (note,) = load(tmp_path, "trials = [1]", more="[guest]\nfiles = 'app'")[0].notes
+    assert "named like a setting" in note and "name $TRIALS in a command" in note
 
 
 def test_a_file_that_does_not_name_it_is_no_use(tmp_path):
