@@ -26,7 +26,6 @@ _log = logging.getLogger(__name__)
 
 ARCHIVE = "pip.tar"
 
-_BOOKWORM_GLIBC = "2.36"  # assumed for an image from release 0.1.0, which did not note its own
 _OLDEST_GLIBC_MINOR = 5  # manylinux1
 
 
@@ -40,9 +39,15 @@ class Target:
 
     @classmethod
     def of(cls, recipe: Recipe, root: cache.Entry, kernel: cache.Entry) -> Self:
-        python = root.facts.get("python") or root.facts["packages"].get("python3") or recipe.python
-        glibc = root.facts.get("glibc") or _BOOKWORM_GLIBC
-        return cls(_numbers(python, 3), _numbers(glibc, 2), _numbers(kernel.facts["release"], 3))
+        if not root.facts.get("glibc"):
+            raise HostError(
+                f"the cached {root.label} does not say which C library it has. "
+                "Run `testbed image prune --all`, then try again."
+            )
+        python = root.facts["python"] or recipe.python  # a recipe need not get its Python from `python3`
+        return cls(
+            _numbers(python, 3), _numbers(root.facts["glibc"], 2), _numbers(kernel.facts["release"], 3)
+        )
 
     @property
     def series(self) -> str:

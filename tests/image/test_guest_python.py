@@ -11,7 +11,7 @@ from support.accounts import copy_images
 from support.direct import cell_of
 
 from testbed.base.cancellation import Cancellation
-from testbed.errors import BadSetting
+from testbed.errors import BadSetting, HostError
 from testbed.image import cache, pip_packages
 from testbed.image.pip_packages import Target
 
@@ -108,25 +108,21 @@ def test_what_was_compiled_for_the_hosts_python_is_refused(index, fetch):
         fetch("native")
 
 
-@pytest.mark.parametrize(
-    ("facts", "python", "glibc"),
-    [
-        (
-            {"packages": {"python3": "3.10.6-1"}, "python": "3.10.12-1~22.04", "glibc": "2.35-0"},
-            "3.10.12",
-            "2.35",
-        ),
-        ({"packages": {"python3": "3.11.2-1+b1"}}, "3.11.2", "2.36"),
-        ({"packages": {}}, "3.11.0", "2.36"),
-    ],
-    ids=["noted", "from release 0.1.0", "only in the recipe"],
-)
-def test_the_exact_version_comes_from_the_image(tmp_path, facts, python, glibc):
+def target_of(folder, facts):
     def entry(facts):
-        return cache.Entry(kind="", name="", label="", files={}, facts=facts)
+        return cache.Entry(kind="", name="", label="image", files={}, facts=facts)
 
-    target = Target.of(cell_of(tmp_path, {}).recipe, entry(facts), entry({"release": "6.1.0-40-amd64"}))
-    assert target == Target(python, glibc, "6.1.0")
+    return Target.of(cell_of(folder, {}).recipe, entry(facts), entry({"release": "6.1.0-40-amd64"}))
+
+
+@pytest.mark.parametrize(("noted", "python"), [("3.10.12-1~22.04", "3.10.12"), (None, "3.11.0")])
+def test_the_exact_version_comes_from_the_image(tmp_path, noted, python):
+    assert target_of(tmp_path, {"python": noted, "glibc": "2.35-0"}) == Target(python, "2.35", "6.1.0")
+
+
+def test_an_image_that_notes_no_versions_must_be_built_again(tmp_path):
+    with pytest.raises(HostError, match="testbed image prune --all"):
+        target_of(tmp_path, {"packages": {}})
 
 
 # Makes the testbed, and the pip that it starts, take their Python for another.
