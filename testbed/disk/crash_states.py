@@ -50,7 +50,9 @@ class Epoch:
     def within(self, first: int, last: int) -> "Epoch":
         if first <= self.first and self.last <= last:
             return self
-        first, last = max(first, self.first), min(last, self.last)
+        first = max(first, self.first)
+        last = min(last, self.last)
+        assert first <= last, "an epoch has at least one crash point"
         cropped = (
             (sector, {content: max(since, first) for content, since in options.items() if since <= last})
             for sector, options in self.choices.items()
@@ -153,6 +155,7 @@ class BlockCrashModel:
         if (at := self._composed.get((sector, content))) is not None:
             return self._scratch.read(at, self.sector)
         event = self.trace.events[content]
+        assert event.offset <= sector * self.sector < event.offset + event.length, "another sector's content"
         return self.trace.payload(event, sector * self.sector - event.offset, self.sector)
 
     def _position(self, cut: int) -> int:
@@ -264,7 +267,9 @@ class CrashStateDisk:
 
     def read(self, offset: int, length: int) -> bytes:
         """Read whole sectors. The overlay on top asks for nothing smaller."""
-        model, parts = self._model, []
+        assert offset % self.sector == length % self.sector == 0, "a part of a sector would miss the read set"
+        model = self._model
+        parts = []
         wanted = range(offset // self.sector, (offset + length) // self.sector)
         for written, run in groupby(wanted, model.written.__contains__):
             numbers = list(run)

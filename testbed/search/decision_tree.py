@@ -129,6 +129,7 @@ class DecisionTree:
     def first_undecided_cut(self) -> int | None:
         if self.complete:
             return None
+        assert not self.nodes or any(node.open for node in self.nodes), "undecided states are in no branch"
         cuts = (cut for node in self.nodes if node.open for cut in self._open_cuts(node))
         return min(cuts, default=self.epoch.first)
 
@@ -151,12 +152,15 @@ class DecisionTree:
         node.open = sum(len(choices[sector]) - 1 for sector in own)
         node.since = max((choices[s][c] for s, c in inherited.items()), default=self.epoch.first)
         node.first = max([node.since, *(choices[s][c] for s, c in own.items())])
+        assert node.first <= self.epoch.last, "a node must have a state in its epoch"
         if parent:
+            assert via not in parent.branches, "nodes must be disjoint"
             parent.branches[via] = node
             parent.open -= 1
         self.nodes.append(node)
         node.states = _product(self._sizes - Counter(len(choices[s]) for s in (*inherited, *own)))
         self.decided += node.states
+        assert self.decided <= self.states, "more states are decided than exist"
         return 50 + len(inherited) + len(fixed)
 
     def _open_at(self, node: Node, position: int) -> Iterator[Branch]:
