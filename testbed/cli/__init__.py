@@ -15,6 +15,7 @@ import click
 
 from testbed.base.text import printable
 from testbed.errors import Cancelled, TestbedError, reason_for, suggest
+from testbed.report.terminal import output
 
 INTERRUPTED = 130
 
@@ -70,8 +71,9 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()
-        except OSError:  # Python's own last flush would fail too, and turn the status into 120
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        except OSError:  # Python's own last flush would turn the status into 120
+            with suppress(BrokenPipeError):
+                output.give_up(stream)
     sys.exit(status or 0)
 
 
