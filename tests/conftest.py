@@ -24,6 +24,12 @@ providers.is_local_module_file = lambda path: False
 
 def pytest_collection_modifyitems(config, items):
     """The longer proofs run only when they are asked for, with `-m long`."""
+    for item in items:
+        # Only to end a hang. A slow host may first build images, or wait for another process that does.
+        if item.get_closest_marker("long"):
+            item.add_marker(pytest.mark.timeout(7200))
+        elif item.get_closest_marker("guest"):
+            item.add_marker(pytest.mark.timeout(1800))
     if "long" not in config.option.markexpr:
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
         items[:] = [item for item in items if not item.get_closest_marker("long")]

@@ -74,8 +74,9 @@ def test_a_first_run_installs_no_optional_part_and_says_little(host):
         (["--install", "libvirt"], ".[libvirt]", True),
         (["--install", "cluster"], ".[cluster]", False),
         (["--install", "cluster", "libvirt"], ".[cluster,libvirt]", True),
+        (["--install", "drgn"], ".[drgn]", False),
         (["ruff"], ".[cluster,dev]", False),
-        (["true"], ".[cluster,dev,libvirt]", True),
+        (["true"], ".[cluster,dev,drgn,libvirt]", True),
     ],
 )
 def test_a_part_comes_when_it_is_first_asked_for(host, words, extras, with_libvirt):

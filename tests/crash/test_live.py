@@ -12,7 +12,6 @@ from testbed.crash.reset import Reset
 pytestmark = pytest.mark.guest
 
 
-@pytest.mark.long
 def test_replay_gives_what_a_live_reset_left(tmp_path):
     """One record is in the disk's cache and one in the page cache, so replay has more than one answer."""
     tables = {

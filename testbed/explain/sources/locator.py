@@ -19,6 +19,11 @@ from testbed.vm.agent.files import Files
 _MAX_STACKS, _MAX_PROCESSES, _MAX_NESTING = 300, 20, 20
 _MAX_PROGRAM_BYTES = 256 * limits.MiB
 _SYSTEM = ("/usr/", "/bin/", "/sbin/")
+# The stacks of these hold none of the user's code, so a script that runs only them does not need drgn.
+_FILE_TOOL = re.compile(
+    r"(/usr)?/bin/(busybox|cat|chmod|chown|cp|dd|gzip|head|install|ln|mkdir|mktemp|mv|rm|rmdir|sed|sort|sync"
+    r"|tail|tar|tee|touch|tr|truncate)"
+)
 _TRY_WRAPPER = "/journals/changed_paths.py"
 _STARTERS = "/run/testbed/"  # in a container image, scripts there start the testbed's own programs
 # With these, a shell counts the lines of some other text.
@@ -28,6 +33,10 @@ _REDIRECTION = r">(?![>&]|\s*/dev/)"
 
 _FOR_A_PROGRAM = (
     "For its line, build the program with debug information, as with -g, and have binutils on the host."
+)
+_WITHOUT_DRGN = (
+    "For its line, install drgn on the host: `./bootstrap --install drgn`, or "
+    "`pip install 'powerloss-testbed[drgn]'`."
 )
 _FOR_PYTHON = (
     "Lines are known for Python 3.11 to 3.14, where the call comes from outside its standard library."
@@ -63,9 +72,10 @@ class Locator:
         """
         self._files = files
         changed = {file.path for one in record.calls.values() for file in one.call.files if file}
+        stacks = _stacks_to_unwind(record, calls)
         frames = native.frames(
             record,
-            _stacks_to_unwind(record, calls),
+            stacks if stacks and native.can_unwind() else [],
             lambda path: None if path in changed else self._copy_of(path),
             self._scratch,
             self._cancellation,
@@ -77,9 +87,10 @@ class Locator:
         call, own = one.call, own_frames(frames or [])
         if line := self._line(record.scripts.get(call.script), None):
             return Source(line)
-        if not (loaded := native.modules(record, call.stack)) or (frames is None and not call.script):
+        if not (program := _program(record, call.stack)):
             return None
-        program = decoded(loaded[0].path)
+        if frames is None and not call.script and not _FILE_TOOL.fullmatch(program):
+            return None if native.can_unwind() else Source(program, _WITHOUT_DRGN)
         if frame := next((frame for frame in own if frame.file and frame.line), None):
             return Source(f"{posixpath.normpath(str(frame.file))}:{frame.line}")
         is_python = posixpath.basename(program).startswith("python")
@@ -161,9 +172,14 @@ class Locator:
         return self._copies.get(path)
 
 
+def _program(record: Record, stack: int) -> str:
+    loaded = native.modules(record, stack)
+    return decoded(loaded[0].path) if loaded else ""
+
+
 def _stacks_to_unwind(record: Record, calls: Sequence[RecordedCall]) -> list[int]:
     stacks = list(dict.fromkeys(one.call.stack for one in calls if not one.call.script))
-    stacks = [number for number in stacks if number in record.stacks]
+    stacks = [n for n in stacks if n in record.stacks and not _FILE_TOOL.fullmatch(_program(record, n))]
     processes = list(dict.fromkeys(record.stacks[number][0].code for number in stacks))[:_MAX_PROCESSES]
     return [number for number in stacks if record.stacks[number][0].code in processes][:_MAX_STACKS]
 

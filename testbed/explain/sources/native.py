@@ -1,15 +1,20 @@
 """The frames of compiled programs. The programs come from the guest; drgn unwinds, and addr2line finds the lines."""
 
+import importlib.util
 import json
 import re
 import struct
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
+from testbed.base import optional_parts
 from testbed.base.cancellation import Cancellation
 from testbed.base.processes import find_tool, run_tool
+from testbed.errors import HostError
 from testbed.syscalls.record import Record
 
 _SECONDS = 120
@@ -51,6 +56,19 @@ def modules(record: Record, stack: int) -> list[Module]:
         Module(path, range(int(start, 16), int(end, 16)), int(offset, 16))
         for start, end, offset, path in _MAPPING.findall(code.maps if code else "")
     ]
+
+
+@cache
+def can_unwind() -> bool:
+    """Whether drgn is here. It is over 100 MB, so it is asked for only now; and only once, if that fails."""
+    if not _has_drgn():
+        with suppress(HostError):  # bootstrap has said why, and no verdict depends on a source line
+            optional_parts.ask_for("drgn")
+    return _has_drgn()
+
+
+def _has_drgn() -> bool:
+    return all(map(importlib.util.find_spec, ("drgn", "elftools")))
 
 
 def frames(
