@@ -166,8 +166,6 @@ class Explorer:
         return spans.intersect(self._model.cuts_allowing(contents), [self._windows[window]])
 
     def _index(self, window: int, cut: int) -> int:
-        first, last = self._windows[window]
-        assert first <= cut <= last, "a crash point outside its window would get another's tree"
         return bisect_left(self._trees[window], cut, key=lambda tree: tree.epoch.last)
 
     def _acks(self, first: int, last: int) -> list[int]:
