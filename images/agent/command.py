@@ -13,6 +13,7 @@ from functools import partial
 
 from agent import linux, paths
 from agent.channel import Channel
+from agent.outside import Outside
 from agent.provoke import provoke, sync
 from agent.sandbox import Sandbox
 from agent.supervisor import PIPE_BYTES, Supervisor
@@ -68,6 +69,7 @@ class Command:
         environment |= request["environment"]
         environment["TESTBED_MARKS"] = "/run/testbed/marks"
         ends = [pairs[0][1], pairs[-1][1]]
+        self._outside = Outside(request["root"], request["plants"]) if request.get("outside") else None
         self._sandbox = Sandbox(
             request["command"],
             environment,
@@ -75,7 +77,7 @@ class Command:
             ends,
             request["ports"],
             supervisor,
-            bool(request.get("outside")),
+            self._outside,
         )
         if supervisor:
             supervisor.started()
@@ -110,7 +112,7 @@ class Command:
                 os.unlink(_CALLS)
             for end in (self._marks, *self._sockets):
                 end.close()
-        return {"oom": _oom_kills() != self._oom_kills, **self._sandbox.changes()}
+        return {"oom": _oom_kills() != self._oom_kills, **(self._outside.changes() if self._outside else {})}
 
     def _watch(self, fd: int, handler: Callable[[], None]) -> None:
         self._handlers[fd] = handler

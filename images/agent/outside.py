@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+import socket
 import stat
 from collections import deque
 from contextlib import suppress
 from itertools import islice
+
+from agent import paths
 
 TYPE_CHECKING = False  # importing `typing` would slow every boot
 if TYPE_CHECKING:
@@ -15,10 +18,66 @@ if TYPE_CHECKING:
 _MOST_FILES = 200  # of one layer
 _FILE_BYTES = 1 << 17  # a larger file is listed without its content
 _REPLY_BYTES = 1 << 19  # of the contents, and again of the paths
+_MOST_LAYERS = 253  # as many descriptors as one message takes
+_TARGETS = b"/run/.watched"
 
 
-def listing(layers: dict[str, int], lowers: list[str]) -> dict[str, object]:
-    """`layers` has an open folder for each place, and `lowers` has the roots that lie under them."""
+class Outside:
+    """`plants` are files that the command is to find. In their paths and contents, each character is a byte."""
+
+    def __init__(self, root: str, plants: dict[str, str | None]) -> None:
+        self._lowers = [paths.PAYLOAD, root]
+        self._plants = plants
+        self._receiver, self._sender = socket.socketpair()
+
+    def keep(self, layers: dict[str, str]) -> None:
+        """In the sandbox's first process. It sends the agent each place's folder, which then outlasts it."""
+        fds = [os.open(layer, os.O_RDONLY) for layer in layers.values()]
+        socket.send_fds(self._sender, [os.fsencode("\0".join(layers) + "\0")], fds)
+
+    def plant(self) -> None:
+        """In the same process, once it is in its new root."""
+        mask = os.umask(0)  # the command may run as any user
+        for number, (name, content) in enumerate(self._plants.items()):
+            path = name.encode("latin-1")
+            with suppress(OSError):  # the root may have a file where `run` made a folder
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                if content is None:
+                    _watch(path, b"%s/%d" % (_TARGETS, number))
+                else:
+                    _write(path, content.encode("latin-1"))
+        os.umask(mask)
+
+    def changes(self) -> dict[str, object]:
+        """In the agent, once the sandbox has ended."""
+        self._sender.close()
+        with self._receiver:
+            places, fds, _, _ = socket.recv_fds(self._receiver, 1 << 16, _MOST_LAYERS)
+        try:
+            return _listing(dict(zip(os.fsdecode(places).split("\0"), fds)), self._lowers)  # noqa: B905
+        finally:
+            for fd in fds:
+                os.close(fd)
+
+
+def _write(path: bytes, content: bytes) -> None:
+    with open(path, "wb") as file:
+        file.write(content)
+
+
+def _watch(path: bytes, target: bytes) -> None:
+    """Put a link in a file's place, to what was there or to nothing. Whatever follows it sets its access time."""
+    os.makedirs(_TARGETS, exist_ok=True)
+    if os.path.isfile(path):
+        with open(path, "rb") as file:
+            _write(target, file.read())
+        os.chmod(target, os.stat(path).st_mode)
+        os.unlink(path)
+    os.symlink(target, path)
+    os.utime(path, (0, 0), follow_symlinks=False)
+
+
+def _listing(layers: dict[str, int], lowers: list[str]) -> dict[str, object]:
     entries, contents = [], bytearray()
     room = _REPLY_BYTES
     for place, fd in layers.items():
@@ -54,6 +113,12 @@ def _changes(top: str, lowers: list[str]) -> Iterator[tuple[str, str, int]]:
 def _kind(path: str, status: os.stat_result, originals: list[str]) -> str | None:
     if stat.S_ISCHR(status.st_mode) and not status.st_rdev:  # how an overlay notes a removal
         return "removed"
+    if (
+        stat.S_ISLNK(status.st_mode)
+        and not status.st_mtime
+        and os.readlink(os.fsencode(path)).startswith(_TARGETS)
+    ):
+        return "sought" if status.st_atime else None
     if stat.S_ISLNK(status.st_mode):
         return "link"
     if not stat.S_ISREG(status.st_mode):

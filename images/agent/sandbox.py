@@ -12,12 +12,12 @@ import socket
 import struct
 import time
 
-from agent import linux, outside, paths
+from agent import linux, paths
+from agent.outside import Outside
 from agent.supervisor import Supervisor
 
 _SIOCSIFFLAGS = 0x8914
 _GRACE_SECONDS = 5
-_MOST_LAYERS = 253  # as many descriptors as one message takes
 _OWN = ("", "data", "dev", "files", "proc", "run", "sys", "tmp")  # the sandbox mounts these itself
 
 
@@ -32,14 +32,8 @@ class Sandbox:
         output: list[int],
         ports: list[int],
         supervisor: Supervisor | None,
-        lists_outside: bool,
+        outside: Outside | None,
     ):
-        self._root = root
-        # The first process sends its writable layers through this, so that they outlast it.
-        self._layers: socket.socket | None = None
-        sender = None
-        if lists_outside:
-            self._layers, sender = socket.socketpair()
         self.status, report = os.pipe()
         own = [os.open(f"/proc/self/ns/{name}", os.O_RDONLY) for name in ("pid", "net")]
         try:
@@ -48,10 +42,8 @@ class Sandbox:
             self.listeners = {port: socket.create_server(("127.0.0.1", port)) for port in ports}
             self._pid = os.fork()
             if self._pid == 0:
-                _be_init(command, environment, root, output, report, supervisor, sender)
+                _be_init(command, environment, root, output, report, supervisor, outside)
         finally:
-            if sender:
-                sender.close()
             os.close(report)
             for fd in own:
                 linux.setns(fd)
@@ -72,19 +64,6 @@ class Sandbox:
         for listener in self.listeners.values():
             listener.close()
 
-    def changes(self) -> dict[str, object]:
-        """After `close`: what was changed outside /data, if that was asked for."""
-        if not self._layers:
-            return {}
-        with self._layers:
-            places, fds, _, _ = socket.recv_fds(self._layers, 1 << 16, _MOST_LAYERS)
-        try:
-            layers = dict(zip(os.fsdecode(places).split("\0"), fds))  # noqa: B905
-            return outside.listing(layers, [paths.PAYLOAD, self._root])
-        finally:
-            for fd in fds:
-                os.close(fd)
-
 
 def _raise_loopback() -> None:
     with socket.socket() as control:
@@ -98,11 +77,13 @@ def _be_init(
     output: list[int],
     report: int,
     supervisor: Supervisor | None,
-    sender: socket.socket | None,
+    outside: Outside | None,
 ) -> None:
     try:
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD, signal.SIGUSR1})
-        _enter(root, sender)
+        _enter(root, outside)
+        if outside:
+            outside.plant()
         if supervisor:
             supervisor.become(command, environment, output, report)
         actions = [(os.POSIX_SPAWN_OPEN, 0, "/dev/null", os.O_RDONLY, 0)]
@@ -123,7 +104,7 @@ def _be_init(
         os._exit(0)
 
 
-def _enter(lower: str, sender: socket.socket | None) -> None:
+def _enter(lower: str, outside: Outside | None) -> None:
     linux.unshare(linux.CLONE_NEWNS | linux.CLONE_NEWIPC | linux.CLONE_NEWUTS)
     linux.mount("", "/", flags=linux.MS_REC | linux.MS_PRIVATE)
     linux.mount("tmpfs", paths.SANDBOX, "tmpfs", options="mode=755")
@@ -149,9 +130,8 @@ def _enter(lower: str, sender: socket.socket | None) -> None:
         if not is_container or target == "dev/shm":
             linux.mount("tmpfs", target, "tmpfs", options="mode=" + mode)
             layers["/" + target] = target
-    if sender:
-        fds = [os.open(layer, os.O_RDONLY) for layer in layers.values()]
-        socket.send_fds(sender, [os.fsencode("\0".join(layers) + "\0")], fds)
+    if outside:
+        outside.keep(layers)
     if not is_container:
         os.mkdir("run/testbed")
         os.mkdir("run/lock")

@@ -1,9 +1,11 @@
 /* The two events of each call: one before it runs, and one with its result and the data that it stored. */
 #include "supervisor.h"
 
+#include <sys/resource.h>
 #include <sys/uio.h>
 
 #define MAX_DATA_BYTES (32 << 20) /* of one execution; past that, writes are recorded without their data */
+#define MAX_WRITE_BYTES 0x7ffff000 /* the kernel's, for one call */
 #define DELETED " (deleted)"
 
 static size_t data_bytes_left = MAX_DATA_BYTES;
@@ -114,6 +116,21 @@ static char *stored_data(const struct thread *thread, long result, size_t *lengt
     return data;
 }
 
+static bool is_cut_short(const struct thread *thread, long result) {
+    static struct iovec parts[IOV_MAX];
+    const struct call *call = &thread->call;
+    const uint64_t *buffer = argument(call, 'b'), *vector = argument(call, 'v');
+    if (result <= 0 || result == MAX_WRITE_BYTES || call->effect != CONTENTS)
+        return false;
+    uint64_t asked = buffer ? buffer[1] : 0;
+    if (vector && vector[1] <= IOV_MAX && read_memory(thread->id, vector[0], parts, vector[1] * sizeof *parts) > 0)
+        for (uint64_t n = 0; n < vector[1]; n++)
+            asked += parts[n].iov_len;
+    struct rlimit limit;
+    return (uint64_t)result < asked &&
+           (prlimit(thread->id, RLIMIT_FSIZE, NULL, &limit) || limit.rlim_cur != (uint64_t)(call->offset + result));
+}
+
 /* Returns whether the host adds a sync after it. */
 bool record_return(struct thread *thread, long result, bool follows_stores) {
     struct call *call = &thread->call;
@@ -136,6 +153,8 @@ bool record_return(struct thread *thread, long result, bool follows_stores) {
     }
     if (follows_stores)
         put(",\"follows_stores\":true");
+    if (is_cut_short(thread, result))
+        put(",\"is_cut_short\":true");
     if (data)
         put(",\"bytes\":%zu", length);
     put_place();

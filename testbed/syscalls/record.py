@@ -85,6 +85,7 @@ class Return:
     result: Signed  # minus the error's number if it failed
     file: File | None = None  # what it opened or created, or set the attributes of
     follows_stores: bool = False  # after an mmap: the record has the stores to that file
+    is_cut_short: bool = False  # a write stored only a part, and no limit on sizes is the reason
     bytes: Length = 0
     stamp: int = 0
     cut: int = 0

@@ -38,6 +38,17 @@ def test_files_links_and_removals_are_listed_and_a_cache_crowds_out_none(tmp_pat
     }
 
 
+@pytest.mark.guest
+def test_a_watched_path_is_listed_only_if_it_is_looked_for(tmp_path):
+    watched = ["/root/.app/tested", "/tmp/a.db", "/etc/passwd", "/root/.app/listed", "/run/alone"]
+    line = "test ! -e ~/.app/tested && ! cat /tmp/*.db && grep root /etc/passwd && ls ~/.app && cp /opt/a/b ~/copy"
+    command = Command(line, lists_outside=True, plants={**dict.fromkeys(watched), "/opt/a/b": b"\xff"})
+    with started(tmp_path, {}) as (_, guest):
+        found = changes_of(guest, command)
+    assert {path for path, (kind, _) in found.items() if kind == "sought"} == set(watched[:3])
+    assert found["/root/copy"] == ("file", b"\xff")
+
+
 @pytest.mark.parametrize("entries", [None, [["relative", "file", 0, True]], [["/a", "file", -1, True]], [[]]])
 def test_a_malformed_list_loses_the_guest(entries):
     with pytest.raises(GuestLost, match="malformed"):

@@ -69,6 +69,8 @@ class Command:
     supervisor: Supervisor | None = None
     is_our_own: bool = False  # it needs the agent's Python, and nothing of the workload's root
     lists_outside: bool = False  # see `Running.outside`
+    # With that: files to put outside the test disk first, by path. With no content, the path is only watched.
+    plants: Mapping[str, bytes | None] = field(default_factory=dict)
 
 
 class Running:
@@ -92,8 +94,11 @@ class Running:
         request["outside"] = "yes" if command.lists_outside else ""
         supervisor = command.supervisor
         lists = {"ports": list(command.ports), "supervisor": list(supervisor.options) if supervisor else []}
+        plants = {
+            path: None if data is None else data.decode("latin-1") for path, data in command.plants.items()
+        }
         channel.send(
-            {"op": "execute", "terminal": command.terminal, **lists, **request},
+            {"op": "execute", "terminal": command.terminal, "plants": plants, **lists, **request},
             supervisor.program if supervisor else b"",
         )
 

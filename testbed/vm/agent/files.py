@@ -32,6 +32,7 @@ class _Listed:
     owner: tuple[int, int] = (0, 0)
     device: int = 0
     links: int = 1
+    changed_ns: int = 0
     target: Name = ""
     xattrs: dict[Name, Name] = field(default_factory=dict)
     error: str | None = None
@@ -46,6 +47,7 @@ class Listing:
 
     tree: Tree
     unreadable: dict[str, str]  # paths, each with its error
+    changed_ns: dict[str, int] = field(default_factory=dict)  # each path's ctime
 
 
 class TreeDigest(NamedTuple):
@@ -79,7 +81,9 @@ class Files:
     def listing(self) -> Listing:
         tree, unreadable = Tree({ROOT: Node(stat.S_IFDIR)}), {}
         folders, by_inode = {"": ROOT}, dict[int, int]()
+        changed_ns = {}
         for one in self._entries():
+            changed_ns[one.path] = one.changed_ns
             if one.error:
                 unreadable[one.path] = text.tail(one.error, 1)
             folder, name = posixpath.split(one.path)
@@ -96,7 +100,7 @@ class Files:
             tree.nodes[number] = node
             if name:
                 tree.nodes[folders[folder]].entries[name] = number
-        return Listing(tree, unreadable)
+        return Listing(tree, unreadable, changed_ns)
 
     def read(self, listing: Listing, wanted: Mapping[int, Iterable[int]]) -> None:
         """Fill in these pages of these nodes."""

@@ -8,7 +8,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from testbed.errors import GuestLost
 
-Kind = Literal["file", "link", "removed"]
+Kind = Literal["file", "link", "removed", "sought"]  # the last is a watched path that it has looked for
 
 _Path = Annotated[str, Field(pattern=r"^/[\x01-\xff]+$")]
 _Size = Annotated[int, Field(ge=0, lt=1 << 63)]
