@@ -14,6 +14,7 @@ from support.mutations import assert_reached, one_in, overwritten
 from testbed.base import bundled
 from testbed.errors import UsageError
 from testbed.plan.cell import Cell
+from testbed.plan.reader import read_toml
 from testbed.runner import plans
 
 JOURNAL = '[workload]\njournal = "append-log"\n'
@@ -121,6 +122,13 @@ CLEAN = (
 )
 def test_a_plan_as_people_save_it_reads_like_a_clean_one(load, saved):
     assert load(saved) == load(CLEAN)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+def test_no_encoding_changes_a_command(tmp_path, encoding):
+    command = "echo café Ã© 日本 😀 " + "é§¶" * 500  # so odd that a guess from its letters would go wrong
+    (tmp_path / "plan.toml").write_text(f"run = '{command}'", encoding)
+    assert read_toml(tmp_path / "plan.toml")[1] == {"run": command}
 
 
 GATEWAY = '[workload]\njournal = "gateway"\n[destination]\n'
