@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
+from testbed.workload.inferring_check import InferringCheck
+
 from benchmark.rig import APPEND_LOG, FIVE_APPENDS, ONE_EXECUTION, Row, prepared
 from testbed.base import bundled
+from testbed.check.runner import Checked
 from testbed.crash.replay import Replay
 from testbed.judge.evidence import Observation
 from testbed.report import wording
 from testbed.results import Coverage
 from testbed.vm.agent.files import TreeDigest
-from testbed.workload.inferring_check import InferringCheck
-from testbed.workload.recovery import Checked
 
 _SQLITE_MODES = ("delete-full", "delete-extra", "wal-normal", "wal-full")
 _WORKLOADS = bundled.PLANS / "workloads"

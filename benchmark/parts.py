@@ -18,14 +18,15 @@ from benchmark.posix import posix_note, posix_trees
 from benchmark.rig import APPEND_LOG, FIVE_APPENDS, Row, command, prepared
 from benchmark.without_marks import without_marks
 from testbed.base.limits import MiB
+from testbed.capture import execution
+from testbed.capture.supervision import Setting
 from testbed.crash.replay import Replay
 from testbed.crash.session import CellSession
 from testbed.disk.crash_states import CrashStateDisk
 from testbed.disk.overlay import Overlay
 from testbed.search.explorer import Explorer
 from testbed.store.cell_folder import BASELINE_TRACE
-from testbed.workload import capture, remote
-from testbed.workload.supervision import Setting
+from testbed.workload import remote
 
 _COLD_SAMPLES, _WARM_SAMPLES, _REPEATS, _PAIRS = 5, 60, 3, 5
 
@@ -130,7 +131,7 @@ def supervisor() -> Iterator[Row]:
 
 
 def _run_seconds(session: CellSession, setting: Setting | None) -> float:
-    capture.run_to_the_end(session.guest, session.prepared.base, session.folder, "timed", setting)
+    execution.run_to_the_end(session.guest, session.prepared.base, session.folder, "timed", setting)
     first, *_, last = (event.microseconds for event in session.folder.trace("timed").events if event.mark)
     return (last - first) / 1e6
 

@@ -7,6 +7,10 @@ from pathlib import Path
 from random import Random
 
 from benchmark.rig import prepared
+from testbed.capture import execution
+from testbed.capture.schedules import SCHEDULES
+from testbed.check.mount import mount_crash_state
+from testbed.check.trees import TreeReader
 from testbed.crash.session import CellSession
 from testbed.disk.crash_states import CrashStateDisk
 from testbed.disk.overlay import Overlay
@@ -19,10 +23,6 @@ from testbed.syscalls.tree import Node, Tree
 from testbed.syscalls.wording import describe
 from testbed.vm.agent.files import Files
 from testbed.vm.guest import STEP_SECONDS
-from testbed.workload import capture
-from testbed.workload.mount import mount_crash_state
-from testbed.workload.schedules import SCHEDULES
-from testbed.workload.trees import TreeReader
 
 _PROGRAM = Path(__file__).parents[1] / "tests/support/workloads/random_calls.py"
 _CALLS = 40  # in each sequence; about half of them fail or change nothing
@@ -64,7 +64,7 @@ def compare(
         assert session.prepared.supervised
         for name in schedules:
             setting = replace(session.prepared.supervised.setting, schedule=SCHEDULES[name])
-            capture.run_to_the_end(session.guest, session.prepared.base, session.folder, name, setting)
+            execution.run_to_the_end(session.guest, session.prepared.base, session.folder, name, setting)
             _compare_trace(session, name, Random(f"{seeds} {name}"), states, compared)
     return compared
 

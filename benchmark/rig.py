@@ -16,6 +16,7 @@ from pathlib import Path
 from testbed.base.cancellation import Cancellation
 from testbed.base.progress import Progress
 from testbed.base.slots import Slots
+from testbed.capture import baseline
 from testbed.crash.registry import method_named
 from testbed.crash.session import CellSession
 from testbed.crash.spare_guests import SpareGuests
@@ -27,7 +28,6 @@ from testbed.runner import plans
 from testbed.store import folder as store
 from testbed.vm import systems
 from testbed.vm.launcher import Launcher
-from testbed.workload import baseline
 from testbed.workload.cell_guest import CellGuest
 
 FROM_THE_CHECKOUT = (sys.executable, "-m", "testbed")

@@ -66,7 +66,7 @@ def read_tree(known: Tree) -> Tree:
     return tree
 
 
-def run(exit_point: str = "exit") -> None:
+def run() -> None:
     before = read_tree({})
     environment = {name: value for name, value in os.environ.items() if name not in ("COMMAND", "SETUP")}
     # In a container image, these are for this program alone.
@@ -77,7 +77,7 @@ def run(exit_point: str = "exit") -> None:
     shell = os.posix_spawn("/bin/sh", words, environment, setsigdef=IGNORED_BY_PYTHON)
     if status := os.waitstatus_to_exitcode(os.waitpid(shell, 0)[1]):
         sys.exit(status if status > 0 else 128 - status)
-    marks.point(exit_point)
+    marks.point("(exit)")
     after = read_tree(before)
     for key in sorted(before.keys() | after.keys()):
         old, new = (tree[key][1] if key in tree else None for tree in (before, after))
@@ -92,6 +92,6 @@ def recover() -> None:
 
 if __name__ == "__main__":
     if sys.argv[1] == "run":
-        run(*sys.argv[2:])
+        run()
     else:
         recover()

@@ -73,14 +73,26 @@ class SupervisorFailed(Inconclusive):
 
     def __init__(self, what: str) -> None:
         super().__init__(
-            f'{what}. Run the plan again. If it happens again, please report it; [crash] provoke = "none" '
-            "runs with no schedules, and so can do without the supervisor."
+            f"{what}. Run the plan again. If it happens again, please report it. With [crash] "
+            'schedules = "quiet", a cell can do without the supervisor.'
         )
         self.what = what
 
 
 class Cancelled(Exception):
-    """The run was interrupted, or passed its deadline."""
+    """The run was interrupted, or was ended for some other reason that says nothing about a cell."""
+
+
+class DeadlinePassed(Cancelled):
+    """The run's `--deadline` has come."""
+
+
+class FailedElsewhere(Cancelled):
+    """Another cell has failed, and the run was to end at its first failure."""
+
+
+class AlreadyFailed(Cancelled):
+    """This cell has failed, and was not to look any further."""
 
 
 def is_full(error: Exception) -> bool:

@@ -47,6 +47,7 @@ class PlanRunner:
         only: Mapping[str, str | int | bool] | None = None,
         jobs: int | None = None,
         deadline: str | None = None,
+        fail_fast: bool = False,
         check: bool = True,
     ) -> "RunResult":
         """Run a plan: a path, which is looked for beside the test's file first, or a bundled plan's name.
@@ -61,6 +62,7 @@ class PlanRunner:
         self.folder = folder = Path(tempfile.mkdtemp(prefix=self._prefix, dir=self._out))
         flags = [f"--only={axis}={to_toml_text(value)}" for axis, value in (only or {}).items()]
         flags += [f"--{name}={v}" for name, v in (("jobs", jobs), ("deadline", deadline)) if v is not None]
+        flags += ["--fail-fast"] if fail_fast else []
         near = self._beside / plan
         found = near if near.is_file() or (near / "plan.toml").is_file() else plan
         # A process of its own, so that the tests' patches, threads and signal handlers cannot sway a verdict.

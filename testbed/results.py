@@ -7,12 +7,14 @@ from typing import Annotated, Any, Literal, Protocol, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
-FORMAT = 2
+FORMAT = 3
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 Durability = Literal["unacknowledged", "unwritten", "unsynced", "unflushed", "fragile", "durable", "unproven"]
 ScheduleName = Literal["quiet", "commit", "writeback", "both", "slow"]
 ScheduleStatus = Literal["explored", "skipped", "sampled", "left-out"]
+PassedOn = Literal["every state", "basic states", "sample"]
+StopReason = Literal["deadline", "cancelled", "failure", "host", "problem"]
 Value = str | int | bool
 Count = Annotated[str, Field(pattern="^[0-9]+$")]  # of states, which outgrow a double
 
@@ -124,7 +126,12 @@ class Violation(_Result):
     reproducer: str | None = None
 
 
-class _Judged(Protocol):
+class Judged(Protocol):
+    """A violation, as far as a verdict depends on it."""
+
+    @property
+    def kind(self) -> str: ...
+
     @property
     def promised(self) -> bool: ...
 
@@ -132,7 +139,7 @@ class _Judged(Protocol):
     def confirmed(self) -> bool: ...
 
 
-def fails_cell(violation: _Judged) -> bool:
+def fails_cell(violation: Judged) -> bool:
     """A violation fails its cell if it breaks one of the cell's promises, and a second check repeated it."""
     return violation.promised and violation.confirmed
 
@@ -196,6 +203,8 @@ class CellResult(_Result):
     name: str  # its folder under cells/
     params: dict[str, Value]
     verdict: Verdict
+    passed_on: PassedOn | None = None  # the coverage that a pass rests on
+    stopped: StopReason | None = None  # why it ended before all was done
     expected: Literal["pass", "fail"]
     expected_kinds: list[str] | None = None
     as_expected: bool

@@ -42,7 +42,7 @@ def entry(cell: CellResult, evidence: Evidence) -> Entry:
     seen = [evidence.observations[s.observation] for run in evidence.executions for s in run.observed]
     if counterexample and counterexample.confirmed:
         answer = "broken"
-    elif counterexample or cell.verdict == "inconclusive" or evidence.problem or not evidence.basic_decided:
+    elif counterexample or cell.verdict == "inconclusive" or evidence.stop or not evidence.basic_decided:
         answer = "inconclusive"
     elif not {"old", "new"} <= {observation.values.get(_KEY) for observation in seen}:
         answer = "inconclusive"  # it would hold merely because nothing reached the disk

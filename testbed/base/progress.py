@@ -8,9 +8,10 @@ class Progress:
 
     def planned(self, cells: int) -> None: ...
 
-    def working(self, cell: str, doing: str) -> None: ...
+    def working(self, cell: str, doing: str, seconds_left: float | None = None) -> None:
+        """Without `seconds_left`, the cell's last estimate stands."""
 
-    def counted(self, cell: str, counts: str) -> None:
-        """Like `working`, for a cell that may run for hours: these are worth a line in a log now and then."""
+    def idle(self, cell: str) -> None:
+        """The work on a cell has ended."""
 
     def finished(self, result: CellResult) -> None: ...

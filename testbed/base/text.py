@@ -1,5 +1,6 @@
 """Text that comes from a guest or a user, made safe to compare and to show."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -33,3 +34,7 @@ def plural(count: int, noun: str) -> str:
 def listing(items: Sequence[str]) -> str:
     """As in `a, b and c`."""
     return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+
+
+def duration(seconds: float) -> str:
+    return plural(math.ceil(seconds / 60), "minute") if seconds > 90 else plural(math.ceil(seconds), "second")

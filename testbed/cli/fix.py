@@ -19,8 +19,8 @@ from testbed.report.terminal import output
 def command(run: Path, as_json: bool, only: tuple[str, ...], jobs: int | None) -> int:
     """Find the fewest syncs that make a run's failing cells pass.
 
-    It changes neither the program nor RUN. Exit status: 0 if they were verified under every schedule, 1 if no sync
-    can help, 3 if it cannot tell.
+    It changes neither the program nor RUN. Exit status: 0 if they were verified under every schedule and on posix,
+    1 if no sync can help, 3 if it cannot tell.
     """
     from testbed.report.fixes import Fixes
     from testbed.results import json_of

@@ -83,7 +83,7 @@ def _recorded(reproducer: "Reproducer") -> Iterator[str]:
     if before:
         yield "the last steps before it:"
         yield from (f"  {cut:>6}  {text}" for cut, _, text in before[-_SHOWN:])
-    if reproducer.is_a_tree:
+    if not reproducer.cell.has_disk:
         yield from reproducer.cell.notes
         differing = (file for file in violation.files if file.expected != file.crashed)
         yield from (

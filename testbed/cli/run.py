@@ -1,5 +1,6 @@
 """`testbed run`: run a plan, or resume a run."""
 
+import math
 import sys
 from contextlib import nullcontext
 from functools import partial
@@ -29,6 +30,7 @@ from testbed.report.terminal import output
     help="Go on with this run, in place of a PLAN.",
 )
 @click.option("--cluster", metavar="ADDRESS", help="Run the cells on the workers of this Dask scheduler.")
+@click.option("--fail-fast", is_flag=True, help="End the run at its first confirmed and explained failure.")
 @click.option("--dry-run", is_flag=True, help="List the cells and what each would do, and start no guest.")
 def command(
     plan: str | None,
@@ -39,6 +41,7 @@ def command(
     deadline: float | None,
     resume: Path | None,
     cluster: str | None,
+    fail_fast: bool,
     dry_run: bool,
 ) -> int:
     """Run a plan: a TOML file, or a bundled plan's name."""
@@ -67,7 +70,10 @@ def command(
         _common.interruptible(deadline) as cancellation,
         nullcontext() if cluster is None else connect(cluster, cancellation, progress) as executor,
     ):
-        result, folder = start(progress, cancellation, job_count=jobs, executor=executor)
+        seconds = 0 if fail_fast else math.inf
+        result, folder = start(
+            progress, cancellation, job_count=jobs, executor=executor, seconds_if_failed=seconds
+        )
     terminal.print_run(result, folder.path, sys.stderr if as_json else sys.stdout)
     if as_json:
         output.write(result.as_json().encode())

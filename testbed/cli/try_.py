@@ -36,6 +36,7 @@ from testbed.cli import INTERRUPTED, _common
     help="A container image to run in: an archive, a root folder, or docker://NAME. Or a recipe, or host.",
 )
 @click.option("--data", type=click.Path(), metavar="DIR", help="A folder whose files /data starts with.")
+@click.option("--durable", is_flag=True, help="Exit with 1 if some path is not safe when the command exits.")
 @click.option(
     "--atomic", is_flag=True, help="Exit with 1 if a power cut can leave a path neither old nor new."
 )
@@ -55,6 +56,7 @@ def command(
     files: tuple[str, ...],
     image: str | None,
     data: str | None,
+    durable: bool,
     atomic: bool,
     check: str | None,
     only_plan: bool,
@@ -64,7 +66,8 @@ def command(
     """Say which files a command leaves unsafe when it exits, and which a power cut can leave half changed.
 
     The command runs in a guest, in /data, which is empty unless --data is given. It changes nothing on this machine.
-    With neither --atomic nor --check, the exit status is 1 if some path is not safe when the command exits.
+    --durable, --atomic and --check each ask one question. With none of them, it asks two: is all safe at the exit,
+    and can a path that existed be left neither old nor new?
 
     \b
       testbed try -- cp /etc/passwd copy
@@ -86,7 +89,9 @@ def command(
     from testbed.runner.executor import LocalExecutor
     from testbed.runner.run import run_plan
 
-    question = try_plan.Question.of(words, setup, filesystems, packages, files, check, atomic, image, data)
+    question = try_plan.Question.of(
+        words, setup, filesystems, packages, files, check, atomic, image, data, durable
+    )
     plan = try_plan.make(question)
     if only_plan:
         with _common.showing_progress() as progress, _common.interruptible() as cancellation:
@@ -99,7 +104,9 @@ def command(
         try_plan.errors_in_flags(),
     ):
         executor = LocalExecutor(progress, cancellation, outcomes.append)
-        result, folder = run_plan(plan, progress, cancellation, out, executor=executor)
+        result, folder = run_plan(
+            plan, progress, cancellation, out, executor=executor, seconds_if_failed=try_plan.SECONDS_IF_FAILED
+        )
     console = console_for(sys.stderr if as_json else sys.stdout)
     for line, style in try_answer.lines(result, outcomes, folder.path, bool(check)):
         console.print(Text(printable(line), style), soft_wrap=True)

@@ -5,15 +5,15 @@ that tree, which tests the read sets too. A cell's further traces often have the
 those trees it takes only a few.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from itertools import chain, cycle, islice
 from random import Random
 
 from testbed.base import spans
 from testbed.base.spans import Span
+from testbed.check.check import Checked
 from testbed.search.explorer import Explorer, Probe
-from testbed.workload.recovery import Checked
 
 _MIN_FIRST, _MIN_LATER, _MAX = 10, 4, 30  # for a cell's first trace, and for each further one
 _CHECKS_PER_EXTRA_AUDIT = 100
@@ -37,10 +37,10 @@ class AuditSample:
         self._random, self._least = Random(f"audit {seed}"), _MIN_LATER if audited else _MIN_FIRST
         self._groups: dict[Hashable, _Group] = {}
 
-    def add(self, probe: Probe, checked: Checked, reads: Mapping[int, int], observation: int) -> None:
-        if checked.no_inference:
+    def add(self, probe: Probe, checked: Checked, observation: int) -> None:
+        if checked.is_erratic or checked.reads is None:
             return
-        cuts = self._explorer.cuts_allowing(probe.window, reads)
+        cuts = self._explorer.cuts_allowing(probe.window, checked.reads)
         after_an_ack = spans.intersect(cuts, [(self._first_ack, spans.NEVER)])
         # Where no digest was taken, this is all that tells trees apart.
         name = probe.window, checked.tree or (observation, bool(after_an_ack))

@@ -10,10 +10,10 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
 
+from testbed.check.runner import RecoveryRunner
 from testbed.crash.session import CellSession
 from testbed.search.explorer import Probe
 from testbed.workload.cell_guest import CellGuest
-from testbed.workload.recovery import RecoveryRunner
 
 T = TypeVar("T")
 

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 
 from testbed.crash.method import CrashResult
 from testbed.crash.session import CellSession
-from testbed.disk.crash_states import BlockCrashModel
 from testbed.judge.anomaly import Subject
 from testbed.judge.evidence import ObservedRange
 from testbed.judge.violations import LocatedAnomaly
 from testbed.results import Witness
+from testbed.spaces.space import StateSpace
 
 ROUNDS = 2  # what a second check was the first to see needs a second check of its own
 
 _TRIES = 3  # states, for each violation
 _TIMEOUT_FACTOR = 3  # for a state on which the first check timed out
 
-Locate = Callable[[LocatedAnomaly], tuple[BlockCrashModel, Witness]]
+Locate = Callable[[LocatedAnomaly], tuple[StateSpace, Witness]]
 
 
 @dataclass(frozen=True)
@@ -56,16 +56,25 @@ def confirm(
             yield check
 
 
+def conclude(session: CellSession, result: CrashResult) -> None:
+    """Call it after the second checks. Where the cell may be ended at any moment, its failures are explained now."""
+    stopping = session.stopping
+    if stopping.is_limited:
+        stopping.confirmed(session.oracle.has_failed(result.evidence))
+    if stopping.explains_at_once:
+        session.explain_failures(session, result)
+
+
 def _check_again(
     session: CellSession,
     result: CrashResult,
     located: LocatedAnomaly,
-    model: BlockCrashModel,
+    space: StateSpace,
     witness: Witness,
 ) -> SecondCheck:
     evidence, cut = result.evidence, located.cut
     factor = _TIMEOUT_FACTOR if evidence.observations[located.observation].timed_out else 1
-    number = evidence.number(session.recovery.check_witness(model, witness, factor))
+    number = evidence.number(space.check(session.recovery, witness, factor))
     evidence.executions[located.execution].second_checks.append(
         ObservedRange(number, cut, cut, located.observation)
     )

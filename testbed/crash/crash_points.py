@@ -8,6 +8,7 @@ from testbed.base import text
 from testbed.errors import Inconclusive
 from testbed.judge.history import History
 from testbed.plan.tables.crash import CrashTable
+from testbed.trace.disk_faults import failed_requests
 from testbed.trace.format import Trace
 from testbed.trace.marks import STEP_KEY, Mark
 
@@ -47,6 +48,15 @@ def name_mark(mark: Mark | None) -> str:
     if mark.key == STEP_KEY:
         return f"the {'start' if mark.verb == 'begin' else 'exit'} of step {mark.value}"
     return f"the {mark.verb}{' ' if mark.verb == 'point' else ' of '}{text.quoted(mark.key)}"
+
+
+def name_failed_requests(trace: Trace) -> str:
+    """Each request that got EIO, with the mark before it; empty if none did."""
+    places = []
+    for cut, request in failed_requests(trace):
+        before = [mark for at, mark in trace.marks() if at < cut]
+        places.append(f"a {request} after {name_mark(before[-1] if before else None)}")
+    return " and ".join(places)
 
 
 def choose(crash: CrashTable, baseline: Trace) -> list[TrialPoint]:

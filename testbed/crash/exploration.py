@@ -1,279 +1,219 @@
-"""Exploring one trace: deciding the disks that a power cut could have left, with as few checks as may be.
+"""Exploring one trace: its basic states, then others within the allowance, then an audit of what was inferred."""
 
-Inference, from read sets and from equal trees, assumes that recovery is deterministic. So an audit really
-checks a seeded sample of the states. After one mismatch, only real checks count, and the cell cannot pass.
-"""
-
-import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import takewhile
 from random import Random
 
+from testbed.check.check import Check, Checked
+from testbed.check.runner import RecoveryRunner
+from testbed.check.tree_cache import TreeCache
 from testbed.crash import confirm, forecast
+from testbed.crash.allowance import Allowance
 from testbed.crash.audit import AuditSample
 from testbed.crash.check_pool import CheckPool, interleaved
 from testbed.crash.crash_points import first_allowed
+from testbed.crash.decided_states import DecidedStates, Mismatch
 from testbed.crash.method import CrashResult
 from testbed.crash.session import CellSession
-from testbed.disk.crash_states import BlockCrashModel, CrashStateDisk
+from testbed.errors import DeadlinePassed
 from testbed.judge.evidence import Execution
 from testbed.judge.violations import LocatedAnomaly
-from testbed.results import Coverage, ScheduleName, Witness, decimal
-from testbed.search.explorer import Explorer, Probe
-from testbed.syscalls.posix_trace import PosixCrashModel
-from testbed.workload import read_ahead, remote
-from testbed.workload.inferring_check import InferringCheck
-from testbed.workload.posix_check import PosixChecks
-from testbed.workload.recovery import Checked, RecoveryRunner, state_of, witness_of
-from testbed.workload.tree_cache import TreeCache
+from testbed.results import Witness
+from testbed.search.explorer import Probe
+from testbed.spaces.space import StateSpace, state_of, witness_of
+from testbed.workload import remote
 
-CLOSING_SECONDS = 15  # kept back from a deadline, for the audit and the confirmations
+Status = Callable[[Probe], tuple[str, float]]  # what is being done, and the share of the work that is done
+
+_CLOSING_CHECKS = 10  # about as many as the audit and the confirmations take
 
 
-class _Mismatch(Exception):
-    """Two checks disagreed while inference was in use."""
+class _TimeIsShort(Exception):
+    """A violation has been seen, and is to be confirmed before any further state is checked."""
 
 
 class Exploration:
-    """Explores a trace's crash points from `since` on, with a `share` of the cell's budget.
-
-    It adds one execution to the result's evidence, and counts its own work in `coverage`. At the time `stop_at`
-    it leaves even basic states undecided, and `was_cut_short` then says so. With `until` it ends at that crash
-    point, ignores `[crash] after`, and takes the basic states in random order, since it may not get to them all.
-    """
+    """Explores the crash points of an execution that lie in the cell's scope, and are not before `since`."""
 
     def __init__(
         self,
         session: CellSession,
         result: CrashResult,
-        trace: str,
+        execution: Execution,
+        allowance: Allowance,
+        trees: TreeCache,
         since: int = 0,
-        share: float = 1,
-        schedule: ScheduleName | None = None,
-        trees: TreeCache | None = None,
-        stop_at: float = math.inf,
-        until: int | None = None,
     ) -> None:
-        self._session, self._result, self._evidence, self._share = session, result, result.evidence, share
-        self.model = session.crash_model(trace)
-        self._posix = PosixChecks(self.model) if isinstance(self.model, PosixCrashModel) else None
-        start = (
-            max(since, first_allowed(session.cell.crash.after, self.model.trace)) if until is None else since
-        )
-        end, self._samples = self.model.last_cut if until is None else until, until is not None
-        scenarios = remote.scenarios(session.cell, self.model.trace)
+        self.space = session.space(execution.trace)
+        self._session = session
+        self._result = result
+        self._allowance = allowance
+        self._trees = trees
+        cell, trace = session.cell, self.space.model.trace
+        start = max(since, first_allowed(cell.crash.after, trace))
         self._scenarios = [
-            replace(s, first=max(s.first, start), last=min(s.last, end))
-            for s in scenarios
-            if s.last >= start and s.first <= end
+            replace(one, first=max(one.first, start))
+            for one in remote.scenarios(cell, trace)
+            if one.last >= start
         ]
-        self.explorer = self._new_explorer()
-        self.coverage = Coverage(inference="used")
-        self.execution, self.number = Execution(trace, schedule=schedule), len(self._evidence.executions)
-        # The states on which `recover` really ran, and what it gave.
-        self.recovered: list[tuple[Probe, int]] = []
-        self._infer = True
-        self._trees = trees or TreeCache()
-        first_ack = next((cut for cut, mark in self.model.trace.marks() if mark.verb == "ack"), 0)
-        self._audit_sample = AuditSample(self.explorer, first_ack, session.cell.crash.seed, result.audited)
-        self.stop_at, self.was_cut_short = stop_at, False
-        self._spent_checks, self._spent_seconds = 0, 0.0
-        self._evidence.executions.append(self.execution)
+        windows = [(one.first, one.last) for one in self._scenarios]
+        self.states = DecidedStates(result.evidence, execution, self.space.model, windows, cell.crash.seed)
+        first_ack = next((cut for cut, mark in trace.marks() if mark.verb == "ack"), 0)
+        self._audit_sample = AuditSample(self.states.explorer, first_ack, cell.crash.seed, result.audited)
 
     def run(self) -> None:
+        """Afterwards each violation has had its second check, and the result has the counts."""
+        states, oracle = self.states, self._session.oracle
+        suspects: list[Probe] = []
         try:
-            try:
-                self._decide_and_confirm([])
-            except _Mismatch:
-                self._decide_and_confirm(self._discard_inference())
+            while True:
+                try:
+                    if self._search_and_confirm(suspects):
+                        return
+                except Mismatch:
+                    suspects = states.discard_inference(oracle)
         except BaseException:
-            self._update_evidence(trusted=False)
+            states.write_down(oracle, is_audited=False)
             raise
+        finally:
+            self._result.count(states.coverage, states.execution.schedule)
 
-    def lookup(self, witness: Witness, cut: int) -> int | None:
-        """The observation of a state at a crash point, if it is decided."""
-        return self.explorer.lookup(self._probe(witness, cut))
+    def _search_and_confirm(self, suspects: list[Probe]) -> bool:
+        """Returns False if the search was interrupted for that, and is to go on."""
+        try:
+            self._search(suspects)
+        except _TimeIsShort:
+            self._confirm(is_audited=False)
+            return False
+        except DeadlinePassed:
+            if self._session.stopping.has_news:
+                self._confirm(is_audited=False)
+            raise
+        self._confirm(is_audited=True)
+        return True
 
-    def _decide_and_confirm(self, first: list[Probe]) -> None:
-        pool = CheckPool(self._session, self.coverage.checks)
+    def _search(self, suspects: list[Probe]) -> None:
+        states, allowance = self.states, self._allowance
+        self._session.stopping.check()
+        pool = CheckPool(self._session, states.coverage.checks)
         try:
             with pool:
-                self._decide_basic(pool, [*first, *self.explorer.basic()])
-                if not self.was_cut_short:
-                    self._evidence.basic_decided = True
-                    self._spend_budget(pool)
-                    if self._infer:
-                        self._audit(pool)
+                self._decide(pool, iter(suspects), lambda _: ("checking again", 0))
+                self._decide_basic(pool)
+                with allowance.running():
+                    self._decide(
+                        pool,
+                        states.explorer.beyond(),
+                        lambda _: (f"exploring: {pool.checks:,} checks", 0.5 + 0.4 * allowance.share_spent),
+                    )
+                if states.infers:
+                    self._audit(pool)
         finally:
-            self.coverage.checks = pool.checks
-        self._update_evidence(trusted=self.coverage.inference != "discarded" and not self.was_cut_short)
-        for _ in range(confirm.ROUNDS):
-            checked = []
-            for check in confirm.confirm(self._session, self._result, self._locate, self.number):
-                self.coverage.checks += 1
-                checked.append((self._probe(check.witness, check.cut), check.observation))
-            if not self._compare(checked):
-                break
-            self._update_evidence(trusted=False)
+            states.coverage.checks = pool.checks
 
-    def _decide_basic(self, pool: CheckPool, basic: list[Probe]) -> None:
-        distinct = list({self.explorer.identity(probe): probe for probe in basic}.values())
-        if self.number == 0 and not pool.checks and (sample := forecast.sample(distinct)):
+    def _decide_basic(self, pool: CheckPool) -> None:
+        """A sample takes them in random order, and within its allowance."""
+        cell, identity = self._session.cell, self.states.explorer.identity
+        basic = list(self.states.explorer.basic())
+        distinct = list({identity(probe): probe for probe in basic}.values())
+        is_sample = cell.coverage == "sample"
+        if is_sample:
+            Random(cell.crash.seed).shuffle(distinct)
+        elif self.states.number == 0 and not pool.checks and (timed := forecast.sample(distinct)):
             started = time.monotonic()
-            self._decide(pool, iter(sample), lambda _: "timing a few states")
-            forecast.announce(self._session.cell, len(distinct), (time.monotonic() - started) / len(sample))
-        if self._samples:
-            Random(self._session.cell.crash.seed).shuffle(distinct)
-        places = {
-            self.explorer.identity(probe): place for place, probe in enumerate(interleaved(distinct), 1)
-        }
-        basic.sort(key=lambda probe: places[self.explorer.identity(probe)])
+            self._decide(pool, iter(timed), lambda _: ("timing a few states", 0))
+            forecast.announce(cell, len(distinct), (time.monotonic() - started) / len(timed))
+        places = {identity(probe): place for place, probe in enumerate(interleaved(distinct), 1)}
+        basic.sort(key=lambda probe: places[identity(probe)])
 
-        def doing(probe: Probe) -> str:
-            return f"basic state {places[self.explorer.identity(probe)]:,} of {len(distinct):,}"
-
-        self._decide(pool, iter(basic), doing, self._is_in_time)
-
-    def _is_in_time(self) -> bool:
-        self.was_cut_short = time.monotonic() > self.stop_at
-        return not self.was_cut_short
-
-    def _spend_budget(self, pool: CheckPool) -> None:
-        """Go beyond the basic states, until all are decided or the budget ends."""
-        crash, deadline, started = (
-            self._session.cell.crash,
-            self._session.cancellation.deadline,
-            time.monotonic(),
-        )
-        budget = crash.budget_seconds
-        ends = [self.stop_at]
-        if budget is not None:
-            ends.append(started + budget * self._share - self._spent_seconds)
-        if deadline is not None:
-            ends.append(deadline - CLOSING_SECONDS)
-
-        def go_on() -> bool:
-            counted_out = crash.checks is not None and self._spent_checks >= crash.checks * self._share
-            return not counted_out and all(time.monotonic() < end for end in ends)
-
-        def spend() -> bool:
-            self._spent_checks += 1
-            return go_on()
-
-        try:
-            probes = takewhile(lambda _: go_on(), self.explorer.beyond())
-            self._decide(pool, probes, lambda _: f"exploring: {pool.checks:,} checks", spend)
-        finally:
-            self._spent_seconds += time.monotonic() - started
-
-    def _decide(
-        self,
-        pool: CheckPool,
-        probes: Iterator[Probe],
-        doing: Callable[[Probe], str],
-        go_on: Callable[[], bool] = lambda: True,
-    ) -> None:
-        explorer = self.explorer
-        for probe, (checked, reads) in pool.results(probes, explorer.identity, self._undecided, self._check):
-            number = self._evidence.number(checked.observation)
-            if self._infer:
-                self._audit_sample.add(probe, checked, reads, number)
-            if checked.lacks_probe and read_ahead.NOTE not in self._result.notes:
-                self._result.notes.append(read_ahead.NOTE)
-            if not checked.cached:
-                self.recovered.append((probe, number))
-            agrees = explorer.learn(
-                probe, reads if self._infer and not checked.no_inference else None, number
+        def status(probe: Probe) -> tuple[str, float]:
+            place = places[identity(probe)]
+            share = max(
+                place / (len(distinct) + _CLOSING_CHECKS), self._allowance.share_spent if is_sample else 0
             )
-            if not agrees or checked.contradicts_its_tree:
-                self._mismatch()
-            self._working(doing(probe))
-            if not go_on():
+            return f"basic state {place:,} of {len(distinct):,}", share
+
+        with self._allowance.running() if is_sample else nullcontext():
+            self._decide(pool, iter(basic), status)
+        self.states.execution.basic_decided = not any(map(self.states.is_undecided, basic))
+
+    def _decide(self, pool: CheckPool, probes: Iterator[Probe], status: Status) -> None:
+        states, stopping, allowance = self.states, self._session.stopping, self._allowance
+        probes = takewhile(lambda _: not allowance.is_used_up, probes)
+        for probe, checked in pool.results(
+            probes, states.explorer.identity, states.is_undecided, self._check
+        ):
+            allowance.count_a_check()
+            self._learn(probe, checked)
+            self._working(*status(probe))
+            if stopping.must_confirm_now:
+                raise _TimeIsShort
+            stopping.check()
+            if allowance.is_used_up:
                 return
 
-    def _working(self, doing: str) -> None:
-        self._session.working(", ".join(filter(None, (self.execution.schedule, doing))))
+    def _learn(self, probe: Probe, checked: Checked) -> None:
+        session, states = self._session, self.states
+        number = self._result.evidence.number(checked.observation)
+        self._result.lacks_probe |= checked.lacks_probe
+        if states.infers:
+            self._audit_sample.add(probe, checked, number)
+        states.learn(probe, checked, number)
+        if session.stopping.is_limited:
+            fixed = None if checked.is_erratic else checked.reads
+            cuts = states.explorer.cuts_decided_by(probe, fixed)
+            session.stopping.saw(
+                session.oracle.broken_kinds(states.execution.trace, checked.observation, cuts)
+            )
 
-    def _undecided(self, probe: Probe) -> bool:
-        return self.explorer.lookup(probe) is None
-
-    def _check(self, recovery: RecoveryRunner, probe: Probe) -> tuple[Checked, dict[int, int]]:
-        """Check a state. Returns its read set too."""
-        scenario = self._scenarios[probe.window]
-        if not self._infer:
-            return self._really_check(recovery, probe), {}
-        if self._posix:
-            return self._posix.check(recovery, probe.state, scenario)
-        disk, unflushed = CrashStateDisk(self.model, probe.state), self.model.epoch_at(probe.cut).choices
-        return InferringCheck(recovery, disk, unflushed, scenario, self._trees).run(), disk.reads
+    def _check(self, recovery: RecoveryRunner, probe: Probe) -> Checked:
+        if not self.states.infers:
+            return self._really_check(recovery, probe)
+        return self.space.infer(recovery, probe.state, probe.cut, self._scenarios[probe.window], self._trees)
 
     def _really_check(self, recovery: RecoveryRunner, probe: Probe) -> Checked:
-        return recovery.check(recovery.disk_of(self.model, probe.state), self._scenarios[probe.window])
+        return recovery.check(Check(self.space.disk(recovery, probe.state), self._scenarios[probe.window]))
 
     def _audit(self, pool: CheckPool) -> None:
-        self._working("auditing")
-        recovered = {self.explorer.identity(probe) for probe, _ in self.recovered}
-        sample = self._audit_sample.choose(recovered, self._spent_checks)
+        states = self.states
+        recovered = {states.explorer.identity(probe) for probe, _ in states.recovered}
+        sample = self._audit_sample.choose(recovered, self._allowance.spent_checks)
         # A state may be there more than once, and each time is a check of its own.
         for probe, checked in pool.results(
             iter(sample), lambda _: object(), lambda _: True, self._really_check
         ):
-            self.coverage.audited += 1
-            self._compare([(probe, self._evidence.number(checked.observation))])
+            states.coverage.audited += 1
+            self._working("auditing", 0.9)
+            states.compare([(probe, self._result.evidence.number(checked.observation))])
 
-    def _compare(self, checks: list[tuple[Probe, int]]) -> bool:
-        """Take in real checks of states that were decided already. True if any saw something else."""
-        self.recovered += checks
-        surprises = [(probe, seen) for probe, seen in checks if self.explorer.lookup(probe) != seen]
-        for probe, seen in surprises:
-            self._mismatch()
-            self.explorer.learn(probe, None, seen)
-        return bool(surprises)
+    def _confirm(self, is_audited: bool) -> None:
+        session, result, states = self._session, self._result, self.states
+        states.write_down(session.oracle, is_audited)
+        with session.cancellation.closing():
+            for _ in range(confirm.ROUNDS):
+                checked = []
+                for check in confirm.confirm(session, result, self._locate, states.number):
+                    states.coverage.checks += 1
+                    checked.append((self._probe(check.witness, check.cut), check.observation))
+                if not states.compare(checked):
+                    break
+                states.write_down(session.oracle, is_audited=False)
+            if states.execution.second_checks:  # only shrinking needs it, and it may be large
+                result.lookups[states.number] = lambda witness, cut: states.explorer.lookup(
+                    self._probe(witness, cut)
+                )
+            confirm.conclude(session, result)
 
-    def _mismatch(self) -> None:
-        if not self._evidence.nondeterministic:
-            self._result.notes.append(
-                "Two checks that should have agreed did not, so recovery is not deterministic here. All that "
-                "was inferred is discarded: only real checks count, and no record is called durable."
-            )
-        self.coverage.inference, self._evidence.nondeterministic = "discarded", True
-        if self._infer:
-            raise _Mismatch
-
-    def _discard_inference(self) -> list[Probe]:
-        """Keep only the real checks. Returns states that were inferred to violate, to check whatever the budget."""
-        self._update_evidence(trusted=False)
-        suspects = []
-        for violation in self._session.oracle.violations(self._evidence):
-            if ours := [one for one in violation.anomalies if one.execution == self.number]:
-                suspects.append(self.explorer.witness(ours[-1].observation, ours[-1].cut))
-        self._infer = self._evidence.basic_decided = False
-        self.execution.second_checks.clear()
-        self.explorer = self._new_explorer()
-        for probe, observation in self.recovered:
-            self.explorer.learn(probe, None, observation)
-        return suspects
-
-    def _new_explorer(self) -> Explorer:
-        windows = [(scenario.first, scenario.last) for scenario in self._scenarios]
-        return Explorer(self.model, windows, self._session.cell.crash.seed)
-
-    def _update_evidence(self, trusted: bool) -> None:
-        """Write down what the explorer knows. Unless that is `trusted`, no crash point counts as wholly decided."""
-        explorer, execution, coverage = self.explorer, self.execution, self.coverage
-        execution.observed, execution.cache_kept = explorer.observed(), explorer.kept()
-        execution.decided = explorer.decided_cuts() if trusted else []
-        coverage.states, coverage.decided = decimal(explorer.states), decimal(explorer.decided)
-        coverage.exhaustive = execution.decided == [(0, self.model.last_cut)]
-        violating = self._session.oracle.violating_cuts(self._evidence, self.number)
-        coverage.violating = decimal(explorer.states_giving(violating))
+    def _working(self, doing: str, share: float) -> None:
+        self._session.working(", ".join(filter(None, (self.states.execution.schedule, doing))), share)
 
     def _probe(self, witness: Witness, cut: int) -> Probe:
         window = [scenario.name for scenario in self._scenarios].index(witness.scenario)
         return Probe(window, cut, state_of(witness))
 
-    def _locate(self, located: LocatedAnomaly) -> tuple[BlockCrashModel, Witness]:
-        probe = self.explorer.witness(located.observation, located.cut)
-        return self.model, witness_of(probe.state, self._scenarios[probe.window])
+    def _locate(self, located: LocatedAnomaly) -> tuple[StateSpace, Witness]:
+        probe = self.states.explorer.witness(located.observation, located.cut)
+        return self.space, witness_of(probe.state, self._scenarios[probe.window])

@@ -1,10 +1,10 @@
-"""Saying at the start how long the basic states of a long trace will take, since no budget limits them."""
+"""How long a cell will take: an estimate as it goes, and a warning at the start if its basic states are many."""
 
 import logging
-import math
+import time
 from collections.abc import Sequence
 
-from testbed.base.text import plural
+from testbed.base.text import duration
 from testbed.plan.cell import Cell
 from testbed.results import label
 from testbed.search.explorer import Probe
@@ -13,6 +13,24 @@ _log = logging.getLogger(__name__)
 
 _FEWEST_STATES, _SAMPLE = 50, 8
 _SECONDS_WORTH_SAYING = 60  # where the budget is a number of checks
+
+
+class Forecast:
+    """It takes each schedule that is still to run to be as long as the earlier ones were."""
+
+    def __init__(self) -> None:
+        self._starts = [time.monotonic()]  # the first stands in until a schedule starts
+        self._waiting = 0
+
+    def next_schedule(self, waiting: int) -> None:
+        self._starts.append(time.monotonic())
+        self._waiting = waiting
+
+    def seconds_left(self, share_done: float) -> float:
+        spent = time.monotonic() - self._starts[-1]
+        whole = spent / share_done
+        starts = self._starts[1:] or self._starts
+        return whole - spent + self._waiting * (starts[-1] - starts[0] + whole) / len(starts)
 
 
 def sample(basic: Sequence[Probe]) -> Sequence[Probe]:
@@ -24,16 +42,14 @@ def announce(cell: Cell, states: int, seconds_each: float) -> None:
     seconds, budget = states * seconds_each, cell.crash.budget_seconds
     if seconds <= (_SECONDS_WORTH_SAYING if budget is None else budget):
         return
-    duration = (
-        plural(math.ceil(seconds / 60), "minute") if seconds > 90 else plural(math.ceil(seconds), "second")
-    )
     has_more = len(cell.schedules) > 1
     _log.info(
         "%s: the %s basic states are checked whatever the budget, and will take up to about %s%s with one job. "
-        "To shorten that, make fewer records, skip the start with [crash] after, %sor give more --jobs.",
+        "To shorten that, make fewer records, skip the start with [crash] after, %sor give more --jobs. "
+        'For a quick look, set [gate] coverage = "sample".',
         label(cell.params),
         f"{states:,}",
-        duration,
+        duration(seconds),
         " for each schedule" if has_more else "",
         "name fewer [crash] schedules, " if has_more else "",
     )

@@ -1,10 +1,11 @@
 """Method `kill`: SIGKILL the workload, and recover with the filesystem still mounted."""
 
+from testbed.capture.execution import Capture
+from testbed.check.check import Check
 from testbed.crash.live import Crashed, LiveMethod
 from testbed.disk.overlay import Overlay
 from testbed.judge.evidence import Observation
 from testbed.judge.traits import MethodTraits
-from testbed.workload.capture import Capture
 from testbed.workload.remote import Scenario
 
 
@@ -27,5 +28,7 @@ class Kill(LiveMethod):
 
     def check(self, crashed: Crashed, scenario: Scenario, is_first: bool) -> Observation:
         if is_first:
-            return self.session.recovery.check_mounted(scenario).observation
+            return self.session.recovery.check_once(
+                Check(crashed.disk, scenario), is_mounted=True
+            ).observation
         return super().check(crashed, scenario, is_first)

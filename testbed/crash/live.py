@@ -8,24 +8,27 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from testbed.crash import confirm, crash_points, io_errors
+from testbed.capture.call_recorder import Obstacle
+from testbed.capture.execution import Capture, capturing
+from testbed.capture.schedules import QUIET
+from testbed.capture.supervision import Setting
+from testbed.check.check import Check
+from testbed.crash import confirm, crash_points, schedule_turns
 from testbed.crash.crash_points import TrialPoint
 from testbed.crash.method import CrashMethod
 from testbed.crash.session import CellSession
 from testbed.disk.crash_states import BlockCrashModel, CrashState
 from testbed.disk.overlay import Overlay, ReadableDisk
-from testbed.disk.recorder import Recorder
-from testbed.errors import Inconclusive, SupervisorFailed
+from testbed.errors import DeadlinePassed, Inconclusive, SupervisorFailed
 from testbed.judge.anomaly import Anomaly
 from testbed.judge.evidence import OUTCOME_PREFIX, Execution, Observation, ObservedRange
 from testbed.judge.violations import LocatedAnomaly
-from testbed.results import Trial, Value, Witness
+from testbed.results import Coverage, ScheduleName, Trial, Value, Witness
+from testbed.spaces.space import StateSpace, witness_of
 from testbed.store.cell_folder import BASELINE_TRACE
 from testbed.trace.marks import Mark
 from testbed.vm.agent.command import Stop
-from testbed.workload import capture, remote
-from testbed.workload.recovery import witness_of
-from testbed.workload.supervision import Obstacle, Setting
+from testbed.workload import remote
 
 
 @dataclass(frozen=True)
@@ -44,11 +47,10 @@ class LiveMethod(CrashMethod):
     def __init__(self, session: CellSession) -> None:
         super().__init__(session)
         self._witnesses: dict[tuple[int, int], Witness] = {}  # by execution and observation
-        self._failing_disks: list[Recorder] = []
         self._missed: list[TrialPoint] = []
 
     @abstractmethod
-    def stop(self, captured: capture.Capture) -> Overlay:
+    def stop(self, captured: Capture) -> Overlay:
         """Crash the workload, and close its trace. Returns the disk as it was then."""
 
     def restart(self) -> None:
@@ -60,7 +62,7 @@ class LiveMethod(CrashMethod):
 
     def check(self, crashed: Crashed, scenario: remote.Scenario, is_first: bool) -> Observation:
         """Recover. With a destination this is called once for each state that the destination may be in."""
-        return self.session.recovery.check(crashed.disk, scenario).observation
+        return self.session.recovery.check(Check(crashed.disk, scenario)).observation
 
     def classify(self, crashed: Crashed, execution: Execution, anomalies: list[Anomaly]) -> None:
         """Add to the execution whatever else the durability classes of the damaged records need."""
@@ -80,32 +82,48 @@ class LiveMethod(CrashMethod):
             result.notes.append(
                 'Each trial crashes as a step exits. To crash within the steps, set [crash] at = "random".'
             )
-        for number, point in enumerate(points, 1):
-            session.working(f"trial {number} of {len(points)}")
-            result.trials.append(session.guest.retrying(partial(self._trial, f"trial-{number}", point)))
-            result.coverage.states = result.coverage.decided = str(number)
-            violating = (any(map(session.oracle.is_promised, trial.kinds)) for trial in result.trials)
-            result.coverage.violating = str(sum(violating))
-        result.evidence.basic_decided = True
-        self._confirm()
-        io_errors.require_injected(session.cell.crash, self._failing_disks)
-        self._require_reached(len(points))
+        for name, setting in schedule_turns.turns(session, result):
+            try:
+                self._run_trials(points, name, setting)
+            except DeadlinePassed:
+                if session.stopping.has_news:
+                    self._confirm()
+                raise
+            result.evidence.schedules[name] = schedule_turns.outcome_of(setting, basic_decided=True)
+            self._confirm()
+        if result.trials:
+            self.require_faults_struck([trial.trace for trial in result.trials])
+            self._require_reached(len(result.trials))
 
-    def _trial(self, trace: str, point: TrialPoint) -> Trial:
+    def _run_trials(self, points: list[TrialPoint], schedule: ScheduleName, setting: Setting | None) -> None:
+        session, result = self.session, self.result
+        for number, point in enumerate(points, 1):
+            session.stopping.check()
+            session.working(f"{schedule}, trial {number} of {len(points)}", (number - 1) / len(points))
+            trace = f"trial-{len(result.trials) + 1}"
+            trial = session.guest.retrying(partial(self._trial, trace, point, schedule, setting))
+            result.trials.append(trial)
+            broken = set(filter(session.oracle.is_promised, trial.kinds))
+            result.count(Coverage(states="1", decided="1", violating=str(int(bool(broken)))), schedule)
+            session.stopping.saw(broken)
+            if session.stopping.must_confirm_now:
+                self._confirm()
+
+    def _trial(self, trace: str, point: TrialPoint, schedule: ScheduleName, setting: Setting | None) -> Trial:
         session, evidence = self.session, self.result.evidence
-        supervised = session.prepared.supervised
         try:
-            disk = self._run_and_crash(
-                trace, trigger := _Trigger(point), supervised.setting if supervised else None
-            )
-        except (Obstacle, SupervisorFailed):  # only explanations need the calls
+            disk = self._run_and_crash(trace, trigger := _Trigger(point), setting)
+        except (Obstacle, SupervisorFailed):
+            if schedule != QUIET.name:  # there, only explanations need the calls
+                raise
             session.guest.discard()
             session.folder.drop_record(trace)
             disk = self._run_and_crash(trace, trigger := _Trigger(point), None)
         model = session.folder.crash_model(trace)
         session.oracle.add_trace(trace, model.trace, evidence.baseline)
         crashed, cut = self.crashed(trace, model, disk), model.last_cut
-        execution, anomalies, claims = Execution(trace), [], []
+        execution = Execution(trace, schedule=schedule, basic_decided=True)
+        anomalies, claims = [], []
         for index, scenario in enumerate(remote.at_the_end(session.cell, model.trace)):
             self.result.coverage.checks += 1
             seen = self.check(crashed, scenario, is_first=index == 0)
@@ -122,7 +140,7 @@ class LiveMethod(CrashMethod):
             trace=trace,
             cut=cut,
             struck="; EIO was injected into ".join(
-                filter(None, (trigger.describe(), io_errors.describe(model.trace)))
+                filter(None, (trigger.describe(), crash_points.name_failed_requests(model.trace)))
             ),
             kinds=list(dict.fromkeys(anomaly.kind for anomaly in anomalies)),
             outcomes=list(dict.fromkeys(claims)),
@@ -130,7 +148,7 @@ class LiveMethod(CrashMethod):
 
     def _run_and_crash(self, trace: str, trigger: "_Trigger", supervised: Setting | None) -> Overlay:
         session = self.session
-        with capture.capturing(
+        with capturing(
             session.guest, session.prepared.base, session.folder, trace, trigger, supervised=supervised
         ) as captured:
             if not trigger.reached:
@@ -140,24 +158,22 @@ class LiveMethod(CrashMethod):
                 trigger.too_late = captured.running.status is not None
             disk = self.stop(captured)
         captured.require_success()
-        if session.cell.crash.injects_error:
-            self._failing_disks.append(captured.recorder)
         self.restart()
         return disk
 
     def _confirm(self) -> None:
-        for _ in range(confirm.ROUNDS):
-            for _check in confirm.confirm(self.session, self.result, self._locate):
-                self.result.coverage.checks += 1
-            # A second check mounts anew. If the crash had left the disk mounted, what only that check sees is
-            # not the crash's doing.
-            if self.traits.keeps_page_cache or not self._add_new_observations():
-                return
+        with self.session.cancellation.closing():
+            for _ in range(confirm.ROUNDS):
+                for _check in confirm.confirm(self.session, self.result, self._locate):
+                    self.result.coverage.checks += 1
+                # A second check mounts anew. If the crash had left the disk mounted, what only that check sees is
+                # not the crash's doing.
+                if self.traits.keeps_page_cache or not self._add_new_observations():
+                    break
+            confirm.conclude(self.session, self.result)
 
-    def _locate(self, located: LocatedAnomaly) -> tuple[BlockCrashModel, Witness]:
-        return self.session.folder.crash_model(located.trace), self._witnesses[
-            located.execution, located.observation
-        ]
+    def _locate(self, located: LocatedAnomaly) -> tuple[StateSpace, Witness]:
+        return self.session.space(located.trace), self._witnesses[located.execution, located.observation]
 
     def _add_new_observations(self) -> bool:
         """Count what only a second check saw as observed too. True if there was any."""
@@ -173,7 +189,7 @@ class LiveMethod(CrashMethod):
         """Raise if a named point was missed, or every trial was. The count of acks may vary between executions."""
         crash = self.session.cell.crash
         missed = self._missed if crash.at == "points" or len(self._missed) == trials else []
-        if missed and not crash.injects_error:
+        if missed and not self.session.cell.injects_error:
             what = f"the point {missed[0].name!r}" if missed[0].name else "the mark to crash at"
             raise Inconclusive(
                 f"run exited before {what}, which the baseline had reached. Make the same marks each time."

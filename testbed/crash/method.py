@@ -1,14 +1,13 @@
 """The interface of a crash method: it is given a `CellSession`, and returns a `CrashResult`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import ClassVar
 
 from testbed.crash.session import CellSession
-from testbed.errors import as_inconclusive, is_transient
-from testbed.judge.evidence import Evidence
+from testbed.judge.evidence import EarlyStop, Evidence
 from testbed.judge.traits import MethodTraits
 from testbed.judge.violations import LocatedAnomaly
 from testbed.results import Coverage, ScheduleName, Trial, Value, Witness, decimal
@@ -31,7 +30,7 @@ class CrashResult:
     witnesses: dict[tuple[int, int, int], Witness] = field(default_factory=dict)
     # By execution, what its exploration decided. Shrinking asks this before it spends a check.
     lookups: dict[int, Lookup] = field(default_factory=dict)
-    unfinished: bool = False  # it was cut short from outside, so `--resume` runs the cell again
+    lacks_probe: bool = False  # see `Checked.lacks_probe`
 
     def witness(self, located: LocatedAnomaly) -> Witness | None:
         return self.witnesses.get((located.execution, located.cut, located.observation))
@@ -41,10 +40,6 @@ class CrashResult:
         _add(self.coverage, part)
         if schedule:
             _add(self.schedule_coverage.setdefault(schedule, Coverage(exhaustive=part.exhaustive)), part)
-
-    def stopped_by(self, error: Exception) -> None:
-        """Note the error that ended the work. What was found before it still counts."""
-        self.evidence.problem, self.unfinished = as_inconclusive(error), is_transient(error)
 
 
 def _add(total: Coverage, part: Coverage) -> None:
@@ -71,8 +66,14 @@ class CrashMethod(ABC):
         try:
             self.crash()
         except Exception as error:
-            self.result.stopped_by(error)
+            self.result.evidence.stop = EarlyStop.of(error)
         return self.result
+
+    def require_faults_struck(self, traces: Sequence[str]) -> None:
+        """Raise unless each fault reached its place in one of these traces. Otherwise a pass would mean nothing."""
+        for fault in self.session.cell.injected:
+            if problem := fault.missed(list(map(self.session.folder.trace, traces))):
+                raise problem
 
     @abstractmethod
     def crash(self) -> None:

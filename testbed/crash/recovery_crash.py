@@ -11,16 +11,29 @@ from functools import partial
 from itertools import chain, zip_longest
 
 from testbed.base.text import plural
+from testbed.capture.schedules import SCHEDULES
+from testbed.check.check import Check
+from testbed.check.tree_cache import TreeCache
+from testbed.crash.allowance import Allowance
 from testbed.crash.exploration import Exploration
 from testbed.crash.method import CrashResult
 from testbed.crash.session import CellSession
 from testbed.disk.crash_states import BlockCrashModel
 from testbed.disk.recorder import Recorder
-from testbed.judge.evidence import Evidence
+from testbed.judge.evidence import Evidence, Execution
 from testbed.search.explorer import Probe
 from testbed.trace.disk_faults import DiskFault
 from testbed.trace.format import Event, EventKind, Trace
-from testbed.workload import capture, remote
+from testbed.workload import remote
+
+
+class _RecordedCheck(Check):
+    """A check whose writes go into a trace."""
+
+    disk: Recorder
+
+    def device(self) -> Recorder:
+        return self.disk
 
 
 def crash_recoveries(session: CellSession, result: CrashResult, first: Exploration) -> None:
@@ -35,20 +48,20 @@ def crash_recoveries(session: CellSession, result: CrashResult, first: Explorati
         name = f"recovery-{number}"
         since = session.guest.retrying(partial(_record, session, first, probe, name))
         session.oracle.add_trace(name, session.folder.trace(name), session.prepared.baseline)
-        second = Exploration(session, result, name, since, share=1 / len(chosen))
-        second.coverage.checks += 1  # the one that was recorded
+        second = Execution(name)
+        result.coverage.checks += 1  # the one that was recorded
+        allowance = Allowance(session.cell.crash, share=1 / len(chosen))
         try:
-            second.run()
+            Exploration(session, result, second, allowance, TreeCache(), since).run()
         finally:
-            result.count(second.coverage)
             # How each record stood at its ack was settled by the first crash.
-            second.execution.cache_kept = [one for one in first.execution.cache_kept if one.last <= probe.cut]
+            second.cache_kept = [one for one in first.states.execution.cache_kept if one.last <= probe.cut]
 
 
 def _choose(evidence: Evidence, first: Exploration) -> list[Probe]:
     """Order the states that recovered. It prefers states with different recovery output, then later crash points."""
-    model, groups = first.model, dict[int, dict[int, Probe]]()
-    latest = [(_at_its_last_cut(model, probe), seen) for probe, seen in first.recovered]
+    model, groups = first.space.model, dict[int, dict[int, Probe]]()
+    latest = [(_at_its_last_cut(model, probe), seen) for probe, seen in first.states.recovered]
     for probe, seen in sorted(latest, key=lambda pair: -pair[0].cut):
         if not evidence.observations[seen].failure:
             groups.setdefault(seen, {}).setdefault(model.fingerprint(probe.state), probe)
@@ -63,17 +76,21 @@ def _at_its_last_cut(model: BlockCrashModel, probe: Probe) -> Probe:
 
 def _record(session: CellSession, first: Exploration, probe: Probe, name: str) -> int:
     """Write the trace and its base. Returns the crash point at which the recovery starts."""
-    model, recorder = first.model, Recorder(first.model.base)
+    model, recorder = first.space.model, Recorder(first.space.model.base)
     recorder.start(session.folder.trace_path(name))
     try:
         for event in model.trace.events[: probe.cut]:
             _copy(model.trace, event, recorder)
         _cut_the_power(model, probe, recorder)
-        since, recorder.faults = recorder.cut, capture.faults_of(session.cell, errors=False)
-        session.recovery.check_recorded(recorder, remote.Scenario(None, since, since))
+        since = recorder.cut
+        recorder.faults = session.cell.unreported_faults
+        steps = SCHEDULES[first.states.execution.schedule or "quiet"].steps
+        session.recovery.check_once(
+            _RecordedCheck(recorder, remote.Scenario(None, since, since), provoked=steps)
+        )
     finally:
         recorder.stop()
-    session.folder.share_base(first.execution.trace, name)
+    session.folder.share_base(first.states.execution.trace, name)
     return since
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from random import Random
 
+from testbed.capture.execution import Capture
+from testbed.check.check import Check
 from testbed.crash.live import Crashed, LiveMethod
 from testbed.disk.crash_states import BlockCrashModel, CrashState, CrashStateDisk
 from testbed.disk.overlay import Overlay
@@ -11,8 +13,6 @@ from testbed.judge.evidence import Execution, ObservedRange
 from testbed.judge.traits import MethodTraits
 from testbed.results import Value
 from testbed.workload import remote
-from testbed.workload.capture import Capture
-from testbed.workload.recovery import witness_of
 
 _MAX_CLASS_CHECKS = 24  # for each trial
 
@@ -68,7 +68,7 @@ class Reset(LiveMethod):
                 identity = model.fingerprint(state)
                 if (identity not in known and len(known) < _MAX_CLASS_CHECKS) or scenario.name:
                     self.result.coverage.checks += 1
-                    seen = session.recovery.check_witness(model, witness_of(state, scenario))
+                    seen = session.recovery.check(Check(CrashStateDisk(model, state), scenario)).observation
                     known[identity] = self.result.evidence.number(seen)
                 if identity in known:
                     observed.append(ObservedRange(known[identity], ack, ack))

@@ -1,20 +1,27 @@
 """What a crash method is given."""
 
 import time
+from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
-from testbed.base.cancellation import Cancellation
+from testbed.base.cancellation import CellCancellation
 from testbed.base.progress import Progress
+from testbed.capture.baseline import Prepared
+from testbed.check.runner import RecoveryRunner
+from testbed.crash.forecast import Forecast
 from testbed.crash.spare_guests import SpareGuests
-from testbed.disk.crash_states import BlockCrashModel
+from testbed.crash.stopping import Stopping
 from testbed.judge.oracle import Oracle
 from testbed.plan.cell import Cell
+from testbed.spaces.registry import space_of
+from testbed.spaces.space import StateSpace
 from testbed.store.cell_folder import CellFolder
-from testbed.syscalls.posix_trace import PosixCrashModel
-from testbed.workload import posix_capture
-from testbed.workload.baseline import Prepared
 from testbed.workload.cell_guest import CellGuest
-from testbed.workload.recovery import RecoveryRunner
+
+if TYPE_CHECKING:
+    from testbed.crash.method import CrashResult
 
 
 @dataclass(frozen=True)
@@ -26,12 +33,14 @@ class CellSession:
     oracle: Oracle
     prepared: Prepared
     spares: SpareGuests
-    cancellation: Cancellation
+    cancellation: CellCancellation
     progress: Progress
+    stopping: Stopping = field(default_factory=Stopping)
+    explain_failures: Callable[["CellSession", "CrashResult"], None] = lambda session, result: None
     started: float = field(default_factory=time.monotonic)  # when work on the cell began
-    stops_at_a_failure: bool = False  # once it has one, no further schedule is run
-    # By trace. Each takes a guest to load.
-    posix_models: dict[str, PosixCrashModel] = field(default_factory=dict)
+    forecast: Forecast = field(default_factory=Forecast)
+    # By trace, for as long as each is in use. One may be large, and may take a guest to load.
+    spaces: MutableMapping[str, StateSpace] = field(default_factory=WeakValueDictionary)
 
     @property
     def cell(self) -> Cell:
@@ -41,12 +50,11 @@ class CellSession:
     def recovery(self) -> RecoveryRunner:
         return RecoveryRunner(self.guest, self.prepared.recover_timeout)
 
-    def crash_model(self, trace: str) -> BlockCrashModel:
-        if self.cell.filesystem.traits.is_model and trace not in self.posix_models:
-            self.posix_models[trace] = self.guest.retrying(
-                lambda: posix_capture.load(self.recovery, self.folder, trace)
-            )
-        return self.posix_models.get(trace) or self.folder.crash_model(trace)
+    def space(self, trace: str) -> StateSpace:
+        space = self.spaces.get(trace) or space_of(self.cell).load(self.recovery, self.folder, trace)
+        self.spaces[trace] = space
+        return space
 
-    def working(self, doing: str) -> None:
-        self.progress.working(self.cell.name, doing)
+    def working(self, doing: str, share: float = 0) -> None:
+        """`share` is how much of the current schedule's work is done, if that is known."""
+        self.progress.working(self.cell.name, doing, self.forecast.seconds_left(share) if share else None)

@@ -6,9 +6,10 @@ trace gets a note in place of a failed request or an ignored flush.
 
 import threading
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from enum import IntEnum
 from pathlib import Path
+from typing import Literal, Protocol
 
 from testbed.disk.nbd import InjectedError
 from testbed.disk.overlay import Overlay
@@ -19,36 +20,37 @@ from testbed.trace.marks import Mark
 # The read by which the supervisor has its place in the trace noted: so many bytes, so far from the disk's end.
 _STAMP = 1536, 3584
 
+Request = Literal["write", "flush", "fua"]  # "fua" is a write's demand to pass the cache
 
-@dataclass(frozen=True)
-class Faults:
-    """The disk faults to inject: ignoring every flush, or failing one write or flush with EIO."""
 
-    ignore_flushes: bool = False
-    fail_write: int = 0  # counted from 1, from the start of the trace; 0 is none
-    fail_flush: int = 0
+class Treatment(IntEnum):
+    """What the disk does with a request. Where faults differ, the last of these wins."""
+
+    OBEY = 0
+    IGNORE = 1  # it reports success, and makes nothing durable
+    FAIL = 2  # with EIO; for a write or a flush
+
+
+class RequestFault(Protocol):
+    def treat(self, request: Request, number: int) -> Treatment: ...
 
 
 class Recorder:
     """A disk that records its requests, and the workload's marks, between `start` and `stop`."""
 
-    def __init__(self, below: Overlay, faults: Faults | None = None) -> None:
+    def __init__(self, below: Overlay, faults: Sequence[RequestFault] = ()) -> None:
         self.size, self.sector = below.size, below.sector
         self.live = Overlay.over(below)
-        self.faults = faults or Faults()
-        self.requests: Counter[str] = Counter()  # writes and flushes, while the trace was open
-        self.failed: list[str] = []  # which of the two got EIO
-        self.disk_requests = 0  # the same, with zeroes and trims
+        self.faults = faults
+        self.has_failed_a_request = False
+        self.disk_requests = 0  # all but reads, while the trace was open
+        self._requests: Counter[Request] = Counter()
         self.stamps: list[tuple[int, int]] = []  # for each, the crash point and `disk_requests` when it came
         self.last_cut: int | None = None  # once the trace is closed
         self._lock = threading.RLock()
         self._trace: TraceWriter | None = None
         self._failure: Exception | None = None  # why the trace lacks an event
         self._final_disk = below
-
-    @property
-    def injected(self) -> bool:
-        return bool(self.failed)
 
     @property
     def cut(self) -> int:
@@ -86,25 +88,24 @@ class Recorder:
 
     def write(self, offset: int, data: bytes, fua: bool = False) -> None:
         with self._lock:
-            self._count("write", self.faults.fail_write, offset=offset, length=len(data))
-            self._record(lambda trace: trace.write(offset, data, fua and not self.faults.ignore_flushes))
+            self.disk_requests += bool(self._trace)
+            if self._obeys("write", offset=offset, length=len(data)):
+                self._record(lambda trace: trace.write(offset, data, fua and self._obeys("fua")))
             self.live.write(offset, data)
 
     def zero(self, offset: int, length: int, fua: bool = False, trim: bool = False) -> None:
         with self._lock:
             self.disk_requests += bool(self._trace)
-            self._record(
-                lambda trace: trace.zero(offset, length, fua and not self.faults.ignore_flushes, trim)
-            )
+            self._record(lambda trace: trace.zero(offset, length, fua and self._obeys("fua"), trim))
             self.live.zero(offset, length)
 
     def flush(self) -> None:
         with self._lock:
-            self._count("flush", self.faults.fail_flush)
-            if self.faults.ignore_flushes:
-                self.note(DiskFault.IGNORED_FLUSH.note())
-            else:
+            self.disk_requests += bool(self._trace)
+            if self._obeys("flush"):
                 self._record(TraceWriter.flush)
+            else:
+                self.note(DiskFault.IGNORED_FLUSH.note())
 
     def mark(self, mark: Mark) -> tuple[int, int]:
         """Returns the crash point after the mark, and `disk_requests` at it."""
@@ -115,15 +116,18 @@ class Recorder:
     def note(self, note: Note) -> None:
         self._record(lambda trace: trace.note(note))
 
-    def _count(self, request: str, failing: int, **facts: int) -> None:
+    def _obeys(self, request: Request, **facts: int) -> bool:
+        """Ask the faults. It raises if the request is to fail."""
         if not self._trace:
-            return
-        self.disk_requests += 1
-        self.requests[request] += 1
-        if self.requests[request] == failing:
-            self.failed.append(request)
+            return True
+        self._requests[request] += 1
+        treatments = (fault.treat(request, self._requests[request]) for fault in self.faults)
+        treatment = max(treatments, default=Treatment.OBEY)
+        if treatment is Treatment.FAIL:
+            self.has_failed_a_request = True
             self.note(FAILED[request].note(**facts))
             raise InjectedError
+        return treatment is Treatment.OBEY
 
     def _record(self, add: Callable[[TraceWriter], None]) -> None:
         with self._lock:

@@ -5,23 +5,22 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from testbed.base import text
+from testbed.capture.run_line import EXIT
+from testbed.check.trees import TreeReader
 from testbed.crash.crash_points import first_allowed
 from testbed.crash.session import CellSession
-from testbed.disk.crash_states import BlockCrashModel, CrashState, CrashStateDisk
+from testbed.disk.crash_states import BlockCrashModel, CrashState
 from testbed.explain.disk_inspector import Held, Unknown
 from testbed.explain.experiments import Experiments, PathExperiments, RealExperiments, Recoveries, path_of
 from testbed.explain.explanation import Explanation
 from testbed.judge.history import History, Record
 from testbed.plan.cell import Cell
+from testbed.spaces.space import StateSpace, state_of
 from testbed.syscalls.missing import Comparison
 from testbed.syscalls.model import CallModel
-from testbed.syscalls.posix_trace import PosixCrashModel
 from testbed.syscalls.record import Record as CallRecord
 from testbed.trace.marks import STEP_KEY
 from testbed.vm.agent.files import Listing
-from testbed.workload.recovery import state_of
-from testbed.workload.run_line import EXIT
-from testbed.workload.trees import TreeReader
 
 
 @dataclass
@@ -29,7 +28,7 @@ class TraceContext:
     """What the violations of one trace share. Each part costs a mount, and is made when it is first needed."""
 
     session: CellSession
-    model: BlockCrashModel
+    space: StateSpace
     history: History
     recoveries: Recoveries
     recorded: tuple[CallRecord, TreeReader] | Unknown  # or why there are no calls
@@ -37,6 +36,10 @@ class TraceContext:
     def __post_init__(self) -> None:
         self.blamed: set[int] = set()  # the nodes that earlier violations lacked, which the next may lack too
         self._last_listing: tuple[int, Listing] | None = None
+
+    @property
+    def model(self) -> BlockCrashModel:
+        return self.space.model
 
     @property
     def record(self) -> CallRecord:
@@ -52,11 +55,9 @@ class TraceContext:
 
     def listing(self, state: CrashState) -> Listing:
         """Only the last is kept, since a tree may be large."""
-        if isinstance(self.model, PosixCrashModel):
-            return Listing(self.model.tree(state), {})
         identity = self.model.fingerprint(state)
         if not self._last_listing or self._last_listing[0] != identity:
-            self._last_listing = identity, self.reader.crashed(CrashStateDisk(self.model, state))
+            self._last_listing = identity, self.space.listing(self.reader, state)
         return self._last_listing[1]
 
 
@@ -89,8 +90,7 @@ class ViolationContext:
 
     @property
     def calls(self) -> CallModel:
-        reader, model = self.trace.reader, self.trace.model
-        return model.states.calls if isinstance(model, PosixCrashModel) else reader.model
+        return self.trace.space.calls(self.trace.reader)
 
     @cached_property
     def listing(self) -> Listing:
@@ -104,8 +104,8 @@ class ViolationContext:
 
     @cached_property
     def experiments(self) -> Experiments:
-        if self.cell.exit_point and self.key and self.calls_tell_all:
-            exit = first_allowed(self.cell.exit_point, self.trace.model.trace)
+        if self.trace.session.oracle.keys_are_paths and self.key and self.calls_tell_all:
+            exit = self.trace.history.last_point(self.cell.exit_point)
             is_torn = self.explanation.violation.kind == "torn"
             by_path = PathExperiments(self.comparison, path_of(self.key), None if is_torn else exit)
             if not by_path.repairs(self.comparison.crashed):
@@ -131,9 +131,13 @@ class ViolationContext:
         return max((r for r in records if r.alive[0] <= self.cut), key=lambda r: r.alive[0], default=None)
 
     @property
+    def ignores_flushes(self) -> bool:
+        return any(fault.defeats_flushes for fault in self.cell.injected)
+
+    @property
     def syncs_reach_the_disk(self) -> bool:
         """False if the filesystem sends no flushes, or the disk ignores them."""
-        return not self.cell.filesystem.no_barrier_option and not self.cell.disk.ignore_flushes
+        return not self.cell.filesystem.no_barrier_option and not self.ignores_flushes
 
     def ack_before(self, cut: int) -> int:
         """The crash point of the last ack before this one; 0 if there was none."""
@@ -143,7 +147,7 @@ class ViolationContext:
     def promise_since(self, cut: int) -> int | None:
         """The crash point of the mark that made a violation of what was allowed at `cut`; None if it never was."""
         one, history = self.explanation, self.trace.history
-        first = 0 if history.exit else first_allowed(self.cell.crash.after, self.trace.model.trace)
+        first = first_allowed(self.cell.crash.after, self.trace.model.trace)
 
         def is_wrong(at: int) -> bool:
             return (
@@ -172,7 +176,7 @@ class ViolationContext:
         """A promise's moment, as a sentence is to give it."""
         mark, cell = self.trace.model.trace.events[promise - 1].mark, self.cell
         assert mark
-        if cell.exit_point:
+        if self.trace.session.oracle.keys_are_paths:
             return "before the command exited"
         if mark.key == STEP_KEY or (cell.marks_steps and mark.key == EXIT):
             return f"before {f'step {mark.value}' if mark.value and len(cell.workload.steps) > 1 else 'run'} exited"

@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 
 from testbed.base import bundled, limits, text
 from testbed.base.processes import ToolFailed
+from testbed.check.mount import mount_crash_state
+from testbed.check.runner import RecoveryRunner
 from testbed.disk.crash_states import BlockCrashModel, CrashState, CrashStateDisk
 from testbed.disk.overlay import Overlay, ReadableDisk
 from testbed.errors import GuestLost, Inconclusive
@@ -17,8 +19,6 @@ from testbed.trace.marks import Mark
 from testbed.vm.agent.command import CALLS_PIPE, Command, Stop
 from testbed.vm.guest import Guest
 from testbed.workload import remote
-from testbed.workload.mount import mount_crash_state
-from testbed.workload.recovery import RecoveryRunner
 
 MAX_SECTORS = 256
 
@@ -28,6 +28,11 @@ _SECONDS = 120
 
 class Unknown(Exception):
     """A fact that an explanation needs could not be had. The message says why."""
+
+    @classmethod
+    def of(cls, error: Exception) -> "Unknown":
+        problem = str(error).partition("\n")[0].rstrip(".")
+        return cls(f"a crash state could not be looked into ({problem})")
 
 
 @dataclass(frozen=True)
@@ -69,8 +74,7 @@ class DiskInspector:
             guest.stack.release()
         except (GuestLost, Inconclusive) as error:
             self._guest.discard()
-            problem = str(error).partition("\n")[0].rstrip(".")
-            raise Unknown(f"a crash state could not be looked into ({problem})") from None
+            raise Unknown.of(error) from None
 
     def reads_data(self, line: str, scenario: str | None) -> bool | None:
         """Whether a command looks at anything on the trace's base disk. None if strace reported nothing at all."""

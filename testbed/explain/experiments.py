@@ -6,19 +6,21 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from urllib.parse import unquote_to_bytes
 
-from testbed.disk.crash_states import BlockCrashModel, CrashStateDisk
+from testbed.check.check import Check
+from testbed.check.runner import NotBuilt, RecoveryRunner
+from testbed.disk.crash_states import CrashStateDisk
 from testbed.disk.overlay import ReadableDisk
+from testbed.errors import GuestLost, Inconclusive
 from testbed.explain.causes.sentences import file
-from testbed.explain.disk_inspector import DiskInspector, Unknown
+from testbed.explain.disk_inspector import Unknown
 from testbed.explain.explanation import Explanation
 from testbed.judge.evidence import Observation
 from testbed.judge.oracle import Oracle
+from testbed.spaces.space import StateSpace, state_of
 from testbed.syscalls.missing import Comparison
 from testbed.syscalls.patch import Step, UnknownData, patch
-from testbed.syscalls.posix_trace import PosixCrashModel
 from testbed.syscalls.tree import Tree
 from testbed.workload import remote
-from testbed.workload.recovery import RecoveryRunner, state_of
 
 _MAX_CHECKS = 32  # for one violation
 
@@ -50,9 +52,11 @@ class Experiments(ABC):
 class Recoveries:
     """Runs recovery on changed disks, for all the violations of one trace. None is run twice."""
 
-    def __init__(self, inspector: DiskInspector, recovery: RecoveryRunner, model: BlockCrashModel) -> None:
-        self.checks, self.model = 0, model
-        self._inspector, self._recovery = inspector, recovery
+    def __init__(self, recovery: RecoveryRunner, space: StateSpace) -> None:
+        self.checks = 0
+        self.model = space.model
+        self.has_disk = space.traits.has_disk
+        self._recovery = recovery
         self._seen: dict[Hashable, Observation] = {}
 
     def observe(
@@ -64,12 +68,17 @@ class Recoveries:
         if not may_check:
             raise Unknown("its experiments would take more checks than this cell has for them")
         self.checks += 1
-        with self._inspector.mounted(disk) as guest:
-            if failure := guest.files.change(steps):
-                raise NotChanged(failure)
-            peer = remote.scenario_named(self._recovery.cell, self.model.trace, scenario)
-            self._seen[key] = self._recovery.recover(guest, peer).observation
-        return self._seen[key]
+        peer = remote.scenario_named(self._recovery.cell, self.model.trace, scenario)
+        try:
+            seen = self._recovery.check(Check(disk, peer, steps, runs_fsck=False)).observation
+        except NotBuilt as failure:
+            raise NotChanged(failure.error) from None
+        except (GuestLost, Inconclusive) as error:
+            raise Unknown.of(error) from None
+        if seen.failure == "unmountable":
+            raise Unknown("a crash state does not mount")
+        self._seen[key] = seen
+        return seen
 
 
 @dataclass
@@ -85,7 +94,7 @@ class RealExperiments(Experiments):
     def __post_init__(self) -> None:
         self._last_check = self.recoveries.checks + min(self.budget, _MAX_CHECKS)
         # Where there is no crashed disk that can be changed, each tree is built from the start.
-        self._is_on_the_base = isinstance(self.recoveries.model, PosixCrashModel)
+        self._is_on_the_base = not self.recoveries.has_disk
 
     def repairs(self, tree: Tree) -> bool:
         seen = self.observe(tree)

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from testbed.base.processes import ToolFailed
+from testbed.check.trees import TreeReader
 from testbed.crash.method import CrashResult
 from testbed.crash.session import CellSession
 from testbed.disk.crash_states import BlockCrashModel
@@ -18,13 +19,11 @@ from testbed.explain.experiments import Recoveries, path_of
 from testbed.explain.explanation import Explanation
 from testbed.explain.shrinking import WitnessShrinker
 from testbed.explain.sources.locator import Locator, Source
-from testbed.judge.anomaly import PROMISE_OF
+from testbed.judge.checkers.registry import PROMISE_OF
 from testbed.store import schema
-from testbed.syscalls.posix_trace import PosixCrashModel
 from testbed.syscalls.record import Record, RecordedCall
 from testbed.syscalls.wording import describe, error_of
 from testbed.trace import disk_faults
-from testbed.workload.trees import TreeReader
 
 # Checks for experiments, in each cell: as many as exploration made, and at least these.
 _MIN_CHECKS = 40
@@ -38,15 +37,18 @@ class Explainer:
         self.notes: list[str] = []
         self._session, self._result = session, result
         self._locator = locator
-        self._model = cache(session.crash_model)
-        self._shrinker = WitnessShrinker(session, result, self._model)
+        self._space = cache(session.space)
+        self._shrinker = WitnessShrinker(session, result, self._space)
         self._recoveries: list[Recoveries] = []
-        self._budget = max(_MIN_CHECKS, result.coverage.checks)
         self._firsts: list[Explanation] = []  # of each kind; no budget keeps these from their experiments
 
     @property
     def checks(self) -> int:
         return self._shrinker.checks + self._experiments
+
+    @property
+    def _budget(self) -> int:
+        return max(_MIN_CHECKS, self._result.coverage.checks)
 
     @property
     def _experiments(self) -> int:
@@ -72,17 +74,15 @@ class Explainer:
                 self._explain_trace(trace, [one for one in confirmed if one.trace == trace], locator)
 
     def _explain_trace(self, trace: str, explanations: list[Explanation], locator: Locator) -> None:
-        session, model = self._session, self._model(trace)
-        record = (
-            model.states.calls.record if isinstance(model, PosixCrashModel) else session.folder.record(trace)
-        )
+        session, space = self._session, self._space(trace)
+        model, record = space.model, space.record()
         inspector = DiskInspector(session.recovery, model)
-        self._recoveries.append(Recoveries(inspector, session.recovery, model))
+        self._recoveries.append(Recoveries(session.recovery, space))
         recorded = self._why_no_calls(model, record) or _with_reader(
             session, inspector, model, record, explanations
         )
-        shared = TraceContext(session, model, session.oracle.histories[trace], self._recoveries[-1], recorded)
-        has_disk = not isinstance(model, PosixCrashModel)
+        shared = TraceContext(session, space, session.oracle.histories[trace], self._recoveries[-1], recorded)
+        has_disk = space.traits.has_disk
         held = dropped.identify(model, inspector, explanations) if has_disk else [{} for _ in explanations]
         # Violations of one crash state come together, so that its files are read once.
         for one, sectors in sorted(zip(explanations, held, strict=True), key=lambda pair: pair[0].cut):
@@ -120,7 +120,7 @@ class Explainer:
         locator: Locator,
     ) -> None:
         """Find where the calls were made, and store them for reports."""
-        model = self._model(trace)
+        model = self._space(trace).model
         shown = [one for one in record.calls.values() if error_of(one) != "ENOENT"]
         blamed = [one.cause.call for one in explanations if one.cause and one.cause.call]
         blamed += (call for one in explanations if one.cause for call in one.cause.remarks)
@@ -153,7 +153,7 @@ def _with_reader(
     """Where each violation is about one path, no other file needs to be read."""
     assert record
     keys = [one.violation.key for one in explanations]
-    by_path = session.cell.exit_point and None not in keys
+    by_path = session.oracle.keys_are_paths and None not in keys
     only = {posixpath.basename(path_of(key)) for key in keys if key} if by_path else set()
     return record, TreeReader(inspector.mounted, record, model.files_disk, only)
 

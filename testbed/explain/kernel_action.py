@@ -1,11 +1,11 @@
 """Saying what a schedule made the kernel do just before a crash point, and after which call."""
 
+from testbed.capture.schedules import SCHEDULES
 from testbed.crash.crash_points import name_mark
 from testbed.results import ScheduleName
 from testbed.syscalls.record import Action, Record, RecordedCall
 from testbed.syscalls.wording import describe
 from testbed.trace.format import Trace
-from testbed.workload.schedules import SCHEDULES
 
 _STEPS = {"commit": "committed its metadata", "writeback": "wrote dirty data back"}
 

@@ -6,24 +6,26 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from testbed.check.check import Check
+from testbed.check.trees import TreeReader
 from testbed.crash.crash_points import first_allowed
 from testbed.crash.method import CrashResult
 from testbed.crash.session import CellSession
 from testbed.disk.crash_states import CrashState
 from testbed.explain.explainer import Explainer
 from testbed.explain.explanation import Explanation
-from testbed.judge.anomaly import PROMISE_OF
+from testbed.judge.checkers.registry import PROMISE_OF
 from testbed.judge.evidence import Evidence, Observation
 from testbed.judge.oracle import Oracle
 from testbed.judge.violations import JudgedViolation, LocatedAnomaly
 from testbed.results import SCHEDULE_NAMES
+from testbed.spaces import posix
+from testbed.spaces.space import witness_of
 from testbed.store.cell_folder import BASELINE_TRACE, CellFolder
 from testbed.syscalls import posix_trace
 from testbed.syscalls.patch import Step, patch
 from testbed.syscalls.posix_trace import PosixCrashModel
-from testbed.workload import posix_capture, remote
-from testbed.workload.recovery import witness_of
-from testbed.workload.trees import TreeReader
+from testbed.workload import remote
 
 # Of the cell's time, after which no further tree is tried. Explaining a failure takes as long again.
 _SHARE = 0.1
@@ -55,17 +57,15 @@ class Reliance:
 
     def _on_posix(self, folder: CellFolder) -> tuple[CellSession, PosixCrashModel]:
         real, name = self._real, BASELINE_TRACE
-        record, start = posix_capture.require_calls(real.folder.record(name)), real.folder.base(name)
-        states = posix_capture.states_of(
-            TreeReader(real.recovery.mounted, record, start), real.cell.disk.sector
-        )
+        record, start = posix.require_calls(real.folder.record(name)), real.folder.base(name)
+        states = posix.states_of(TreeReader(real.recovery.mounted, record, start), real.cell.disk.sector)
         posix_trace.write(states, record, real.folder.trace(name), folder.trace_path(name))
         model, oracle = (
             PosixCrashModel(folder.trace(name), states, start),
             Oracle(real.oracle.gate, real.oracle.method),
         )
         oracle.add_trace(name, model.trace, real.prepared.baseline)
-        return replace(real, folder=folder, oracle=oracle, posix_models={name: model}), model
+        return replace(real, folder=folder, oracle=oracle, spaces={name: posix.Posix(model)}), model
 
     def _failure(
         self, session: CellSession, model: PosixCrashModel, cuts: list[int], state: CrashState
@@ -77,7 +77,9 @@ class Reliance:
             )
             if (identity := (tuple(steps), scenario.name)) not in self._seen:
                 self.checks += 1
-                self._seen[identity] = session.recovery.check_changed(model.files_disk, steps, scenario)
+                self._seen[identity] = session.recovery.check(
+                    Check(model.files_disk, scenario, steps, runs_fsck=False)
+                ).observation
             seen = self._seen[identity]
             for anomaly in oracle.anomalies(BASELINE_TRACE, seen, cut):
                 if oracle.is_promised(anomaly.kind) and PROMISE_OF[anomaly.kind] != "accountable":
@@ -111,7 +113,7 @@ class Reliance:
 def _states(session: CellSession, model: PosixCrashModel) -> Iterator[tuple[list[int], CrashState]]:
     """For each stretch between syncs: the crash points at which to judge its tree. Those with a promise come first."""
     history = session.oracle.histories[BASELINE_TRACE]
-    first = 0 if history.exit else first_allowed(session.cell.crash.after, model.trace)
+    first = first_allowed(session.cell.crash.after, model.trace)
     promises = {cut for cut, mark in history.marks if mark.verb == "ack" or cut == first}
     later = []
     for epoch in model.epochs_within(first, model.last_cut):

@@ -6,24 +6,26 @@ import shlex
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from testbed.base.cancellation import Cancellation
+from testbed.check.runner import RecoveryRunner
 from testbed.crash.registry import method_named
 from testbed.disk.crash_states import CrashStateDisk
 from testbed.disk.overlay import extents
 from testbed.errors import UsageError, suggest
-from testbed.judge.evidence import Observation
-from testbed.judge.oracle import Oracle
+from testbed.judge.evidence import Execution, Observation
 from testbed.results import CellResult, Violation
+from testbed.spaces.registry import space_of
+from testbed.spaces.space import StateSpace, state_of
 from testbed.store import folder as store
+from testbed.store import rejudge
 from testbed.store.cell_folder import LOG
 from testbed.store.folder import RunFolder
 from testbed.vm.launcher import Launcher
 from testbed.vm.systems import images
-from testbed.workload import posix_capture
 from testbed.workload.cell_guest import CellGuest
-from testbed.workload.recovery import RecoveryRunner, state_of
 
 _log = logging.getLogger(__name__)
 
@@ -56,8 +58,8 @@ class Reproducer:
             raise UsageError(
                 f"no power cut in the trace leaves the state that {name} names. Copy {path} again."
             )
-        self._oracle = Oracle(self.cell.gate, method_named(evidence.method).traits)
-        self._oracle.add_trace(violation.trace, self.model.trace, evidence.baseline)
+        own = replace(evidence, executions=[Execution(violation.trace)])
+        self._oracle = rejudge.oracle_for(self.folder, own, method_named(evidence.method).traits)
 
     @contextmanager
     def recovery(self, cancellation: Cancellation) -> Iterator[RecoveryRunner]:
@@ -74,26 +76,22 @@ class Reproducer:
             tempfile.TemporaryDirectory() as scratch,
             CellGuest(cell, launcher, Path(scratch) / LOG) as guest,
         ):
-            recovery = RecoveryRunner(guest)
-            if self.is_a_tree:
-                self.model = posix_capture.load(recovery, self.folder, self.violation.trace)
-            yield recovery
+            yield RecoveryRunner(guest)
 
-    @property
-    def is_a_tree(self) -> bool:
-        return self.cell.filesystem.traits.is_model
+    def space(self, recovery: RecoveryRunner) -> StateSpace:
+        return space_of(self.cell).load(recovery, self.folder, self.violation.trace)
 
     def check(self, recovery: RecoveryRunner) -> tuple[Observation, str | None]:
         """What a fresh check sees, and the anomaly in words if that is still the violation."""
-        seen, violation = recovery.check_witness(self.model, self.witness), self.violation
+        seen, violation = self.space(recovery).check(recovery, self.witness), self.violation
         anomaly = self._oracle.find((violation.kind, violation.key), violation.trace, seen, violation.cut)
         return seen, self._oracle.describe(anomaly, violation.trace, seen, violation.cut) if anomaly else None
 
     def save_disk(self, path: Path) -> None:
         """A sparse raw image, as the power cut left it: no mount has replayed its journal."""
-        if self.is_a_tree:
+        if not self.cell.has_disk:
             raise UsageError(
-                "a crash state of posix is a tree of files, and has no disk. Look at it with --shell."
+                f"a crash state of {self.cell.space} is a tree of files, and has no disk. Look at it with --shell."
             )
         disk, model = CrashStateDisk(self.model, state_of(self.witness)), self.model
         used = model.base.used(range(disk.size // disk.sector)) | set(model.written)

@@ -15,13 +15,14 @@ from dataclasses import replace
 
 from testbed.base import limits
 from testbed.base.text import printable
+from testbed.check.mount import mount_crash_state
+from testbed.check.runner import RecoveryRunner
 from testbed.disk.overlay import Overlay
 from testbed.errors import UsageError
 from testbed.explain.reproduce import Reproducer
+from testbed.spaces.space import state_of
 from testbed.vm.agent.command import Running
 from testbed.workload import remote
-from testbed.workload.mount import mount_crash_state
-from testbed.workload.recovery import RecoveryRunner, state_of
 
 _log = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ def enter(reproducer: Reproducer, recovery: RecoveryRunner, write: Write) -> Non
     """Mount the crash state as a check does, and open a shell. With no terminal, standard input is its script."""
     interactive, guest, cell = os.isatty(0), recovery.guest.current, reproducer.cell
     line = _INTERACTIVE if interactive else _script()
-    disk = Overlay.over(recovery.disk_of(reproducer.model, state_of(reproducer.witness)))
+    disk = Overlay.over(reproducer.space(recovery).disk(recovery, state_of(reproducer.witness)))
     if failure := mount_crash_state(guest, disk, cell.filesystem, recovery.step_seconds()):
         _log.info(f"The disk does not mount, so /data is empty. It is {guest.stack.device}.\n{failure}")
     elif interactive:

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from testbed.crash.crash_points import first_allowed
 from testbed.crash.method import CrashResult
 from testbed.crash.session import CellSession
-from testbed.disk.crash_states import BlockCrashModel, CrashState
+from testbed.disk.crash_states import CrashState
 from testbed.explain.explanation import Explanation
 from testbed.judge.evidence import Observation
 from testbed.results import Witness
 from testbed.search.shrink import Candidate, Shrinker, ShrinkTest, at_the_cut
+from testbed.spaces.space import StateSpace, state_of
 from testbed.workload import remote
-from testbed.workload.recovery import state_of
 
 # Real checks for shrinking, in each cell: a few, and more where exploration was long too.
 _MIN_CHECKS, _MAX_CHECKS, _EXPLORED_PER_CHECK = 8, 64, 50
@@ -20,17 +20,22 @@ _MIN_CHECKS, _MAX_CHECKS, _EXPLORED_PER_CHECK = 8, 64, 50
 class WitnessShrinker:
     """Shrinks the violations of one cell, within one budget. It counts its own `checks`."""
 
-    def __init__(
-        self, session: CellSession, result: CrashResult, model: Callable[[str], BlockCrashModel]
-    ) -> None:
+    def __init__(self, session: CellSession, result: CrashResult, space: Callable[[str], StateSpace]) -> None:
         self.checks = 0
-        self._session, self._result, self._oracle, self._model = session, result, session.oracle, model
-        self._checks_left = min(_MAX_CHECKS, _MIN_CHECKS + result.coverage.checks // _EXPLORED_PER_CHECK)
+        self._session = session
+        self._result = result
+        self._oracle = session.oracle
+        self._space = space
+
+    @property
+    def _checks_left(self) -> int:
+        allowed = min(_MAX_CHECKS, _MIN_CHECKS + self._result.coverage.checks // _EXPLORED_PER_CHECK)
+        return max(0, allowed - self.checks)
 
     def shrink(self, one: Explanation, first_of_its_kind: bool) -> None:
         """Only the first violation of each kind is searched with real checks; the rest take what is known."""
         assert one.witness
-        model = self._model(one.trace)
+        model = self._space(one.trace).model
         state = at_the_cut(model, state_of(one.witness), one.cut)
         best = Candidate(one.cut, dict(state.changes), one.seen)
         if not self._oracle.method.keeps_page_cache and self._result.coverage.inference != "discarded":
@@ -38,7 +43,6 @@ class WitnessShrinker:
             budget = 0 if best.seen.timed_out else budget
             shrinker = Shrinker(model, self._shrink_test(one, one.witness), best, budget)
             best = shrinker.run(self._earliest(one, one.witness))
-            self._checks_left = max(0, self._checks_left - (budget - shrinker.checks))
         anomaly = self._oracle.find(one.anomaly.subject, one.trace, best.seen, best.cut)
         if anomaly and (best.state == state or model.is_legal(best.state, best.cut)):
             one.cut, one.seen, one.anomaly = best.cut, best.seen, anomaly
@@ -53,7 +57,7 @@ class WitnessShrinker:
 
         def check(state: CrashState) -> Observation:
             self.checks += 1
-            return self._session.recovery.check_witness(self._model(one.trace), _with_state(witness, state))
+            return self._space(one.trace).check(self._session.recovery, _with_state(witness, state))
 
         def shows(seen: Observation, cut: int) -> bool:
             return self._oracle.find(one.anomaly.subject, one.trace, seen, cut) is not None
@@ -64,14 +68,13 @@ class WitnessShrinker:
         """The first crash point worth trying. A live crash keeps its own, and a loss cannot come before its ack."""
         if self._oracle.method.live:
             return one.cut
-        cell, trace = self._session.cell, self._model(one.trace).trace
+        cell, trace = self._session.cell, self._space(one.trace).model.trace
         records = self._oracle.histories[one.trace].by_key.get(one.violation.key or "", [])
         acks = [
             r.alive[0] for r in records if r.alive[0] <= one.cut and one.violation.kind in ("lost", "hole")
         ]
         scenario = remote.scenario_named(cell, trace, witness.scenario)
-        first = first_allowed(cell.crash.after, trace)  # `try` also crashes before it
-        return max(scenario.first, first if first <= one.cut else 0, *acks)
+        return max(scenario.first, first_allowed(cell.crash.after, trace), *acks)
 
 
 def _with_state(witness: Witness, state: CrashState) -> Witness:

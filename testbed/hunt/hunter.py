@@ -2,12 +2,13 @@
 
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from testbed.base.cancellation import Cancellation
+from testbed.base.slots import Slots
 from testbed.errors import Inconclusive
 from testbed.hunt import findings, generators, oracle
 from testbed.hunt.sequence import SYNCS, Sequence
@@ -30,6 +31,18 @@ class Share:
     known: Hunt
     seconds: float  # after which no further sequence is started
     checks: float  # likewise
+
+
+Search = Callable[[Share, Hunt], None]  # it fills in the second
+
+
+@dataclass(frozen=True)
+class Hunters:
+    """Where the sequences of one cell can run. There is one search, and another for each spare slot."""
+
+    open: Callable[[], AbstractContextManager[Search]]
+    slots: Slots
+    share_size: int  # in sequences
 
 
 class Hunter:

@@ -14,7 +14,7 @@ from itertools import groupby
 
 from testbed.base import text
 from testbed.hunt.sequence import IDENTITY_BITS, LINK_TARGET, Sequence
-from testbed.judge.anomaly import PROMISE_OF
+from testbed.judge.checkers.registry import PROMISE_OF
 from testbed.plan.generated import PROMISES
 from testbed.plan.tables.filesystems import FilesystemTraits
 from testbed.store import hunt_schema

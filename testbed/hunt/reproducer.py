@@ -62,7 +62,7 @@ def _plan(finding: Finding, fault: Fault, cell: Cell) -> str:
     )
     tables: dict[str, dict[str, object]] = {
         "guest": guest,
-        "disk": cell.disk.model_dump(exclude_defaults=True),
+        "disk": cell.disk.model_dump(exclude_defaults=True) | cell.faults,
         "matrix": {"filesystem": [cell.filesystem.type]},
         "crash": {"schedules": ["quiet"], "after": "synced", "checks": 0},
         "gate": {"promises": PROMISES} if fault.kind == "unclean" else {},

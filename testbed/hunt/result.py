@@ -1,13 +1,16 @@
 """A cell's result, from what its hunt has stored. Each finding is judged again, so `verify` can use this too."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from testbed.base.text import listing, plural, tail
 from testbed.hunt import findings, generators, reproducer
 from testbed.hunt.oracle import Fault
 from testbed.hunt.sequence import Sequence
+from testbed.judge import verdict
+from testbed.judge.verdict import Doubt
 from testbed.plan.cell import Cell
-from testbed.results import CellContext, CellResult, Coverage, Step, Verdict, Violation, fails_cell
+from testbed.results import CellContext, CellResult, Coverage, Step, Violation
 from testbed.store.hunt_schema import Finding, Hunt
 
 _BY_CUSTOM = (
@@ -24,17 +27,20 @@ def result_of(cell: Cell, hunt: Hunt) -> tuple[CellResult, dict[str, str]]:
         name = f"reproducer-{number}"
         files |= reproducer.files(name, finding, fault, cell, context.kernel)
         violations.append(_violation(finding, fault, hunt, f"cells/{cell.name}/{name}.toml"))
-    verdict, reason = _verdict(hunt, violations)
-    kinds, checks = {one.kind for one in violations if fails_cell(one)}, str(hunt.checks)
+    # A hunt is always a sample, so nothing could make sure that it has found every kind.
+    gate = replace(cell.gate, expected_kinds=None)
+    judgement = verdict.decide(gate, violations, list(_doubts(hunt, violations)), "sample")
+    checks = str(hunt.checks)
     result = CellResult(
         name=cell.name,
         params=cell.params,
-        verdict=verdict,
+        verdict=judgement.verdict,
+        passed_on=judgement.passed_on,
+        stopped=hunt.stopped,
         expected=cell.expected,
         expected_kinds=list(cell.expected_kinds) if cell.expected_kinds else None,
-        as_expected=verdict == cell.expected
-        and (not cell.expected_kinds or kinds == set(cell.expected_kinds)),
-        reason=reason,
+        as_expected=judgement.as_expected(cell.expected, cell.expected_kinds),
+        reason=judgement.reason,
         notes=[*cell.notes, *_notes(cell, hunt)],
         promises=list(cell.promises),
         violations=violations,
@@ -79,21 +85,17 @@ def _violation(finding: Finding, fault: Fault, hunt: Hunt, plan: str) -> Violati
     )
 
 
-def _verdict(hunt: Hunt, violations: list[Violation]) -> tuple[Verdict, str | None]:
-    if any(map(fails_cell, violations)):
-        return "fail", None
+def _doubts(hunt: Hunt, violations: list[Violation]) -> Iterator[Doubt]:
     if hunt.problem:
-        return "inconclusive", hunt.problem
-    if any(one.promised for one in violations):
-        return "inconclusive", "a violation did not repeat in a fresh guest. Run its reproducer a few times."
+        yield Doubt.of(hunt.problem, is_incomplete=True)
+    if any(one.promised and not one.confirmed for one in violations):
+        yield Doubt.of("a violation did not repeat in a fresh guest. Run its reproducer a few times.")
     if hunt.unjudged:
-        return (
-            "inconclusive",
-            "some sequences went wrong with no crash, as the notes say. guest.log has their calls.",
+        yield Doubt.of(
+            "some sequences went wrong with no crash, as the notes say. guest.log has their calls."
         )
     if not hunt.sequences:
-        return "inconclusive", "no sequence was run. Raise [crash] budget or checks."
-    return "pass", None
+        yield Doubt.of("no sequence was run. Raise [crash] budget or checks.")
 
 
 def _notes(cell: Cell, hunt: Hunt) -> Iterator[str]:

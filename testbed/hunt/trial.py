@@ -7,6 +7,9 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from testbed.base import text
+from testbed.capture.execution import mount_clean_disk
+from testbed.check.check import Check, Checked, Mounted
+from testbed.check.runner import RecoveryRunner
 from testbed.disk.crash_states import BlockCrashModel, CrashStateDisk
 from testbed.disk.overlay import Overlay, ReadableDisk
 from testbed.disk.recorder import Recorder
@@ -14,14 +17,13 @@ from testbed.errors import GuestLost, Inconclusive
 from testbed.hunt import oracle
 from testbed.hunt.oracle import Fault
 from testbed.hunt.sequence import Sequence
+from testbed.judge.evidence import Observation
 from testbed.store.hunt_schema import Seen
 from testbed.trace.format import Trace
 from testbed.vm.agent.command import Hung
 from testbed.vm.guest import Oops
-from testbed.workload import fsck
-from testbed.workload.capture import faults_of, mount_clean_disk
 from testbed.workload.cell_guest import CellGuest
-from testbed.workload.mount import mount_crash_state
+from testbed.workload.remote import Scenario
 
 _SECONDS = 30  # for a step that takes a tenth of one
 _SEEN = TypeAdapter(Seen)
@@ -54,6 +56,17 @@ class Executed:
     live: Seen  # the files with no crash, if they were asked for
 
 
+class _ListingCheck(Check):
+    """It lists the files, in the place of a program's recovery. Then fsck looks at them, or they are removed."""
+
+    seen = Seen()
+
+    def look(self, mounted: Mounted) -> Checked:
+        listing = mounted.guest.generated.examine(not self.runs_fsck, mounted.seconds)
+        self.seen = _parsed(listing)
+        return Checked(Observation())
+
+
 class Trials:
     """Runs and checks sequences in one guest. `checks` counts the crash states that it has mounted."""
 
@@ -69,7 +82,7 @@ class Trials:
             machine = self.guest.current
             empty = self._empty = self._empty or self.guest.launcher.formatted(machine)
             self._trace.unlink(missing_ok=True)  # an earlier model may still be reading it
-            machine.stack.insert(recorder := Recorder(empty, faults_of(self.guest.cell, errors=False)))
+            machine.stack.insert(recorder := Recorder(empty, self.guest.cell.injected))
             recorder.start(self._trace)
             try:
                 mount_clean_disk(machine, self.guest.cell)
@@ -116,23 +129,12 @@ class Trials:
                 yield Failure(Sequence(executed.sequence.calls[:calls]), seen, fault)
 
     def _check(self, disk: ReadableDisk, with_fsck: bool) -> Seen:
-        """Either fsck looks at the files, or they are written to and removed."""
-
-        def once() -> Seen:
-            machine = self.guest.current
-            if failure := mount_crash_state(machine, Overlay.over(disk), self._filesystem, _SECONDS):
-                return Seen(failure="unmountable", detail=failure)
-            seen = _parsed(machine.generated.examine(not with_fsck, _SECONDS))
-            machine.stack.release(_SECONDS)
-            if with_fsck and (output := fsck.damage(machine, self._filesystem, 10 * _SECONDS)):
-                return Seen(seen.tree, "unclean", output)
-            return seen
-
         self.checks += 1
-        try:
-            return self.guest.retrying(once)
-        except (Oops, Hung) as crash:
-            return Seen(failure="unmountable", detail=str(crash))
+        check = _ListingCheck(disk, Scenario(None, 0, 0), runs_fsck=with_fsck, step_seconds=_SECONDS)
+        found = RecoveryRunner(self.guest).check(check).observation
+        if found.failure:
+            return Seen(failure=found.failure, detail=found.detail)
+        return Seen(check.seen.tree, "unclean", found.detail) if found.unclean else check.seen
 
 
 def _parsed(reply: bytes) -> Seen:

@@ -1,28 +1,9 @@
-"""Anomalies: what can be wrong with an observation, and the promise that each kind breaks."""
+"""Anomalies: what can be wrong with an observation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from testbed.base.spans import Span
-
-PROMISES = {
-    "durable": ("lost",),
-    "intact": ("corrupt", "phantom", "unrecoverable", "unmountable"),
-    "ordered": ("hole",),
-    "atomic": ("torn",),
-    "clean": ("unclean",),
-    "accountable": (
-        "duplicate",
-        "overspent",
-        "unbalanced",
-        "unapproved",
-        "unaudited",
-        "unreconciled",
-        "misreported",
-        "abandoned",
-    ),
-}
-PROMISE_OF = {kind: promise for promise, kinds in PROMISES.items() for kind in kinds}
 
 Subject = tuple[str, str | None]  # a kind and a key
 

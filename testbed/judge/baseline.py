@@ -30,6 +30,16 @@ class NothingAcknowledged(Inconclusive):
         )
 
 
+class NoRecover(Inconclusive):
+    """`run` acknowledges records, and no command prints them."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "run acknowledges records, and the plan has no recover to print them after a crash. Add [workload] "
+            "recover, with one `KEY VALUE` line for each record; or make no marks, and rely on check or state."
+        )
+
+
 class WrongWithoutCrash(Inconclusive):
     """After a whole run and a clean unmount, `recover` disagrees with the marks."""
 

@@ -9,9 +9,9 @@ from dataclasses import replace
 from testbed.base import spans
 from testbed.base.spans import Span
 from testbed.judge.anomaly import Anomaly
+from testbed.judge.checkers.records import damages
 from testbed.judge.evidence import Evidence, Execution, ObservedRange
 from testbed.judge.history import History, Record
-from testbed.judge.records import damages
 from testbed.judge.traits import MethodTraits
 from testbed.results import CLASSES, Durability, Exposure, RecordResult, ScheduleName
 

@@ -3,18 +3,30 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Literal
+from typing import Literal, Self
 
 from testbed.base import limits, text
 from testbed.base.spans import Span
-from testbed.errors import Inconclusive
-from testbed.results import ScheduleName, ScheduleStatus, is_covered
+from testbed.errors import (
+    AlreadyFailed,
+    Cancelled,
+    DeadlinePassed,
+    Inconclusive,
+    as_inconclusive,
+    is_transient,
+)
+from testbed.results import ScheduleName, ScheduleStatus, StopReason, is_covered
 from testbed.trace.marks import split_word
 
 OUTCOME_PREFIX = "outcome:"
 
 WrongAction = tuple[str, str, str]  # an anomaly at the destination: its kind, its key, and what happened
 
+_REASONS: dict[type[Exception], StopReason] = {
+    DeadlinePassed: "deadline",
+    AlreadyFailed: "failure",
+    Cancelled: "cancelled",
+}
 _LINE_BYTES = 200  # what Python adds to a line that it holds
 _SHARED_LINES, _LONGEST_SHARED_LINE = 1 << 16, 256
 
@@ -95,6 +107,7 @@ class Execution:
     second_checks: list[ObservedRange] = field(default_factory=list)
     # How the kernel behaved. None in a cell that has no schedules, and for the trace of a recovery.
     schedule: ScheduleName | None = None
+    basic_decided: bool = False  # each of its basic states, or the one state of a trial
 
 
 @dataclass(frozen=True)
@@ -116,6 +129,34 @@ class Baseline:
     imported: bool = False  # the trace is another tool's, which may have no marks
     states: tuple[str, ...] = ()  # what `state` prints before the first step, and after each
     has_steps: bool = False  # the testbed has marked them, and `run` needs no marks of its own
+    steps: int = 0  # how many it has marked
+
+
+@dataclass(frozen=True)
+class EarlyStop:
+    """Why a cell ended before it had done all that its plan asks for."""
+
+    reason: StopReason
+    problem: Inconclusive
+
+    @classmethod
+    def of(cls, error: Exception) -> Self:
+        other: StopReason = "host" if is_transient(error) else "problem"
+        reason = next((reason for kind, reason in _REASONS.items() if isinstance(error, kind)), other)
+        return cls(reason, as_inconclusive(error))
+
+    @property
+    def is_resumable(self) -> bool:
+        """It says nothing about the cell itself, so `--resume` runs the cell again."""
+        return self.reason != "problem"
+
+
+@dataclass(frozen=True)
+class BlindSpot:
+    """Why a loss would not have shown. The message says what to do."""
+
+    kind: str
+    message: str
 
 
 @dataclass
@@ -126,14 +167,18 @@ class Evidence:
     baseline: Baseline = field(default_factory=Baseline)
     observations: list[Observation] = field(default_factory=list)
     executions: list[Execution] = field(default_factory=list)
-    basic_decided: bool = False  # every basic state, or every trial, was decided
-    problem: Inconclusive | None = None  # what stopped the cell early, or forbids a pass
+    stop: EarlyStop | None = None
     schedules: dict[ScheduleName, ScheduleOutcome] = field(default_factory=dict)
     nondeterministic: bool = False  # two checks that had to agree did not
+    blind_spots: list[BlindSpot] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._numbers = {observation: number for number, observation in enumerate(self.observations)}
         self._weight = 0
+
+    @property
+    def basic_decided(self) -> bool:
+        return bool(self.executions) and all(one.basic_decided for one in self.executions)
 
     @property
     def uncovered_schedules(self) -> dict[ScheduleName, ScheduleOutcome]:

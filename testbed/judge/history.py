@@ -15,7 +15,7 @@ from itertools import accumulate
 from testbed.base import spans
 from testbed.base.spans import NEVER, Span
 from testbed.judge import steps
-from testbed.trace.marks import EXIT_POINT, Mark
+from testbed.trace.marks import Mark
 
 
 @dataclass(slots=True)
@@ -58,11 +58,12 @@ class History:
         last_cut: int,
         states: Sequence[str] = (),
     ) -> None:
-        self.trace_marks, marks = marks, list(steps.as_records(marks, states))
+        self.trace_marks = marks
+        marks = list(steps.as_records(marks, states))
         self.states = states
-        self.exit = next((cut for cut, mark in marks if (mark.verb, mark.key) == ("point", EXIT_POINT)), None)
+        self._points: dict[str | None, list[int]] = {}
         self.allows_other_keys = False  # where `run` marks nothing, what `recover` prints is not records
-        self.asks_of_the_exit = True  # in `try`: nothing before the exit is to fail the cell
+        self.last_flush = 0  # the crash point after the last flush or FUA write
         self.last_cut = last_cut
         self.marks = marks
         self.records = [Record(key, value, 0, 0) for key, value in base]
@@ -88,6 +89,13 @@ class History:
     def has_begins(self) -> bool:
         return any(mark.verb == "begin" and mark.key != steps.STATE_KEY for _, mark in self.marks)
 
+    def first_point(self, name: str | None) -> int | None:
+        """The crash point at which the workload first marked this point."""
+        return self._points[name][0] if name in self._points else None
+
+    def last_point(self, name: str | None) -> int | None:
+        return self._points[name][-1] if name in self._points else None
+
     def giving(self, key: str, value: str | None) -> list[Record]:
         """The records that would explain this value."""
         exact = self.by_value.get((key, value), [])
@@ -102,6 +110,7 @@ class History:
         open_begins: dict[tuple[str, str | None], deque[Record]] = {}
         for cut, mark in marks:
             if mark.verb == "point":
+                self._points.setdefault(mark.key, []).append(cut)
                 continue
             pair = mark.key, mark.value
             if mark.verb == "ack" and pair in open_begins:

@@ -1,17 +1,13 @@
-"""The oracle: the one place where observations are judged.
+"""The oracle: the one place where observations are judged. It applies the cell's checkers, and adds up the result."""
 
-It is made of parts. Each looks at one observation and names what is wrong with it: the records against the
-marks, the remote actions against the destination, and the filesystem against its fsck.
-"""
-
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from testbed.base import spans
 from testbed.base.spans import Span
 from testbed.errors import Inconclusive
-from testbed.judge import durability, paths, records, steps, verdict, violations, wording
-from testbed.judge.anomaly import PROMISE_OF, Anomaly, Subject
+from testbed.judge import durability, steps, verdict, violations, wording
+from testbed.judge.anomaly import Anomaly, Subject
 from testbed.judge.baseline import (
     UnsteadyState,
     WrongWithoutCrash,
@@ -19,40 +15,18 @@ from testbed.judge.baseline import (
     marks_problem,
     setup_problem,
 )
+from testbed.judge.checkers.checker import Case
+from testbed.judge.checkers.coverage import Coverage
+from testbed.judge.checkers.registry import CHECKERS, PROMISE_OF, promised_kinds
 from testbed.judge.durability import Damage
 from testbed.judge.evidence import Baseline, Evidence, Observation, ObservedRange
 from testbed.judge.history import History
 from testbed.judge.traits import MethodTraits
-from testbed.judge.verdict import Gate, Judgement
+from testbed.judge.verdict import Doubt, Gate, Judgement
 from testbed.judge.violations import JudgedViolation, LocatedAnomaly
-from testbed.results import RecordResult, ScheduleName
-from testbed.trace.format import Trace
+from testbed.results import RecordResult, ScheduleName, fails_cell
+from testbed.trace.format import EventKind, Trace
 from testbed.trace.marks import STEP_KEY
-
-# A part is given the history, an observation, the crash points that can give it, and whether to be strict.
-Part = Callable[[History, Observation, Sequence[Span], bool], Iterable[Anomaly]]
-
-
-def _destination(history: History, seen: Observation, cuts: Sequence[Span], strict: bool) -> list[Anomaly]:
-    """The rules in `accountable` ran during the check, since they need the destination's state."""
-    return [Anomaly(kind, key, cuts, account=account) for kind, key, account in seen.wrong_actions]
-
-
-def _fsck(history: History, seen: Observation, cuts: Sequence[Span], strict: bool) -> list[Anomaly]:
-    return [Anomaly("unclean", None, cuts)] if seen.unclean else []
-
-
-def _check(history: History, seen: Observation, cuts: Sequence[Span], strict: bool) -> list[Anomaly]:
-    return [Anomaly("unrecoverable", None, cuts, by_check=True)] if seen.failed and not seen.failure else []
-
-
-def _records(history: History, seen: Observation, cuts: Sequence[Span], strict: bool) -> Iterable[Anomaly]:
-    if history.exit is not None:
-        return paths.anomalies(history, seen, cuts, history.exit)
-    return records.anomalies(history, seen, cuts, strict)
-
-
-PARTS: tuple[Part, ...] = (_check, _records, _destination, _fsck)
 
 
 @dataclass(frozen=True)
@@ -68,7 +42,11 @@ class Oracle:
     def __init__(
         self, gate: Gate, method: MethodTraits, histories: Mapping[str, History] | None = None
     ) -> None:
-        self.gate, self.method = gate, method
+        self.gate = gate
+        self.method = method
+        self._checkers = [CHECKERS[name](gate, method) for name in gate.checkers]
+        self._promised = promised_kinds(gate)
+        self.keys_are_paths = any(checker.keys_are_paths for checker in self._checkers)
         self.histories = dict(histories or {})  # by the name of the trace
         self._ignores_recover = False
         self._judged: dict[int, _JudgedExecution] = {}
@@ -85,12 +63,28 @@ class Oracle:
             before = tuple(record for record in before if record[0] == steps.STATE_KEY)
         history = self.histories[name] = History(before, marks, len(trace.events), baseline.states)
         history.allows_other_keys = self._ignores_recover
-        history.asks_of_the_exit = "durable" in self.gate.promises
+        flushes = (
+            cut for cut, event in enumerate(trace.events, 1) if event.kind == EventKind.FLUSH or event.fua
+        )
+        history.last_flush = max(flushes, default=0)
         return history
 
     def anomalies(self, trace: str, seen: Observation, cut: int) -> list[Anomaly]:
         """What is wrong with one observation at one crash point."""
-        return _apply_parts(self.histories[trace], seen, [(cut, cut)], self.is_strict(trace))
+        return self._apply(self.histories[trace], seen, [(cut, cut)], self.is_strict(trace))
+
+    def broken_kinds(self, trace: str, seen: Observation, cuts: Sequence[Span]) -> set[str]:
+        """The ways in which one observation breaks a promise, at any of these crash points."""
+        found = self._apply(self.histories[trace], seen, cuts, self.is_strict(trace))
+        return {one.kind for one in found if self.is_promised(one.kind)}
+
+    def notices(self, trace: str, seen: Observation) -> bool:
+        """Whether the plan's commands object to this at the end of the trace.
+
+        A list of paths is the testbed's own, and counts only for what the plan asks of it.
+        """
+        found = self.anomalies(trace, seen, self.histories[trace].last_cut)
+        return any(self.is_promised(one.kind) or not self.keys_are_paths for one in found)
 
     def find(self, subject: Subject, trace: str, seen: Observation, cut: int) -> Anomaly | None:
         """The anomaly of this kind and key, if the observation has it at this crash point."""
@@ -103,9 +97,7 @@ class Oracle:
         return wording.detail(self.histories[trace], seen, anomaly, cut)
 
     def is_promised(self, kind: str) -> bool:
-        if any(history.exit is not None for history in self.histories.values()):
-            return paths.is_promised(kind, self.gate.promises)
-        return PROMISE_OF[kind] in self.gate.promises
+        return kind in self._promised
 
     def is_strict(self, trace: str) -> bool:
         """Whether unknown keys and values are wrong. With no begins, a live crash leaves the last record unnamed."""
@@ -139,17 +131,20 @@ class Oracle:
         if baseline.states and seen.state not in (None, baseline.states[-1]):
             return UnsteadyState("after run", baseline.states[-1], str(seen.state))
         end = history.last_cut
-        for anomaly in _apply_parts(history, seen, [(end, end)], strict=True):
+        for anomaly in self._apply(history, seen, [(end, end)], strict=True):
             # A wrong remote action is the program's fault, crash or no crash, and is judged as such.
             if PROMISE_OF[anomaly.kind] != "accountable":
                 return WrongWithoutCrash(self.describe(anomaly, baseline.trace, seen, end), seen)
         return None
 
-    def violations(self, evidence: Evidence, only_quiet: bool = False) -> list[JudgedViolation]:
-        numbers = _numbers(evidence, only_quiet)
+    def violations(self, evidence: Evidence) -> list[JudgedViolation]:
+        numbers = range(len(evidence.executions))
         seen = (one for number in numbers for one in self._observed_anomalies(evidence, number))
         repeated = (one for number in numbers for one in self._repeated_anomalies(evidence, number))
-        return violations.group(seen, repeated, self.is_promised)
+        return violations.group(seen, repeated, {kind: self.is_promised(kind) for kind in PROMISE_OF})
+
+    def has_failed(self, evidence: Evidence) -> bool:
+        return any(map(fails_cell, self.violations(evidence)))
 
     def all_anomalies(self, evidence: Evidence) -> list[Anomaly]:
         """Of every key, where `violations` lists only a few."""
@@ -164,41 +159,42 @@ class Oracle:
                 cuts.setdefault(located.observation, []).extend(located.anomaly.cuts)
         return {observation: spans.union(where) for observation, where in cuts.items()}
 
-    def is_exhaustive(self, evidence: Evidence, only_quiet: bool = False) -> bool:
-        """Whether every crash state was decided, under every schedule or under the quiet one."""
-        if evidence.nondeterministic or (evidence.uncovered_schedules and not only_quiet):
-            return False
-        executions = (evidence.executions[number] for number in _numbers(evidence, only_quiet))
-        whole = (one.decided == [(0, self.histories[one.trace].last_cut)] for one in executions)
-        return not self.method.live and evidence.basic_decided and all(whole)
+    def is_exhaustive(self, evidence: Evidence) -> bool:
+        """Whether every crash state within the cell's scope was decided, under every schedule."""
+        return Coverage(self.gate, self.method).reached(evidence, self.histories) == "every state"
 
     def judge(self, evidence: Evidence) -> Judgement:
         """The cell's violations, the class of each record, and the verdict."""
-        if problem := self.baseline_problem(evidence.baseline):
-            return Judgement("inconclusive", problem)
-        if evidence.baseline.after_run is None or evidence.baseline.trace is None:
-            return Judgement(
-                "inconclusive", evidence.problem or Inconclusive("the baseline was not checked.")
+        problem = self.baseline_problem(evidence.baseline)
+        if not problem and (evidence.baseline.after_run is None or evidence.baseline.trace is None):
+            problem = (
+                evidence.stop.problem if evidence.stop else Inconclusive("the baseline was not checked.")
             )
+        if problem:
+            return verdict.decide(self.gate, [], [Doubt(problem)], "sample")
+        return replace(
+            self._decide(evidence), violations=self.violations(evidence), records=self._records(evidence)
+        )
 
+    def _decide(self, evidence: Evidence) -> Judgement:
+        found = self.violations(evidence)
+        reached = Coverage(self.gate, self.method).reached(evidence, self.histories)
+        return verdict.decide(self.gate, found, self._doubts(evidence, found), reached)
+
+    def _doubts(self, evidence: Evidence, found: Sequence[JudgedViolation]) -> list[Doubt]:
         def describe(violation: JudgedViolation) -> str:
             first = violation.first
-            return self.describe(
-                first.anomaly, first.trace, evidence.observations[first.observation], first.cut
-            )
+            seen = evidence.observations[first.observation]
+            return self.describe(first.anomaly, first.trace, seen, first.cut)
 
-        found, records = self.violations(evidence), self._records(evidence)
-        quiet_will_do = bool(evidence.schedules) and not self.gate.names_schedules
-        if (
-            quiet_will_do
-            and self.gate.expected_kinds
-            and not evidence.problem
-            and verdict.fails_as_expected(self.gate, self.violations(evidence, only_quiet=True))
-        ):
-            return Judgement("fail", None, found, records, quiet_meets_kinds=True)
-        exhaustive = self.is_exhaustive(evidence, only_quiet=quiet_will_do)
-        decided, problem = verdict.decide(self.gate, self.method, evidence, found, exhaustive, describe)
-        return Judgement(decided, problem, found, records)
+        case = Case(evidence, self.histories, found, describe)
+        doubts = [Doubt(evidence.stop.problem, is_incomplete=True)] if evidence.stop else []
+        return doubts + [doubt for checker in self._checkers for doubt in checker.doubts(case)]
+
+    def _apply(
+        self, history: History, seen: Observation, cuts: Sequence[Span], strict: bool
+    ) -> list[Anomaly]:
+        return [one for checker in self._checkers for one in checker.anomalies(history, seen, cuts, strict)]
 
     def _records(self, evidence: Evidence) -> list[RecordResult]:
         by_schedule: dict[ScheduleName | None, list[list[RecordResult]]] = {}
@@ -254,15 +250,5 @@ class Oracle:
         trace, schedule = evidence.executions[execution].trace, evidence.executions[execution].schedule
         history, strict = self.histories[trace], self.is_strict(trace)
         for number, where in cuts.items():
-            for anomaly in _apply_parts(history, evidence.observations[number], spans.union(where), strict):
+            for anomaly in self._apply(history, evidence.observations[number], spans.union(where), strict):
                 yield LocatedAnomaly(execution, trace, number, anomaly, schedule)
-
-
-def _numbers(evidence: Evidence, only_quiet: bool) -> list[int]:
-    """The executions; or only those in which the kernel was made to do nothing."""
-    executions = enumerate(evidence.executions)
-    return [number for number, one in executions if not only_quiet or one.schedule in (None, "quiet")]
-
-
-def _apply_parts(history: History, seen: Observation, cuts: Sequence[Span], strict: bool) -> list[Anomaly]:
-    return [anomaly for part in PARTS for anomaly in part(history, seen, cuts, strict)]

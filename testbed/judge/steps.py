@@ -44,6 +44,15 @@ def as_records(marks: Sequence[tuple[int, Mark]], states: Sequence[str]) -> Iter
             yield cut, replace(mark, verb="point")
 
 
+def misused_key(marks: Sequence[tuple[int, Mark]], steps: int) -> str | None:
+    """One of the testbed's own keys that the workload has marked too. `steps` is how many the testbed marks."""
+    if any(mark.key == STATE_KEY and mark.verb != "point" for _, mark in marks):
+        return STATE_KEY
+    ours = [(verb, str(number)) for number in range(1, steps + 1) for verb in ("begin", "ack")]
+    found = [(mark.verb, mark.value) for _, mark in marks if mark.key == STEP_KEY]
+    return None if found == ours[: len(found)] else STEP_KEY
+
+
 def moment(steps_done: int, steps: int) -> str:
     if not steps_done:
         return "before run"

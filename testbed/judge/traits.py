@@ -1,5 +1,6 @@
-"""What the rest of the testbed knows about a crash method. It asks for these traits, never for a name."""
+"""What the rest of the testbed knows of a crash method or a state space. It asks for traits, never for a name."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 
@@ -17,3 +18,16 @@ class MethodTraits:
     settings: tuple[str, ...]
     # What a pass that is not exhaustive leaves open: a sentence, with `{cells}` for the number of such cells.
     not_covered: str
+
+
+@dataclass(frozen=True)
+class SpaceTraits:
+    """The properties of one state space that change what a plan may say, and how it is judged."""
+
+    name: str
+    # Its crash states are disks that a kernel's requests could have left. Otherwise they are trees of files that are
+    # built from the calls, in every order of commits and write-back.
+    has_disk: bool = True
+    # If given, the space is a value of the axis `filesystem`, and this `[filesystems.NAME]` table holds its files.
+    filesystem: Mapping[str, str] | None = None
+    note: str = ""  # for each result to repeat

@@ -1,10 +1,10 @@
 """Violations: a cell's anomalies, grouped by kind and key."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from testbed.judge.anomaly import PROMISE_OF, Anomaly, Subject
+from testbed.judge.anomaly import Anomaly, Subject
 from testbed.results import ScheduleName
 
 LISTED_KEYS = 8  # for each kind
@@ -55,18 +55,21 @@ class JudgedViolation:
 
 
 def group(
-    seen: Iterable[LocatedAnomaly], repeated: Iterable[LocatedAnomaly], is_promised: Callable[[str], bool]
+    seen: Iterable[LocatedAnomaly], repeated: Iterable[LocatedAnomaly], is_promised: Mapping[str, bool]
 ) -> list[JudgedViolation]:
-    """List the first few keys of each kind, confirmed ones first. `repeated` is what second checks confirmed."""
+    """List the first few keys of each kind, confirmed ones first. `repeated` is what second checks confirmed.
+
+    `is_promised` has every kind, in the order in which they are listed.
+    """
     once, twice = _by_subject(seen), _by_subject(repeated)
     violations = []
-    for kind in PROMISE_OF:
+    for kind in is_promised:
         subjects = [subject for subject in once if subject[0] == kind]
         subjects.sort(key=lambda subject: (subject not in twice, min(map(_place, once[subject]))))
         for number, subject in enumerate(subjects[:LISTED_KEYS]):
             anomalies = [*sorted(twice.get(subject, []), key=_place), *sorted(once[subject], key=_place)]
             other_keys = 0 if number else max(0, len(subjects) - LISTED_KEYS)
-            violations.append(JudgedViolation(anomalies, is_promised(kind), subject in twice, other_keys))
+            violations.append(JudgedViolation(anomalies, is_promised[kind], subject in twice, other_keys))
     return violations
 
 

@@ -1,16 +1,20 @@
 """One combination of a plan's matrix, with everything about it settled."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from testbed.judge.verdict import Gate
+from testbed.faults.fault import Fault
+from testbed.faults.registry import FAULTS
+from testbed.judge.checkers.registry import CHECKERS
+from testbed.judge.verdict import Gate, Needed
 from testbed.plan.tables.crash import CrashTable, DiskTable
 from testbed.plan.tables.destination import DestinationTable
 from testbed.plan.tables.filesystems import Filesystem
 from testbed.plan.tables.guest import GuestTable, KernelTable, Recipe
-from testbed.plan.tables.workload import WorkloadTable, bundled_workload
+from testbed.plan.tables.values import one_of
+from testbed.plan.tables.workload import WorkloadTable
 from testbed.results import ScheduleName, Value, label
 
 
@@ -25,19 +29,23 @@ class Cell(BaseModel):
     guest: GuestTable
     recipe: Recipe
     kernel: KernelTable
-    filesystem: Filesystem
+    filesystem: Filesystem  # the real one, on which the commands run
+    space: str  # the name of its state space
+    has_disk: bool  # a trait of that space
     disk: DiskTable
     crash: CrashTable
+    faults: dict[Annotated[str, one_of(FAULTS)], bool | int] = {}  # each with its value
     destination: DestinationTable | None = None
     workload: WorkloadTable  # with a bundled workload's commands filled in
     bundled_workload: str | None = None  # its name
+    exit_point: str | None = None  # see `BundledWorkload.exit_point`
     environment: dict[str, str]
     promises: tuple[str, ...]
-    coverage: Literal["basic", "exhaustive"]
+    checkers: tuple[Annotated[str, one_of(CHECKERS)], ...] = ()
+    coverage: Needed
     expected: Literal["pass", "fail"]
     expected_kinds: tuple[str, ...] | None = None
-    # With none, there is one execution, whose calls are only recorded.
-    schedules: tuple[ScheduleName, ...] = ()
+    schedules: tuple[ScheduleName, ...] = ()  # none if it has no `run`
     notes: tuple[str, ...] = ()  # on the plan, for the result to repeat
 
     @property
@@ -46,13 +54,42 @@ class Cell(BaseModel):
 
     @property
     def gate(self) -> Gate:
-        names_schedules, has_disk = self.crash.schedules is not None, not self.filesystem.traits.is_model
-        return Gate(self.promises, self.coverage, self.expected_kinds, names_schedules, has_disk)
+        return Gate(
+            self.promises,
+            self.coverage,
+            self.expected_kinds,
+            self.checkers,
+            self.crash.after,
+            self.exit_point,
+            self.has_disk,
+        )
 
     @property
-    def exit_point(self) -> str | None:
-        """See `BundledWorkload.exit_point`."""
-        return bundled_workload(self.bundled_workload).exit_point if self.bundled_workload else None
+    def injected(self) -> list[Fault]:
+        return [FAULTS[key](value) for key, value in self.faults.items()]
+
+    @property
+    def unreported_faults(self) -> list[Fault]:
+        """Those that apply to every execution, even to the baseline's and to a recovery's."""
+        return [fault for fault in self.injected if not fault.is_reported]
+
+    @property
+    def injects_error(self) -> bool:
+        return any(fault.is_reported for fault in self.injected)
+
+    @property
+    def disk_table(self) -> dict[str, int]:
+        """`[disk]` as a plan would write it, with every key."""
+        off = {key: False if one.is_a_switch else 0 for key, one in FAULTS.items() if one.table == "disk"}
+        return self.disk.model_dump() | {key: self.faults.get(key, value) for key, value in off.items()}
+
+    @property
+    def step_names(self) -> dict[str, str]:
+        """What to call each command that the user wrote for `run`."""
+        if self.exit_point:
+            return {self.environment.get("COMMAND", ""): "the command"}
+        steps = self.workload.steps
+        return {step: f"step {n}" if len(steps) > 1 else "run" for n, step in enumerate(steps, 1)}
 
     @property
     def marks_steps(self) -> bool:
@@ -61,5 +98,4 @@ class Cell(BaseModel):
 
     @property
     def runs_fsck(self) -> bool:
-        """fsck is slow, so it runs only where it is promised, or where all is to be reported."""
-        return ("clean" in self.promises or not self.promises) and not self.filesystem.traits.is_model
+        return "fsck" in self.checkers

@@ -5,16 +5,23 @@ from collections.abc import Collection
 from testbed.errors import BadSetting
 from testbed.plan.cell import Cell
 from testbed.plan.tables.guest import GuestKind
+from testbed.plan.tables.workload import WorkloadTable
 
 PROMISES = ("durable", "intact", "clean")
 
 
+def default_promises(workload: WorkloadTable) -> tuple[str, ...] | None:
+    return PROMISES if workload.generate else None
+
+
 def check(cell: Cell, crash_keys: Collection[str]) -> None:
     """Refuse what would have no effect."""
+    if not cell.workload.generate:
+        return
     guest, no_program = cell.guest, "no program of yours runs"
     other_crash_key = min(set(crash_keys) - {"budget", "checks", "seed"}, default=None)
     for key, is_set, why in (
-        ("matrix.filesystem", cell.filesystem.traits.is_model, "posix is the model that it is judged by"),
+        ("matrix.filesystem", not cell.has_disk, f"{cell.space} is the model that it is judged by"),
         (f"crash.{other_crash_key}", other_crash_key, "the power is cut after each sync, in one way"),
         (
             "crash.seed",

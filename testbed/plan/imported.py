@@ -11,11 +11,7 @@ from testbed.judge.traits import MethodTraits
 from testbed.plan.methods import Methods, names
 from testbed.trace.format import Trace
 
-# These act while `run` does.
-_CAPTURING = {
-    "crash": ("settle", "provoke", "schedules", "fail_write", "fail_flush"),
-    "disk": ("ignore_flushes",),
-}
+_CAPTURING = ("settle", "schedules")  # keys of [crash] that act while `run` does
 
 
 def path_of(folder: Path, trace: str) -> Path:
@@ -31,11 +27,8 @@ def check_method(method: MethodTraits, methods: Methods) -> None:
 
 def disk_of(folder: Path, trace: str, tables: Mapping[str, Any], has_destination: bool) -> dict[str, int]:
     """The `[disk]` table that the trace fixes. `tables` are the cell's own, which must agree with having one."""
-    for table, keys in _CAPTURING.items():
-        if given := tables[table].keys() & keys:
-            raise BadSetting(
-                f"{table}.{min(given)}", "it cannot change a trace that exists already. Remove it."
-            )
+    if given := tables["crash"].keys() & _CAPTURING:
+        raise BadSetting(f"crash.{min(given)}", "it cannot change a trace that exists already. Remove it.")
     if given := tables["disk"].keys() & {"size", "sector"}:
         raise BadSetting(
             f"disk.{min(given)}", "workload.trace fixes it, as `testbed trace import` set it. Remove it."

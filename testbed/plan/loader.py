@@ -10,24 +10,23 @@ from typing import Any
 
 from testbed.base import bundled
 from testbed.errors import BadSetting, UsageError, suggest
-from testbed.judge.anomaly import PROMISE_OF
-from testbed.plan import data, generated, imported, matrix, posix, unused_axes
+from testbed.judge.checkers import registry as checkers
+from testbed.plan import data, faults, generated, imported, matrix, retired, spaces, unused_axes, wrapped
 from testbed.plan.cell import Cell
 from testbed.plan.files import Files
 from testbed.plan.matrix import Matrix, Params
-from testbed.plan.methods import Methods, check_cells, crash_table, schedules_of
+from testbed.plan.methods import Methods, check_cells, schedules_of, with_known_method
 from testbed.plan.reader import at_key, in_file, read_toml, validated
 from testbed.plan.sources import Sources
+from testbed.plan.spaces import Choices, Spaces
 from testbed.plan.tables import filesystems, workload
-from testbed.plan.tables.crash import DiskTable
+from testbed.plan.tables.crash import CrashTable, DiskTable
 from testbed.plan.tables.destination import DestinationTable
-from testbed.plan.tables.filesystems import Filesystem
 from testbed.plan.tables.gate import Exclude, Expect, GateTable
 from testbed.plan.tables.guest import GuestTable, KernelTable
 from testbed.plan.tables.values import ByVersion, Many, Table
 from testbed.plan.tables.workload import BundledWorkload, WorkloadTable
 from testbed.results import label, to_toml_text
-from testbed.trace.marks import EXIT_POINT
 
 
 class _Document(Table):
@@ -36,7 +35,7 @@ class _Document(Table):
     guest: dict[str, Any] = {}
     workload: WorkloadTable
     matrix: dict[str, Any] = {}
-    filesystems: dict[str, Filesystem] = {}
+    filesystems: dict[str, dict[str, Any]] = {}
     kernels: ByVersion[KernelTable] = {}
     disk: dict[str, Any] = {}
     crash: dict[str, Any] = {}
@@ -69,19 +68,21 @@ def find(plan: str) -> Path:
     )
 
 
-def load(path: Path, methods: Methods, only: Sequence[str] = ()) -> Plan:
+def load(path: Path, methods: Methods, known_spaces: Spaces, only: Sequence[str] = ()) -> Plan:
     text, tables = read_toml(path)
     folder = path.absolute().parent
     with in_file(path):
-        cells = cells_of(tables, folder, methods, only)
+        cells = cells_of(tables, folder, methods, known_spaces, only)
     return Plan(folder.name if path.stem == "plan" and folder.name else path.stem, text, cells)
 
 
 def cells_of(
-    tables: Mapping[str, Any], folder: Path, methods: Methods, only: Sequence[str] = ()
+    tables: Mapping[str, Any], folder: Path, methods: Methods, known_spaces: Spaces, only: Sequence[str] = ()
 ) -> list[Cell]:
+    retired.refuse_keys(tables)
     document = validated(_Document, tables, "")
-    axes = _matrix(document, tables, methods)
+    choices = Choices(document.filesystems, known_spaces)
+    axes = _matrix(document, tables, methods, choices)
     combinations = axes.combinations()
     for number, exclude in enumerate(document.exclude, 1):
         excluded = axes.selector(exclude.where, f"exclude[{number}].where")
@@ -96,12 +97,13 @@ def cells_of(
                 f"expect[{number}].where", "it matches no cell that [[exclude]] leaves. Remove one."
             )
         expectations.append((matches, expect))
-    maker = _CellMaker(document, folder, methods)
+    maker = _CellMaker(document, folder, methods, choices)
     cells = [
         maker.cell(number, params, [expect for matches, expect in expectations if matches(params)])
         for number, params in enumerate(combinations, 1)
     ]
     check_cells(cells, document.crash, methods)
+    faults.check(cells, methods)
     if notes := unused_axes.notes(axes.axes, tables, document.workload, maker.files.values()):
         cells = [cell.model_copy(update={"notes": notes}) for cell in cells]
     wanted = axes.selector(parse_only(only), "--only")
@@ -110,15 +112,15 @@ def cells_of(
     return cells
 
 
-def _matrix(document: _Document, tables: Mapping[str, Any], methods: Methods) -> Matrix:
+def _matrix(document: _Document, tables: Mapping[str, Any], methods: Methods, choices: Choices) -> Matrix:
     """Read the matrix twice: a bundled workload says how its axes are spelt, and an axis may name that workload."""
-    rough = Matrix(document.matrix, document.filesystems, document.kernels, methods, {})
+    rough = Matrix(document.matrix, choices, document.kernels, methods, {})
     rough.check_size({name: table for name, table in tables.items() if name != "matrix"})
     programs = {
         one.name: one for params in rough.combinations() if (one := _bundled_workload(document, params))
     }
     read = workload.shared_axes(programs.values())
-    axes = Matrix(document.matrix, document.filesystems, document.kernels, methods, read)
+    axes = Matrix(document.matrix, choices, document.kernels, methods, read)
     _check_axes(document, axes, set(read))
     return axes
 
@@ -126,6 +128,7 @@ def _matrix(document: _Document, tables: Mapping[str, Any], methods: Methods) ->
 def _bundled_workload(document: _Document, params: Params) -> BundledWorkload | None:
     with at_key("workload.journal"):
         name = matrix.filled(document.workload.journal, params, "workload.journal")
+        retired.refuse_workload(name or "")
         return workload.bundled_workload(name) if name else None
 
 
@@ -188,8 +191,11 @@ def parse_only(only: Sequence[str]) -> dict[str, list[str]]:
 
 
 class _CellMaker:
-    def __init__(self, document: _Document, folder: Path, methods: Methods) -> None:
-        self._document, self._folder, self._methods = document, folder, methods
+    def __init__(self, document: _Document, folder: Path, methods: Methods, choices: Choices) -> None:
+        self._document = document
+        self._folder = folder
+        self._methods = methods
+        self._choices = choices
         self._sources = Sources(folder, document.kernels)
         self._data_size = cache(partial(data.size_of, folder))
         self.files: dict[tuple[str, ...], Files] = {}  # each list that some cell has
@@ -208,24 +214,19 @@ class _CellMaker:
         guest, recipe, kernel = self._sources.settle(guest, params)
         commands = document.workload
         if program:
-            if program.exit_point and commands.state:
-                raise BadSetting("workload.state", f"{program.name} lists the files itself. Remove this key.")
             guest = guest.model_copy(update={"packages": (*guest.packages, *program.packages)})
             update = {"journal": None, **program.model_dump(include={"setup", "run", "recover"})}
             commands = commands.model_copy(update=update)
         destination = None
         if document.destination is not None:
             destination = validated(DestinationTable, self._table("destination", params), "destination")
-        filesystem = filesystems.resolve(str(params["filesystem"]), document.filesystems)[1]
-        disk = validated(DiskTable, self._table("disk", params), "disk")
-        crash = crash_table(self._table("crash", params), self._methods)
-        schedules = (
-            ()
-            if commands.trace or commands.generate
-            else schedules_of(crash, document.crash, self._methods[crash.method])
-        )
+        _, filesystem, space = self._choices.resolve(str(params["filesystem"]))
+        disk, disk_faults = faults.split(DiskTable, self._table("disk", params), "disk")
+        written = with_known_method(self._table("crash", params), self._methods)
+        crash, crash_faults = faults.split(CrashTable, written, "crash")
+        method = self._methods[crash.method]
         if commands.trace:
-            imported.check_method(self._methods[crash.method], self._methods)
+            imported.check_method(method, self._methods)
             trace = matrix.filled(commands.trace, params, "workload.trace")
             commands = commands.model_copy(update={"trace": trace})
             tables = {name: self._table(name, params) for name in ("disk", "crash")}
@@ -236,7 +237,6 @@ class _CellMaker:
             commands = commands.model_copy(update={"data": matrix.filled(commands.data, params, data.KEY)})
             if self._data_size(str(commands.data)) > disk.size:
                 raise BadSetting("disk.size", data.does_not_fit(disk.size))
-        promises, kinds = self._promises(params, expects, program), _agreed(expects, "kinds", params)
         cell = Cell(
             name=_folder_name(number, params),
             params=params,
@@ -245,23 +245,27 @@ class _CellMaker:
             recipe=recipe,
             kernel=kernel,
             filesystem=filesystem,
+            space=space.name,
+            has_disk=space.has_disk,
             disk=disk,
             crash=crash,
+            faults=crash_faults | disk_faults,
             destination=destination,
             workload=commands,
             bundled_workload=program.name if program else None,
             environment=_variables(params, program),
-            promises=promises,
+            promises=self._promises(params, expects, program),
             coverage=document.gate.coverage,
             expected=_agreed(expects, "verdict", params) or "pass",
-            expected_kinds=kinds,
-            schedules=schedules,
-            notes=(posix.NOTE,) if filesystem.traits.is_model else (),
+            expected_kinds=_agreed(expects, "kinds", params),
+            notes=(space.note,) if space.note else (),
         )
-        if commands.generate:
-            generated.check(cell, self._table("crash", params))
-        if filesystem.traits.is_model:
-            posix.check(cell, self._methods[crash.method])
+        generated.check(cell, self._table("crash", params))
+        spaces.check(cell, method)
+        cell = wrapped.settle(cell, program)
+        chosen = checkers.choose(cell.gate, program.checker) if program else checkers.choose(cell.gate)
+        cell = cell.model_copy(update={"checkers": chosen, "schedules": schedules_of(cell, method)})
+        _check_gate(cell)
         return cell
 
     def _table(self, name: str, params: Params) -> Any:
@@ -272,8 +276,10 @@ class _CellMaker:
         self, params: Params, expects: list[Expect], program: BundledWorkload | None
     ) -> tuple[str, ...]:
         has_destination = self._document.destination is not None
-        default = ("durable", "intact", "accountable") if has_destination else ("durable", "intact")
-        default = generated.PROMISES if self._document.workload.generate else default
+        default: tuple[str, ...] = (
+            ("durable", "intact", "accountable") if has_destination else ("durable", "intact")
+        )
+        default = generated.default_promises(self._document.workload) or default
         choices = (_agreed(expects, "promises", params), self._document.gate.promises, default)
         promises: tuple[str, ...] = next(choice for choice in choices if choice is not None)
         if "accountable" in promises and not has_destination:
@@ -284,17 +290,20 @@ class _CellMaker:
             raise BadSetting(
                 "workload.recover", "accountable is judged by what recover does and prints. Add one."
             )
-        if "atomic" in promises and not (program and program.exit_point == EXIT_POINT):
+        return promises
+
+
+def _check_gate(cell: Cell) -> None:
+    """Refuse a promise that no checker of the cell looks at, and a kind that cannot fail it."""
+    for promise in cell.promises:
+        if not any(promise in checkers.CHECKERS[name].promises for name in cell.checkers):
             raise BadSetting(
                 "gate.promises",
-                "atomic is for the paths of `testbed try`. In a plan, give [workload] state, and promise intact.",
+                f"{promise} is for the paths of `testbed try`. In a plan, give [workload] state, and promise intact.",
             )
-        for kind in _agreed(expects, "kinds", params) or ():
-            if PROMISE_OF[kind] not in promises:
-                raise BadSetting(
-                    "expect.kinds", f"{kind!r} fails no cell unless {PROMISE_OF[kind]!r} is promised."
-                )
-        return promises
+    for kind in sorted(set(cell.expected_kinds or ()) - checkers.promised_kinds(cell.gate)):
+        promise = checkers.PROMISE_OF[kind]
+        raise BadSetting("expect.kinds", f"{kind!r} fails no cell unless {promise!r} is promised.")
 
 
 def _agreed(expects: list[Expect], key: str, params: Params) -> Any:

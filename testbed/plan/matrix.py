@@ -9,6 +9,7 @@ from typing import Any
 from testbed.base import limits
 from testbed.errors import BadSetting, suggest
 from testbed.plan.reader import at_key
+from testbed.plan.spaces import Choices
 from testbed.plan.tables import filesystems, values
 from testbed.plan.tables.workload import BundledAxis
 from testbed.results import Value, to_toml_text
@@ -36,7 +37,7 @@ class Matrix:
     def __init__(
         self,
         table: Mapping[str, Any],
-        defined: dict[str, filesystems.Filesystem],
+        choices: Choices,
         kernels: Collection[str],
         methods: Collection[str],
         read: Mapping[str, BundledAxis],
@@ -49,7 +50,7 @@ class Matrix:
             )
         self._cleaners: dict[str, Callable[[Any], Value]] = {
             **{name: axis.clean for name, axis in read.items()},
-            "filesystem": lambda name: filesystems.resolve(str(name), defined)[0],
+            "filesystem": lambda name: choices.resolve(str(name)).name,
             "kernel": lambda name: values.spelling(str(name), kernels) or str(name).strip(),
             "method": lambda name: values.choice(name, methods),
             "seed": values.whole,

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from testbed.errors import BadSetting
 from testbed.plan import matrix
+from testbed.plan.faults import with_fault_keys
 from testbed.plan.files import Files
 from testbed.plan.tables.crash import CrashTable, DiskTable
 from testbed.plan.tables.destination import DestinationTable
@@ -19,8 +20,8 @@ from testbed.plan.tables.workload import WorkloadTable
 from testbed.results import Value
 
 _TEMPLATED: dict[str, type[BaseModel]] = {
-    "crash": CrashTable,
-    "disk": DiskTable,
+    "crash": with_fault_keys(CrashTable, "crash"),
+    "disk": with_fault_keys(DiskTable, "disk"),
     "guest": GuestTable,
     "destination": DestinationTable,
 }

@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from testbed.judge.anomaly import PROMISE_OF
+from testbed.judge.checkers.registry import CHECKERS
 from testbed.report import wording
 from testbed.results import FORMAT, CellResult, RunResult, Value, Verdict, to_toml_text
 
@@ -63,7 +63,9 @@ def _changes(old: CellResult | None, new: CellResult) -> Iterator[Change]:
 
 
 def _no_longer(kind: str, new: CellResult) -> Change:
-    if PROMISE_OF.get(kind) not in new.promises:
+    if not any(
+        kind in one.promises.get(promise, ()) for one in CHECKERS.values() for promise in new.promises
+    ):
         return Change(change="unpromised", params=new.params, kind=kind, detail="the gate no longer looks")
     detail = f"now {wording.outcome(new)}; decided: {wording.coverage(new)}"
     return Change(change="fixed", params=new.params, kind=kind, detail=detail)

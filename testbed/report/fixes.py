@@ -97,9 +97,8 @@ class Fixes(BaseModel):
         if not self.cells:
             return "nothing to fix: no cell of this run failed"
         counts = {status: sum(cell.status == status for cell in self.cells) for status in _EXIT_STATUS}
-        said = [
-            f"{counts['verified']} of {plural(len(self.cells), 'failing cell')} fixed, under every schedule"
-        ]
+        failing = plural(len(self.cells), "failing cell")
+        said = [f"{counts['verified']} of {failing} fixed, under every schedule and on posix"]
         said += [f"{counts['restructure']} beyond any sync"] * bool(counts["restructure"])
         said += [f"{counts['unknown']} not known"] * bool(counts["unknown"])
         return f"{self.status}: {'; '.join(said)}"

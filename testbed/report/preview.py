@@ -61,12 +61,9 @@ class Preview(BaseModel):
 def _planned(cell: Cell) -> PlannedCell:
     crash, method = cell.crash, method_named(cell.crash.method).traits
     faults: dict[str, Value] = {
-        "provoke": " ".join(crash.provoke),
-        "fail_write": crash.fail_write,
-        "fail_flush": crash.fail_flush,
+        **cell.faults,
         "second_crashes": crash.second_crashes,
         "lose_cache": crash.lose_cache and "lose_cache" in method.settings,
-        "ignore_flushes": cell.disk.ignore_flushes,
         "fault": cell.destination.fault if cell.destination and cell.destination.fault != "none" else "",
     }
     return PlannedCell(

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from testbed.base.text import plural, printable
 from testbed.crash.registry import METHODS
-from testbed.judge.anomaly import PROMISES
+from testbed.judge.checkers.paths import ATOMIC_PROMISES
+from testbed.judge.checkers.registry import PROMISES
 from testbed.results import (
     CLASSES,
     SCHEDULE_NAMES,
@@ -73,7 +74,7 @@ def classes(cell: CellResult) -> str:
 
 def outcome(cell: CellResult) -> str:
     if cell.verdict == "inconclusive" or (cell.verdict == "pass" and cell.as_expected):
-        return cell.verdict
+        return f"pass ({cell.passed_on})" if cell.passed_on else cell.verdict
     words = f"fail: {', '.join(cell.kinds)}" if cell.kinds else cell.verdict
     if cell.as_expected:
         return f"{words} (expected)"
@@ -152,8 +153,8 @@ def not_covered(run: RunResult) -> Iterator[str]:
             f"What the kernel may do between two calls, in {plural(len(few), 'passing cell')} that did not cover "
             "all schedules."
         )
-    # Not every plan can ask for these two.
-    own = [name for name in PROMISES if name not in ("accountable", "atomic")]
+    # Not every plan can ask for these.
+    own = [name for name in PROMISES if name not in ("accountable", *ATOMIC_PROMISES)]
     if unasked := [name for name in own if any(name not in cell.promises for cell in passed)]:
         yield f"Promises that the gate does not ask of every cell: {', '.join(unasked)}."
     if any(cell.coverage.inference == "used" for cell in passed):

@@ -1,16 +1,18 @@
 """Where a run's cells run: on this machine, or on a cluster's workers."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Protocol
 
 from testbed.base.cancellation import Cancellation
 from testbed.base.progress import Progress
 from testbed.base.slots import Slots
+from testbed.hunt.hunter import Hunters, Search, hunter_for
 from testbed.plan.cell import Cell
 from testbed.report.outcome import CellOutcome
 from testbed.results import CellResult
-from testbed.runner import hunt, jobs
+from testbed.runner import jobs
 from testbed.runner.cell import run_cell
 from testbed.store.folder import RunFolder
 from testbed.store.job import Job
@@ -24,6 +26,7 @@ class Executor(Protocol):
     """Runs cells, and fills their folders."""
 
     hosts: set[tuple[str, str]]  # the QEMU version and the accelerator of each, as far as they are known
+    progress: Progress
 
     def get_ready(self, cells: Sequence[Cell]) -> None:
         """Build their images, and refuse what cannot run here."""
@@ -32,6 +35,9 @@ class Executor(Protocol):
 
     def run_cell(self, job: Job, run: RunFolder, slots: Slots) -> CellResult:
         """Fill the cell's folder. Any thread may call this. It raises only if it cannot store a result."""
+
+    def hunters(self, job: Job, run: RunFolder, slots: Slots) -> Hunters:
+        """For a cell whose work is shared out in ranges of sequences."""
 
 
 class LocalExecutor:
@@ -43,7 +49,9 @@ class LocalExecutor:
         cancellation: Cancellation,
         on_outcome: Callable[[CellOutcome], None] = lambda outcome: None,
     ) -> None:
-        self._progress, self._cancellation, self._on_outcome = progress, cancellation, on_outcome
+        self.progress = progress
+        self._cancellation = cancellation
+        self._on_outcome = on_outcome
         self.hosts: set[tuple[str, str]] = set()
 
     def get_ready(self, cells: Sequence[Cell]) -> None:
@@ -56,8 +64,14 @@ class LocalExecutor:
         return jobs.default_jobs(cells)
 
     def run_cell(self, job: Job, run: RunFolder, slots: Slots) -> CellResult:
-        if job.cell.workload.generate:
-            return hunt.run_here(job, run.cell(job.cell.name), slots, self._cancellation, self._progress)
-        outcome = run_cell(job, run, run.cell(job.cell.name), slots, self._cancellation, self._progress)
+        outcome = run_cell(job, run, run.cell(job.cell.name), slots, self._cancellation, self.progress)
         self._on_outcome(outcome)
         return outcome.result
+
+    def hunters(self, job: Job, run: RunFolder, slots: Slots) -> Hunters:
+        @contextmanager
+        def searching() -> Iterator[Search]:
+            with hunter_for(job.cell, run.cell(job.cell.name).log_path, self._cancellation) as hunter:
+                yield hunter.search
+
+        return Hunters(searching, slots, share_size=4)

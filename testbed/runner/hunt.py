@@ -4,72 +4,65 @@ import copy
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, contextmanager
 
 from testbed.base import spans
-from testbed.base.cancellation import Cancellation
 from testbed.base.progress import Progress
 from testbed.base.slots import Slots
 from testbed.base.text import plural
-from testbed.errors import HostError, is_transient, reason_for
+from testbed.crash.stopping import Stopping
+from testbed.errors import HostError
 from testbed.hunt import findings, result
-from testbed.hunt.hunter import Share, hunter_for
+from testbed.hunt.hunter import Hunters, Share
+from testbed.judge.evidence import EarlyStop, Evidence
 from testbed.plan.cell import Cell
 from testbed.results import CellResult
+from testbed.runner.driver import Driver, Rejudged
+from testbed.runner.executor import Executor
 from testbed.store.cell_folder import CellFolder
+from testbed.store.folder import RunFolder
 from testbed.store.hunt_schema import Hunt
 from testbed.store.job import Job
-
-Search = Callable[[Share, Hunt], None]  # it fills in the second
 
 _SAVE_SECONDS = 5
 _NUMBERS_FOR_A_SEQUENCE = {"random": 1, "exhaustive": 12}  # few numbers of the second stand for a valid one
 
 
-def run_here(
-    job: Job, folder: CellFolder, slots: Slots, cancellation: Cancellation, progress: Progress
-) -> CellResult:
-    @contextmanager
-    def searching() -> Iterator[Search]:
-        with hunter_for(job.cell, folder.log_path, cancellation) as hunter:
-            yield hunter.search
+class HuntDriver(Driver):
+    def takes(self, cell: Cell) -> bool:
+        return bool(cell.workload.generate)
 
-    return run_hunt(job, folder, slots, progress, searching, share_size=4)
-
-
-def run_hunt(
-    job: Job,
-    folder: CellFolder,
-    slots: Slots,
-    progress: Progress,
-    searching: Callable[[], AbstractContextManager[Search]],
-    share_size: int,
-) -> CellResult:
-    """Each spare slot adds a thread with a search of its own. It goes on from what the folder holds."""
-    try:
-        hunt, is_unfinished = folder.resume_hunt(job), False
-        sharing = _Sharing(job.cell, hunt, folder, progress, share_size)
+    def run(self, job: Job, run: RunFolder, slots: Slots, executor: Executor) -> CellResult:
+        """It goes on from what the cell's folder holds."""
+        folder, hunters = run.cell(job.cell.name), executor.hunters(job, run, slots)
         try:
-            _in_threads(sharing, slots, searching)
-        except Exception as error:
-            hunt.problem, is_unfinished = reason_for(error), is_transient(error)
-        outcome, reproducers = result.result_of(job.cell, hunt)
-        folder.finish_hunt(hunt, reproducers, outcome, is_unfinished)
-    except OSError as error:
-        # Other cells are cleared and run again. Here that would throw away all that has been found.
-        raise HostError(
-            f"cannot write to {folder.path}: {error.strerror}. Put that right, and go on with --resume."
-        ) from None
-    return outcome
+            hunt = folder.resume_hunt(job)
+            stop = None
+            try:
+                _in_threads(_Sharing(job, hunt, folder, executor.progress, hunters.share_size), hunters)
+            except Exception as error:
+                stop = EarlyStop.of(error)
+                hunt.stopped = stop.reason
+                hunt.problem = str(stop.problem)
+            outcome, reproducers = result.result_of(job.cell, hunt)
+            folder.finish_hunt(hunt, reproducers, outcome, bool(stop and stop.is_resumable))
+        except OSError as error:
+            # Other cells are cleared and run again. Here that would throw away all that has been found.
+            raise HostError(
+                f"cannot write to {folder.path}: {error.strerror}. Put that right, and go on with --resume."
+            ) from None
+        return outcome
+
+    def rejudge(self, cell: Cell, folder: CellFolder) -> Rejudged:
+        hunt = folder.hunt()
+        return Rejudged(result.result_of(cell, hunt)[0], Evidence(cell.crash.method), hunt.checks)
 
 
-def _in_threads(
-    sharing: "_Sharing", slots: Slots, searching: Callable[[], AbstractContextManager[Search]]
-) -> None:
+def _in_threads(sharing: "_Sharing", hunters: Hunters) -> None:
+    slots = hunters.slots
+
     def work() -> None:
-        with searching() as search:
+        with hunters.open() as search:
             while share := sharing.take():
                 found = Hunt()
                 try:
@@ -95,10 +88,12 @@ def _in_threads(
 class _Sharing:
     """The one account of a hunt. Any thread may take a share, and must give it back."""
 
-    def __init__(
-        self, cell: Cell, hunt: Hunt, folder: CellFolder, progress: Progress, share_size: int
-    ) -> None:
-        self._cell, self._hunt, self._folder, self._progress = cell, hunt, folder, progress
+    def __init__(self, job: Job, hunt: Hunt, folder: CellFolder, progress: Progress, share_size: int) -> None:
+        cell = self._cell = job.cell
+        self._hunt = hunt
+        self._folder = folder
+        self._progress = progress
+        self._stopping = Stopping(seconds_if_failed=job.seconds_if_failed)
         self._size = share_size * _NUMBERS_FOR_A_SEQUENCE[str(cell.workload.generate)]
         self._saved_at = time.monotonic()
         self._started = self._saved_at - hunt.seconds
@@ -116,6 +111,7 @@ class _Sharing:
             seconds, checks = self._left()
             if self.is_stopped or min(seconds, checks) <= 0:
                 return None
+            self._stopping.check()
             used = spans.union([*self._hunt.done, *((one[0], one[-1]) for one in self._taken)])
             first, last = spans.subtract([(0, spans.NEVER)], used)[0]
             self._taken.append(
@@ -130,7 +126,12 @@ class _Sharing:
             findings.merge(hunt, found, self._cell)
             hunt.seconds = now - self._started
             counts = ((hunt.sequences, "sequence"), (hunt.checks, "check"), (len(hunt.findings), "finding"))
-            self._progress.counted(self._cell.name, ", ".join(plural(*count) for count in counts))
+            seconds, checks = self._left()
+            seconds = min(seconds, checks * hunt.seconds / hunt.checks if hunt.checks else math.inf)
+            doing = ", ".join(plural(*count) for count in counts)
+            self._progress.working(self._cell.name, doing, seconds if seconds < math.inf else None)
+            if found.findings and self._stopping.is_limited:
+                self._stopping.confirmed(result.result_of(self._cell, hunt)[0].verdict == "fail")
             if found.findings or now > self._saved_at + _SAVE_SECONDS:
                 self._saved_at = now
                 self._folder.save_hunt(hunt)

@@ -1,6 +1,7 @@
 """A whole run: make its folder, have an executor run each cell, and publish the result."""
 
 import logging
+import math
 import shlex
 import shutil
 import sys
@@ -18,6 +19,7 @@ from testbed.base import durable
 from testbed.base.cancellation import Cancellation
 from testbed.base.progress import Progress
 from testbed.base.slots import Slots
+from testbed.capture import imported
 from testbed.errors import Cancelled, HostError, UsageError, is_full
 from testbed.image import payload, pip_packages
 from testbed.judge import verdict
@@ -28,18 +30,17 @@ from testbed.plan.loader import Plan
 from testbed.report.publish import publish
 from testbed.results import FORMAT, CellResult, RunContext, RunResult
 from testbed.runner import jobs
+from testbed.runner.drivers import driver_of
 from testbed.runner.executor import Executor, LocalExecutor
 from testbed.store import folder as store
 from testbed.store.agenda import Agenda, read_agenda
 from testbed.store.folder import RunFolder
 from testbed.store.job import Job
 from testbed.vm import systems
-from testbed.workload import imported
 
 _log = logging.getLogger(__name__)
 
 _UNKNOWN = "none"  # no guest has started
-_RESUMABLE_RELEASES = ("0.1.0",)  # the earlier ones whose cells this release judges alike
 
 
 def run_plan(
@@ -49,12 +50,12 @@ def run_plan(
     out: Path | None = None,
     job_count: int | None = None,
     executor: Executor | None = None,
+    seconds_if_failed: float = math.inf,
 ) -> tuple[RunResult, RunFolder]:
-    started, clock, executor = (
-        datetime.now(UTC),
-        time.monotonic(),
-        executor or LocalExecutor(progress, cancellation),
-    )
+    """`seconds_if_failed` limits each cell that fails unexpectedly. With 0, the first such cell ends the run too."""
+    started = datetime.now(UTC)
+    clock = time.monotonic()
+    executor = executor or LocalExecutor(progress, cancellation)
     if out:
         store.require_empty(out)
     context = RunContext(
@@ -71,7 +72,7 @@ def run_plan(
         folder.write(store.PLAN, plan.text)
         agenda = Agenda(context, _store_files(plan.cells, folder))
         agenda.save(folder)
-        results = _run_cells(agenda.jobs, folder, job_count, executor, progress, cancellation)
+        results = _run_cells(agenda.jobs, folder, job_count, executor, cancellation, seconds_if_failed)
         _note_hosts(executor, context)
         context.seconds = round(time.monotonic() - clock, 1)
         return finish(folder, context, results), folder
@@ -83,6 +84,7 @@ def resume_run(
     cancellation: Cancellation,
     job_count: int | None = None,
     executor: Executor | None = None,
+    seconds_if_failed: float = math.inf,
 ) -> tuple[RunResult, RunFolder]:
     """Run the cells that are not finished, from what the run folder holds."""
     folder = RunFolder(path.resolve())  # `latest` may move meanwhile
@@ -94,20 +96,14 @@ def resume_run(
         kept = {name: cell.result() if cell.is_finished else None for name, cell in cells.items()}
         left = [job for job in agenda.jobs if not kept[job.cell.name]]
         _log.info(f"{len(kept) - len(left)} of {len(kept)} cells are finished")
-        if folder.format < FORMAT:  # the run's files are about to name the newest format
-            for name in (name for name, result in kept.items() if result):
-                cells[name].begin(cells[name].job())
-            agenda.save(folder)
         if left:
             _get_ready(executor, [job.cell for job in left], context)
             agenda.save(folder)
             for name in (store.MANIFEST, store.RESULT, store.REPORT, store.JUNIT):
                 durable.remove(folder.path / name)  # they tell of files that are about to go
-            for job in (job for job in left if not job.cell.workload.generate):  # a hunt goes on
-                cells[job.cell.name].clear()
             kept |= {
                 result.name: result
-                for result in _run_cells(left, folder, job_count, executor, progress, cancellation)
+                for result in _run_cells(left, folder, job_count, executor, cancellation, seconds_if_failed)
             }
             _note_hosts(executor, context)
             context.seconds = round(context.seconds + time.monotonic() - clock, 1)
@@ -185,25 +181,30 @@ def _run_cells(
     folder: RunFolder,
     job_count: int | None,
     executor: Executor,
-    progress: Progress,
     cancellation: Cancellation,
+    seconds_if_failed: float,
 ) -> list[CellResult]:
     cells, by_name = [job.cell for job in given], _with_pip(given, folder, cancellation)
-    progress.planned(len(cells))
+    executor.progress.planned(len(cells))
 
     def work(cell: Cell, slots: Slots) -> CellResult:
-        result = executor.run_cell(by_name[cell.name], folder, slots)
-        progress.finished(result)
+        seconds = seconds_if_failed if cell.expected == "pass" else math.inf
+        result = driver_of(cell).run(
+            replace(by_name[cell.name], seconds_if_failed=seconds), folder, slots, executor
+        )
+        executor.progress.finished(result)
+        if not seconds_if_failed and verdict.standing(result) == "fail":
+            cancellation.failed.set()
         return result
 
     return jobs.each(cells, job_count or executor.default_jobs(cells), work)
 
 
 def _context_so_far(agenda: Agenda, folder: RunFolder) -> RunContext:
-    if agenda.context.testbed not in (ours := version("powerloss-testbed"), *_RESUMABLE_RELEASES):
+    if agenda.context.testbed != (ours := version("powerloss-testbed")) or folder.format != FORMAT:
         raise UsageError(
             f"release {agenda.context.testbed} started {folder.path}, and this is {ours}. "
-            "Resume it with that release, or run the plan anew."
+            "Resume it with that release, or run the plan again."
         )
     if (folder.path / store.RESULT).exists():
         agenda.context = store.read_result(folder.path).context

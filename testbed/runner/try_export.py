@@ -8,12 +8,12 @@ import tomli_w
 
 from testbed.base.cancellation import Cancellation
 from testbed.base.progress import Progress
+from testbed.capture.run_line import EXIT
 from testbed.errors import Inconclusive
 from testbed.report.path_values import is_regular_file
 from testbed.runner import plans, try_plan
 from testbed.runner.run import run_plan
 from testbed.runner.try_plan import Question
-from testbed.workload.run_line import EXIT
 
 _MAX_PATHS = 20
 # These use only options that busybox has too.
@@ -34,6 +34,9 @@ _EACH_FILE = "# Each file is tested by itself. If they must change together, hav
 
 
 def plan_text(question: Question, progress: Progress, cancellation: Cancellation) -> str:
+    plan = try_plan.make(question)
+    if "durable" in question.promises and not plan.cells[0].crash.after:
+        return plan.text  # no `state` asks one thing of the exit, and another of the time before it
     workload = {
         "data": question.data,
         "setup": question.setup,
@@ -65,7 +68,10 @@ def plan_text(question: Question, progress: Progress, cancellation: Cancellation
 def _changed_paths(question: Question, progress: Progress, cancellation: Cancellation) -> dict[str, bool]:
     """Only trying the command tells its litter from its work. Torn paths come first; True is a regular file."""
     with tempfile.TemporaryDirectory() as scratch, try_plan.errors_in_flags():
-        cells = run_plan(try_plan.make(question), progress, cancellation, Path(scratch) / "run")[0].cells
+        plan, out = try_plan.make(question), Path(scratch) / "run"
+        cells = run_plan(plan, progress, cancellation, out, seconds_if_failed=try_plan.SECONDS_IF_FAILED)[
+            0
+        ].cells
     records = [record for cell in cells for record in cell.records]
     torn = [one.key for cell in cells for one in cell.violations if one.kind == "torn" and one.key]
     if not (keys := [*torn, *(record.key for record in records if record.ack)]):

@@ -15,10 +15,11 @@ from testbed.errors import BadSetting, UsageError
 from testbed.plan.data import size_of
 from testbed.plan.loader import Plan
 from testbed.plan.tables.filesystems import DEFAULT_FILESYSTEM
-from testbed.plan.tables.workload import bundled_workload
 from testbed.runner import plans
 
 Tables = Mapping[str, object]
+
+SECONDS_IF_FAILED = 60  # by then it owes a quick answer more than a whole one
 
 _WORKLOAD = "any-command"
 _HEADING = "# Each path that the command changes is a record, acknowledged when the command exits.\n"
@@ -49,6 +50,7 @@ class Question:
     filesystems: list[str]
     guest: dict[str, object]  # the plan's table
     data: str | None = None
+    durable: bool = False
 
     @classmethod
     def of(
@@ -62,6 +64,7 @@ class Question:
         atomic: bool = False,
         image: str | None = None,
         data: str | None = None,
+        durable: bool = False,
     ) -> "Question":
         paths = list(dict.fromkeys(_existing(file, "--file") for file in files))
         if image is not None and (not image or os.path.exists(image)):
@@ -78,7 +81,15 @@ class Question:
             list(dict.fromkeys(filesystems)),
             {"image": image, "packages": list(packages), "files": paths},
             None if data is None else _existing(data, "--data"),
+            durable,
         )
+
+    @property
+    def promises(self) -> list[str]:
+        """Each flag asks one question. With none, it asks of the exit, and of the paths that existed."""
+        if not (self.durable or self.atomic or self.check):
+            return ["durable", "atomic-updates", "intact"]
+        return [*["durable"] * self.durable, *["atomic"] * self.atomic, "intact"]
 
     @property
     def disk(self) -> dict[str, object]:
@@ -98,8 +109,8 @@ def make(question: Question) -> Plan:
             "setup": [question.setup] if question.setup else [],
             "command": [question.command],
         },
-        crash={"after": bundled_workload(_WORKLOAD).exit_point, "budget": "20s"},
-        gate={"promises": ["atomic", "intact"] if question.atomic else ["intact"] if question.check else []},
+        crash={"budget": "30s"},
+        gate={"promises": question.promises},
     )
     with errors_in_flags():
         cells = plans.cells_of(tables, Path.cwd())

@@ -12,27 +12,20 @@ from importlib.metadata import version
 from itertools import zip_longest
 from pathlib import Path
 
-from testbed.base import spans
 from testbed.base.files import sha256
 from testbed.base.text import quoted
 from testbed.crash.registry import method_named
 from testbed.errors import NewerFormat, UsageError
-from testbed.explain.explanation import Explanation
-from testbed.hunt import result as hunt_result
 from testbed.judge import verdict
 from testbed.judge.evidence import Evidence
-from testbed.judge.oracle import Oracle
-from testbed.plan.cell import Cell
 from testbed.report import wording
-from testbed.results import CellContext, CellResult, RecordResult, RunResult, Violation
-from testbed.runner.cell import result_of, schedules_of
-from testbed.search.explorer import Explorer
+from testbed.results import CellResult, RecordResult, RunResult, Violation
+from testbed.runner.drivers import driver_of
 from testbed.store import folder as store
-from testbed.store import manifest, rejudge
+from testbed.store import manifest
 from testbed.store.agenda import read_agenda
-from testbed.store.cell_folder import CELL, CellFolder
+from testbed.store.cell_folder import CELL
 from testbed.store.folder import RunFolder
-from testbed.workload import remote
 
 
 @dataclass
@@ -134,14 +127,7 @@ def _cell_problems(run: RunFolder, listed: CellResult) -> tuple[CellResult, list
     """The cell's result as its evidence gives it, and where the two saved copies depart from that."""
     folder = run.cell(listed.name)
     job, own = folder.job(), folder.result()
-    states: int | None
-    if hunt := folder.hunt():
-        evidence = Evidence(job.cell.crash.method)  # a hunt keeps no executions
-        truth, states = hunt_result.result_of(job.cell, hunt)[0], hunt.checks
-    else:
-        evidence = folder.evidence()
-        oracle = rejudge.oracle_for(folder, evidence, job.cell.gate, method_named(evidence.method).traits)
-        truth, states = _judged(job.cell, evidence, oracle), _count_states(folder, job.cell, evidence, oracle)
+    truth, evidence, states = driver_of(job.cell).rejudge(job.cell, folder)
     is_live = method_named(evidence.method).traits.live
     problems = [f"files/{name}: it is missing" for name in job.files if not run.archive(name).is_file()]
     if evidence.executions and list(evidence.schedules) != list(job.cell.schedules):
@@ -157,14 +143,6 @@ def _cell_problems(run: RunFolder, listed: CellResult) -> tuple[CellResult, list
     return truth, problems
 
 
-def _judged(cell: Cell, evidence: Evidence, oracle: Oracle) -> CellResult:
-    judgement = oracle.judge(evidence)
-    explanations = [Explanation.of(violation, evidence) for violation in judgement.violations]
-    result = result_of(cell, oracle, judgement, explanations, CellContext())
-    result.schedules = schedules_of(evidence, {})
-    return result
-
-
 def _differs(what: str, claimed: object, true: object, source: str = "the evidence") -> Iterator[str]:
     if claimed != true:
         yield f"{what} is {claimed}, but {source} gives {true}"
@@ -174,6 +152,8 @@ def _claims(claimed: CellResult, truth: CellResult) -> Iterator[str]:
     for name in ("name", "params", "promises", "expected", "expected_kinds"):
         yield from _differs(name, getattr(claimed, name), getattr(truth, name), CELL)
     yield from _differs("the verdict", claimed.verdict, truth.verdict)
+    if claimed.passed_on:
+        yield from _differs("passed_on", claimed.passed_on, truth.passed_on)
     yield from _differs("as_expected", claimed.as_expected, truth.as_expected)
     schedules = [[f"{one.name} {one.status}" for one in cell.schedules] for cell in (claimed, truth)]
     yield from _differs("the list of schedules", schedules[0], schedules[1])
@@ -208,21 +188,6 @@ def _record(record: RecordResult | None) -> str:
         record.schedule,
     ]
     return f"{quoted(record.key)} {value} ({', '.join(filter(None, facts))})"
-
-
-def _count_states(folder: CellFolder, cell: Cell, evidence: Evidence, oracle: Oracle) -> int | None:
-    """How many states were decided, where the evidence can tell: one for each trial, or all of a trace's."""
-    if oracle.method.live or not evidence.executions:
-        return len(evidence.executions)
-    if not oracle.is_exhaustive(evidence):
-        return None
-    total = 0
-    for execution in evidence.executions:
-        model = folder.crash_model(execution.trace)
-        scenarios = remote.scenarios(cell, model.trace)
-        windows = [w for s in scenarios for w in spans.intersect([(s.first, s.last)], execution.decided)]
-        total += Explorer(model, windows, cell.crash.seed).states
-    return total
 
 
 def _coverage(claimed: CellResult, evidence: Evidence, states: int | None, live: bool) -> Iterator[str]:

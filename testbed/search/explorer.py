@@ -162,6 +162,11 @@ class Explorer:
     def _all(self) -> Iterator[tuple[int, DecisionTree]]:
         return ((window, tree) for window, trees in enumerate(self._trees) for tree in trees)
 
+    def cuts_decided_by(self, probe: Probe, reads: Mapping[int, int] | None) -> list[Span]:
+        """The crash points at which a check's observation can be made. `reads` is as for `learn`."""
+        cuts = self.cuts_allowing(probe.window, self._model.contents(probe.state) if reads is None else reads)
+        return spans.union([*cuts, (probe.cut, probe.cut)])
+
     def cuts_allowing(self, window: int, contents: Mapping[int, int]) -> list[Span]:
         return spans.intersect(self._model.cuts_allowing(contents), [self._windows[window]])
 

@@ -42,7 +42,9 @@ class CellFolder:
 
     def __init__(self, path: Path, run_format: int = FORMAT, archives: Path | None = None) -> None:
         """`archives` is the run's files/, where its disks find the plan's `data`."""
-        self.path, self._format, self._archives = path, run_format, archives
+        self.path = path
+        self.format = run_format
+        self._archives = archives
         self.log_path = path / LOG
 
     def begin(self, job: Job) -> None:
@@ -62,13 +64,13 @@ class CellFolder:
 
     def resume_hunt(self, job: Job) -> Hunt:
         """In the place of `begin`, for a generated workload. Returns the work that an earlier run has saved."""
-        hunt = self.hunt() or Hunt()
+        hunt = self.hunt() if os.path.exists(self.path / HUNT) else Hunt()
         self.begin(job)
         durable.remove(self.path / RESULT)
         for path in self.path.iterdir():
             if path.name not in (CELL, HUNT, LOG) and not path.is_dir():  # such as a reproducer's results
                 path.unlink()
-        return replace(hunt, problem=None)
+        return replace(hunt, stopped=None, problem=None)
 
     def save_hunt(self, hunt: Hunt) -> None:
         durable.write_whole(self.path / HUNT, TypeAdapter(Hunt).dump_json(hunt, exclude_defaults=True))
@@ -81,10 +83,8 @@ class CellFolder:
             (self.path / name).write_text(text, "utf-8")
         self._write_result(result, unfinished)
 
-    def hunt(self) -> Hunt | None:
-        return (
-            upgrade.read(self.path / HUNT, Hunt, self._format) if os.path.exists(self.path / HUNT) else None
-        )
+    def hunt(self) -> Hunt:
+        return upgrade.read(self.path / HUNT, Hunt, self.format)
 
     def _write_result(self, result: CellResult, unfinished: bool) -> None:
         if unfinished:
@@ -110,15 +110,15 @@ class CellFolder:
         return (self.path / RESULT).exists() and not (self.path / UNFINISHED).exists()
 
     def job(self) -> Job:
-        stored = upgrade.read(self.path / CELL, schema.CellFile, self._format)
+        stored = upgrade.read(self.path / CELL, schema.CellFile, self.format)
         with upgrade.reading(self.path / CELL):
             return Job(convert.load_cell(stored.cell), stored.archives, data=stored.data)
 
     def evidence(self) -> Evidence:
-        return convert.load_evidence(upgrade.read(self.path / EVIDENCE, schema.EvidenceFile, self._format))
+        return convert.load_evidence(upgrade.read(self.path / EVIDENCE, schema.EvidenceFile, self.format))
 
     def result(self) -> CellResult:
-        return upgrade.read(self.path / RESULT, CellResult, self._format)
+        return upgrade.read(self.path / RESULT, CellResult, self.format)
 
     def trace_path(self, trace: str) -> Path:
         return self._file_of(trace, ".trace")
@@ -178,7 +178,7 @@ class CellFolder:
     def calls(self, trace: str) -> list[schema.Call]:
         """The workload's system calls, in order. Only a trace with a violation has any."""
         path = self._file_of(trace, ".calls.json")
-        return upgrade.read(path, list[schema.Call], self._format) if os.path.exists(path) else []
+        return upgrade.read(path, list[schema.Call], self.format) if os.path.exists(path) else []
 
     def _file_of(self, trace: str, suffix: str) -> Path:
         if not trace or "/" in trace or trace.startswith("."):

@@ -3,14 +3,28 @@
 from collections.abc import Iterable
 
 from testbed.errors import Inconclusive
-from testbed.judge.evidence import Baseline, Evidence, Execution, Observation, ObservedRange, ScheduleOutcome
+from testbed.judge.evidence import (
+    Baseline,
+    BlindSpot,
+    EarlyStop,
+    Evidence,
+    Execution,
+    Observation,
+    ObservedRange,
+    ScheduleOutcome,
+)
 from testbed.plan.cell import Cell
 from testbed.store import schema
+
+_DATA = "/data"
 
 
 def store_cell(cell: Cell) -> schema.Settings:
     fields = cell.model_dump(mode="json")
     fields["journal"] = fields.pop("bundled_workload")
+    fields["disks"] = [{"path": _DATA, **fields.pop("disk"), "filesystem": fields.pop("filesystem")}]
+    fields["space"] = {"name": cell.space, "has_disk": fields.pop("has_disk")}
+    fields["faults"] = [{"name": name, "value": value} for name, value in cell.faults.items()]
     return schema.Settings.model_validate(fields)
 
 
@@ -18,11 +32,20 @@ def load_cell(stored: schema.Settings) -> Cell:
     """The settings are validated as a plan's are, since a run folder may come from anywhere."""
     fields = stored.model_dump()
     fields["bundled_workload"] = fields.pop("journal")
+    if [disk.path for disk in stored.disks] != [_DATA]:
+        raise ValueError(f"this release has one disk, on {_DATA}")
+    (disk,) = fields.pop("disks")
+    fields["disk"] = {"size": disk["size"], "sector": disk["sector"]}
+    fields["filesystem"] = disk["filesystem"]
+    fields["space"] = stored.space.name
+    fields["has_disk"] = stored.space.has_disk
+    fields["faults"] = {fault.name: fault.value for fault in stored.faults}
     return Cell.model_validate(fields)
 
 
 def store_evidence(evidence: Evidence) -> schema.EvidenceFile:
     baseline = evidence.baseline
+    stop = evidence.stop
     return schema.EvidenceFile(
         method=evidence.method,
         observations=list(map(_store_observation, evidence.observations)),
@@ -33,9 +56,10 @@ def store_evidence(evidence: Evidence) -> schema.EvidenceFile:
         imported=baseline.imported,
         states=baseline.states,
         has_steps=baseline.has_steps,
+        steps=baseline.steps,
         executions=list(map(_store_execution, evidence.executions)),
-        basic=evidence.basic_decided,
-        problem=str(evidence.problem) if evidence.problem else None,
+        stop=schema.Stop(stop.reason, str(stop.problem)) if stop else None,
+        blind_spots=[schema.BlindSpot(spot.kind, spot.message) for spot in evidence.blind_spots],
         schedules={name: schema.Schedule(one.status, one.reason) for name, one in evidence.schedules.items()},
         nondeterministic=evidence.nondeterministic,
     )
@@ -52,11 +76,12 @@ def load_evidence(stored: schema.EvidenceFile) -> Evidence:
             imported=stored.imported,
             states=stored.states,
             has_steps=stored.has_steps,
+            steps=stored.steps,
         ),
         observations=list(map(_load_observation, stored.observations)),
         executions=list(map(_load_execution, stored.executions)),
-        basic_decided=stored.basic,
-        problem=Inconclusive(stored.problem) if stored.problem else None,
+        stop=EarlyStop(stored.stop.reason, Inconclusive(stored.stop.message)) if stored.stop else None,
+        blind_spots=[BlindSpot(spot.kind, spot.message) for spot in stored.blind_spots],
         schedules={name: ScheduleOutcome(one.status, one.reason) for name, one in stored.schedules.items()},
         nondeterministic=stored.nondeterministic,
     )
@@ -102,6 +127,7 @@ def _store_execution(execution: Execution) -> schema.Execution:
         decided=execution.decided,
         repeats=stored(execution.second_checks),
         schedule=execution.schedule,
+        basic=execution.basic_decided,
     )
 
 
@@ -117,4 +143,5 @@ def _load_execution(stored: schema.Execution) -> Execution:
         decided=stored.decided,
         second_checks=loaded(stored.repeats),
         schedule=stored.schedule,
+        basic_decided=stored.basic,
     )

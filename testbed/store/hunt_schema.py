@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from testbed.results import CellContext
+from testbed.results import CellContext, StopReason
 
 Naming = Literal["create", "mkdir", "symlink", "mkfifo", "link", "unlink", "rmdir", "rename", "exchange"]
 Holding = Literal["open", "tmpfile", "close"]
@@ -78,4 +78,5 @@ class Hunt:
     unsupported: list[Kind] = field(default_factory=list)
     unjudged: dict[str, int] = field(default_factory=dict)  # how many sequences, for each reason
     context: CellContext | None = None
-    problem: str | None = None  # why it stopped early
+    stopped: StopReason | None = None  # why it ended early
+    problem: str | None = None  # the same, in words

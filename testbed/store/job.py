@@ -1,5 +1,6 @@
 """A cell together with the files that it needs, which is the unit that is stored, resumed and sent to workers."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,6 +15,8 @@ class Job:
     archives: Sequence[str]  # each of its guests gets these
     trace: str | None = None  # an imported trace, with its base disk
     data: str | None = None  # `[workload] data`
+    # Once the cell has failed unexpectedly and has run this long, it looks no further. It is not stored.
+    seconds_if_failed: float = math.inf
 
     @property
     def files(self) -> list[str]:

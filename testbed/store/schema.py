@@ -7,9 +7,9 @@ They only hold data. `convert.py` turns them into the classes that the rest of t
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-from testbed.results import FORMAT, RunContext, ScheduleName, ScheduleStatus, Value
+from testbed.results import FORMAT, RunContext, ScheduleName, ScheduleStatus, StopReason, Value
 
 ArchiveName = Annotated[str, Field(pattern=r"^[0-9a-f]{64}\.tar$")]  # under files/
 
@@ -60,9 +60,20 @@ class _Filesystem(_Table):
 
 
 class _Disk(_Table):
+    path: str  # where it is mounted
     size: int
     sector: int
-    ignore_flushes: bool
+    filesystem: _Filesystem
+
+
+class _Fault(_Table):
+    name: str
+    value: JsonValue
+
+
+class _Space(_Table):
+    name: str
+    has_disk: bool
 
 
 class _Crash(_Table):
@@ -75,10 +86,7 @@ class _Crash(_Table):
     at: str
     trials: int | None
     lose_cache: bool
-    provoke: list[str]
     schedules: list[str] | None
-    fail_write: int
-    fail_flush: int
     second_crashes: int
 
 
@@ -114,14 +122,17 @@ class Settings(_Table):
     guest: _Guest
     recipe: _Recipe
     kernel: _Kernel
-    filesystem: _Filesystem
-    disk: _Disk
+    disks: list[_Disk]
+    space: _Space
     crash: _Crash
+    faults: list[_Fault]
     destination: _Destination | None
     workload: _Workload
     journal: str | None
+    exit_point: str | None
     environment: dict[str, str]
     promises: list[str]
+    checkers: list[str]
     coverage: str
     expected: str
     expected_kinds: list[str] | None
@@ -190,6 +201,7 @@ class Execution:
     decided: list[tuple[int, int]] = field(default_factory=list)
     repeats: list[Range] = field(default_factory=list)
     schedule: ScheduleName | None = None
+    basic: bool = False
 
 
 @dataclass
@@ -198,6 +210,22 @@ class Schedule:
 
     status: ScheduleStatus
     reason: str | None = None
+
+
+@dataclass
+class Stop:
+    """Why the cell ended before all was done."""
+
+    reason: StopReason
+    message: str
+
+
+@dataclass
+class BlindSpot:
+    """Why a loss would not have shown."""
+
+    kind: str
+    message: str
 
 
 @dataclass
@@ -212,12 +240,13 @@ class EvidenceFile:
     run_output: str = ""
     imported: bool = False
     executions: list[Execution] = field(default_factory=list)
-    basic: bool = False
-    problem: str | None = None
+    stop: Stop | None = None
     schedules: dict[ScheduleName, Schedule] = field(default_factory=dict)
     nondeterministic: bool = False
     states: tuple[str, ...] = ()
     has_steps: bool = False
+    steps: int = 0
+    blind_spots: list[BlindSpot] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from testbed.errors import NewerFormat, UsageError
 from testbed.results import FORMAT
-from testbed.store.schema import AgendaFile, CellFile
+from testbed.store.schema import AgendaFile, CellFile, EvidenceFile
 
 T = TypeVar("T")
 
@@ -21,17 +21,54 @@ T = TypeVar("T")
 Step = Callable[[object, Any], Any]
 
 
-def _add_schedules(schema: object, document: Any) -> Any:
-    """A cell of format 1 had one execution, with no supervisor. The new fields of other files have defaults."""
-    for entry in document["cells"] if schema is AgendaFile else [document] if schema is CellFile else []:
-        entry["cell"] = {"schedules": [], "notes": [], **entry["cell"]}
-        entry["cell"]["crash"] = {"schedules": None, **entry["cell"]["crash"]}
+def _cells(schema: object, document: Any) -> list[Any]:
+    """The settings of each cell that a file holds."""
+    entries = document["cells"] if schema is AgendaFile else [document] if schema is CellFile else []
+    return [entry["cell"] for entry in entries]
+
+
+def _from_format_1(schema: object, document: Any) -> Any:
+    """A cell had one execution, with no supervisor. Release 0.2.0 may have rewritten some cells, as it resumed."""
+    for cell in _cells(schema, document):
+        cell.setdefault("schedules", [])
+        cell.setdefault("notes", [])
+        cell["crash"].setdefault("schedules", None)
     return document
 
 
-# By the format that each starts from. There is one for each format below `FORMAT`. A step leaves alone what is
-# in the next format already, since `--resume` upgrades a run's files one by one.
-STEPS: dict[int, Step] = {1: _add_schedules}
+def _from_format_2(schema: object, document: Any) -> Any:
+    """What was known by name becomes a list: the disks, the faults and the checkers."""
+    for cell in _cells(schema, document):
+        crash, disk, filesystem = cell["crash"], cell.pop("disk"), cell.pop("filesystem")
+        del crash["provoke"]  # its work is in the trace
+        faults = {key: crash.pop(key) for key in ("fail_write", "fail_flush")}
+        faults["ignore_flushes"] = disk.pop("ignore_flushes")
+        cell["faults"] = [{"name": name, "value": value} for name, value in faults.items() if value]
+        has_disk = filesystem["type"] != "posix"
+        cell["space"] = {"name": "blocks" if has_disk else "posix", "has_disk": has_disk}
+        cell["disks"] = [
+            {"path": "/data", **disk, "filesystem": filesystem | ({} if has_disk else _POSIX_FILES)}
+        ]
+        cell["exit_point"] = {"any-command": "(exit)", "changed-paths": "exit"}.get(cell["journal"])
+        fsck = ["fsck"] if has_disk and ("clean" in cell["promises"] or not cell["promises"]) else []
+        records = "paths" if cell["exit_point"] else "records"
+        cell["checkers"] = ["repeatable", records, "check", *fsck, "destination", "coverage", "can-fail"]
+    if schema is EvidenceFile:
+        for execution in document.get("executions", ()):
+            execution["basic"] = document.get("basic", False)
+        if problem := document.get("problem"):
+            document["stop"] = {"reason": "problem", "message": problem}
+    return document
+
+
+_POSIX_FILES = {
+    "type": "ext4",
+    "mkfs": "-b 4096 -I 4096 -i 32768 -O ^has_journal",
+    "mount": "inode_readahead_blks=0",
+}
+
+# By the format that each starts from. There is one for each format below `FORMAT`.
+STEPS: dict[int, Step] = {1: _from_format_1, 2: _from_format_2}
 
 
 def read(path: Path, schema: type[T], run_format: int | None = None) -> T:
@@ -43,7 +80,7 @@ def read(path: Path, schema: type[T], run_format: int | None = None) -> T:
         for older in range(version, FORMAT):
             try:
                 document = STEPS[older](schema, document)
-            except (LookupError, TypeError):
+            except (LookupError, TypeError, AttributeError):
                 raise ValueError(f"it is not laid out as format {older}") from None
         return TypeAdapter(schema).validate_json(data if version == FORMAT else json.dumps(document))
 

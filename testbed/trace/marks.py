@@ -6,8 +6,7 @@ from typing import Literal
 
 from testbed.base import limits, text
 
-# The testbed's own marks: around each step of `run`, with its number; and where the command of `try` exits.
-STEP_KEY, EXIT_POINT = "(step)", "(exit)"
+STEP_KEY = "(step)"  # of the testbed's own marks around each step of `run`, whose value is its number
 
 _BLANKS = " \t\r\f\v"
 _SEPARATOR = re.compile(f"[{_BLANKS}]+")

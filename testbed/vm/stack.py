@@ -46,8 +46,7 @@ class Stack:
         for options in dict.fromkeys(
             [filesystem.mount_without_timer if hold_timers else filesystem.mount, filesystem.mount]
         ):
-            own = f"{filesystem.traits.mount},{options}"
-            how: dict[str, Any] = {"type": filesystem.kernel_type, "options": own, "settings": settings}
+            how: dict[str, Any] = {"type": filesystem.type, "options": options, "settings": settings}
             reply = self._request("mount", seconds, probed=filesystem.traits.has_jbd2, crashed=crashed, **how)
             if "failure" not in reply:
                 break

@@ -1,1 +1,1 @@
-"""Running the user's commands in a guest: `setup`, `run` and `recover`."""
+"""What capturing and checking share: the guest in which a cell's commands run, and their remote side."""

@@ -95,6 +95,6 @@ def context_of(cell: Cell) -> CellContext:
         method=cell.crash.method,
         mkfs=shlex.join(cell.filesystem.mkfs_command),
         mount=cell.filesystem.mount,
-        disk={"cache": "volatile", **cell.disk.model_dump()},
+        disk={"cache": "volatile", **cell.disk_table},
         seed=cell.crash.seed,
     )

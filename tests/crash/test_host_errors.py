@@ -10,6 +10,7 @@ from support.cells import WORKLOAD, run_faked, session_of
 from support.fake_guest import SECTOR, FakeGuest, FakeLauncher, read, save
 
 from testbed.base.slots import Slots
+from testbed.check import fsck
 from testbed.crash.check_pool import CheckPool
 from testbed.crash.spare_guests import SpareGuests
 from testbed.disk.crash_states import CrashState
@@ -18,7 +19,7 @@ from testbed.errors import Cancelled, GuestLost, Inconclusive
 from testbed.plan.tables.filesystems import Filesystem
 from testbed.search.explorer import Probe
 from testbed.trace.format import Note, TraceWriter
-from testbed.workload import fsck, remote
+from testbed.workload import remote
 from testbed.workload.cell_guest import CellGuest
 
 FULL = OSError(errno.ENOSPC, "No space left on device")

@@ -11,11 +11,11 @@ from support.fake_guest import SECTOR, FakeFiles, FakeLauncher
 
 from testbed.base.cancellation import Cancellation
 from testbed.base.slots import Slots
+from testbed.check.tree_cache import TreeCache
 from testbed.crash.exploration import CLOSING_SECONDS
 from testbed.errors import CommandFailed
 from testbed.report import wording
 from testbed.vm.agent.files import TreeDigest
-from testbed.workload.tree_cache import TreeCache
 
 NAMES = ["quiet", "commit", "writeback", "both", "slow"]
 

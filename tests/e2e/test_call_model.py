@@ -5,7 +5,7 @@ from support.recording import flat
 
 from benchmark.real_trees import random_plan, read_tree
 from benchmark.rig import prepared
-from testbed.workload.trees import TreeReader
+from testbed.check.trees import TreeReader
 
 pytestmark = pytest.mark.guest
 

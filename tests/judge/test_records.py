@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.histories import history, saw
+from testbed.judge.records import anomalies
 
 from testbed.crash.replay import Replay
 from testbed.judge.evidence import Observation, parse_records
 from testbed.judge.history import History
 from testbed.judge.oracle import Oracle
-from testbed.judge.records import anomalies
 from testbed.judge.verdict import Gate
 from testbed.judge.wording import describe
 from testbed.trace import marks

@@ -5,6 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from testbed.capture.run_line import run_line
+from testbed.check import after_crash
+from testbed.check.after_crash import Ran
 from testbed.errors import BadSetting
 from testbed.judge import steps
 from testbed.judge.evidence import Baseline, Observation
@@ -13,9 +16,6 @@ from testbed.judge.traits import MethodTraits
 from testbed.judge.verdict import Gate
 from testbed.runner.plans import cells_of
 from testbed.trace.marks import parse
-from testbed.workload import after_crash
-from testbed.workload.after_crash import Ran
-from testbed.workload.run_line import run_line
 
 TWO_STEPS = ["begin (step) 1", "ack (step) 1", "begin (step) 2", "ack (step) 2"]
 

@@ -10,6 +10,7 @@ from support.fake_guest import FakeLauncher, read, save
 from testbed.base.cancellation import Cancellation
 from testbed.base.progress import Progress
 from testbed.base.slots import Slots
+from testbed.capture import baseline
 from testbed.crash.registry import method_named
 from testbed.crash.session import CellSession
 from testbed.crash.spare_guests import SpareGuests
@@ -20,7 +21,6 @@ from testbed.store.cell_folder import CellFolder
 from testbed.store.folder import RunFolder
 from testbed.store.job import Job
 from testbed.vm.launcher import Launcher
-from testbed.workload import baseline
 from testbed.workload.cell_guest import CellGuest
 
 WORKLOAD = {"run": "run", "recover": "recover"}

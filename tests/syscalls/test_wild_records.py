@@ -21,6 +21,9 @@ from support.recording import files_in
 
 from testbed.base.cancellation import Cancellation
 from testbed.base.spans import NEVER
+from testbed.capture.schedules import SCHEDULES
+from testbed.capture.supervision import AddedSync, Setting, Supervision
+from testbed.check.trees import TreeReader
 from testbed.disk.overlay import Overlay
 from testbed.disk.recorder import Recorder
 from testbed.errors import Inconclusive, UsageError
@@ -34,10 +37,6 @@ from testbed.syscalls.patch import UnknownData, patch
 from testbed.syscalls.posix import Reads
 from testbed.syscalls.wording import describe
 from testbed.vm.agent.command import Command
-from testbed.workload import posix_capture
-from testbed.workload.schedules import SCHEDULES
-from testbed.workload.supervision import AddedSync, Setting, Supervision
-from testbed.workload.trees import TreeReader
 
 SIZE, SPARSE = 1 << 20, 1 << 40
 FOLDER, FILE = stat.S_IFDIR | 0o755, stat.S_IFREG | 0o644
@@ -283,7 +282,7 @@ def _no_frames(words, *_, **__):
 @pytest.fixture
 def host(tmp_path, monkeypatch):
     monkeypatch.setattr("testbed.base.limits.TRACE_BYTES", 1 << 24)  # to reach the real limit takes seconds
-    monkeypatch.setattr("testbed.workload.trees._MAX_PAGES", 64)
+    monkeypatch.setattr("testbed.check.trees._MAX_PAGES", 64)
     monkeypatch.setattr(native, "run_tool", _no_frames)
     return Host(tmp_path)
 

@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 from support.exchanging import CLOSED, captured, imported
 from support.logs import MARK, log_of
 
+from testbed.capture.ack_pattern import PrintedAcks
 from testbed.disk import exchange
 from testbed.errors import UsageError
 from testbed.trace import log_doubts, log_marks, marks
 from testbed.trace.marks import Mark
-from testbed.workload.ack_pattern import PrintedAcks
 
 WORDS = st.one_of(
     st.sampled_from(["--deleted", "--evidence", "ack", "point", "a\0b", "a\xa0", "\x1c", "a b", "\\x00", ""]),

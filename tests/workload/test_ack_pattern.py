@@ -1,6 +1,6 @@
 """Acks that a program prints."""
 
-from testbed.workload.ack_pattern import PrintedAcks
+from testbed.capture.ack_pattern import PrintedAcks
 
 
 def test_a_printed_ack_waits_for_the_end_of_its_line():

@@ -6,6 +6,7 @@ import pytest
 from support.driving import classes, kinds
 
 from testbed.base.cancellation import Cancellation
+from testbed.check import fsck
 from testbed.disk.overlay import Overlay, extents
 from testbed.disk.recorder import Recorder
 from testbed.errors import Inconclusive
@@ -14,7 +15,6 @@ from testbed.runner.plans import cells_of
 from testbed.vm.agent.command import Command
 from testbed.vm.guest import STEP_SECONDS
 from testbed.vm.launcher import Launcher
-from testbed.workload import fsck
 
 pytestmark = pytest.mark.guest
 

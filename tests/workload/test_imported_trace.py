@@ -8,12 +8,12 @@ from support.logs import FLUSH, FUA, MARK, log_of
 from testbed.base.cancellation import Cancellation
 from testbed.base.progress import Progress
 from testbed.base.slots import Slots
+from testbed.capture import imported
 from testbed.disk import exchange
 from testbed.runner import cell as runner
 from testbed.runner.plans import cells_of
 from testbed.store.folder import RunFolder
 from testbed.store.job import Job
-from testbed.workload import imported
 
 
 def test_the_result_says_that_the_log_cannot_order_two_writes(tmp_path):

@@ -7,8 +7,11 @@ from unittest import mock
 
 import pytest
 from support.cells import session_of
+from testbed.workload.inferring_check import InferringCheck
 
 from benchmark.brute_force import compare
+from testbed.check import read_ahead
+from testbed.check.tree_cache import TreeCache
 from testbed.crash.replay import Replay
 from testbed.disk import ext4_journal
 from testbed.disk.crash_states import CrashStateDisk
@@ -18,9 +21,7 @@ from testbed.judge.evidence import Observation
 from testbed.plan.tables.filesystems import Filesystem
 from testbed.vm.agent.files import TreeDigest
 from testbed.vm.agent.probe_events import journal_blocks
-from testbed.workload import read_ahead, remote
-from testbed.workload.inferring_check import InferringCheck
-from testbed.workload.tree_cache import TreeCache
+from testbed.workload import remote
 
 APPENDS = "for n in 1 2; do mark begin r$n x; echo r$n x >> log; sync log; mark ack r$n x; done"
 

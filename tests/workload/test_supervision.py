@@ -8,14 +8,14 @@ import pytest
 from support.calls import call, returned, sync
 from support.direct import cell_of
 
+from testbed.capture.schedules import SCHEDULES, Activity, Shares
+from testbed.capture.supervision import Obstacle, Setting, Supervision
 from testbed.disk.overlay import Overlay
 from testbed.disk.recorder import Recorder
 from testbed.errors import SupervisorFailed
 from testbed.syscalls.record import Record
 from testbed.trace.marks import Mark
 from testbed.vm.agent.command import Command
-from testbed.workload.schedules import SCHEDULES, Activity, Shares
-from testbed.workload.supervision import Obstacle, Setting, Supervision
 
 SIZE = 1 << 20
 

@@ -90,7 +90,7 @@ def _no_flush(context: ViolationContext, missing: Missing, sync: RecordedCall) -
     how = "a synchronous write" if "write" in sync.call.name else sync.call.name
     path = posixpath.dirname(missing.path) if isinstance(missing, MissingName) else missing.path
     synced = f"{file(path)} was synced with {how}"
-    if context.cell.disk.ignore_flushes:
+    if context.ignores_flushes:
         return f"{synced}, but the disk ignores flushes"
     option = context.cell.filesystem.no_barrier_option
     return f"{synced}, but no flush reached the disk" + (

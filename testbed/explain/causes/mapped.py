@@ -15,6 +15,9 @@ def not_synced(context: ViolationContext) -> Cause | None:
     record, final_disk = context.record, context.trace.session.prepared.final
     if context.explanation.subject[0] != "lost" or not record or not record.ack or not final_disk:
         return None
+    mappings = {one.node: one for one in context.calls.unseen_mappings if one.call.had_begun(record.ack)}
+    if not mappings:
+        return None
     comparison, experiments = context.comparison, context.real_experiments
     final, paths = context.trace.reader.crashed(final_disk).tree, comparison.expected.paths()
     began = record.begin or context.ack_before(record.ack)
@@ -23,7 +26,6 @@ def not_synced(context: ViolationContext) -> Cause | None:
         for one in context.calls.syncs
         if not one.call.had_begun(began) and one.call.had_returned(context.cut)
     ]
-    mappings = {one.node: one for one in context.calls.unseen_mappings if one.call.had_begun(record.ack)}
     for node, mapping in list(mappings.items())[:_MAX_FILES]:
         if node not in paths or (same := final.find(paths[node])) is None:
             continue

@@ -58,10 +58,7 @@ class Locator:
         self._scratch, self._cancellation = scratch, cancellation
         self._files: Files | None = None
         self._copies: dict[str, Path | None] = {}
-        steps = cell.workload.steps
-        self._commands = {step: f"step {n}" if len(steps) > 1 else "run" for n, step in enumerate(steps, 1)}
-        if cell.exit_point:
-            self._commands = {cell.environment.get("COMMAND", ""): "the command"}
+        self._commands = cell.step_names
 
     def locate(
         self, record: Record, calls: Sequence[RecordedCall], files: Files | None

@@ -12,7 +12,6 @@ from testbed.results import SCHEDULE_NAMES, ScheduleName
 DEFAULT_METHOD = "replay"
 
 Trigger = Literal["acks", "points", "random"]
-Provocation = Literal["commit", "writeback"]
 Count = Annotated[Whole, Field(ge=0)]  # 0 is for an axis that turns the setting off
 
 
@@ -21,11 +20,10 @@ def _words(value: object) -> list[str]:
 
 
 class DiskTable(Table):
-    """`[disk]`: the test disk's size, the unit that never tears, and whether it honours flushes."""
+    """`[disk]`: the test disk's size, and the unit that never tears. A fault may add a key."""
 
     size: Size = limits.GiB
     sector: Size = 4096
-    ignore_flushes: bool = False
 
     @field_validator("size")
     @classmethod
@@ -43,7 +41,7 @@ class DiskTable(Table):
 
 
 class CrashTable(Table):
-    """`[crash]`: the crash method, its budget, and the faults to inject."""
+    """`[crash]`: the crash method, its scope and its budget. A fault may add a key."""
 
     method: str = DEFAULT_METHOD  # the loader checks it against the registered methods
     budget: Duration | None = None
@@ -54,24 +52,14 @@ class CrashTable(Table):
     at: Annotated[Trigger, one_of(get_args(Trigger))] = "acks"
     trials: Annotated[Whole, Field(ge=1)] | None = None
     lose_cache: bool = False
-    provoke: tuple[Provocation, ...] = ()
     # As the plan names them; `Cell.schedules` are those that apply.
     schedules: tuple[ScheduleName, ...] | None = None
-    fail_write: Count = 0  # which of run's writes gets EIO
-    fail_flush: Count = 0
     second_crashes: Count = 0  # how many recoveries are crashed in their turn
-
-    @field_validator("provoke", mode="before")
-    @classmethod
-    def _known_provocations(cls, value: object) -> tuple[str, ...]:
-        """An axis holds no lists, so "commit writeback" and "none" are read too."""
-        known = get_args(Provocation)
-        chosen = {choice(word, [*known, "none"]) for word in _words(value)}
-        return tuple(name for name in known if name in chosen)
 
     @field_validator("schedules", mode="before")
     @classmethod
     def _known_schedules(cls, value: object) -> tuple[str, ...] | None:
+        """An axis holds no lists, so "quiet commit" is read too."""
         if value is None:
             return None
         if not (chosen := {choice(word, [*SCHEDULE_NAMES, "all"]) for word in _words(value)}):
@@ -83,10 +71,6 @@ class CrashTable(Table):
         if self.budget is not None and self.checks is not None:
             raise ValueError("budget and checks both limit the exploration. Keep one.")
         return self
-
-    @property
-    def injects_error(self) -> bool:
-        return bool(self.fail_write or self.fail_flush)
 
     @property
     def budget_seconds(self) -> float | None:

@@ -34,8 +34,6 @@ class FilesystemTraits:
     maps_extents: bool = True  # FIEMAP gives the place of a file's data on the disk
     keeps_inodes: bool = True  # a file has the same number at each mount
     syncs_names: bool = False  # it is known to keep a file's name once the file has been fsynced
-    is_model: bool = False  # its crash states are built from the calls, and ext4 only holds the files
-    mount: str = ""  # options that it always has
     has_jbd2: bool = False  # it may have the journal that disk/ext4_journal.py can find
     sync_begins_with_write_back: bool = False  # and goes on in the same way if that has been done already
     preloaded: bool = False  # its module is slow to load, so guests are saved with it
@@ -115,15 +113,6 @@ FILESYSTEMS = {
     "exfat": FilesystemTraits(
         "", "fsck.exfat -n", "fsck.exfat -y", 16 * MiB, maps_extents=False, keeps_inodes=False
     ),
-    # With a block for each inode, the blocks that recovery reads say which files it looked at.
-    "posix": FilesystemTraits(
-        "-q -F -b 4096 -I 4096 -i 32768 -O ^has_journal -E lazy_itable_init=0",
-        "",
-        "",
-        16 * MiB,
-        is_model=True,
-        mount="inode_readahead_blks=0",
-    ),
 }
 
 
@@ -156,10 +145,6 @@ class Filesystem(Table):
         return FILESYSTEMS[self.type]
 
     @property
-    def kernel_type(self) -> str:
-        return "ext4" if self.traits.is_model else self.type
-
-    @property
     def no_barrier_option(self) -> str | None:
         """The mount option that stops it from sending flushes, if it has one."""
         return next((option for option in self.mount.split(",") if option in _NO_BARRIER_OPTIONS), None)
@@ -185,7 +170,7 @@ class Filesystem(Table):
         if "-E" in ours:
             extended, theirs = _split_extended(theirs)
             ours[-1] = ",".join([ours[-1], *extended])  # mke2fs heeds only its last -E
-        return [f"mkfs.{self.kernel_type}", *ours, *theirs]
+        return [f"mkfs.{self.type}", *ours, *theirs]
 
 
 def _split_extended(words: list[str]) -> tuple[list[str], list[str]]:

@@ -1,10 +1,11 @@
 """The tables that say what must hold: `[gate]`, `[[expect]]` and `[[exclude]]`."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import model_validator
 
-from testbed.judge.anomaly import PROMISE_OF, PROMISES
+from testbed.judge.checkers.registry import PROMISE_OF, PROMISES
+from testbed.judge.verdict import Needed
 from testbed.plan.tables.values import Many, Table, one_of
 
 Promise = Annotated[str, one_of(PROMISES)]
@@ -14,7 +15,7 @@ class GateTable(Table):
     """`[gate]`: the promises that every cell must keep, and the coverage that a pass needs."""
 
     promises: Many[Promise] | None = None
-    coverage: Annotated[Literal["basic", "exhaustive"], one_of(["basic", "exhaustive"])] = "basic"
+    coverage: Annotated[Needed, one_of(get_args(Needed))] = "basic"
 
 
 class Exclude(Table):

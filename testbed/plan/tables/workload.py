@@ -47,6 +47,7 @@ class BundledWorkload(Table):
     # For one that wraps a user's command: the point that it marks when the command has exited. Its acks come
     # after that point, so they count as made at it.
     exit_point: str | None = None
+    checker: str = "records"  # of its records
 
 
 @cache

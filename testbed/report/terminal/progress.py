@@ -10,13 +10,13 @@ from typing import Self, TextIO
 from rich import progress as bars
 
 from testbed.base.progress import Progress
-from testbed.base.text import printable
+from testbed.base.text import duration, printable
 from testbed.report import wording
 from testbed.report.terminal.console import console_for
 from testbed.results import CellResult
 
 _LOG = logging.getLogger("testbed")
-_LINE_SECONDS = 15
+_LINE_SECONDS = 30
 
 
 class _LogHandler(logging.Handler):
@@ -29,14 +29,16 @@ class _LogHandler(logging.Handler):
 
 
 class TerminalProgress(Progress):
-    """A progress bar on a terminal, and elsewhere a line for each cell. While entered, it prints the log too."""
+    """A progress bar on a terminal, and elsewhere a line for each cell twice a minute. It prints the log too."""
 
     def __init__(self, stream: TextIO) -> None:
         self._handler = _LogHandler(self.say)
         self._console = console_for(stream)
         self._lock = threading.Lock()
         self._doing: dict[str, str] = {}
-        self._next_line: dict[str, float] = {}
+        self._ends: dict[str, float] = {}  # when each cell is expected to end
+        self._has_ended = threading.Event()
+        self._ticker = threading.Thread(target=self._tick, daemon=True)
         self._done = self._total = 0
         columns = (bars.BarColumn(20), bars.MofNCompleteColumn(), bars.TimeElapsedColumn())
         described = bars.TextColumn("{task.description}", markup=False)
@@ -48,9 +50,12 @@ class TerminalProgress(Progress):
     def __enter__(self) -> Self:
         _LOG.setLevel(logging.INFO)
         _LOG.addHandler(self._handler)
+        self._ticker.start()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._has_ended.set()
+        self._ticker.join()
         _LOG.removeHandler(self._handler)
         if self._bar.live.is_started:
             self._bar.stop()
@@ -65,20 +70,21 @@ class TerminalProgress(Progress):
         if self._console.file.isatty():
             self._bar.start()
 
-    def working(self, cell: str, doing: str) -> None:
+    def working(self, cell: str, doing: str, seconds_left: float | None = None) -> None:
         with self._lock:
             self._doing[cell] = doing
+            if seconds_left is not None:
+                self._ends[cell] = time.monotonic() + seconds_left
             self._show()
 
-    def counted(self, cell: str, counts: str) -> None:
-        self.working(cell, counts)
-        if not self._bar.live.is_started and time.monotonic() > self._next_line.get(cell, 0):
-            self._next_line[cell] = time.monotonic() + _LINE_SECONDS
-            self.say(f"{cell}: {counts}")
+    def idle(self, cell: str) -> None:
+        with self._lock:
+            self._doing.pop(cell, None)
+            self._ends.pop(cell, None)
 
     def finished(self, result: CellResult) -> None:
+        self.idle(result.name)
         with self._lock:
-            self._doing.pop(result.name, None)
             self._done += 1
             self._show()
             if not self._bar.live.is_started:
@@ -86,8 +92,22 @@ class TerminalProgress(Progress):
                     f"[{self._done}/{self._total}] {result.label}: {wording.outcome(result)}, {result.seconds} s"
                 )
 
+    def _tick(self) -> None:
+        while not self._has_ended.wait(_LINE_SECONDS):
+            with self._lock:
+                for cell in self._doing if not self._bar.live.is_started else ():
+                    self.say(f"{cell}: {self._status(cell)}")
+
+    def _status(self, cell: str) -> str:
+        if cell not in self._ends:
+            return self._doing[cell]
+        left = self._ends[cell] - time.monotonic()
+        return f"{self._doing[cell]}; " + (
+            f"about {duration(left)} left" if left > 0 else "past its estimate"
+        )
+
     def _show(self) -> None:
         doing = "; ".join(
-            f"cell {name.split('-')[0].lstrip('0')}: {what}" for name, what in self._doing.items()
+            f"cell {name.split('-')[0].lstrip('0')}: {self._status(name)}" for name in self._doing
         )
         self._bar.update(self._task, completed=self._done, description=printable(doing))

@@ -17,7 +17,7 @@ from testbed.report import account, matrix, tables, wording
 from testbed.report.account import Line
 from testbed.report.preview import Preview
 from testbed.report.terminal.console import console_for
-from testbed.results import RunResult
+from testbed.results import RunResult, fails_cell
 from testbed.store import folder as store
 
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
@@ -40,9 +40,9 @@ def print_run(run: RunResult, folder: Path | None, stream: TextIO) -> None:
             _print_line(console, line._replace(text=textwrap.indent(line.text, "  ")))
     console.print()
     console.print(Text(wording.summary(run), f"bold {_COLOURS[run.verdict]}"), soft_wrap=True)
-    if folder and any(
-        cell.verdict == "fail" and not cell.as_expected and not cell.coverage.sequences for cell in run.cells
-    ):
+    # `fix` runs the program again, so the violation must have come from a schedule of its.
+    surprises = (one for cell in run.cells if not cell.as_expected for one in cell.violations)
+    if folder and any(fails_cell(one) and one.schedule for one in surprises):
         console.print(printable(wording.fix_hint(folder)), soft_wrap=True)
     if folder:
         console.print(printable(f"results: {folder}"), soft_wrap=True)

@@ -9,15 +9,16 @@ from testbed.errors import CommandFailed, Inconclusive
 from testbed.explain.explanation import Explanation
 from testbed.judge.anomaly import Anomaly
 from testbed.judge.baseline import FailsWithoutCrash, NothingAcknowledged, WrongWithoutCrash
+from testbed.judge.checkers import paths
 from testbed.report import wording
 from testbed.report.outcome import CellOutcome
 from testbed.report.path_values import holding, name, names
-from testbed.results import CellResult, RecordResult, RunResult, Violation, fails_cell, is_covered
+from testbed.results import CellResult, RecordResult, RunResult, Violation, fails_cell
 
 Line = tuple[str, str]  # text, and its style
 _Found = tuple[Violation, Explanation]
 
-_UNSAFE = ("lost", "corrupt", "phantom", "unmountable", "unrecoverable")
+_UNSAFE = ("lost", "corrupt", "phantom")
 _FEW_PATHS, _EXPLAINED_OF_MANY = 8, 2
 _HOLDINGS, _OUTPUT_LINES, _LABEL_WIDTH = 3, 4, 12
 _HOW_TO_REPLACE = (
@@ -46,19 +47,10 @@ def lines(
     by_name = {outcome.result.name: outcome for outcome in outcomes}
     in_order = [by_name[cell.name] for cell in result.cells]
     for outcome in in_order:
-        answer, filesystem = _Answer(outcome, folder, has_check), outcome.result.params["filesystem"]
-        yield f"On {filesystem}, if the power fails just as the command exits:", "bold"
-        if outcome.problem:
-            yield from _no_answer(outcome.problem)
-        else:
-            yield from answer.at_the_exit()
-            yield "If it fails at any moment:", "bold"
-            yield from answer.at_any_moment()
-            yield from answer.check() if has_check else ()
-            yield f"  {_coverage(outcome.result)}", ""
-        if outcome.run_output:
+        yield from _Answer(outcome, folder, has_check).lines()
+        if printed := outcome.evidence.baseline.run_output:
             yield "  The command printed:", ""
-            yield textwrap.indent(text.tail(outcome.run_output, _OUTPUT_LINES), "    "), "dim"
+            yield textwrap.indent(text.tail(printed, _OUTPUT_LINES), "    "), "dim"
         yield from ((f"  {note}", "") for note in outcome.result.notes)
         yield "", ""
     yield from _conclusion(result, in_order, has_check)
@@ -75,23 +67,46 @@ class _Answer:
     """Each path once for each question. A few are explained, and the rest only named."""
 
     def __init__(self, outcome: CellOutcome, folder: Path, has_check: bool) -> None:
-        self._has_check, self._asks_of_the_exit = has_check, "durable" in outcome.result.promises
-        self._outcome, self._folder, cell = outcome, folder, outcome.result
+        cell = outcome.result
+        self._outcome = outcome
+        self._folder = folder
+        self._has_check = has_check
+        self._asks_of_the_exit = "durable" in cell.promises
+        self._asks_if_atomic = bool(set(paths.ATOMIC_PROMISES) & set(cell.promises))
         self._changed = {record.key: record for record in _changed(cell)}
         self._old = {record.key: record.value for record in cell.records if not record.ack}
-        self._confirmed = [
-            pair for pair in zip(cell.violations, outcome.explanations, strict=True) if pair[0].confirmed
+        self._anomalies = outcome.oracle.all_anomalies(outcome.evidence)
+        self._failures = [
+            pair for pair in zip(cell.violations, outcome.explanations, strict=True) if fails_cell(pair[0])
         ]
-        self._is_whole = _is_whole(cell) and not outcome.in_doubt
+        self._is_whole = cell.coverage.exhaustive and not outcome.judgement.doubts
 
-    def at_the_exit(self) -> Iterator[Line]:
-        kinds = _UNSAFE if self._asks_of_the_exit else ("lost", "corrupt")
-        at_risk = {one.key for one in self._outcome.anomalies if one.kind in kinds and one.key}
+    def lines(self) -> Iterator[Line]:
+        """Only the questions that decide the exit status."""
+        cell, asks_of_any_moment = self._outcome.result, self._asks_if_atomic or self._has_check
+        when = "just as the command exits" if self._asks_of_the_exit else "at any moment"
+        yield f"On {cell.params['filesystem']}, if the power fails {when}:", "bold"
+        if problem := self._outcome.judgement.problem:
+            yield from _no_answer(problem)
+            return
+        unreadable = [pair for pair in self._failures if not pair[0].key and not _is_the_checks(pair[1])]
+        if self._asks_of_the_exit:
+            yield from self._at_the_exit()
+            yield from [("If it fails at any moment:", "bold")] if asks_of_any_moment else []
+        yield from self._faults(
+            "NOT ATOMIC" if self._asks_if_atomic else "NOT SAFE", unreadable, set(), self._risk
+        )
+        yield from self._atomicity() if self._asks_if_atomic else ()
+        yield from self._check() if self._has_check else ()
+        yield f"  {_coverage(cell)}", ""
+
+    def _at_the_exit(self) -> Iterator[Line]:
+        at_risk = {one.key for one in self._anomalies if one.kind in _UNSAFE and one.key}
         at_risk |= {key for key, record in self._changed.items() if record.exposure}
-        found = [pair for pair in self._confirmed if pair[0].kind in kinds]
+        found = [pair for pair in self._failures if pair[0].kind in _UNSAFE]
         yield from self._faults("NOT SAFE", found, at_risk, self._risk)
         rest = [record for key, record in self._changed.items() if key not in at_risk]
-        safe = [r for r in rest if r.durability == "durable" and not self._outcome.in_doubt]
+        safe = [r for r in rest if r.durability == "durable" and not self._outcome.judgement.doubts]
         if safe:
             yield (
                 _row("safe", names([r.key for r in safe], {r.key for r in safe if r.value is None})),
@@ -100,24 +115,31 @@ class _Answer:
         if unproven := sorted({r.key for r in rest} - {r.key for r in safe}):
             yield _row("unproven", f"{names(unproven)}: never seen lost, and not shown safe"), "yellow"
 
-    def at_any_moment(self) -> Iterator[Line]:
-        torn = {one.key for one in self._outcome.anomalies if one.kind == "torn" and one.key}
-        kinds = ("torn",) if self._asks_of_the_exit else ("torn", "unmountable", "unrecoverable")
-        found = [pair for pair in self._confirmed if pair[0].kind in kinds and not _is_the_checks(pair[1])]
+    def _atomicity(self) -> Iterator[Line]:
+        torn = {one.key for one in self._anomalies if one.kind == "torn" and one.key}
+        found = [pair for pair in self._failures if pair[0].kind == "torn"]
         yield from self._faults("NOT ATOMIC", found, torn, self._holdings)
-        is_readable = all(one.key or one.by_check for one in self._outcome.anomalies)
-        if (rest := sorted(self._changed.keys() - torn)) and self._is_whole and is_readable:
+        is_readable = all(one.key or one.by_check for one in self._anomalies)
+        asked = [
+            key for key in self._changed if key in self._old or "atomic" in self._outcome.result.promises
+        ]
+        if (rest := sorted(set(asked) - torn)) and self._is_whole and is_readable:
             yield _row("atomic", f"{names(rest)}: always old or new"), "green"
         elif rest:
             yield _row("unproven", f"{names(rest)}: old or new after each power cut that was tried"), "yellow"
-        comes_back = {
-            one.key for one in self._outcome.anomalies if one.kind == "phantom" and self._asks_of_the_exit
-        }
-        if litter := sorted(set(self._outcome.litter) - comes_back):
+        elif not torn and is_readable:
+            yield (
+                _row("atomic", "the command changed no path that existed. To ask of new ones, add --atomic"),
+                "",
+            )
+        comes_back = {one.key for one in self._anomalies if one.kind == "phantom" and self._asks_of_the_exit}
+        if litter := sorted(
+            paths.litter(self._outcome.oracle.histories, self._outcome.evidence) - comes_back
+        ):
             yield _row("litter", f"{names(litter)} can be left behind, which is no failure"), ""
 
-    def check(self) -> Iterator[Line]:
-        for violation, explanation in self._confirmed:
+    def _check(self) -> Iterator[Line]:
+        for violation, explanation in self._failures:
             if _is_the_checks(explanation):
                 yield (
                     _row("REJECTED", f"the check can {'hang' if explanation.seen.timed_out else 'fail'}:"),
@@ -127,7 +149,7 @@ class _Answer:
                 yield from ((_row("", f"| {line}"), "") for line in printed.splitlines())
                 yield from self._why(violation, explanation)
                 return
-        if not any(one.key is None for one in self._outcome.anomalies):
+        if not any(one.key is None for one in self._anomalies):
             yield (
                 _row(
                     "accepted",
@@ -143,8 +165,6 @@ class _Answer:
         for pair in found:
             first.setdefault(pair[0].key or ".", pair)
         explained = sorted(first.items())[: None if len(keys) <= _FEW_PATHS else _EXPLAINED_OF_MANY]
-        if self._has_check:  # then the paths are mostly a program's own, which the user has not asked about
-            explained = [(key, pair) for key, pair in explained if pair[0].promised]
         for key, (violation, explanation) in explained:
             yield _row(label, f"{name(key)} {words(explanation)}"), "red"
             is_one_of_several = violation.kind == "torn" and len(self._all_holdings(explanation)) > 1
@@ -198,12 +218,6 @@ def _changed(cell: CellResult) -> list[RecordResult]:
     return [record for record in cell.records if record.ack]
 
 
-def _is_whole(cell: CellResult) -> bool:
-    return cell.coverage.states == cell.coverage.decided and all(
-        is_covered(one.status) for one in cell.schedules
-    )
-
-
 def _coverage(cell: CellResult) -> str:
     covered = cell.coverage
     decided = (
@@ -242,7 +256,8 @@ def _conclusion(result: RunResult, outcomes: Collection[CellOutcome], has_check:
     if result.verdict == "inconclusive":
         yield "inconclusive: nothing was shown to be safe, or unsafe", "bold yellow"
     elif result.verdict == "pass":
-        yield f"pass: {_what_held(result, has_check)}", "bold green"
+        weakest = min(result.cells, key=lambda cell: cell.coverage.exhaustive)
+        yield f"{wording.outcome(weakest)}: {_what_held(result, has_check)}", "bold green"
     else:
         yield f"fail: {'; '.join(dict.fromkeys(map(_what_broke, failures)))}", "bold red"
         causes = (one.cause for one in failures)
@@ -265,14 +280,18 @@ def _what_broke(failure: Explanation) -> str:
 
 
 def _what_held(result: RunResult, has_check: bool) -> str:
-    cells = result.cells
-    if "durable" in cells[0].promises:
+    cells, held = result.cells, []
+    promises = cells[0].promises
+    if "durable" in promises:
         proven = all(record.durability == "durable" for cell in cells for record in _changed(cell))
-        held = "is safe once it exits" if proven else "survived each power cut that was tried"
-        is_torn = any(one.kind == "torn" and one.confirmed for cell in cells for one in cell.violations)
-        return f"all that the command changed {held}{'. With --atomic it would fail' if is_torn else ''}"
-    asked = ["each path is old or new"] * ("atomic" in cells[0].promises) + ["the check passes"] * has_check
-    return f"{' and '.join(asked)} {_after_which(all(map(_is_whole, cells)))}"
+        how = "is safe once it exits" if proven else "survived each power cut that was tried"
+        held.append(f"all that the command changed {how}")
+    asked = ["each path is old or new"] * ("atomic" in promises)
+    asked += ["each path that existed is old or new"] * ("atomic-updates" in promises)
+    asked += ["the check passes"] * has_check
+    if asked:
+        held.append(f"{' and '.join(asked)} {_after_which(all(cell.coverage.exhaustive for cell in cells))}")
+    return "; ".join(held)
 
 
 def _after_which(is_whole: bool) -> str:

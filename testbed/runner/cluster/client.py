@@ -26,7 +26,7 @@ from testbed.base.slots import Slots
 from testbed.base.text import plural
 from testbed.errors import Cancelled, HostError, TestbedError, UsageError
 from testbed.hunt import findings
-from testbed.hunt.hunter import Share
+from testbed.hunt.hunter import Hunters, Share
 from testbed.image import archive, cache
 from testbed.plan.cell import Cell
 from testbed.plan.tables.guest import GuestKind
@@ -34,7 +34,6 @@ from testbed.results import CellResult
 from testbed.runner.cell import give_up
 from testbed.runner.cluster import worker
 from testbed.runner.cluster.worker import Done, Lacking, Order
-from testbed.runner.hunt import run_hunt
 from testbed.store.cell_folder import HUNT, LOG
 from testbed.store.folder import RunFolder
 from testbed.store.hunt_schema import Hunt
@@ -65,7 +64,9 @@ class Cluster:
     """An `Executor` that sends each cell to a Dask worker, with the files and images that the worker lacks."""
 
     def __init__(self, address: str, cancellation: Cancellation, progress: Progress) -> None:
-        self._address, self._cancellation, self._progress = address, cancellation, progress
+        self._address = address
+        self._cancellation = cancellation
+        self.progress = progress
         self.hosts: set[tuple[str, str]] = set()  # of the workers that ran a cell
         self._cleanup = ExitStack()
         self._client = self._cleanup.enter_context(_connected(address))
@@ -95,10 +96,6 @@ class Cluster:
 
     def run_cell(self, job: Job, run: RunFolder, slots: Slots) -> CellResult:
         folder = run.cell(job.cell.name)
-        if job.cell.workload.generate:
-            guests = Slots(max(1, sum(self._client.nthreads().values())) - 1)
-            search = partial(self._search, job, run)
-            return run_hunt(job, folder, guests, self._progress, lambda: nullcontext(search), _SHARE_SIZE)
         try:
             done = self._done(job, run)
             if any("/" in name for name in done.files):
@@ -108,6 +105,10 @@ class Cluster:
             return folder.result()
         except Exception as error:
             return give_up(job, folder, error).result
+
+    def hunters(self, job: Job, run: RunFolder, slots: Slots) -> Hunters:
+        guests = Slots(max(1, sum(self._client.nthreads().values())) - 1)
+        return Hunters(lambda: nullcontext(partial(self._search, job, run)), guests, _SHARE_SIZE)
 
     def _search(self, job: Job, run: RunFolder, share: Share, found: Hunt) -> None:
         done = self._done(job, run, share)

@@ -2,26 +2,27 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from testbed.base.cancellation import Cancellation
 from testbed.base.progress import Progress
 from testbed.base.slots import Slots
-from testbed.base.text import listing
 from testbed.errors import UsageError
 from testbed.explain.sources.locator import Locator
 from testbed.plan.cell import Cell
 from testbed.plan.loader import parse_only
+from testbed.plan.spaces import on_a_model
 from testbed.plan.tables.crash import DEFAULT_METHOD
 from testbed.report.fixes import CellFix, SyncToAdd
 from testbed.report.outcome import CellOutcome
 from testbed.report.wording import decided
-from testbed.results import SCHEDULE_NAMES, CellResult, Violation, fails_cell, is_covered, to_toml_text
+from testbed.results import SCHEDULE_NAMES, CellResult, Violation, fails_cell, to_toml_text
 from testbed.runner import jobs
 from testbed.runner.cell import Variation, run_cell
 from testbed.runner.fix.syncs import Adder, Fix, extended
+from testbed.spaces.registry import all_traits
 from testbed.store import folder as store
 from testbed.store.cell_folder import BASELINE_TRACE, CellFolder
 from testbed.store.folder import RunFolder
@@ -68,6 +69,7 @@ def _chosen(cells: list[CellResult], only: Sequence[str]) -> list[CellResult]:
 
 @dataclass(frozen=True)
 class _Trial:
+    cell: Cell
     outcome: CellOutcome
     flushes: Counter[int]  # that each fix sent, in the quiet execution
 
@@ -88,68 +90,76 @@ class _Search:
     ) -> None:
         self._run, self._failed, self._scratch = run, failed, scratch
         self._slots, self._cancellation, self._progress = slots, cancellation, progress
-        job = run.cell(failed.name).job()
-        run.require_archives(job.files)
-        self._job = replace(job, cell=_under_every_schedule(job.cell))
-        self._locator = Locator(job.cell, scratch, cancellation)
+        self._job = run.cell(failed.name).job()
+        run.require_archives(self._job.files)
+        self._locator = Locator(self._job.cell, scratch, cancellation)
+        self._cells = _to_verify_on(self._job.cell)
 
     def answer(self) -> CellFix:
         if obstacles := _beyond_syncs(self._failed):
             return self._answer("restructure", obstacles=obstacles)
-        cell = self._job.cell
-        if cell.workload.trace or cell.crash.injects_error:
-            why = (
-                "its trace was imported, so there is no program to run"
-                if cell.workload.trace
-                else "it injects an error"
-            )
-            return self._answer("unknown", f"{why}.")
+        if self._job.cell.workload.trace:
+            return self._answer("unknown", "its trace was imported, so there is no program to run.")
+        if self._job.cell.injects_error:
+            return self._answer("unknown", "it injects an error.")
         fixes: list[Fix] = []
         for _ in range(_MAX_ROUNDS):
-            trial = self._try(fixes, explains=True)
-            if trial.result.verdict != "fail":
-                return self._concluded(fixes, trial)
-            if obstacles := _beyond_syncs(trial.result):
-                return self._answer("restructure", syncs=_worded(fixes, trial), obstacles=obstacles)
-            failures = [one for one in trial.outcome.explanations if fails_cell(one.violation)]
-            tried = _worded(fixes, trial)
+            trials = self._try(fixes, explains=True)
+            last, tried = trials[-1].result, _worded(fixes, trials[0])
+            where = f"on {trials[-1].cell.space}, " if len(trials) > 1 else ""
+            if last.verdict == "inconclusive":
+                return self._answer("unknown", f"{where}{last.reason}", tried)
+            if not fixes and trials[0].result.verdict == "pass":
+                return self._answer("unknown", "it passed this time, with no sync added.")
+            if last.verdict == "pass":
+                return self._fewest(fixes, trials)
+            if obstacles := _beyond_syncs(last):
+                reason = f"With these syncs it passes on its own filesystem. But {where}no sync can help with this:"
+                return self._answer("restructure", reason if where else None, tried, obstacles)
+            failures = [one for one in trials[-1].outcome.explanations if fails_cell(one.violation)]
             if fixes == (fixes := extended(fixes, failures)):
                 why = "no further call of run was found to sync after"
                 break
         else:
             why = f"{_MAX_ROUNDS} rounds have passed"
-        left = [violation for violation in trial.result.violations if fails_cell(violation)]
-        return self._answer("unknown", f"it still fails, and {why}.", tried, left)
+        left = [violation for violation in last.violations if fails_cell(violation)]
+        return self._answer("unknown", f"{where}it still fails, and {why}.", tried, left)
 
-    def _concluded(self, fixes: list[Fix], trial: _Trial) -> CellFix:
-        if why := _why_not_verified(trial.result):
-            return self._answer("unknown", why)
-        if not fixes:
-            return self._answer("unknown", "it passed this time, with no sync added.")
+    def _fewest(self, fixes: list[Fix], trials: list[_Trial]) -> CellFix:
+        """With these it passes. With none at all, it is known to fail."""
         doubt = None
-        # With none at all, it is known to fail. And a sample of a schedule cannot show that a sync is needless.
         for fix in reversed(list(fixes)):
-            if (fewer := [other for other in fixes if other is not fix]) and not _sampled(trial.result):
+            if fewer := [other for other in fixes if other is not fix]:
                 without = self._try(fewer, explains=False)
-                if not _why_not_verified(without.result) and not _sampled(without.result):
-                    fixes, trial = fewer, without
-                elif without.result.verdict == "inconclusive":
-                    doubt = f"One of these may be needless. In the round without it, {without.result.reason}"
-        caveats = " ".join(filter(None, [*_not_covered(trial.result), doubt]))
-        return self._answer("verified", caveats or None, _worded(fixes, trial))
+                if without[-1].result.verdict == "pass":
+                    fixes, trials = fewer, without
+                elif reason := without[-1].result.reason:
+                    doubt = f"One of these may be needless. In the round without it, {reason}"
+        caveats = [*map(_left_undecided, trials), doubt]
+        return self._answer("verified", " ".join(filter(None, caveats)) or None, _worded(fixes, trials[0]))
 
-    def _try(self, fixes: Sequence[Fix], explains: bool) -> _Trial:
+    def _try(self, fixes: Sequence[Fix], explains: bool) -> list[_Trial]:
+        """In each state space in turn, up to the first in which it does not pass."""
+        trials = []
+        for cell in self._cells:
+            trials.append(self._trial(cell, fixes, explains))
+            if not fixes or trials[-1].result.verdict != "pass":
+                break
+        return trials
+
+    def _trial(self, cell: Cell, fixes: Sequence[Fix], explains: bool) -> _Trial:
         self._cancellation.check()
         with tempfile.TemporaryDirectory(dir=self._scratch) as scratch:
             folder = self._run.cell_elsewhere(Path(scratch) / "cell")
-            adder = Adder(fixes, self._locator) if fixes else None
-            variation = Variation(adder, self._locator, explains, stops_at_a_failure=True)
+            variation = Variation(Adder(fixes, self._locator) if fixes else None, self._locator, explains)
+            job = replace(self._job, cell=cell, seconds_if_failed=0)
             outcome = run_cell(
-                self._job, self._run, folder, self._slots, self._cancellation, self._progress, variation
+                job, self._run, folder, self._slots, self._cancellation, self._progress, variation
             )
+            self._progress.idle(cell.name)
             self._cancellation.check()  # to the cell, an interruption is only a reason for no verdict
             return _Trial(
-                outcome, _flushes(folder) if outcome.result.verdict != "inconclusive" else Counter()
+                cell, outcome, _flushes(folder) if outcome.result.verdict != "inconclusive" else Counter()
             )
 
     def _answer(
@@ -162,43 +172,33 @@ class _Search:
         return CellFix.of(self._failed, status, reason, syncs, obstacles)
 
 
-def _under_every_schedule(cell: Cell) -> Cell:
-    """Whatever way the run crashed it. Its archives hold the pip packages as they were then, so none is fetched."""
-    crash = cell.crash.model_copy(update={"method": DEFAULT_METHOD, "provoke": ()})
-    guest = cell.guest.model_copy(update={"pip": ()})
+def _to_verify_on(cell: Cell) -> list[Cell]:
+    """The cell under every schedule, whatever way the run crashed it; and then the same on each model."""
     update = {
-        "crash": crash,
-        "guest": guest,
+        "crash": cell.crash.model_copy(update={"method": DEFAULT_METHOD}),
+        # Its archives hold the pip packages as they were then, so none is fetched.
+        "guest": cell.guest.model_copy(update={"pip": ()}),
         "schedules": SCHEDULE_NAMES,
+        "coverage": "basic" if cell.coverage == "sample" else cell.coverage,
         "expected": "pass",
         "expected_kinds": None,
     }
-    return cell.model_copy(update=update)
+    own = cell.model_copy(update=update)
+    models = [space for space in all_traits().values() if not space.has_disk and space.name != cell.space]
+    return [own, *(on_a_model(own, space) for space in models)]
 
 
 def _beyond_syncs(result: CellResult) -> list[Violation]:
     return [one for one in result.violations if fails_cell(one) and one.cause not in _WORTH_TRYING]
 
 
-def _why_not_verified(result: CellResult) -> str | None:
-    if result.verdict != "pass":
-        return result.reason or "it fails."
-    left_out = (one for one in result.schedules if not is_covered(one.status) and one.status != "sampled")
-    return next((f"the schedule {one.name} was left out: {one.reason}." for one in left_out), None)
-
-
-def _not_covered(result: CellResult) -> Iterator[str]:
-    if sampled := _sampled(result):
-        yield f"Under {listing(sampled)}, the kernel acted after only a sample of the calls."
-    if result.coverage.decided != result.coverage.states:
-        yield (
-            f"With these syncs, {decided(result.coverage)} crash states were decided, and the others may need more. "
-            "To decide more, raise the plan's [crash] budget or checks."
-        )
-
-
-def _sampled(result: CellResult) -> list[str]:
-    return [one.name for one in result.schedules if one.status == "sampled"]
+def _left_undecided(trial: _Trial) -> str | None:
+    if trial.result.passed_on == "every state":
+        return None
+    return (
+        f"On {trial.cell.filesystem.type if trial.cell.has_disk else trial.cell.space} it passes on the basic states: "
+        f"{decided(trial.result.coverage)} were decided. To decide more, raise the plan's [crash] budget or checks."
+    )
 
 
 def _flushes(folder: CellFolder) -> Counter[int]:

@@ -4,11 +4,11 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from testbed.capture.added_syncs import AddedSync
 from testbed.explain.causes.cause import MissingSync
 from testbed.explain.explanation import Explanation
 from testbed.explain.sources.locator import Locator, Source
 from testbed.syscalls.record import Record, RecordedCall, inside
-from testbed.workload.supervision import AddedSync
 
 
 @dataclass(frozen=True)

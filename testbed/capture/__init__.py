@@ -1,0 +1,1 @@
+"""Running `setup` and `run` in a guest, and recording what they do."""

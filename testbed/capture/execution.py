@@ -1,0 +1,230 @@
+"""Running the workload: `setup` to make the base disk, and `run` to make a trace."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+from testbed.capture.ack_pattern import PrintedAcks
+from testbed.capture.run_line import run_line
+from testbed.capture.supervision import Setting, Supervision
+from testbed.disk.overlay import Overlay
+from testbed.disk.recorder import Recorder
+from testbed.errors import CommandFailed, Inconclusive
+from testbed.plan.cell import Cell
+from testbed.store.cell_folder import BASELINE_TRACE, CellFolder
+from testbed.trace.format import Note
+from testbed.trace.marks import Mark
+from testbed.vm.agent.command import Command, Running, Stop
+from testbed.vm.guest import STEP_SECONDS, Guest
+from testbed.workload import remote
+from testbed.workload.cell_guest import CellGuest
+
+# With no `run_timeout`, a command is given up when it has long done nothing that the host can see.
+_SILENT_SECONDS = 120
+_MAX_SECONDS = 1800
+
+StopAt = Callable[[Mark], Stop | None]
+
+
+class TimedOut(Inconclusive):
+    """`setup` or `run` did not finish in time."""
+
+
+def set_up(guest: CellGuest) -> Overlay:
+    """Run `setup` on the plan's `data`, or on an empty filesystem. Returns the disk as it leaves it, unmounted."""
+    machine, cell = guest.current, guest.cell
+    disk = guest.launcher.starting_disk(machine)
+    if cell.workload.setup:
+        machine.stack.insert(disk)
+        mount_clean_disk(machine, cell)
+        with remote.for_setup(cell) as peer:
+            running = machine.start(guest.command(cell.workload.setup, peer))
+            _wait(guest, running, "setup")
+            running.end()
+        _require_success(guest, running, "setup")
+        machine.stack.release()
+    return disk
+
+
+class Capture:
+    """One execution of `run`, with its trace open."""
+
+    def __init__(
+        self,
+        guest: CellGuest,
+        recorder: Recorder,
+        command: Command,
+        stop_at: StopAt,
+        supervision: Supervision | None,
+    ) -> None:
+        self.recorder = recorder
+        self.supervision = supervision
+        self._guest = guest
+        self._stop_at = stop_at
+        self._held = False
+        self._due_at_the_hold: Sequence[str] = ()
+        pattern = guest.cell.workload.ack_pattern
+        command = replace(supervision.wrap(command) if supervision else command, on_mark=self._on_mark)
+        self._printed = PrintedAcks(pattern) if pattern else None
+        if self._printed:
+            command = replace(command, terminal=True, on_stdout=self._on_stdout)
+        self.running = guest.current.start(command)
+
+    def proceed(self) -> None:
+        """Wait until `run` has exited and settled, or makes the mark to stop at."""
+        _wait(self._guest, self.running, "run")
+        if self.running.status is not None and not self._on_stdout(b"\n"):
+            self._settle()
+        elif self._held:
+            self._provoke(self._due_at_the_hold)
+
+    def collect_calls(self) -> None:
+        """After the trace has closed: wait for the calls that the guest has yet to send."""
+        if self.supervision:
+            self.running.collect_calls(STEP_SECONDS)
+
+    def require_success(self) -> None:
+        """Raise if `run` failed. After an injected EIO it may: to stop with an error is a right answer to that."""
+        _require_success(self._guest, self.running, "run", may_fail=self.recorder.has_failed_a_request)
+
+    def _settle(self) -> None:
+        self._provoke_at_the_end()
+        seconds = self._guest.cell.crash.settle
+        settles = seconds and (self.running.status == 0 or self.recorder.has_failed_a_request)
+        if settles and not self.running.linger(seconds):
+            self._provoke_at_the_end()
+
+    def _provoke_at_the_end(self) -> None:
+        if self.supervision:
+            self._provoke(self.supervision.at_the_end())
+
+    def _provoke(self, steps: Sequence[str]) -> None:
+        self.running.provoke(steps)
+        self.running.await_provoked(STEP_SECONDS)
+
+    def _on_mark(self, mark: Mark) -> Stop | None:
+        if self.recorder.last_cut is not None:
+            return Stop.HOLD  # the crash has come
+        # The mark comes first: a commit just before an ack would do the workload's syncing for it.
+        place = self.recorder.mark(mark)
+        stop = self._stop_at(mark)
+        self._held |= stop == Stop.HOLD
+        scheduled = self.supervision.at_mark(*place) if self.supervision else ()
+        if self._held:
+            self._due_at_the_hold = scheduled
+        else:
+            self.running.provoke(scheduled)
+        return stop
+
+    def _on_stdout(self, data: bytes) -> Stop | None:
+        stops = [self._on_mark(mark) for mark in self._printed.feed(data)] if self._printed else []
+        return next(filter(None, stops), None)
+
+
+@contextmanager
+def capturing(
+    guest: CellGuest,
+    base: Overlay,
+    folder: CellFolder,
+    trace: str,
+    stop_at: StopAt = lambda mark: None,
+    errors: bool = True,
+    supervised: Setting | None = None,
+    first_steps: int | None = None,
+) -> Iterator[Capture]:
+    """Mount the base and start `run`. The trace closes with this block at the latest."""
+    machine, cell = guest.current, guest.cell
+    recorder = Recorder(base, cell.injected if errors else cell.unreported_faults)
+    machine.stack.insert(recorder)
+    mount_clean_disk(machine, cell, hold_timers=not cell.crash.settle)
+    machine.stack.sync()  # mounting writes too, and that is not the workload's doing
+    mounted = recorder.start(folder.trace_path(trace))
+    supervision: Supervision | None = None
+
+    def on_note(note: Note) -> None:
+        recorder.note(note)
+        if supervision:
+            supervision.at_note()
+
+    try:
+        with remote.fresh(cell, on_note) as peer, ExitStack() as files:
+            if supervised:
+                supervision = Supervision(supervised, recorder, files.enter_context(folder.new_record(trace)))
+            command = replace(
+                guest.command(run_line(cell, first_steps), peer), lists_outside=trace == BASELINE_TRACE
+            )
+            capture = Capture(guest, recorder, command, stop_at, supervision)
+            try:
+                yield capture
+            finally:
+                try:
+                    recorder.stop()  # first, so that the destination's closing stays out of the trace
+                finally:
+                    capture.running.abandon()
+    finally:
+        recorder.stop()
+    mounted.save(folder.base_path(trace))
+
+
+def run_to_the_end(
+    guest: CellGuest,
+    base: Overlay,
+    folder: CellFolder,
+    trace: str,
+    supervised: Setting | None,
+    first_steps: int | None = None,
+) -> Capture:
+    """Capture a whole execution. Afterwards its recorder's `live` is the disk after a clean unmount."""
+    with capturing(
+        guest, base, folder, trace, errors=False, supervised=supervised, first_steps=first_steps
+    ) as capture:
+        capture.proceed()
+        capture.recorder.stop()
+        capture.running.end()
+    capture.require_success()
+    guest.current.stack.release()
+    return capture
+
+
+def run_into_the_error(
+    guest: CellGuest, base: Overlay, folder: CellFolder, trace: str, supervised: Setting | None
+) -> Capture:
+    """Capture a whole execution in which the plan's write or flush fails."""
+    with capturing(guest, base, folder, trace, supervised=supervised) as capture:
+        capture.proceed()
+        capture.recorder.stop()
+        capture.running.end(kill=True)
+    capture.require_success()
+    guest.discard()  # a filesystem that has failed may not unmount
+    return capture
+
+
+def mount_clean_disk(machine: Guest, cell: Cell, hold_timers: bool = False) -> None:
+    if failure := machine.stack.mount(cell.filesystem, hold_timers=hold_timers):
+        raise Inconclusive(
+            f"a new {cell.filesystem.type} filesystem does not mount on kernel {machine.kernel}. "
+            f"Check its options.\n{failure}"
+        )
+
+
+def _wait(guest: CellGuest, running: Running, name: str) -> None:
+    limit = guest.cell.workload.run_timeout
+    if not running.wait(limit or _MAX_SECONDS, None if limit else _SILENT_SECONDS):
+        how = f"in {limit:g} s" if limit else f"in {_MAX_SECONDS} s, or was silent for {_SILENT_SECONDS} s"
+        guest.log(name, running.output)
+        raise TimedOut(
+            f"{name} did not finish {how}. If it is only slow, raise [workload] run_timeout.\n{running.output}"
+        )
+
+
+def _require_success(guest: CellGuest, running: Running, name: str, may_fail: bool = False) -> None:
+    guest.log(name, running.output)
+    guest.current.check_health()
+    if running.out_of_memory:
+        raise Inconclusive(
+            f"the guest ran out of memory during {name}. Raise [guest] memory.\n{running.output}"
+        )
+    if running.status and not may_fail:
+        raise CommandFailed(name, running.status, running.output)
+    if running.refused_mark:
+        raise Inconclusive(f"{name} made a bad mark, {running.refused_mark}.\n{running.output}")

@@ -1,0 +1,144 @@
+"""The one routine that makes a check in a guest: mount, look, unmount, fsck. It leaves the judging to the oracle."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+
+from testbed.check import after_crash, fsck
+from testbed.check.check import Check, Checked
+from testbed.check.mount import mount_crash_state
+from testbed.disk.overlay import Overlay, ReadableDisk
+from testbed.errors import Inconclusive
+from testbed.judge.evidence import Observation
+from testbed.syscalls.patch import Step
+from testbed.vm.agent.command import Hung
+from testbed.vm.guest import STEP_SECONDS, Guest, Oops
+from testbed.workload.cell_guest import CellGuest
+
+_BASELINE_SECONDS = 300  # for `recover`, until the baseline has shown how long it needs
+
+
+class NotBuilt(Inconclusive):
+    """The guest could not make a step's change to the files."""
+
+    def __init__(self, error: str) -> None:
+        super().__init__(
+            f"a tree of files could not be built: {error}. If the disk is full, raise [disk] size."
+        )
+        self.error = error
+
+
+class _Unmountable(Exception):
+    """It has what the kernel said."""
+
+
+class RecoveryRunner:
+    """Makes checks in one guest."""
+
+    def __init__(self, guest: CellGuest, timeout: float = _BASELINE_SECONDS) -> None:
+        """`timeout` is for `recover`, where the plan sets none."""
+        self.guest = guest
+        self.cell = guest.cell
+        self.timeout = self.cell.workload.timeout or timeout
+
+    def step_seconds(self, timeout_factor: float = 1) -> float:
+        """The time limit for a mount, an unmount or an fsck."""
+        return max(STEP_SECONDS, self.timeout) * timeout_factor
+
+    def check(self, check: Check) -> Checked:
+        """Make a check, in a new guest if the first is lost."""
+        return self.guest.retrying(lambda: self.check_once(check))
+
+    def check_once(self, check: Check, is_mounted: bool = False) -> Checked:
+        """With `is_mounted`, the guest has the disk already, along with its page cache."""
+        mounted = _Mounted(self, self.guest.current, check)
+        return self._observing_failure(mounted.look if is_mounted else mounted.mount_and_look)
+
+    def build(
+        self, start: Overlay, steps: Sequence[Step], paths: Sequence[str] = ()
+    ) -> tuple[Overlay, list[int]]:
+        """A sound disk after these steps, unmounted; and the inodes of these paths on it."""
+
+        def once() -> tuple[Overlay, list[int]]:
+            with self._mounted(disk := Overlay.over(start)) as guest:
+                _change(guest, steps)
+                return disk, guest.files.inodes(paths)
+
+        return self.guest.retrying(once)
+
+    def mounted(self, disk: ReadableDisk) -> AbstractContextManager[Guest]:
+        """A guest with a sound disk on /data. What it writes is thrown away."""
+        return self._mounted(Overlay.over(disk))
+
+    @contextmanager
+    def _mounted(self, disk: Overlay) -> Iterator[Guest]:
+        guest = self.guest.current
+        if failure := mount_crash_state(guest, disk, self.cell.filesystem, self.step_seconds()):
+            raise Inconclusive(f"a disk that no crash has touched does not mount.\n{failure}")
+        try:
+            yield guest
+        except Exception:
+            self.guest.discard()  # its disk is still mounted
+            raise
+        guest.stack.release(self.step_seconds())
+
+    def _observing_failure(self, check: Callable[[], Checked]) -> Checked:
+        """A kernel that refuses the mount, crashes or hangs is an observation of that disk, and not an error."""
+        try:
+            return check()
+        except _Unmountable as refusal:
+            return Checked(Observation("unmountable", detail=str(refusal)))
+        except (Oops, Hung) as crash:
+            self.guest.discard()
+            hung = isinstance(crash, Hung)
+            return Checked(Observation("unmountable", timed_out=hung, detail=str(crash), kernel_failed=True))
+        except Exception:
+            self.guest.discard()  # its disk is still mounted, and the next check would see that one
+            raise
+
+
+class _Mounted:
+    """One try at a check."""
+
+    def __init__(self, runner: RecoveryRunner, guest: Guest, check: Check) -> None:
+        self.guest = guest
+        self.seconds = check.step_seconds or runner.step_seconds(check.timeout_factor)
+        self._runner = runner
+        self._check = check
+
+    def mount_and_look(self) -> Checked:
+        self._mount(self._check.reads_ahead)
+        _change(self.guest, self._check.steps)
+        return self.look()
+
+    def look(self) -> Checked:
+        check, cell = self._check, self._runner.cell
+        checked = check.look(self)
+        self.guest.stack.release(self.seconds)
+        if not (cell.runs_fsck and check.runs_fsck):
+            return checked
+        output = fsck.damage(self.guest, cell.filesystem, self._runner.step_seconds(check.timeout_factor))
+        if output is None:
+            return checked
+        detail = f"{checked.observation.detail}\n{output}".strip()
+        return replace(checked, observation=replace(checked.observation, unclean=True, detail=detail))
+
+    def recover(self) -> Checked:
+        seconds = self._runner.timeout * self._check.timeout_factor
+        return after_crash.run_all(self._runner.guest, self._check, seconds)
+
+    def mount_again(self) -> None:
+        self.guest.stack.release(self.seconds)
+        self._mount(reads_ahead=False)
+
+    def _mount(self, reads_ahead: bool) -> None:
+        filesystem = self._runner.cell.filesystem
+        failure = mount_crash_state(self.guest, self._check.device(), filesystem, self.seconds, reads_ahead)
+        self._check.after_mount(self.guest)
+        if failure:
+            raise _Unmountable(failure)
+
+
+def _change(guest: Guest, steps: Sequence[Step]) -> None:
+    if steps and (failure := guest.files.change(steps)):
+        raise NotBuilt(failure)

@@ -1,0 +1,52 @@
+"""A cell passes only if all that its plan asks for was done: `[gate] coverage`, within the cell's scope."""
+
+from collections.abc import Iterator, Mapping
+
+from testbed.base.text import listing
+from testbed.judge.checkers.checker import Case, Checker
+from testbed.judge.evidence import Evidence
+from testbed.judge.history import History
+from testbed.judge.verdict import Doubt
+from testbed.results import PassedOn
+
+
+class Coverage(Checker):
+    name = "coverage"
+
+    def doubts(self, case: Case) -> Iterator[Doubt]:
+        evidence, needed = case.evidence, self.gate.coverage
+        uncovered = evidence.uncovered_schedules
+        if uncovered and (needed != "sample" or not evidence.executions):
+            first = next(iter(uncovered.values()))
+            names = [name for name, outcome in uncovered.items() if outcome == first]
+            which = f"schedule {names[0]} was" if len(names) == 1 else f"schedules {listing(names)} were"
+            yield Doubt.of(
+                f"the {which} not explored: {first.reason}. Put that right; or, for a pass that says less, name "
+                'the others in [crash] schedules, or set [gate] coverage = "sample".',
+                is_incomplete=True,
+            )
+        if not evidence.executions or (needed != "sample" and not evidence.basic_decided):
+            yield Doubt.of("not all of the basic states were decided.")
+        if needed != "exhaustive" or self.reached(evidence, case.histories) == "every state":
+            return
+        if self.method.live:
+            yield Doubt.of(
+                f"the gate asks for exhaustive coverage, which method {self.method.name} cannot give. "
+                "Use method replay."
+            )
+        else:
+            yield Doubt.of(
+                "the gate asks for exhaustive coverage, and some crash states are undecided. "
+                "Raise [crash] budget or checks, or write less between flushes."
+            )
+
+    def reached(self, evidence: Evidence, histories: Mapping[str, History]) -> PassedOn:
+        """The most that can be said of the states that were decided."""
+        if self.method.live or evidence.uncovered_schedules or not evidence.basic_decided:
+            return "sample"
+        for execution in evidence.executions:
+            history = histories[execution.trace]
+            scope = history.first_point(self.gate.after) or 0, history.last_cut
+            if evidence.nondeterministic or execution.decided != [scope]:
+                return "basic states"
+        return "every state"

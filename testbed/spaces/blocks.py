@@ -1,0 +1,113 @@
+"""The state space of a real filesystem: each disk that a volatile cache could have left of the kernel's requests."""
+
+import math
+from collections.abc import Mapping, Sized
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Self
+
+from testbed.check import read_ahead, tree_cache
+from testbed.check.check import Check, Checked, Mounted
+from testbed.check.runner import RecoveryRunner
+from testbed.check.tree_cache import TreeCache
+from testbed.check.trees import TreeReader
+from testbed.disk.crash_states import CrashState, CrashStateDisk
+from testbed.judge.traits import SpaceTraits
+from testbed.plan.tables.filesystems import Filesystem
+from testbed.spaces.space import StateSpace
+from testbed.store.cell_folder import CellFolder
+from testbed.syscalls.model import CallModel
+from testbed.syscalls.record import Record
+from testbed.vm.agent.files import Listing, TreeDigest
+from testbed.vm.guest import Guest
+from testbed.workload.remote import Scenario
+
+_WORTH_A_SECOND_MOUNT = 4  # times as many states that the check may then decide
+
+
+class Blocks(StateSpace):
+    traits = SpaceTraits("blocks")
+
+    def __init__(self, folder: CellFolder, trace: str) -> None:
+        self.model = folder.crash_model(trace)
+        self._folder = folder
+        self._trace = trace
+
+    @classmethod
+    def load(cls, recovery: RecoveryRunner, folder: CellFolder, trace: str) -> Self:
+        return cls(folder, trace)
+
+    def disk(self, recovery: RecoveryRunner, state: CrashState) -> CrashStateDisk:
+        return CrashStateDisk(self.model, state)
+
+    def infer(
+        self, recovery: RecoveryRunner, state: CrashState, cut: int, scenario: Scenario, trees: TreeCache
+    ) -> Checked:
+        takes_digest = trees.worth_trying()
+        check = _InferringCheck(
+            self.disk(recovery, state),
+            scenario,
+            reads_ahead=takes_digest or not trees.are_small,
+            takes_digest=takes_digest,
+            unflushed=self.model.epoch_at(cut).choices,
+            trees=trees,
+            filesystem=recovery.cell.filesystem,
+        )
+        return replace(recovery.check(check), reads=check.disk.reads, lacks_probe=check.lacks_probe)
+
+    def record(self) -> Record | None:
+        return self._folder.record(self._trace)
+
+    def calls(self, reader: TreeReader) -> CallModel:
+        return reader.model
+
+    def listing(self, reader: TreeReader, state: CrashState) -> Listing:
+        return reader.crashed(CrashStateDisk(self.model, state))
+
+
+@dataclass
+class _InferringCheck(Check):
+    """It keeps the disk's read set small, and skips `recover` on a known tree."""
+
+    disk: CrashStateDisk
+    _: KW_ONLY
+    takes_digest: bool
+    unflushed: Mapping[
+        int, Sized
+    ]  # the sectors in which the states of its epoch differ, each with its contents
+    trees: TreeCache
+    filesystem: Filesystem
+    lacks_probe: bool = False
+
+    def after_mount(self, guest: Guest) -> None:
+        self.lacks_probe = not read_ahead.leave_out(guest, self.disk, self.filesystem)
+
+    def look(self, mounted: Mounted) -> Checked:
+        if not self.takes_digest:
+            return mounted.recover()
+        before = self._unflushed_reads()
+        digest = mounted.guest.files.digest(tree_cache.MAX_ENTRIES, tree_cache.MAX_BYTES, mounted.seconds)
+        seen = self.trees.lookup(self.scenario.name, digest)
+        for_the_digest = self._unflushed_reads() - before
+        # On a known tree, running `recover` is the slower way, so it must be known to pay.
+        saved = for_the_digest & self.trees.unread_sectors if seen else for_the_digest
+        if digest and math.prod(len(self.unflushed[sector]) for sector in saved) >= _WORTH_A_SECOND_MOUNT:
+            self.disk.reads.clear()
+            mounted.mount_again()  # or `recover` would find in the cache all that the digest has read
+            checked = self._recover(mounted, digest)
+            self.trees.unread_sectors = (self.trees.unread_sectors | for_the_digest) - self._unflushed_reads()
+            return checked
+        return Checked(seen, cached=True, tree=digest) if seen else self._recover(mounted, digest)
+
+    def _recover(self, mounted: Mounted, digest: TreeDigest | None) -> Checked:
+        checked = replace(mounted.recover(), tree=digest)
+        if (
+            not digest
+            or checked.is_erratic
+            or self.trees.add(self.scenario.name, digest, checked.observation)
+        ):
+            return checked
+        return replace(checked, contradicts_its_tree=True)
+
+    def _unflushed_reads(self) -> set[int]:
+        # A copy, since the disk's thread adds to it.
+        return self.disk.reads.copy().keys() & self.unflushed.keys()
