@@ -10,12 +10,12 @@ import sys
 import time
 from contextlib import suppress
 
-from agent import files, linux, paths, tree
+from agent import files, linux, paths, testdisk, tree
 from agent.channel import Channel
 from agent.command import Command
+from agent.holders import Holders
 from agent.journal_probe import JournalProbe
 from agent.supervisor import Supervisor
-from agent.testdisk import Disk
 from agent.unpacking import Unpacking
 
 TYPE_CHECKING = False  # importing `typing` would slow every boot
@@ -38,7 +38,8 @@ class Agent:
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self._disk = Disk()
+        self._disks = testdisk.disks()
+        self._holders = Holders()
         self._bytecode = b""
         self._probe: JournalProbe | None = None
         self._has_tried_probe = False
@@ -55,9 +56,10 @@ class Agent:
         return {
             "kernel": os.uname().release,
             "python": sys.implementation.cache_tag,
-            "device": self._disk.device,
-            "write_cache": self._disk.queue("write_cache"),
-            "sector": int(self._disk.queue("physical_block_size")),
+            "disks": {
+                disk.device: [disk.queue("write_cache"), int(disk.queue("physical_block_size"))]
+                for disk in self._disks
+            },
             "clock": linux.read("/sys/devices/system/clocksource/clocksource0/current_clocksource"),
         }
 
@@ -135,23 +137,27 @@ class Agent:
             self.probe_journals(request, b"")
             if self._probe:
                 self._probe.take()
-        self._disk.use_scheduler(not request["crashed"])
-        return self._disk.mount(request["type"], request["options"], request["settings"])
+        disk = self._disks[request["disk"]]
+        disk.use_scheduler(not request["crashed"])
+        return disk.mount(request["type"], request["options"], request["settings"], request["commit"])
 
     def journal_reads(self, request: Request, _: bytes) -> Reply:
         """The probe's events of the last mount. Any later use of the journal's `places` has to read them again."""
         if not self._probe:
             return {}
         calls, events = self._probe.take()
-        self._disk.drop_cached(request["places"])
+        self._disks[0].drop_cached(request["places"])
         return {"calls": calls, "blob": events[:_MAX_EVENT_BYTES]}
 
     def sync(self, request: Request, _: bytes) -> Reply:
-        self._disk.sync()
+        for disk in testdisk.mounted():
+            disk.sync()
         return {}
 
     def release(self, request: Request, _: bytes) -> Reply:
-        self._disk.release()
+        if (holders := testdisk.release(self._holders)) is not None:
+            return {"holders": " and ".join(holders)}
+        testdisk.forget(request["forget"])
         return {}
 
     def digest(self, request: Request, _: bytes) -> Reply:
@@ -196,7 +202,7 @@ class Agent:
     def run_calls(self, request: Request, _: bytes) -> Reply:
         from agent import generated
 
-        return generated.run(self._disk.device, request["lines"], request["looks"])
+        return generated.run(self._disks[0].device, request["lines"], request["looks"])
 
     def examine(self, request: Request, _: bytes) -> Reply:
         from agent import generated
@@ -205,7 +211,7 @@ class Agent:
 
     def execute(self, request: Request, program: bytes) -> Reply:
         """With a program, the command runs under that supervisor."""
-        supervisor = Supervisor(program, request["supervisor"], self._disk.device) if program else None
+        supervisor = Supervisor(program, request["supervisor"], self._disks[0].device) if program else None
         return Command(self._channel, request, supervisor).serve()
 
 
@@ -215,7 +221,7 @@ def _prepare() -> None:
     null = os.open("/dev/null", os.O_RDONLY)
     os.dup2(null, 0)
     resource.setrlimit(resource.RLIMIT_NOFILE, (65536, 65536))
-    for folder in (paths.DATA, paths.PAYLOAD, paths.SANDBOX, paths.SHARED):
+    for folder in (paths.PAYLOAD, paths.SANDBOX, paths.SHARED):
         os.makedirs(folder, exist_ok=True)
     linux.mount("tmpfs", paths.PAYLOAD, "tmpfs", options="mode=755")
     for folder in ("data", "files", "usr/bin"):

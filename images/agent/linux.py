@@ -27,6 +27,10 @@ def unmount(target: str) -> None:
     _checked(_libc.umount2(target.encode(), 0), target)
 
 
+def swapoff(path: bytes) -> None:
+    _checked(_libc.swapoff(path), "swapoff")
+
+
 def unshare(flags: int) -> None:
     _checked(_libc.unshare(flags), "unshare")
 

@@ -5,14 +5,12 @@ The kernel may do either at any moment, so neither changes what a correct progra
 
 from __future__ import annotations
 
-import fcntl
 import os
 import time
 from contextlib import suppress
 
-from agent import linux, paths
+from agent import linux, testdisk
 
-_BTRFS_IOC_START_SYNC, _BTRFS_IOC_WAIT_SYNC = 0x80089418, 0x40089416
 _WRITEBACK_PERIOD = "/proc/sys/vm/dirty_writeback_centisecs"
 _QUIET_LOOKS = 3
 _MAX_POLLS = 200  # a workload that never rests must not stall the agent
@@ -20,16 +18,17 @@ _MAX_POLLS = 200  # a workload that never rests must not stall the agent
 
 def provoke(steps: list[str], file: bytes | None = None) -> None:
     """With a `file`, only that one has dirty data to write back."""
-    mounts = (line.split() for line in linux.read("/proc/self/mounts").split("\n"))
-    device, kind = next((words[0], words[2]) for words in mounts if words[1] == paths.DATA)
     for step in steps:
-        with suppress(OSError):  # a timer, too, does nothing for a filesystem that has failed
-            if step == "commit":
-                _commit(device, kind)
-            elif file:
-                _write_back_file(file)
-            else:
-                _write_back(device)
+        if step == "commit":
+            for disk in testdisk.mounted():
+                with suppress(OSError):  # a timer, too, does nothing for a filesystem that has failed
+                    disk.commit()
+        else:
+            with suppress(OSError):
+                if file:
+                    _write_back_file(file)
+                else:
+                    _write_back()
 
 
 def sync(name: str, path: bytes) -> int:
@@ -45,28 +44,6 @@ def sync(name: str, path: bytes) -> int:
     return 0
 
 
-def _commit(device: str, kind: str) -> None:
-    """Metadata goes to the disk, and no more data than the filesystem itself insists on."""
-    journaled = kind in ("xfs", "btrfs", "f2fs") or _has_jbd2(device)
-    # With no journal, metadata waits in the device's own page cache.
-    fd = os.open(paths.DATA if journaled else device, os.O_RDONLY)
-    try:
-        if kind == "btrfs":  # its fsync logs one inode, and commits nothing
-            transaction = fcntl.ioctl(fd, _BTRFS_IOC_START_SYNC, bytes(8))
-            fcntl.ioctl(fd, _BTRFS_IOC_WAIT_SYNC, transaction)
-            return
-        if journaled:
-            os.fchown(fd, -1, -1)  # a new ctime puts the directory in the running transaction
-        os.fsync(fd)
-    finally:
-        os.close(fd)
-
-
-def _has_jbd2(device: str) -> bool:
-    journals = os.listdir("/proc/fs/jbd2") if os.path.exists("/proc/fs/jbd2") else []
-    return any(name.startswith(os.path.basename(device) + "-") for name in journals)
-
-
 def _write_back_file(path: bytes) -> None:
     fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
@@ -75,7 +52,7 @@ def _write_back_file(path: bytes) -> None:
         os.close(fd)
 
 
-def _write_back(device: str) -> None:
+def _write_back() -> None:
     """A new period wakes the kernel's own flusher, which writes every dirty page and sends no flush."""
     period = int(linux.read(_WRITEBACK_PERIOD))
     for value in (period + 1, period):
@@ -84,12 +61,12 @@ def _write_back(device: str) -> None:
     quiet = 0
     for _ in range(_MAX_POLLS):
         time.sleep(0.01)
-        quiet = quiet + 1 if _is_quiet(device) else 0
+        quiet = quiet + 1 if _is_quiet() else 0
         if quiet == _QUIET_LOOKS:
             return
 
 
-def _is_quiet(device: str) -> bool:
+def _is_quiet() -> bool:
     """The flusher cannot be waited for. It is done once nothing but the agent runs, or waits for a disk."""
-    in_flight = linux.read(f"/sys/class/block/{os.path.basename(device)}/inflight").split()
-    return in_flight == ["0", "0"] and "procs_running 1\nprocs_blocked 0\n" in linux.read("/proc/stat")
+    are_idle = all(disk.is_idle() for disk in testdisk.disks())
+    return are_idle and "procs_running 1\nprocs_blocked 0\n" in linux.read("/proc/stat")

@@ -1,4 +1,7 @@
-"""The test disk: mounting it, and letting go of it so wholly that the host can swap it."""
+"""The test disks: mounting them, and letting go of them so wholly that the host can swap them.
+
+What differs between filesystems comes with the host's requests (testbed/vm/stack.py).
+"""
 
 from __future__ import annotations
 
@@ -7,11 +10,19 @@ import fcntl
 import os
 import time
 from contextlib import suppress
+from functools import cache
 
 from agent import linux, paths
+from agent.holders import Holders
+
+TYPE_CHECKING = False  # importing `typing` would slow every boot
+if TYPE_CHECKING:
+    from typing import Any
 
 _BLKFLSBUF = 0x1261
-_BTRFS_IOC_FORGET_DEV = 0x50009405
+# The kernel may take a moment to let go of a disk. With a holder in sight, it is no use to wait long.
+_BUSY_SECONDS = 20
+_HELD_SECONDS = 3
 _FLAGS = {
     "defaults": 0,
     "noatime": linux.MS_NOATIME,
@@ -24,43 +35,88 @@ _FLAGS = {
 }
 
 
-def _find() -> str:
+@cache
+def disks() -> list[Disk]:
+    """In the order of the host's list."""
+    names = {}
     for name in os.listdir("/sys/block"):
-        serial = f"/sys/block/{name}/serial"
-        if os.path.exists(serial) and linux.read(serial) == "testbed":
-            return name
-    raise OSError("the kernel sees no test disk; it needs CONFIG_VIRTIO_PCI and CONFIG_VIRTIO_BLK")
+        with suppress(OSError):
+            names[linux.read(f"/sys/block/{name}/serial")] = name
+    found: list[Disk] = []
+    while device := names.get(f"testbed-{len(found)}"):
+        found.append(Disk(device, paths.DATA + str(len(found) or "")))
+    if not found:
+        raise OSError("the kernel sees no test disk; it needs CONFIG_VIRTIO_PCI and CONFIG_VIRTIO_BLK")
+    return found
+
+
+def mounted() -> list[Disk]:
+    return [disk for disk in disks() if disk.is_mounted]
+
+
+def release(holders: Holders) -> list[str] | None:
+    """Returns None; or, if a disk stays in use, whatever may be the cause."""
+    holders.remove([disk.place for disk in mounted()])
+    started = time.monotonic()
+    while True:
+        try:
+            for disk in reversed(disks()):  # so that the settings end as they were before the first mount
+                disk.release()
+            return None
+        except OSError as error:
+            if error.errno != errno.EBUSY:
+                raise
+        left = holders.describe()
+        if time.monotonic() - started > (_HELD_SECONDS if left else _BUSY_SECONDS):
+            return left
+        time.sleep(0.005)
+
+
+def forget(ioctls: dict[str, tuple[str, int]]) -> None:
+    """Have the drivers of these filesystems, as far as they are loaded, forget the disks that they have seen."""
+    for kind, (path, number) in ioctls.items():
+        if os.path.exists(path) and os.path.exists("/sys/fs/" + kind):
+            with open(path, "rb", 0) as control:
+                try:
+                    fcntl.ioctl(control, number, bytearray(4096))
+                except OSError as error:
+                    if error.errno not in (errno.ENOENT, errno.EBUSY):
+                        raise
 
 
 class Disk:
-    """The block device under test, and its mount on /data."""
+    """A block device under test, and its mount on `place`."""
 
-    def __init__(self) -> None:
-        self._name = _find()
-        self.device = "/dev/" + self._name
-        self._mounted = False
+    def __init__(self, name: str, place: str) -> None:
+        self._name = name
+        self.device = "/dev/" + name
+        self.place = place
+        os.makedirs(place, exist_ok=True)
+        self.is_mounted = False
+        self._commit: dict[str, Any] = {}
         self._usual_settings: dict[str, str] = {}
-        self._scheduler, self._has_scheduler = (
-            self.queue("scheduler").partition("[")[2].partition("]")[0],
-            True,
-        )
+        self._scheduler = self.queue("scheduler").partition("[")[2].partition("]")[0]
+        self._has_scheduler = True
         self._kernel_log = os.open("/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
 
     def queue(self, setting: str) -> str:
         return linux.read(f"/sys/block/{self._name}/queue/{setting}")
 
-    def mount(self, kind: str, options: str, settings: dict[str, str]) -> dict[str, object]:
+    def mount(
+        self, kind: str, options: str, settings: dict[str, str], commit: dict[str, Any]
+    ) -> dict[str, object]:
         """`settings` are values for files in /proc and /sys, which hold until the disk is released."""
         self._change(settings)  # xfs starts its timer as it mounts
         words = [word for word in options.split(",") if word]
         flags = sum({_FLAGS.get(word, 0) for word in words})
         os.lseek(self._kernel_log, 0, os.SEEK_END)
         try:
-            linux.mount(self.device, paths.DATA, kind, flags, ",".join(w for w in words if w not in _FLAGS))
+            linux.mount(self.device, self.place, kind, flags, ",".join(w for w in words if w not in _FLAGS))
         except OSError as error:
             cause = f"the kernel has no {kind}" if error.errno == errno.ENODEV else error.strerror
             return {"failure": f"mount: {cause}\n{self._news()}", "oom": error.errno == errno.ENOMEM}
-        self._mounted = True
+        self.is_mounted = True
+        self._commit = commit
         self._change(settings)  # those of f2fs exist only now
         return {}
 
@@ -72,11 +128,32 @@ class Disk:
                 setting.write(self._scheduler if wanted else "none")
 
     def sync(self) -> None:
-        fd = os.open(paths.DATA, os.O_RDONLY)
+        fd = os.open(self.place, os.O_RDONLY)
         try:
             linux.syncfs(fd)
         finally:
             os.close(fd)
+
+    def commit(self) -> None:
+        """Metadata goes to the disk, and no more data than the filesystem itself insists on."""
+        ioctls = self._commit["ioctls"]
+        journaled = ioctls or self._commit["has_own_log"] or self._has_jbd2()
+        # With no journal, metadata waits in the device's own page cache.
+        fd = os.open(self.place if journaled else self.device, os.O_RDONLY)
+        try:
+            if ioctls:
+                argument = bytes(8)
+                for number in ioctls:
+                    argument = fcntl.ioctl(fd, number, argument)
+                return
+            if journaled:
+                os.fchown(fd, -1, -1)  # a new ctime puts the directory in the running transaction
+            os.fsync(fd)
+        finally:
+            os.close(fd)
+
+    def is_idle(self) -> bool:
+        return linux.read(f"/sys/block/{self._name}/inflight").split() == ["0", "0"]
 
     def drop_cached(self, places: list[list[int]]) -> None:
         """Each place is an offset and a length."""
@@ -89,24 +166,21 @@ class Disk:
 
     def release(self) -> None:
         """Unmount, and drop every cached sector. Dropping writes dirty ones, so it comes before the swap."""
-        if self._mounted:
-            linux.unmount(paths.DATA)
-            self._mounted = False
+        if self.is_mounted:
+            linux.unmount(self.place)
+            self.is_mounted = False
         self._change(self._usual_settings)
         self._usual_settings = {}
-        fd = self._open_alone()
+        # An exclusive open succeeds only once no mount, in any namespace, holds the device.
+        fd = os.open(self.device, os.O_RDONLY | os.O_EXCL)
         try:
             fcntl.ioctl(fd, _BLKFLSBUF)
         finally:
             os.close(fd)
-        if os.path.exists("/dev/btrfs-control") and os.path.exists("/sys/fs/btrfs"):
-            # btrfs remembers each device's generation, and refuses an older one.
-            with open("/dev/btrfs-control", "rb", 0) as control:
-                try:
-                    fcntl.ioctl(control, _BTRFS_IOC_FORGET_DEV, bytearray(4096))
-                except OSError as error:
-                    if error.errno not in (errno.ENOENT, errno.EBUSY):
-                        raise
+
+    def _has_jbd2(self) -> bool:
+        journals = os.listdir("/proc/fs/jbd2") if os.path.exists("/proc/fs/jbd2") else []
+        return any(name.startswith(self._name + "-") for name in journals)
 
     def _change(self, settings: dict[str, str]) -> None:
         for pattern, value in settings.items():
@@ -115,17 +189,6 @@ class Disk:
                 self._usual_settings.setdefault(path, linux.read(path))
                 with open(path, "w") as setting:
                     setting.write(value)
-
-    def _open_alone(self) -> int:
-        """An exclusive open succeeds only once no mount, in any namespace, holds the device."""
-        deadline = time.monotonic() + 20
-        while True:
-            try:
-                return os.open(self.device, os.O_RDONLY | os.O_EXCL)
-            except OSError as error:
-                if error.errno != errno.EBUSY or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.005)
 
     def _news(self) -> str:
         lines: list[str] = []

@@ -5,7 +5,7 @@ import shutil
 import socket
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -29,8 +29,8 @@ from testbed.vm.hypervisor.sockets import accept, listening
 from testbed.vm.machine import (
     AGENT_SOCKET,
     CONSOLE_SOCKET,
-    DISK_SOCKET,
     OVERLAY,
+    Disk,
     DiskBoot,
     Hypervisor,
     Machine,
@@ -49,18 +49,16 @@ class Oops(GuestLost):
 
 
 class Guest:
-    """A running guest with its test disk and agent. It boots, or resumes from `saved`, when created."""
+    """A running guest with its test disks and agent. It boots, or resumes from `saved`, when created."""
 
     def __init__(
         self,
         hypervisor: Hypervisor,
         machine: Machine,
-        size: int,
         cancellation: Cancellation,
         saved: Path | None = None,
     ) -> None:
         self._machine, self._cancellation = machine, cancellation
-        self._blank = Overlay(size, machine.sector)
         self._session: Session | None = None
         self.root = Root(self._request, self.tool, machine.memory)
         self.files = Files(self._request, self.root)
@@ -69,20 +67,20 @@ class Guest:
             scope = ProcessScope()
             self._folder = scope.folder
             cleanup.callback(scope.close)
-            self._server = NbdServer(scope.folder / DISK_SOCKET, self._blank)
-            cleanup.callback(self._server.close)
+            self._servers: dict[Disk, NbdServer] = {}
+            for disk in machine.disks:
+                server = NbdServer(scope.folder / disk.socket, Overlay(disk.size, disk.sector))
+                self._servers[disk] = cleanup.enter_context(closing(server))
+            self.stack = Stack(self._servers, self._request, self.tool, lambda: self._channel.require_idle())
             self.console = Console(scope.folder / CONSOLE_SOCKET)
             cleanup.callback(self.console.close)
             listener = cleanup.enter_context(listening(scope.folder / AGENT_SOCKET))
             if isinstance(machine.boot, DiskBoot):
                 disk_image.overlay(machine.boot, scope.folder / OVERLAY, cancellation)
             incoming = scope.folder / snapshot.SOCKET
-            self.stack = Stack(self._request, self._server)
             self._vm = hypervisor.start(machine, scope, incoming if saved else None)
             cleanup.callback(self._vm.destroy)
-            cleanup.callback(
-                self.stack.insert, Overlay.over(self._blank)
-            )  # libvirt flushes as it destroys a guest
+            cleanup.callback(self.stack.eject)  # libvirt flushes as it destroys a guest
             if saved:
                 snapshot.restore(saved, incoming, self._watch)
             self._channel = Channel(self._log_in() or accept(listener, self._watch), self._watch)
@@ -107,7 +105,8 @@ class Guest:
 
     def reset(self) -> None:
         """Hard-reset the machine. Close the trace first, to fix the crash point; call `await_boot` next."""
-        self.stack.insert(Overlay.over(self._blank))
+        self.stack.eject()
+        self._channel.unfinished = "boot"
         self._vm.reset()
         if self._session:
             self._session.close()
@@ -131,18 +130,24 @@ class Guest:
         if not command.is_our_own:
             root = self.root.path
             command = replace(command, environment={**self.root.environment, **command.environment})
-        return Running(self._channel, command, root, lambda: self._server.last_request)
+        self._channel.begin("command")
+        return Running(self._channel, command, root, self._last_disk_request)
 
     def check_health(self) -> None:
         """Raise if the host failed to serve the disk, since the guest's later results are invalid."""
-        if failure := self._server.failure:
-            if isinstance(failure, OSError):
-                raise HostError(f"the guest's disk could not be served, since {reason_for(failure)}")
-            raise failure
+        for server in self._servers.values():
+            if isinstance(server.failure, OSError):
+                raise HostError(f"the guest's disk could not be served, since {reason_for(server.failure)}")
+            if server.failure:
+                raise server.failure
+
+    def _last_disk_request(self) -> float:
+        return max(server.last_request for server in self._servers.values())
 
     def _request(
         self, op: str, seconds: float = STEP_SECONDS, blob: bytes = b"", **arguments: Any
     ) -> dict[str, Any]:
+        self._channel.begin(f"request ({op})")
         self._channel.send({"op": op, **arguments}, blob)
         message = self._channel.receive(time.monotonic() + seconds)
         self.check_health()
@@ -175,14 +180,10 @@ class Guest:
                 raise Inconclusive(self._with_console(self._session.why_silent(seconds)))
             raise GuestLost(self._with_console(f"the guest did not boot in {seconds} s."))
         facts = self._request("hello", blob=os.urandom(64), time=time.time())
-        self.kernel, self.stack.device, self.clock, self.root.bytecode_tag = (
-            text.tail(str(facts.get(name)), 1) for name in ("kernel", "device", "clock", "python")
-        )
-        # A guest that sees no cache sends no flush, and every record would look lost.
-        if (facts.get("write_cache"), facts.get("sector")) != ("write back", self._machine.sector):
-            raise HostError(
-                "the guest does not see the disk's write cache and sector size. Check the hypervisor."
-            )
+        self.kernel = text.tail(str(facts.get("kernel")), 1)
+        self.clock = text.tail(str(facts.get("clock")), 1)
+        self.root.bytecode_tag = text.tail(str(facts.get("python")), 1)
+        self.stack.identify(facts.get("disks"))
 
     def _watch(self) -> None:
         self._watch_machine()

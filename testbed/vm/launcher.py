@@ -24,12 +24,12 @@ from testbed.vm.agent.command import Command
 from testbed.vm.guest import Guest
 from testbed.vm.hypervisor import accelerator, domain_xml, qemu
 from testbed.vm.machine import Hypervisor, KernelBoot, Machine
+from testbed.vm.stack import FORMAT_SECONDS, disks_of
 from testbed.vm.systems import system_of
 
 _log = logging.getLogger(__name__)
 
 _SAVED, _DISK = "guest", "disk"
-_FORMAT_SECONDS = 1800
 # Run before saving, so that no restored guest pays for loading these.
 _MODULES = [name for name, traits in FILESYSTEMS.items() if traits.preloaded]
 _WARM_UP = "python3 -c 'import subprocess, zlib, mmap'; mark point warm; tar --version"
@@ -65,6 +65,7 @@ class Launcher:
         self, cell: Cell, archives: Sequence[Path], cancellation: Cancellation, data: Path | None = None
     ) -> None:
         self._data = data
+        self._disks = disks_of(cell)
         self._cell, self.archives, self._cancellation = cell, archives, cancellation
         self.hypervisor = _HYPERVISORS[cell.guest.hypervisor](cell)
         self._system = system_of(cell, cancellation)
@@ -98,19 +99,14 @@ class Launcher:
 
     def formatted(self, guest: Guest) -> Overlay:
         """An empty filesystem of the cell's kind."""
-        command, disk = self._cell.filesystem.mkfs_command, self._cell.disk
+        filesystem = self._cell.filesystem
 
         def build(folder: Path) -> dict[str, Any]:
-            overlay = Overlay(disk.size, disk.sector)
-            guest.stack.insert(overlay)
-            status, output = guest.tool([*command, guest.stack.device], _FORMAT_SECONDS)
-            guest.stack.release()
-            if status != 0:
-                raise Inconclusive(f"`{' '.join(command)}` failed. Check mkfs and the disk's size.\n{output}")
-            overlay.save(folder / _DISK)
+            (disk,) = guest.stack.format(filesystem)
+            disk.save(folder / _DISK)
             return {}
 
-        label = f"empty {self._cell.filesystem.type} disk of {disk.size >> 20} MiB"
+        label = f"empty {filesystem.type} disk of {self._cell.disk.size >> 20} MiB"
         return Overlay.load(
             cache.obtain("disk", self._disk_key, label, build, self._cancellation).folder / _DISK
         )
@@ -125,7 +121,7 @@ class Launcher:
             _log.info(f"copying the data to {filesystem.type} (once)")
             guest.stack.insert(filling := FillingDisk(self.formatted(guest), archive))
             failure = guest.stack.mount(filesystem) or guest.files.unpack(archive)
-            guest.stack.release(_FORMAT_SECONDS)
+            guest.stack.release(FORMAT_SECONDS)
             if failure and re.search("No space left|Wrote only", failure):
                 raise Inconclusive(does_not_fit(filling.size))
             if failure:
@@ -147,13 +143,13 @@ class Launcher:
         return {**self._system.identity, "mkfs": command, "disk": [disk.size, disk.sector]}
 
     def _guest(self, folder: Path, restoring: bool) -> Guest:
-        guest, disk = self._cell.guest, self._cell.disk
+        guest = self._cell.guest
         boot = self._system.boot(folder, restoring)
         if isinstance(boot, KernelBoot) and self._has_compiled_wheel:
             boot = replace(boot, has_users_programs=True)
-        described = Machine(boot, guest.memory, guest.cpus, disk.sector, self.accelerator)
+        described = Machine(boot, guest.memory, guest.cpus, self._disks, self.accelerator)
         saved = folder / _SAVED if restoring else None
-        return Guest(self.hypervisor, described, disk.size, self._cancellation, saved)
+        return Guest(self.hypervisor, described, self._cancellation, saved)
 
     @cached_property
     def _saved(self) -> cache.Entry:
@@ -174,11 +170,12 @@ class Launcher:
                 self._system.add_to_agent(folder, compiled)
             return {"image": digest}
 
-        guest, disk = self._cell.guest, self._cell.disk
+        guest = self._cell.guest
         key = {
             **self._system.identity,
             "agent": initramfs.agent_digest(),
-            "machine": [guest.memory, guest.cpus, disk.size, disk.sector, self.accelerator, guest.kind.name],
+            "machine": [guest.memory, guest.cpus, self.accelerator, guest.kind.name],
+            "disks": [[disk.size, disk.sector] for disk in self._disks],
             "wheels": self._has_compiled_wheel,
             "boot": [modules, _WARM_UP, *(sha256(Path(inspect.getfile(module))) for module in _DESCRIBERS)],
             "hypervisor": self.hypervisor.version(),

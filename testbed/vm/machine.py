@@ -9,10 +9,10 @@ from testbed.plan.tables.guest import SshTable
 
 Accelerator = Literal["kvm", "tcg"]
 
-# The host listens on these, in the process scope's folder, before the machine starts.
-DISK_SOCKET, AGENT_SOCKET, CONSOLE_SOCKET = "disk", "agent", "console"
-# The test disk's serial number, and the name of the agent's port.
-NAME = "testbed"
+# The host listens on these and on each disk's socket, in the process scope's folder, before the machine starts.
+AGENT_SOCKET = "agent"
+CONSOLE_SOCKET = "console"
+NAME = "testbed"  # of the agent's port
 # Also in that folder: the qcow2 file that takes a disk image's writes to its system disk.
 OVERLAY = "system.qcow2"
 HOST_TAG = "host"  # the 9p mount tag of the host's root
@@ -36,7 +36,7 @@ class KernelBoot:
 
     kernel: Path
     initramfs: Path
-    drives: tuple[Path, ...]  # raw and read-only; the test disk comes after them
+    drives: tuple[Path, ...]  # raw and read-only; the test disks come after them
     shares_host: bool = False
     has_users_programs: bool = False  # they were not built for the oldest CPUs, as Debian's are
 
@@ -52,13 +52,31 @@ class DiskBoot:
 
 
 @dataclass(frozen=True)
+class Disk:
+    """A test disk, which the host serves over NBD. They are numbered from 0. `size` and `sector` are in bytes."""
+
+    number: int
+    size: int
+    sector: int
+
+    @property
+    def socket(self) -> str:
+        return f"disk{self.number}"
+
+    @property
+    def serial(self) -> str:
+        """The agent finds the disk by this."""
+        return f"{NAME}-{self.number}"
+
+
+@dataclass(frozen=True)
 class Machine:
-    """A virtual machine's hardware, and how it boots. `memory` and `sector` are in bytes."""
+    """A virtual machine's hardware, and how it boots. `memory` is in bytes."""
 
     boot: KernelBoot | DiskBoot
     memory: int
     cpus: int
-    sector: int
+    disks: tuple[Disk, ...]
     accelerator: Accelerator
 
     @property

@@ -66,8 +66,8 @@ class FakeStack:
         self._inserted: Device | None = None
         self.mounted: Device | None = None
 
-    def insert(self, device: Device) -> None:
-        self._inserted = device
+    def insert(self, *devices: Device) -> None:
+        (self._inserted,) = devices
 
     def mount(
         self,

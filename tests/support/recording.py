@@ -7,6 +7,7 @@ import stat
 import tempfile
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 from agent import files
 from hypothesis import strategies as st
@@ -28,7 +29,7 @@ def files_in(folder):
         files.change(str(folder), words["steps"], blob)
         return {}
 
-    return Files(request)
+    return Files(request, SimpleNamespace(path="/"))
 
 
 def flat(tree, links=True):

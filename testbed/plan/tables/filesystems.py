@@ -17,6 +17,9 @@ _MAX_OPTIONS_LENGTH = 4096
 _RARE_COMMITS = "commit=86400"
 _LATE_WRITE_BACK = {"/proc/sys/vm/dirty_expire_centisecs": "8640000"}
 _NO_BARRIER_OPTIONS = ("nobarrier", "barrier=0", "fsync_mode=nobarrier")
+_BTRFS_IOC_START_SYNC = 0x80089418
+_BTRFS_IOC_WAIT_SYNC = 0x40089416
+_BTRFS_IOC_FORGET_DEV = 0x50009405
 _MKE2FS_WITH_VALUE, _MKE2FS_FLAGS = "bdegilmorstzCEGIJLMNORTU", "cjnqvDFKSV"
 
 
@@ -40,6 +43,13 @@ class FilesystemTraits:
     # What keeps it from committing on a timer: a mount option, or a file in the guest and its value.
     timer_option: str = ""
     timer_setting: tuple[str, str] | None = None
+    # How to make it commit: by these ioctls on its root, of which each gets what the one before returned; or else
+    # by an fsync of its root, if it has a log of its own or jbd2's; or else by an fsync of its device.
+    commit_ioctls: tuple[int, ...] = ()
+    has_own_log: bool = False
+    forget_ioctl: tuple[str, int] | None = (
+        None  # on this file, it makes the driver forget the disks it has seen
+    )
 
     def finds_damage(self, status: int, output: str) -> bool:
         if status == 0:
@@ -77,6 +87,7 @@ FILESYSTEMS = {
         sync_begins_with_write_back=True,
         preloaded=True,
         timer_setting=("/proc/sys/fs/xfs/xfssyncd_centisecs", "720000"),
+        has_own_log=True,
     ),
     # btrfs gives extents in an address space of its own.
     "btrfs": FilesystemTraits(
@@ -89,6 +100,14 @@ FILESYSTEMS = {
         maps_extents=False,
         preloaded=True,
         timer_option=_RARE_COMMITS,
+        commit_ioctls=(
+            _BTRFS_IOC_START_SYNC,
+            _BTRFS_IOC_WAIT_SYNC,
+        ),  # its fsync logs one inode, and commits nothing
+        forget_ioctl=(
+            "/dev/btrfs-control",
+            _BTRFS_IOC_FORGET_DEV,
+        ),  # or it refuses an older generation of a disk
     ),
     # fsck.f2fs 1.15 exits 0 for a name that no lookup can find.
     "f2fs": FilesystemTraits(
@@ -100,6 +119,7 @@ FILESYSTEMS = {
         harmful="Mismatch hash_code",
         preloaded=True,
         timer_setting=("/sys/fs/f2fs/{device}/cp_interval", "86400"),
+        has_own_log=True,
     ),
     "vfat": FilesystemTraits(
         "-I",

@@ -34,13 +34,14 @@ class Channel:
     """The connection to a guest's agent. Each message is a JSON object and a blob of bytes.
 
     `watch` is called a few times a second during every wait. It raises if the guest is lost or the run is
-    cancelled.
+    cancelled. So any exchange may be abandoned with its reply yet to come, and then no other can begin.
     """
 
     def __init__(self, connection: socket.socket, watch: Callable[[], None]) -> None:
         self._socket, self._watch = connection, watch
         self._incoming, self._outgoing = bytearray(), bytearray()
         self._watched = time.monotonic()
+        self.unfinished: str | None = None  # the exchange that the agent has yet to end with "done"
         connection.setblocking(False)
         self.selector = selectors.PollSelector()  # others may register sockets, with a callable as data
         self.selector.register(connection, selectors.EVENT_READ)
@@ -54,7 +55,19 @@ class Channel:
             if not self._poll(deadline):
                 return False
         del self._incoming[: at + len(_GREETING)]
+        self.unfinished = None
         return True
+
+    def require_idle(self) -> None:
+        if self.unfinished:
+            raise GuestLost(
+                f"the guest cannot be used again, since its last {self.unfinished} was abandoned."
+            )
+
+    def begin(self, exchange: str) -> None:
+        """Call this before sending a request, or starting a command."""
+        self.require_idle()
+        self.unfinished = exchange
 
     def send(self, message: dict[str, Any], blob: bytes = b"") -> None:
         """Queue a message. It never blocks, since the agent may itself be waiting for the host to read."""
@@ -69,6 +82,8 @@ class Channel:
         while (message := self._parse()) is None:
             if not self._poll(deadline):
                 return None
+        if message[0].get("event") == "done" and "error" not in message[0]:
+            self.unfinished = None
         return message
 
     def _parse(self) -> Message | None:

@@ -8,19 +8,18 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 from testbed.vm.machine import (
     AGENT_SOCKET,
     CONSOLE_SOCKET,
-    DISK_SOCKET,
     HOST_TAG,
     KERNEL_ARGUMENTS,
     NAME,
     NETWORK,
     NETWORK_CARD,
     OVERLAY,
+    Disk,
     KernelBoot,
     Machine,
 )
 
 _QEMU_SCHEMA = "http://libvirt.org/schemas/domain/qemu/1.0"
-_TEST_ALIAS = "ua-test"
 
 
 def describe(machine: Machine, folder: Path, incoming: Path | None, security: Sequence[str]) -> str:
@@ -36,7 +35,9 @@ def describe(machine: Machine, folder: Path, incoming: Path | None, security: Se
     else:
         _disk_boot(domain, devices, folder)
         words += ["-netdev", NETWORK, "-device", NETWORK_CARD]  # libvirt's user network has no `restrict`
-    _test_disk(domain, devices, machine.sector, folder)
+    overrides = _add(domain, "qemu:override")
+    for disk in machine.disks:
+        _test_disk(overrides, devices, disk, folder)
     _port(devices, "serial", folder / CONSOLE_SOCKET)
     _add(devices, "controller", type="usb", model="none")
     _add(devices, "memballoon", model="none")
@@ -103,14 +104,15 @@ def _disk_boot(domain: Element, devices: Element, folder: Path) -> None:
     _add(_add(devices, "video"), "model", type="vga")
 
 
-def _test_disk(domain: Element, devices: Element, sector: int, folder: Path) -> None:
+def _test_disk(overrides: Element, devices: Element, test: Disk, folder: Path) -> None:
+    alias = f"ua-{test.serial}"
     errors = {"error_policy": "report", "rerror_policy": "report"}
     disk = _disk(devices, "network", type="raw", cache="none", discard="unmap", **errors)
-    _add(_add(disk, "source", protocol="nbd"), "host", transport="unix", socket=folder / DISK_SOCKET)
-    _add(disk, "serial", NAME)
-    _add(disk, "blockio", physical_block_size=sector)
-    _add(disk, "alias", name=_TEST_ALIAS)
-    device = _add(_add(domain, "qemu:override"), "qemu:device", alias=_TEST_ALIAS)
+    _add(_add(disk, "source", protocol="nbd"), "host", transport="unix", socket=folder / test.socket)
+    _add(disk, "serial", test.serial)
+    _add(disk, "blockio", physical_block_size=test.sector)
+    _add(disk, "alias", name=alias)
+    device = _add(overrides, "qemu:device", alias=alias)
     _add(_add(device, "qemu:frontend"), "qemu:property", name="request-merging", type="bool", value="false")
 
 

@@ -13,13 +13,13 @@ from testbed.errors import GuestLost
 from testbed.vm.machine import (
     AGENT_SOCKET,
     CONSOLE_SOCKET,
-    DISK_SOCKET,
     HOST_TAG,
     KERNEL_ARGUMENTS,
     NAME,
     NETWORK,
     NETWORK_CARD,
     OVERLAY,
+    Disk,
     KernelBoot,
     Machine,
 )
@@ -86,17 +86,17 @@ def _disk_boot(folder: Path) -> list[str]:
     ]
 
 
-def _test_disk(machine: Machine, folder: Path) -> list[str]:
+def _test_disk(disk: Disk, folder: Path) -> list[str]:
     test = {
         "driver": "nbd",
-        "node-name": "test",
-        "server": {"type": "unix", "path": str(folder / DISK_SOCKET)},
+        "node-name": disk.serial,
+        "server": {"type": "unix", "path": str(folder / disk.socket)},
         "cache": {"direct": True, "no-flush": False},
         "discard": "unmap",
     }
     device = (
-        f"virtio-blk-pci,drive=test,serial={NAME},write-cache=on,werror=report,rerror=report,"
-        f"request-merging=off,physical_block_size={machine.sector}"
+        f"virtio-blk-pci,drive={disk.serial},serial={disk.serial},write-cache=on,werror=report,rerror=report,"
+        f"request-merging=off,physical_block_size={disk.sector}"
     )
     return ["-blockdev", json.dumps(test), "-device", device]
 
@@ -115,7 +115,7 @@ class QemuVm:
             require_tool(PROGRAM),
             *_board(machine),
             *(_kernel_boot(boot, folder) if isinstance(boot, KernelBoot) else _disk_boot(folder)),
-            *_test_disk(machine, folder),
+            *(word for disk in machine.disks for word in _test_disk(disk, folder)),
             *("-chardev", f"socket,id=console,path={folder / CONSOLE_SOCKET}", "-serial", "chardev:console"),
             *("-chardev", f"socket,id=qmp,fd={qemu_end.fileno()}", "-mon", "chardev=qmp,mode=control"),
             *(("-incoming", f"unix:{incoming}") if incoming else ()),
