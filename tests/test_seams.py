@@ -123,7 +123,7 @@ def test_each_addition_changes_a_verdict_which_is_stored_and_verified(outcomes):
 @pytest.mark.parametrize(
     ("question", "own_files"),
     [
-        (r"""["']posix["']|isinstance\(.*Posix""", {"spaces/posix.py", "store/upgrade.py"}),
+        (r"""(==|!=|in) \(?["']posix["']|isinstance\(.*Posix""", {"store/upgrade.py"}),
         (
             r"""["'](any-command|\(exit\))["']|\bif\b.*\.exit_point""",
             {

@@ -84,14 +84,6 @@ class Cell(BaseModel):
         return self.disk.model_dump() | {key: self.faults.get(key, value) for key, value in off.items()}
 
     @property
-    def step_names(self) -> dict[str, str]:
-        """What to call each command that the user wrote for `run`."""
-        if self.exit_point:
-            return {self.environment.get("COMMAND", ""): "the command"}
-        steps = self.workload.steps
-        return {step: f"step {n}" if len(steps) > 1 else "run" for n, step in enumerate(steps, 1)}
-
-    @property
     def marks_steps(self) -> bool:
         """Whether the testbed marks the start and the exit of each step itself."""
         return bool(self.workload.check or self.workload.state) and not self.exit_point

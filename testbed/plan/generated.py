@@ -18,6 +18,10 @@ def check(cell: Cell, crash_keys: Collection[str]) -> None:
     """Refuse what would have no effect."""
     if not cell.workload.generate:
         return
+    if "generate" in cell.params:
+        raise BadSetting(
+            "matrix.generate", "it is a key of [workload], and cannot be an axis. Write two plans."
+        )
     guest, no_program = cell.guest, "no program of yours runs"
     other_crash_key = min(set(crash_keys) - {"budget", "checks", "seed"}, default=None)
     for key, is_set, why in (

@@ -45,10 +45,6 @@ def notes(
     """A note for each axis that nothing can be using. One that is named like a setting is refused instead."""
     if workload.journal:
         return ()  # a bundled workload lists its axes, and the loader has refused any other
-    if workload.generate and "generate" in axes:
-        raise BadSetting(
-            "matrix.generate", "it is a key of [workload], and cannot be an axis. Write two plans."
-        )
     templated = [workload.trace, workload.data, *(tables.get(name) for name in _TEMPLATED)]
     own = [axis for axis in axes if axis not in {*matrix.BUILT_IN, *matrix.placeholders(templated)}]
     # The value of an axis may be a command too.

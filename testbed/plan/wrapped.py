@@ -19,3 +19,11 @@ def settle(cell: Cell, program: BundledWorkload | None) -> Cell:
         after = None if is_about_any_moment else program.exit_point
     crash = cell.crash.model_copy(update={"after": after})
     return cell.model_copy(update={"exit_point": program.exit_point, "crash": crash})
+
+
+def step_names(cell: Cell) -> dict[str, str]:
+    """What to call each command that the user wrote for `run`. A wrapped one stands in the place of the steps."""
+    if cell.exit_point:
+        return {cell.environment.get("COMMAND", ""): "the command"}
+    steps = cell.workload.steps
+    return {step: f"step {n}" if len(steps) > 1 else "run" for n, step in enumerate(steps, 1)}

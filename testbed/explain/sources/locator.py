@@ -12,6 +12,7 @@ from testbed.explain.sources import native
 from testbed.explain.sources.native import Frame
 from testbed.explain.sources.own_code import is_pythons_own, own_frames
 from testbed.plan.cell import Cell
+from testbed.plan.wrapped import step_names
 from testbed.syscalls.record import Record, RecordedCall, Script
 from testbed.syscalls.wording import decoded, on_one_line
 from testbed.vm.agent.files import Files
@@ -58,7 +59,7 @@ class Locator:
         self._scratch, self._cancellation = scratch, cancellation
         self._files: Files | None = None
         self._copies: dict[str, Path | None] = {}
-        self._commands = cell.step_names
+        self._commands = step_names(cell)
 
     def locate(
         self, record: Record, calls: Sequence[RecordedCall], files: Files | None
