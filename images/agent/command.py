@@ -16,7 +16,7 @@ from agent.channel import Channel
 from agent.outside import Outside
 from agent.provoke import provoke, sync
 from agent.sandbox import Sandbox
-from agent.supervisor import PIPE_BYTES, Supervisor
+from agent.supervisor import Supervisor
 
 TYPE_CHECKING = False  # importing `typing` would slow every boot
 if TYPE_CHECKING:
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from typing import Any
 
 _MARKS = paths.SHARED + "/marks"
-_CALLS = paths.SHARED + "/calls"
 _CHUNK = 32000
 _TICK_MILLISECONDS = 100
 _TIOCSWINSZ, _FIONREAD = 0x5414, 0x541B
@@ -33,16 +32,6 @@ _MAX_LINE_BYTES = 1 << 17  # past the host's limit for a mark, so that the host 
 
 def _oom_kills() -> str:
     return linux.read("/proc/vmstat").partition("oom_kill ")[2].split("\n")[0]
-
-
-def _open_calls() -> int:
-    """A pipe for a tracer. It is large and unwatched, so that a line costs no switch to the agent."""
-    with suppress(FileNotFoundError):
-        os.unlink(_CALLS)
-    os.mkfifo(_CALLS)
-    fd = os.open(_CALLS, os.O_RDWR | os.O_NONBLOCK)
-    fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
-    return fd
 
 
 class Command:
@@ -59,7 +48,7 @@ class Command:
         self._running = True
         self._oom_kills = _oom_kills()
         self._marks = self._listen_for_marks()
-        self._calls = supervisor.records if supervisor else _open_calls() if request.get("calls") else None
+        self._calls = supervisor.records if supervisor else None
         self._typed = bytearray()  # what the command's terminal has not yet taken
         pairs = [os.openpty()] if request["terminal"] else [os.pipe(), os.pipe()]
         self._outputs = {reading: name for (reading, _), name in zip(pairs, ("stdout", "stderr"))}  # noqa: B905
@@ -108,8 +97,6 @@ class Command:
                 os.close(fd)
             if self._calls is not None:
                 os.close(self._calls)
-            with suppress(FileNotFoundError):
-                os.unlink(_CALLS)
             for end in (self._marks, *self._sockets):
                 end.close()
         return {"oom": _oom_kills() != self._oom_kills, **(self._outside.changes() if self._outside else {})}
@@ -170,7 +157,7 @@ class Command:
                 del self._typed[: os.write(next(iter(self._outputs)), self._typed)]
 
     def _send(self, event: str, blob: bytes = b"") -> None:
-        """What a tracer has written goes in front, so the host knows which calls came first."""
+        """What the supervisor has written goes in front, so the host knows which calls came first."""
         if self._calls is None:
             self._channel.send({"event": event}, blob)
             return

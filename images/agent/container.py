@@ -30,8 +30,7 @@ def prepare() -> None:
         _lay_over(name, linux.read(name) + "\n", 0o644)
     _lay_over(paths.MARK, _starter(sys.executable, f"-IS {paths.HOME}/mark.py"), 0o755)
     os.mkdir(paths.SHARED + "/tools")
-    for name, program, options in (("python3", sys.executable, "-Es"), ("strace", "/usr/bin/strace", "")):
-        _write(f"{paths.SHARED}/{name}", _starter(program, options), 0o755)
+    _write(paths.SHARED + "/python3", _starter(sys.executable, "-Es"), 0o755)
 
 
 def resolved(root: str, path: str) -> str:

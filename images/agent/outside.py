@@ -78,7 +78,8 @@ def _watch(path: bytes, target: bytes) -> None:
 
 
 def _listing(layers: dict[str, int], lowers: list[str]) -> dict[str, object]:
-    entries, contents = [], bytearray()
+    entries = []
+    contents = bytearray()
     room = _REPLY_BYTES
     for place, fd in layers.items():
         top = f"/proc/self/fd/{fd}"
@@ -95,16 +96,17 @@ def _listing(layers: dict[str, int], lowers: list[str]) -> dict[str, object]:
 
 
 def _changes(top: str, lowers: list[str]) -> Iterator[tuple[str, str, int]]:
-    """Each one's path, kind and size. Caches come last, so that they cannot crowd out the rest."""
-    folders, caches = deque([""]), deque[str]()
-    while folders or caches:
-        folder = (folders or caches).popleft()
+    """Each one's path, kind and size. Caches and scratch files come last, so that they crowd out nothing."""
+    folders = deque([""])
+    last = deque[str]()
+    while folders or last:
+        folder = (folders or last).popleft()
         with suppress(OSError):  # a path may be too long
             for name in sorted(os.listdir(top + folder)):
                 path = f"{folder}/{name}"
                 status = os.lstat(top + path)
                 if stat.S_ISDIR(status.st_mode) and name != "__pycache__":
-                    (caches if "cache" in path.lower() else folders).append(path)
+                    (last if "cache" in path.lower() or "/tmp" in path else folders).append(path)
                 elif kind := _kind(top + path, status, [lower + path for lower in lowers]):
                     yield path, kind, status.st_size
             yield from ((f"{folder}/{name}", "removed", 0) for name in _hidden(top, folder, lowers))

@@ -1,15 +1,21 @@
-"""Whether a cell's test could have failed at all."""
+"""Why a cell that would pass could not have failed. Each rule is one file."""
 
-from collections.abc import Sequence
+from functools import partial
 
+from testbed.blind_spots import beyond_the_disk, no_room, outside_data, unnoticed_damage
+from testbed.blind_spots.places import outside_hint
 from testbed.crash.session import CellSession
 from testbed.judge.evidence import BlindSpot, Evidence
-from testbed.vm.agent.outside import OutsideFile
+
+__all__ = ["find", "outside_hint"]
+
+# A rule may be the cause of those after it.
+_RULES = (no_room.find, beyond_the_disk.find, outside_data.find, unnoticed_damage.find)
 
 
 def find(session: CellSession, evidence: Evidence) -> list[BlindSpot]:
+    """What the first rule that applies has found."""
+    for rule in _RULES:
+        if spot := session.guest.retrying(partial(rule, session, evidence)):
+            return [spot]
     return []
-
-
-def outside_hint(outside: Sequence[OutsideFile]) -> str:
-    return f"run changed {', '.join(one.path for one in outside[:3])}, outside /data."

@@ -14,11 +14,9 @@ from testbed.check.runner import RecoveryRunner
 from testbed.disk.crash_states import BlockCrashModel, CrashState, CrashStateDisk
 from testbed.disk.overlay import Overlay, ReadableDisk
 from testbed.errors import GuestLost, Inconclusive
-from testbed.syscalls import strace
 from testbed.trace.marks import Mark
-from testbed.vm.agent.command import CALLS_PIPE, Command, Stop
+from testbed.vm.agent.command import Command, Stop
 from testbed.vm.guest import Guest
-from testbed.workload import remote
 
 MAX_SECTORS = 256
 
@@ -76,26 +74,6 @@ class DiskInspector:
             self._guest.discard()
             raise Unknown.of(error) from None
 
-    def reads_data(self, line: str, scenario: str | None) -> bool | None:
-        """Whether a command looks at anything on the trace's base disk. None if strace reported nothing at all."""
-        words = [
-            self._guest.current.root.strace,
-            "-DD",
-            "-f",
-            "--seccomp-bpf",
-            "-qq",
-            *strace.OPTIONS,
-            "-o",
-            CALLS_PIPE,
-            "sh",
-            "-c",
-            line,
-        ]
-        with remote.scenario_named(self._guest.cell, self._model.trace, scenario).open() as peer:
-            command = self._guest.command(f"exec {shlex.join(words)} >/dev/null", peer)
-            traced = self._run(self._model.files_disk, command)
-        return strace.looks_into_data(traced) if 0 < len(traced) < limits.MiB else None
-
     def held(self, state: CrashState, sectors: Collection[int]) -> dict[int, Held]:
         """Data is found through the files. Metadata is what mounting and walking the tree made the guest read."""
         model, identity = self._model, self._model.fingerprint(state)
@@ -148,7 +126,7 @@ class DiskInspector:
             printed.extend(data[: limits.MiB - len(printed)])
 
         with self.mounted(disk) as guest:
-            running = guest.start(replace(command, on_stdout=collect, on_calls=collect))
+            running = guest.start(replace(command, on_stdout=collect))
             running.wait(min(_SECONDS, 3 * self._recovery.timeout))
             running.end(kill=True)
         return bytes(printed)

@@ -3,8 +3,6 @@
 import pytest
 from support.driving import classes, kinds
 
-from testbed.explain import weak_check
-
 pytestmark = pytest.mark.guest
 
 SAVING = """
@@ -114,18 +112,3 @@ def test_a_server_that_saves_only_when_it_is_shut_down_loses_its_work(testbed):
         state = "cat f"
         """).cells
     assert [(one["kind"], one["cause"]) for one in cell["violations"]] == [("lost", "not-written")]
-
-
-def test_a_check_that_cannot_fail_gets_a_note(testbed):
-    run = testbed.run(
-        """
-        matrix.line = ["grep -q root /etc/passwd", "[ ! -e f ] || grep -q 1 f"]
-        crash.checks = 0
-        workload = { setup = "echo 1 > f", run = "echo 2 > g; sync", check = 'eval "$LINE"' }
-        """
-    )
-    assert [cell["notes"] for cell in run.cells] == [
-        [weak_check.READS_NOTHING],
-        [weak_check.PASSES_ON_NOTHING],
-    ]
-    assert run.status == 0

@@ -19,8 +19,6 @@ from testbed.vm.agent.tunnel import Tunnel
 _KEPT_BYTES = 64 * limits.KiB
 _END_SECONDS = 60
 
-CALLS_PIPE = "/run/testbed/calls"
-
 
 class Hung(GuestLost):
     """The guest did not answer in time. During a check, the crash state may be the cause."""
@@ -64,7 +62,7 @@ class Command:
     terminal: bool = False
     on_mark: Callable[[Mark], Stop | None] | None = None  # runs before the mark is answered
     on_stdout: Callable[[bytes], Stop | None] | None = None
-    # Gets what the command wrote to CALLS_PIPE, until it has ended. It runs before each mark, even with no data.
+    # Gets the supervisor's record, until the command has ended. It runs before each mark, even with no data.
     on_calls: Callable[[bytes], None] | None = None
     supervisor: Supervisor | None = None
     is_our_own: bool = False  # it needs the agent's Python, and nothing of the workload's root
@@ -90,7 +88,6 @@ class Running:
         self._done = self._ending = self._killed = False
         self._provoking = self._printed = 0
         request = {"command": command.line, "environment": dict(command.environment), "root": root}
-        request["calls"] = "yes" if command.on_calls else ""
         request["outside"] = "yes" if command.lists_outside else ""
         supervisor = command.supervisor
         lists = {"ports": list(command.ports), "supervisor": list(supervisor.options) if supervisor else []}

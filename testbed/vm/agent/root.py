@@ -28,7 +28,6 @@ class Root:
         self._memory = memory
         self.path = "/"
         self.environment: dict[str, str] = {}  # a container image's
-        self.strace = "strace"  # as commands find it
 
     def enter_host(self, kernel: str) -> None:
         """Make the host's root the root of later commands. A guest cannot be saved after this."""
@@ -44,7 +43,6 @@ class Root:
         """Make the third drive the root of later commands, and give them these variables."""
         self._request("enter_container")
         self.path = _CONTAINER_ROOT
-        self.strace = "/run/testbed/strace"
         self.environment = {**environment, "TESTBED_PYTHON": "/run/testbed/python3"}
         if "PATH" in environment:  # `mark` and `sh` must be found
             folders = [*environment["PATH"].split(":"), "/usr/bin", "/bin"]

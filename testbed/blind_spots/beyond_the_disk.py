@@ -1,0 +1,17 @@
+"""`testbed try` answers for all that a command changes. So it cannot, if some of that is outside the test disk."""
+
+from testbed.blind_spots.places import is_cache, is_temporary, named
+from testbed.crash.session import CellSession
+from testbed.judge.evidence import BlindSpot, Evidence
+
+
+def find(session: CellSession, evidence: Evidence) -> BlindSpot | None:
+    changed = (file.path for file in session.prepared.outside)
+    paths = [path for path in changed if not (is_temporary(path) or is_cache(path))]
+    if not session.cell.exit_point or not paths:
+        return None
+    return BlindSpot(
+        "outside",
+        f"the command also changed {named(paths)}, outside the test disk, where no crash reaches. "
+        "Have it write in /data, as with a relative path or HOME=/data. What need not last can go to /tmp.",
+    )
