@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from benchmark.rig import ONE_EXECUTION, Row, prepared
+from testbed.check.tree_cache import TreeCache
+from testbed.crash.allowance import Allowance
 from testbed.crash.exploration import Exploration
 from testbed.crash.replay import Replay
 from testbed.crash.session import CellSession
 from testbed.disk import ext4_journal
 from testbed.disk.crash_states import BlockCrashModel, CrashState, CrashStateDisk
-from testbed.judge.evidence import Evidence
+from testbed.judge.evidence import Evidence, Execution
 from testbed.results import Witness
 from testbed.search.explorer import Explorer
 from testbed.store.cell_folder import BASELINE_TRACE
@@ -51,15 +53,19 @@ class Comparison:
 
 def compare(session: CellSession) -> Comparison:
     found = Replay(session).result
-    exploration, evidence = Exploration(session, found, BASELINE_TRACE), found.evidence
+    evidence = found.evidence
+    execution = Execution(BASELINE_TRACE)
+    exploration = Exploration(session, found, execution, Allowance(session.cell.crash), TreeCache())
     exploration.run()
-    coverage, explorer, model = exploration.coverage, exploration.explorer, exploration.model
-    assert coverage.decided == coverage.states and coverage.inference == "used" and not found.notes
-    brute, disks, disagreements = Explorer(model, exploration.execution.decided, 0), 0, 0
+    coverage = exploration.states.coverage
+    explorer = exploration.states.explorer
+    model = exploration.space.model
+    assert coverage.decided == coverage.states and coverage.inference == "used" and not found.lacks_probe
+    brute, disks, disagreements = Explorer(model, execution.decided, 0), 0, 0
     for stage in (brute.basic(), brute.beyond()):
         for probe in (probe for probe in stage if brute.lookup(probe) is None):
             witness = Witness(upto=probe.state.upto, changes=dict(probe.state.changes))
-            seen = evidence.number(session.recovery.check_witness(model, witness))
+            seen = evidence.number(exploration.space.check(session.recovery, witness))
             disagreements += seen != explorer.lookup(probe)
             brute.learn(probe, None, seen)
             disks += 1

@@ -5,17 +5,17 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from unittest import mock
-
-from testbed.workload.inferring_check import InferringCheck
 
 from benchmark.rig import APPEND_LOG, FIVE_APPENDS, ONE_EXECUTION, Row, prepared
 from testbed.base import bundled
-from testbed.check.runner import Checked
+from testbed.check.check import Checked
 from testbed.crash.replay import Replay
 from testbed.judge.evidence import Observation
 from testbed.report import wording
 from testbed.results import Coverage
+from testbed.spaces.blocks import Blocks
 from testbed.vm.agent.files import TreeDigest
 
 _SQLITE_MODES = ("delete-full", "delete-extra", "wal-normal", "wal-full")
@@ -44,19 +44,19 @@ class Explored:
 
 def explored(plan: str, jobs: int = 1) -> Explored:
     digests: dict[Observation, set[TreeDigest]] = {}
-    check = InferringCheck.run
+    infer = Blocks.infer
 
-    def counting(one: InferringCheck) -> Checked:
-        checked = check(one)
+    def counting(*arguments: Any) -> Checked:
+        checked = infer(*arguments)
         digests.setdefault(checked.observation, set()).update([checked.tree] if checked.tree else [])
         return checked
 
-    with prepared(plan, jobs) as session, mock.patch.object(InferringCheck, "run", counting):
+    with prepared(plan, jobs) as session, mock.patch.object(Blocks, "infer", counting):
         started = time.monotonic()
         found = Replay(session).run()
         seconds = time.monotonic() - started
-        if found.evidence.problem:
-            raise found.evidence.problem
+        if found.evidence.stop:
+            raise found.evidence.stop.problem
         records = session.oracle.judge(found.evidence).records
     trees = sum(max(1, len(alike)) for alike in digests.values())
     return Explored(found.coverage, trees, Counter(record.durability for record in records), seconds)

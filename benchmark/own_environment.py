@@ -14,6 +14,7 @@ from pathlib import Path
 from benchmark.rig import FROM_THE_CHECKOUT, Row, command, prepared
 from testbed.base.limits import GiB, MiB
 from testbed.base.processes import find_tool, require_tool
+from testbed.check.check import Check
 from testbed.image.payload import packed
 from testbed.workload import remote
 
@@ -123,7 +124,7 @@ def _check_seconds(plan: str) -> float:
         times = []
         for _ in range(_CHECKS):
             started = time.monotonic()
-            session.recovery.check(session.prepared.base, remote.Scenario(None, 0, 0))
+            session.recovery.check(Check(session.prepared.base, remote.Scenario(None, 0, 0)))
             times.append(time.monotonic() - started)
     return statistics.median(times)
 

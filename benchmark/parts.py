@@ -20,6 +20,7 @@ from benchmark.without_marks import without_marks
 from testbed.base.limits import MiB
 from testbed.capture import execution
 from testbed.capture.supervision import Setting
+from testbed.check.check import Check
 from testbed.crash.replay import Replay
 from testbed.crash.session import CellSession
 from testbed.disk.crash_states import CrashStateDisk
@@ -39,8 +40,8 @@ def speed() -> Iterator[Row]:
         started = time.monotonic()
         found = Replay(session).run()
         ours, checks, states = time.monotonic() - started, found.coverage.checks, int(found.coverage.states)
-    if found.evidence.problem:
-        raise found.evidence.problem
+    if found.evidence.stop:
+        raise found.evidence.stop.problem
     mean = ours / checks
     yield Row(
         "(a) a cold boot for each state",
@@ -86,7 +87,7 @@ def _cold_checks(session: CellSession) -> tuple[float, float]:
 def _warm_checks(session: CellSession) -> float:
     disks, started = _sample(session, _WARM_SAMPLES), time.monotonic()
     for disk in disks:
-        session.recovery.check(disk, remote.Scenario(None, 0, 0))
+        session.recovery.check(Check(disk, remote.Scenario(None, 0, 0)))
     return (time.monotonic() - started) / len(disks)
 
 
@@ -140,7 +141,7 @@ def memory() -> Iterator[Row]:
     """A gibibyte written with no flush in between, and read back by each check."""
     plan = """
         disk.size = "2GiB"
-        crash = { checks = 4, provoke = "none" }
+        crash = { checks = 4, schedules = "quiet" }
         [workload]
         run = '''mark begin big whole
             yes 0123456789abcdefghij | head -c 1M > /tmp/piece

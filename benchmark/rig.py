@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from testbed.base.cancellation import Cancellation
+from testbed.base.cancellation import Cancellation, CellCancellation
 from testbed.base.progress import Progress
 from testbed.base.slots import Slots
 from testbed.capture import baseline
@@ -31,7 +31,7 @@ from testbed.vm.launcher import Launcher
 from testbed.workload.cell_guest import CellGuest
 
 FROM_THE_CHECKOUT = (sys.executable, "-m", "testbed")
-ONE_EXECUTION = 'crash.provoke = "none"\n'
+ONE_EXECUTION = 'crash.schedules = "quiet"\n'
 APPEND_LOG = ONE_EXECUTION + 'workload.journal = "append-log"\n'
 FIVE_APPENDS = APPEND_LOG + 'matrix.records = 5\nmatrix.record_size = "64KiB"\n'
 
@@ -109,4 +109,6 @@ def prepared(plan: str | Cell, jobs: int = 1) -> Iterator[CellSession]:
             if problem := oracle.baseline_problem(ready.baseline):
                 sys.exit(f"the baseline failed: {problem}")
             with SpareGuests(guest, Slots(jobs - 1)) as spares:
-                yield CellSession(guest, folder, oracle, ready, spares, cancellation, Progress())
+                yield CellSession(
+                    guest, folder, oracle, ready, spares, CellCancellation(cancellation), Progress()
+                )
