@@ -27,12 +27,12 @@ def test_it_shows_what_each_cell_really_has_and_makes_nothing(cli, tmp_path, mon
     ]
     assert facts == [
         ["replay", {}, ["quiet", "commit", "writeback", "both", "slow"], ["durable", "intact"], "pass"],
-        ["reset", {"lose_cache": True}, [], ["intact"], "fail"],
+        ["reset", {"lose_cache": True}, ["quiet"], ["intact"], "fail"],
     ]
     rows = [" ".join(line.split()) for line in run.stderr.splitlines()]
     assert rows[2:4] == [
         "ext4 true [red] replay none all 5 durable, intact pass",
-        "ext4 true [red] reset lose_cache none intact fail",
+        "ext4 true [red] reset lose_cache quiet intact fail",
     ]
     assert "name the axis colour" in run.stderr and rows[-1] == "2 cells; nothing was run"
     assert "1 cell;" in cli("run", "plan.toml", "--dry-run", "--only", "method=reset").stdout

@@ -28,5 +28,7 @@ def test_a_loss_that_was_only_inferred_is_not_forgotten(tmp_path):
             yield b"key\n"
 
     launcher = FakeLauncher({"run": run, "recover": recover}, sector=512)
-    result = run_faked(tmp_path, launcher, gate={"promises": "durable"}, crash={"checks": 0}).result()
+    result = run_faked(
+        tmp_path, launcher, gate={"promises": "durable"}, crash={"checks": 0, "schedules": "quiet"}
+    ).result()
     assert (result.coverage.inference, result.verdict) == ("discarded", "fail")

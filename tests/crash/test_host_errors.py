@@ -11,6 +11,7 @@ from support.fake_guest import SECTOR, FakeGuest, FakeLauncher, read, save
 
 from testbed.base.slots import Slots
 from testbed.check import fsck
+from testbed.check.check import Check
 from testbed.crash.check_pool import CheckPool
 from testbed.crash.spare_guests import SpareGuests
 from testbed.disk.crash_states import CrashState
@@ -91,8 +92,8 @@ def test_a_check_after_a_host_error_does_not_see_the_disk_before(session):
     recovery, saved = session.recovery, Overlay(SECTOR, SECTOR)
     saved.write(0, b"1")
     with pytest.raises(OSError, match="Too many"):
-        recovery.check(Overlay(SECTOR, SECTOR), remote.Scenario(None, 0, 0, no_sockets))
-    assert recovery.check(saved, remote.Scenario(None, 0, 0)).observation.values == {"key": "1"}
+        recovery.check(Check(Overlay(SECTOR, SECTOR), remote.Scenario(None, 0, 0, no_sockets)))
+    assert recovery.check(Check(saved, remote.Scenario(None, 0, 0))).observation.values == {"key": "1"}
 
 
 def test_a_full_disk_strands_no_spare_guest(session, monkeypatch):

@@ -6,8 +6,11 @@ import pytest
 from support.cells import session_of
 from support.driving import classes, kinds
 
+from testbed.check.tree_cache import TreeCache
+from testbed.crash.allowance import Allowance
 from testbed.crash.exploration import Exploration
 from testbed.crash.reset import Reset
+from testbed.judge.evidence import Execution
 
 pytestmark = pytest.mark.guest
 
@@ -26,7 +29,8 @@ def test_replay_gives_what_a_live_reset_left(tmp_path):
     with session_of(tmp_path, tables) as session:
         found = Reset(session).run()
         (trial,) = found.trials
-        Exploration(session, found, trial.trace, since=trial.cut).run()
+        allowance = Allowance(session.cell.crash)
+        Exploration(session, found, Execution(trial.trace), allowance, TreeCache(), since=trial.cut).run()
     live, replayed = (
         {tuple(found.evidence.observations[seen.observation].values) for seen in execution.observed}
         for execution in found.evidence.executions

@@ -56,6 +56,7 @@ def test_inference_and_brute_force_agree_on_every_state(tmp_path, filesystem, ru
 def test_five_appends_are_decided_in_few_checks(testbed):
     run = testbed.run(
         """
+        crash.schedules = "quiet"
         workload.journal = "append-log"
         matrix = { filesystem = ["ext4", "xfs"], records = 5, record_size = "64KiB" }
         crash.checks = 1000
@@ -73,6 +74,7 @@ def test_the_audit_catches_a_recover_that_is_not_deterministic(testbed):
     """Each of its answers is allowed, so only the audit can object."""
     run = testbed.run(
         """
+        crash.schedules = "quiet"
         matrix = { filesystem = "xfs", coin = ["fixed", "tossed"] }
         crash.checks = 30
         gate.coverage = "exhaustive"

@@ -2,24 +2,26 @@
 
 import pytest
 
-from testbed.crash import io_errors
+from testbed.crash.crash_points import name_failed_requests
 from testbed.disk.crash_states import BlockCrashModel
 from testbed.disk.nbd import InjectedError
 from testbed.disk.overlay import Overlay
-from testbed.disk.recorder import Faults, Recorder
+from testbed.disk.recorder import Recorder
+from testbed.faults.failed_request import FailedWrite
+from testbed.faults.ignored_flushes import IgnoredFlushes
 from testbed.trace.format import Trace
 
 BLOCK = 4096
 
 
-def recording(folder, faults=None):
+def recording(folder, faults):
     disk = Recorder(Overlay(16 * BLOCK, BLOCK), faults)
     disk.write(0, bytes(BLOCK))  # before the trace: it neither counts nor fails
     return disk, disk.start(folder / "trace")
 
 
 def test_a_failed_write_changes_nothing_and_fails_once(tmp_path):
-    disk, base = recording(tmp_path, Faults(fail_write=1))
+    disk, base = recording(tmp_path, [FailedWrite(1)])
     with pytest.raises(InjectedError):
         disk.write(0, b"a" * BLOCK)
     assert disk.read(0, BLOCK) == bytes(BLOCK)
@@ -27,12 +29,12 @@ def test_a_failed_write_changes_nothing_and_fails_once(tmp_path):
     disk.stop()
     trace = Trace(tmp_path / "trace")
     assert list(BlockCrashModel(trace, base).written) == [1]
-    assert io_errors.describe(trace) == "a write after the start"
+    assert name_failed_requests(trace) == "a write after the start"
 
 
-@pytest.mark.parametrize(("ignore_flushes", "pending"), [(False, []), (True, [0, 1])])
-def test_a_disk_that_ignores_flushes_ignores_fua_too(tmp_path, ignore_flushes, pending):
-    disk, base = recording(tmp_path, Faults(ignore_flushes=ignore_flushes))
+@pytest.mark.parametrize(("faults", "pending"), [([], []), ([IgnoredFlushes(True)], [0, 1])])
+def test_a_disk_that_ignores_flushes_ignores_fua_too(tmp_path, faults, pending):
+    disk, base = recording(tmp_path, faults)
     disk.write(0, b"a" * BLOCK)
     disk.flush()
     disk.write(BLOCK, b"b" * BLOCK, fua=True)

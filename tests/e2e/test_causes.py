@@ -73,6 +73,7 @@ def first(cell, kind):
 def test_each_mistake_gets_its_own_cause_and_line(testbed):
     source = testbed.write("app.py", MISTAKES).read_text().split("\n")
     run = testbed.run("""
+        crash.schedules = "quiet"
         guest.files = ["app.py"]
         crash.checks = 0
         [workload]
@@ -173,6 +174,7 @@ def test_a_sync_with_no_flush_is_told_from_no_sync_and_a_pass_is_not_traced(test
 
 def test_damage_to_synced_bytes_is_the_filesystems(testbed):
     (cell,) = testbed.run("""
+        crash.schedules = "quiet"
         workload.journal = "append-log"
         crash.checks = 30
         matrix = { filesystem = ["f2fs"], records = [2], record_size = [3000] }
@@ -182,7 +184,7 @@ def test_damage_to_synced_bytes_is_the_filesystems(testbed):
 
 def test_a_rewrite_and_an_early_rename_show_once_the_journal_commits(testbed):
     run = testbed.run("""
-        crash = { checks = 0, provoke = "commit" }
+        crash = { checks = 0, schedules = "commit" }
         matrix.how = ["echo new > new; mv new file; mark point a", "exec 3> file; mark point a; echo new >&3"]
         matrix.filesystem = ["ext4:noauto_da_alloc"]
         [workload]

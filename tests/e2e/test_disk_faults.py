@@ -74,6 +74,9 @@ def test_a_disk_that_ignores_flushes_loses_synced_records(appender):
         [matrix]
         lies = [true, false]
 
+        [crash]
+        schedules = "quiet"
+
         [disk]
         ignore_flushes = "{{ lies }}"
     """)
@@ -106,6 +109,7 @@ CHECKPOINT = '''
     seconds = [1, 0]
 
     [crash]
+    schedules = "quiet"
     second_crashes = "{{ seconds }}"
     checks = 0
 

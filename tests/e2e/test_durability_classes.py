@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support.driving import classes, kinds, ready
+from support.driving import classes, kinds, quiet, ready
 
 pytestmark = pytest.mark.guest
 
@@ -30,7 +30,7 @@ def test_each_mode_has_its_class_on_xfs(testbed):
     safe = "fsync o-dsync msync direct-dsync group-commit fsync-rename-fsync-dir"
     unsynced = "buffered sync-file-range direct fsync-rename"
     modes = (f"--only=mode={mode}" for mode in f"{safe} {unsynced} overwrite".split())
-    run = testbed.run(ready("durability-modes"), "--only", "filesystem=xfs", *modes)
+    run = testbed.run(quiet(ready("durability-modes")), "--only", "filesystem=xfs", *modes)
     assert run.status == 0, run.stderr
     assert {(c["params"]["mode"], c["params"]["layout"]): classes(c) for c in run.cells} == {
         **{(mode, "growing"): {"durable"} for mode in safe.split()},
@@ -44,7 +44,7 @@ def test_each_mode_has_its_class_on_xfs(testbed):
 @pytest.mark.long
 def test_sqlites_default_loses_a_commit_and_extra_does_not(testbed):
     run = testbed.run(
-        ready("sqlite"), "--only=filesystem=xfs", "--only=mode=delete-full", "--only=mode=delete-extra"
+        quiet(ready("sqlite")), "--only=filesystem=xfs", "--only=mode=delete-full", "--only=mode=delete-extra"
     )
     assert run.status == 0, run.stderr
     assert [(kinds(cell), classes(cell)) for cell in run.cells] == [
@@ -65,6 +65,7 @@ def test_pip_packages_follow_the_matrix(testbed):
     )
     run = testbed.run(
         """
+        crash.schedules = "quiet"
         guest = { files = "save.py", pip = "atomicwrites=={{ version }}" }
         matrix = { filesystem = "btrfs", version = ["1.0.0", "1.4.1"] }
         [workload]
@@ -84,6 +85,7 @@ def test_pip_packages_follow_the_matrix(testbed):
 def test_f2fs_damages_an_overwrite_that_ext4_only_tears(testbed):
     run = testbed.run(
         """
+        crash.schedules = "quiet"
         disk.size = "20GiB"
         matrix = { filesystem = ["ext4", "f2fs"], checks = [0, 24] }
         exclude = [{ where = { filesystem = "ext4", checks = 24 } }, { where = { filesystem = "f2fs", checks = 0 } }]
@@ -104,6 +106,7 @@ def test_f2fs_damages_an_overwrite_that_ext4_only_tears(testbed):
 def test_512_byte_sectors_tear_within_a_block(testbed):
     run = testbed.run(
         """
+        crash.schedules = "quiet"
         workload.journal = "atomic-file"
         matrix = { filesystem = "xfs", mode = "overwrite", record_size = 4096, records = 1, sector = [4096, 512] }
         crash.checks = 8

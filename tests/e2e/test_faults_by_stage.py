@@ -133,11 +133,11 @@ def test_a_disk_that_fills_up_gives_no_verdict(testbed, request, stage):
     "text",
     [
         pytest.param(plan(None, run=f"{IF_THE_HOST_ACTS} {KILL_THE_SUPERVISOR}; {SAFE}"), id="schedule"),
-        pytest.param(plan(filesystem="posix", run=f"{KILL_THE_SUPERVISOR}; {SAFE}"), id="posix"),
+        pytest.param(plan(None, "posix", run=f"{KILL_THE_SUPERVISOR}; {SAFE}"), id="posix"),
     ],
 )
 def test_a_killed_supervisor_gives_no_verdict(testbed, text):
-    run = testbed.run(text, all_schedules=True)
+    run = testbed.run(text)
     assert_no_bug(run)
     assert run.status == 3 and run.cell()["reason"].startswith("the supervisor died")
 
@@ -155,7 +155,7 @@ def test_a_fix_is_not_verified_if_the_supervisor_is_killed(testbed):
     ids=["run", "check"],
 )
 def test_a_program_that_forks_without_end_gives_no_verdict(testbed, name, workload):
-    run = testbed.run(plan(None, **{name: FORKS}, **workload), all_schedules=True)
+    run = testbed.run(plan(None, **{name: FORKS}, **workload))
     assert_no_bug(run)
     assert run.status == 3 and re.search(f"out of memory|{name} did not finish", run.cell()["reason"])
 
@@ -166,9 +166,9 @@ def test_a_million_calls_are_too_many_for_posix(testbed):
     assert run.status == 3 and "over the limit of 50,000" in run.cell()["reason"]
 
 
-def test_a_million_calls_run_without_the_supervisor(testbed):
-    run = testbed.run(plan(None, run=MILLION), all_schedules=True)
+def test_a_million_calls_leave_the_further_schedules_out(testbed):
+    run = testbed.run(plan(None, run=MILLION))
     assert_no_bug(run)
     cell = run.cell()
     assert [one["status"] for one in cell["schedules"]] == ["explored", *["left-out"] * 4]
-    assert cell["verdict"] == "pass" and "over the limit of 200,000" in cell["notes"][0]
+    assert run.status == 3 and "over the limit of 200,000" in cell["reason"]

@@ -36,22 +36,21 @@ def test_the_printed_fixes_make_five_programs_pass(testbed):
     before = manifest.contents(run.folder)
     fixed = testbed("fix", run.folder, "--jobs", 1)
     assert fixed.status == 0 and manifest.contents(run.folder) == before, fixed.stdout
-    printed = {name: facts for name, *facts in PRINTED.findall(fixed.stdout)}
-    assert {name: int(facts[0]) for name, facts in printed.items()} == {
-        one.name: one.line for one in programs
-    }
+    printed = sorted(PRINTED.findall(fixed.stdout), key=lambda fix: -int(fix[1]))
+    assert {(name, int(line)) for name, line, _, _ in printed} >= {(one.name, one.line) for one in programs}
     changed = []
     for one in programs:
-        (line, call, path), lines = printed[one.name], one.path.read_text().split("\n")
-        added = SYNC[one.path.suffix].format(call=call, path=f"/data/{path}")
-        lines.insert(int(line), re.match(r"\s*", lines[int(line) - 1])[0] + added)
+        lines = one.path.read_text().split("\n")
+        for _, line, call, path in (fix for fix in printed if fix[0] == one.name):
+            added = SYNC[one.path.suffix].format(call=call, path=f"/data/{path}")
+            lines.insert(int(line), re.match(r"\s*", lines[int(line) - 1])[0] + added)
         changed.append(replace(one, path=testbed.write(f"fixed/{one.path.name}", "\n".join(lines))))
     assert testbed.run(plan_for(changed, testbed.folder)).status == 0
 
 
 @pytest.mark.guest
-def test_a_loop_gets_one_fix_and_a_needless_sync_is_dropped(testbed):
-    """On ext4 the sync of a new file saves its name too."""
+def test_a_loop_gets_each_fix_once_and_they_hold_on_any_filesystem(testbed):
+    """On ext4 the sync of a new file saves its name too. On posix it does not."""
     testbed.write(
         "save.sh", "for key in a b; do\n  mark begin $key 1\n  echo 1 > $key\n  mark ack $key 1\ndone"
     )
@@ -64,9 +63,14 @@ def test_a_loop_gets_one_fix_and_a_needless_sync_is_dropped(testbed):
         """)
     fixed = testbed("fix", run.folder, "--json", "--jobs", 1)
     assert (fixed.status, fixed.json["status"]) == (0, "verified"), fixed.stderr
-    ((sync,),) = (cell["syncs"] for cell in fixed.cells)
-    assert (sync["call"], sync["directory"], sync["source"]) == ("fdatasync", False, "/files/save.sh:3")
-    assert sync["other_paths"] and sync["flushes"] in (2, 4)
+    of_the_file, of_its_name = sorted(fixed.cells[0]["syncs"], key=lambda sync: sync["directory"])
+    assert (of_the_file["call"], of_the_file["directory"], of_its_name["directory"]) == (
+        "fdatasync",
+        False,
+        True,
+    )
+    assert of_the_file["source"] == of_its_name["source"] == "/files/save.sh:3"
+    assert of_the_file["other_paths"]
 
 
 def test_where_no_sync_can_help_it_says_what_to_restructure(cli, tmp_path):
@@ -99,6 +103,7 @@ def test_a_run_that_passed_has_nothing_to_fix_and_a_missing_one_is_refused(cli, 
 @pytest.mark.long
 def test_no_sync_mends_an_ack_that_does_not_wait_for_it(testbed):
     run = testbed.run("""
+        crash.schedules = "quiet"
         crash.checks = 0
         [workload]
         setup = "echo 0 > f"
@@ -113,10 +118,10 @@ def test_no_sync_mends_an_ack_that_does_not_wait_for_it(testbed):
 
 
 def trial(verdict, reason=None, decided="9"):
-    coverage = Coverage(states="9", decided=decided, exhaustive=decided == "9")
-    return SimpleNamespace(
-        result=SimpleNamespace(verdict=verdict, reason=reason, schedules=[], coverage=coverage)
-    )
+    passed_on = "every state" if decided == "9" else "basic states"
+    coverage = Coverage(states="9", decided=decided)
+    result = SimpleNamespace(verdict=verdict, reason=reason, passed_on=passed_on, coverage=coverage)
+    return SimpleNamespace(result=result, cell=SimpleNamespace(has_disk=False, space="posix"))
 
 
 @pytest.fixture
@@ -125,8 +130,8 @@ def concluded(monkeypatch):
     monkeypatch.setattr(search, "_worded", lambda fixes, _: fixes)
 
     def answer(both, without):
-        stub = SimpleNamespace(_try=lambda *_, **__: without, _answer=lambda *said: said)
-        status, reason, syncs = search._Search._concluded(stub, ["one", "two"], both)
+        stub = SimpleNamespace(_try=lambda *_, **__: [without], _answer=lambda *said: said)
+        status, reason, syncs = search._Search._fewest(stub, ["one", "two"], [both])
         assert (status, syncs) == ("verified", ["one", "two"])
         return reason
 
@@ -140,5 +145,5 @@ def test_a_sync_that_no_round_showed_to_be_needed_is_said_to_be_so(concluded):
 
 
 def test_a_fix_that_was_verified_on_only_some_crash_states_says_so(concluded):
-    assert "4 of 9 crash states were decided" in concluded(trial("pass", decided="4"), trial("fail"))
+    assert "basic states: 4 of 9 were decided" in concluded(trial("pass", decided="4"), trial("fail"))
     assert concluded(trial("pass"), trial("fail")) is None

@@ -25,7 +25,7 @@ def stored(folder):
 
 
 def test_a_filesystem_that_never_flushes_is_caught_and_its_reproducer_fails(testbed):
-    run = testbed.run(plan(["ext4", "ext4:nobarrier"], "checks = 20"), all_schedules=True)
+    run = testbed.run(plan(["ext4", "ext4:nobarrier"], "checks = 20"))
     control, caught = run.cells
     assert (control["verdict"], control["violations"], control["coverage"]["sequences"] > 1) == (
         "pass",
@@ -63,7 +63,7 @@ def test_an_interrupted_hunt_goes_on_with_two_jobs_and_runs_each_sequence_once(t
 @pytest.mark.long
 def test_a_real_bug_is_found_and_its_script_shows_it_only_on_that_filesystem(testbed):
     kernel = 'kernels.old.package = "linux-image-6.12.43+deb12-amd64"\nmatrix.kernel = "old"\n'
-    run = testbed.run(kernel + plan(["btrfs"], "checks = 100"), all_schedules=True)
+    run = testbed.run(kernel + plan(["btrfs"], "checks = 100"))
     assert run.cell()["verdict"] == "fail"
     script = (run.folder / run.cell()["violations"][0]["reproducer"]).with_suffix(".sh").read_text()
     on_ext4 = script.replace("mkfs.btrfs -q -f", "mkfs.ext4 -q").replace("-t btrfs", "-t ext4")

@@ -90,8 +90,8 @@ def test_try_works_in_it(testbed, image):
     unsafe = testbed("try", "--image", image, "--data", "start", line)
     assert unsafe.status == 1 and "config" in unsafe.stdout, unsafe.stderr
     assert "/run/testbed" not in unsafe.stdout, "the testbed's own starter is not where a call was made"
-    safe = testbed("try", "--image", image, "--data", "start", "--check", "true", f"{line}; sync")
-    assert safe.status == 0 and "check reads nothing in /data" in safe.stdout, safe.stdout
+    safe = testbed("try", "--image", image, "--data", "start", "--durable", f"{line}; sync")
+    assert safe.status == 0 and "safe        config" in safe.stdout, safe.stdout
 
 
 @pytest.mark.long

@@ -100,6 +100,7 @@ def test_a_full_replay_of_an_exported_run_is_the_disk_that_the_guest_read(testbe
         [disk]
         size = "32MiB"
         [crash]
+        schedules = "quiet"
         checks = 0
         """
     )

@@ -6,7 +6,7 @@ import re
 import shutil
 
 import pytest
-from support.driving import ROOT, basic, classes, kinds, ready
+from support.driving import ROOT, basic, classes, kinds, quiet, ready
 
 from testbed.runner import plans
 
@@ -37,7 +37,7 @@ def test_the_plan_loads(plan, cells):
 @guest
 @pytest.mark.long
 def test_only_reconcile_is_accountable_in_every_crash_state(testbed):
-    result = run(testbed, ready("actions"), "mode=fsync", "lookups=by-id", "controller=reconcile")
+    result = run(testbed, quiet(ready("actions")), "mode=fsync", "lookups=by-id", "controller=reconcile")
     (right,) = result.cells
     assert (right["verdict"], right["coverage"]["exhaustive"], classes(right)) == ("pass", True, {"durable"})
     claims = {
@@ -47,7 +47,7 @@ def test_only_reconcile_is_accountable_in_every_crash_state(testbed):
     }
     assert {claim for key, claim in claims if key == "outcome:upload-1"} == {"confirmed-success"}
     wrong = (f"controller={name}" for name in ("blind-retry", "never-retry", "dispatch-first"))
-    result = run(testbed, basic("actions"), "mode=fsync", "lookups=by-id", *wrong)
+    result = run(testbed, quiet(basic("actions")), "mode=fsync", "lookups=by-id", *wrong)
     blind = result.cell(controller="blind-retry")
     said = {v["kind"]: v["explanation"] for v in blind["violations"] if v["key"] == "purchase-2"}
     assert said["duplicate"] == "one request became 2 purchases, and the gateway reports confirmed-success"
@@ -60,7 +60,7 @@ def test_only_reconcile_is_accountable_in_every_crash_state(testbed):
 @pytest.mark.long
 def test_a_journal_with_no_fsync_passes_under_kill_and_fails_under_replay(testbed):
     (killed,) = run(testbed, "action-boundaries", "mode=write").cells
-    (replayed,) = run(testbed, ready("actions"), "mode=write", "controller=reconcile").cells
+    (replayed,) = run(testbed, quiet(ready("actions")), "mode=write", "controller=reconcile").cells
     assert (killed["verdict"], len(killed["trials"])) == ("pass", 5)
     assert (kinds(replayed), classes(replayed)) == ({"lost", "unaudited"}, {"unsynced"})
 
@@ -88,7 +88,7 @@ def test_a_payment_that_cannot_be_reconciled_stays_unknown(testbed):
 @guest
 @pytest.mark.long
 def test_a_sealed_log_is_as_durable_as_its_mode(testbed):
-    result = run(testbed, ready("audit-log"), "sealed=yes", "mode=write", "mode=fsync")
+    result = run(testbed, quiet(ready("audit-log")), "sealed=yes", "mode=write", "mode=fsync")
     for mode, durability in (("write", "unsynced"), ("fsync", "durable")):
         cell = result.cell(mode=mode)
         assert (classes(cell), len({record["evidence"] for record in cell["records"]})) == ({durability}, 6)
@@ -106,7 +106,7 @@ def test_named_points_miss_what_random_kills_find(testbed):
 @pytest.mark.long
 def test_kills_miss_what_replay_finds(testbed):
     only = "variant=careful", "variant=unsynced-commit", "method=kill", "method=replay", "at=points"
-    table = run(testbed, basic("transactions"), *only).stderr
+    table = run(testbed, quiet(basic("transactions")), *only).stderr
     assert re.search(r"variant=careful +0 of 5 trials +0 of [\d,]+ states", table)
     assert re.search(r"variant=unsynced-commit +0 of 5 trials +[1-9]\d* of [\d,]+ states", table)
 
@@ -115,7 +115,7 @@ def test_kills_miss_what_replay_finds(testbed):
 @pytest.mark.long
 def test_the_example_in_shell_and_curl(testbed):
     shutil.copy(ROOT / "examples/gateway/gateway.sh", testbed.folder)
-    result = run(testbed, (ROOT / "examples/gateway/plan.toml").read_text())
+    result = run(testbed, quiet((ROOT / "examples/gateway/plan.toml").read_text()))
     assert result.cell(recovery="look-first")["verdict"] == "pass"
     assert "duplicate" in kinds(result.cell(recovery="send-again"))
 
@@ -146,5 +146,7 @@ def test_a_plan_that_leaves_the_checks_nothing_to_go_on_is_inconclusive(testbed)
 
 @guest
 def test_a_blind_retry_repeats_a_payment(testbed):
-    (cell,) = run(testbed, basic("actions"), "mode=fsync", "lookups=by-id", "controller=blind-retry").cells
+    (cell,) = run(
+        testbed, quiet(basic("actions")), "mode=fsync", "lookups=by-id", "controller=blind-retry"
+    ).cells
     assert {"duplicate", "overspent"} <= kinds(cell)

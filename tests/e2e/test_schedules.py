@@ -41,7 +41,7 @@ def assert_caught(cell, schedule, sentence):
 def test_a_static_program_with_threads(testbed):
     compile_static("pair", testbed.folder)
     plan = pair_plan("/files/pair", "pair", ["truncate-rewrite", "log-first"])
-    run = testbed.run(plan, all_schedules=True)
+    run = testbed.run(plan)
     unsafe, safe = run.cells
     assert_caught(unsafe, *UNSAFE["truncate-rewrite"])
     assert unsafe["schedules"][0]["coverage"]["violating"] == "0"  # the quiet execution alone would pass
@@ -96,14 +96,11 @@ def test_a_tail_of_zeroes_needs_both(testbed):
     )
 
 
-@pytest.mark.parametrize(("crash", "commits"), [('schedules = "quiet"', False), ('provoke = "none"', True)])
-def test_no_timer_saves_a_slow_run_in_the_quiet_schedule(testbed, crash, commits):
-    run = testbed.run(f"""
-        crash = {{ checks = 0, {crash} }}
-        gate.promises = "intact"
-        workload = {{ run = "mkdir d; sleep 6; mark ack d", recover = "[ ! -e d ] || echo d" }}
+def test_no_timer_saves_a_slow_run_in_the_quiet_schedule(testbed):
+    run = testbed.run("""
+        crash = { checks = 0, schedules = "quiet" }
+        workload = { run = "mkdir d; sleep 6; mark ack d", recover = "[ ! -e d ] || echo d" }
         """)
     events = Trace(run.folder / "cells" / run.cell()["name"] / "run.trace").events
-    assert (EventKind.FLUSH in {event.kind for event in events}, "unsynced" not in classes(run.cell())) == (
-        commits,
-    ) * 2
+    assert EventKind.FLUSH not in {event.kind for event in events}
+    assert (run.status, classes(run.cell())) == (1, {"unsynced"})

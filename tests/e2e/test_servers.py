@@ -12,6 +12,7 @@ def test_one_forgetful_thread_of_a_daemon_is_caught(testbed):
     """The daemon syncs everything on SIGTERM, which must come too late to count."""
     shutil.copy(WORKLOADS / "server.py", testbed.folder)
     run = testbed.run("""
+        crash.schedules = "quiet"
         [guest]
         files = ["server.py"]
 

@@ -39,6 +39,7 @@ def test_a_workload_at_fault_is_inconclusive_and_shows_its_output(testbed):
     )
     run = testbed.run(
         f"""
+        crash.schedules = "quiet"
         guest.files = "w.sh"
         workload = {{ setup = "sh /files/w.sh setup", run = "sh /files/w.sh run", recover = "sh /files/w.sh recover" }}
         matrix.fault = {[fault for fault in FAULTS if fault != "run-hangs"]}
@@ -62,14 +63,15 @@ def test_a_workload_at_fault_is_inconclusive_and_shows_its_output(testbed):
 
 
 def test_each_command_starts_clean_and_offline(testbed):
+    """The files are named as locks. Others would be taken for data that is kept outside the test disk."""
     testbed.write(
         "clean.sh",
         """
         set -e
         [ "$(ls /sys/class/net)" = lo ]
         for place in /tmp /run /dev/shm /etc /files /root; do
-            [ ! -e $place/left ]
-            : > $place/left
+            [ ! -e $place/left.lock ]
+            : > $place/left.lock
         done
         if touch /dev/left 2>/dev/null; then exit 1; fi
         if grep -qx sleep /proc/[0-9]*/comm; then exit 1; fi
@@ -98,6 +100,7 @@ def test_each_command_starts_clean_and_offline(testbed):
 def test_a_recovery_that_hangs_or_crashes_the_kernel_on_some_states(testbed):
     run = testbed.run(
         """
+        crash.schedules = "quiet"
         matrix = { filesystem = "xfs", trouble = ["sleep 1000", "echo c > /proc/sysrq-trigger"] }
         crash.checks = 0
         [workload]

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 PLAN = """
+    crash.schedules = "quiet"
     guest.files = ["recover.sh"]
     crash.checks = 0
     matrix.filesystem = ["ext4:nobarrier"]
@@ -101,6 +102,7 @@ def test_with_repair_the_shell_shows_the_tree_that_was_judged(testbed):
     """e2fsck makes a new lost+found, so only a repaired disk has one."""
     run = testbed.run(
         """
+        crash.schedules = "quiet"
         crash.checks = 0
         filesystems.repaired = { type = "ext2", repair = true }
         matrix.filesystem = "repaired"

@@ -10,10 +10,10 @@ from testbed.base.cancellation import Cancellation
 from testbed.base.progress import Progress
 from testbed.base.slots import Slots
 from testbed.errors import Cancelled, HostError
-from testbed.hunt.hunter import Hunter, Share
+from testbed.hunt.hunter import Hunter, Hunters, Share
 from testbed.hunt.trial import NotJudged, Trials
 from testbed.results import CellContext
-from testbed.runner.hunt import run_hunt
+from testbed.runner.hunt import HuntDriver
 from testbed.runner.plans import cells_of
 from testbed.store.cell_folder import CellFolder
 from testbed.store.folder import RunFolder
@@ -37,7 +37,9 @@ def folder(cell, tmp_path):
 
 
 def run(cell, folder, search):
-    return run_hunt(Job(cell, ()), folder, Slots(), Progress(), lambda: nullcontext(search), 4)
+    hunters = Hunters(lambda: nullcontext(search), Slots(), 4)
+    executor = Mock(progress=Progress(), hunters=lambda *_: hunters)
+    return HuntDriver().run(Job(cell, ()), RunFolder(folder.path.parents[1]), hunters.slots, executor)
 
 
 def one_sequence(share, found):

@@ -3,14 +3,13 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.histories import history, saw
-from testbed.judge.records import anomalies
+from support.histories import gate_of, history, saw
 
 from testbed.crash.replay import Replay
+from testbed.judge.checkers.records import anomalies
 from testbed.judge.evidence import Observation, parse_records
 from testbed.judge.history import History
 from testbed.judge.oracle import Oracle
-from testbed.judge.verdict import Gate
 from testbed.judge.wording import describe
 from testbed.trace import marks
 from testbed.trace.marks import Mark
@@ -79,7 +78,7 @@ def test_failures_and_damage():
     past = history("ack a 1")
     assert wrong(past, Observation("unmountable")) == {("unmountable", None)}
     assert wrong(past, Observation("unrecoverable")) == {("unrecoverable", None)}
-    oracle = Oracle(Gate(promises=()), Replay.traits, {"run": past})
+    oracle = Oracle(gate_of(promises=()), Replay.traits, {"run": past})
     found = oracle.anomalies("run", Observation(unclean=True), 1)
     assert [anomaly.subject for anomaly in found] == [("lost", "a"), ("unclean", None)]
 

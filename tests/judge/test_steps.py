@@ -4,19 +4,21 @@ import subprocess
 from types import SimpleNamespace
 
 import pytest
+from support.histories import gate_of
 
 from testbed.capture.run_line import run_line
 from testbed.check import after_crash
 from testbed.check.after_crash import Ran
 from testbed.errors import BadSetting
 from testbed.judge import steps
-from testbed.judge.evidence import Baseline, Observation
+from testbed.judge.evidence import Baseline, Evidence, Execution, Observation
 from testbed.judge.oracle import Oracle
 from testbed.judge.traits import MethodTraits
-from testbed.judge.verdict import Gate
 from testbed.runner.plans import cells_of
+from testbed.trace.format import EventKind, Trace, TraceWriter
 from testbed.trace.marks import parse
 
+OF_TRY = {"has_steps": False, "for_records": "paths", "exit_point": "(exit)"}
 TWO_STEPS = ["begin (step) 1", "ack (step) 1", "begin (step) 2", "ack (step) 2"]
 
 
@@ -28,11 +30,13 @@ def seen(state=None, recover=None, status=0, errors=""):
     return found
 
 
-def oracle_of(marks, before, states=(), live=False, has_steps=True, promises=("durable", "intact")):
+def oracle_of(marks, before, states=(), live=False, has_steps=True, promises=("durable", "intact"), **gate):
     traits = MethodTraits(name="any", live=live, keeps_page_cache=False, settings=(), not_covered="")
-    oracle = Oracle(Gate(promises), traits)
+    oracle = Oracle(gate_of(promises, **gate), traits)
     placed = [(cut, parse(mark.encode())) for cut, mark in enumerate(marks, 1)]
-    trace = SimpleNamespace(marks=lambda: placed, events=marks)
+    trace = SimpleNamespace(
+        marks=lambda: placed, events=[SimpleNamespace(kind=EventKind.MARK, fua=False)] * len(marks)
+    )
     oracle.add_trace("run", trace, Baseline(before, states=states, has_steps=has_steps))
     return oracle
 
@@ -85,22 +89,44 @@ def test_recover_prints_records_only_where_run_marks_some(own_marks, kind):
     ],
 )
 def test_the_paths_of_try_must_be_new_only_once_it_has_exited(listing, kinds):
-    oracle = oracle_of(["point (exit)", "ack config new"], seen(recover="config old"), has_steps=False)
+    marks = ["point (exit)", "ack config new"]
+    oracle = oracle_of(marks, seen(recover="config old"), promises=("durable", "atomic-updates"), **OF_TRY)
     assert kinds_by_cut(oracle, seen(recover=listing)) == kinds.split()
 
 
+@pytest.mark.parametrize(("promise", "kinds"), [("atomic", "torn"), ("atomic-updates", "-")])
+def test_a_new_path_can_be_torn_only_where_each_path_must_be_atomic(promise, kinds):
+    oracle = oracle_of(["point (exit)", "ack new whole"], seen(recover=""), promises=(promise,), **OF_TRY)
+    assert kinds_by_cut(oracle, seen(recover="new half"))[0] == kinds
+
+
 @pytest.mark.parametrize(
-    ("promises", "promised", "unmountable"),
-    [
-        (("durable", "intact"), "lost corrupt phantom", "torn unmountable+torn"),
-        (("atomic", "intact"), "torn", "unmountable unmountable"),
-        (("intact",), "", "unmountable unmountable"),
-    ],
+    ("promises", "promised"),
+    [(("durable", "intact"), "lost corrupt phantom"), (("atomic", "intact"), "torn"), (("intact",), "")],
 )
-def test_each_flag_of_try_asks_its_own_question(promises, promised, unmountable):
-    oracle = oracle_of(["point (exit)"], seen(recover=""), has_steps=False, promises=promises)
+def test_each_flag_of_try_asks_its_own_question(promises, promised):
+    oracle = oracle_of(["point (exit)"], seen(recover=""), promises=promises, **OF_TRY)
     assert list(filter(oracle.is_promised, ["lost", "corrupt", "phantom", "torn"])) == promised.split()
-    assert kinds_by_cut(oracle, Observation("unmountable")) == unmountable.split()
+    assert kinds_by_cut(oracle, Observation("unmountable")) == ["unmountable"] * 2
+
+
+@pytest.mark.parametrize(
+    ("steps", "verdict"), [("flush;point (exit)", "pass"), ("point (exit);flush", "inconclusive")]
+)
+def test_a_flush_that_comes_after_the_exit_is_not_the_commands(tmp_path, steps, verdict):
+    writer = TraceWriter(tmp_path / "trace", 4096, 512)
+    for step in [*steps.split(";"), "ack f new"]:
+        if step == "flush":
+            writer.flush()
+        else:
+            writer.mark(parse(step.encode()))
+    writer.close()
+    oracle = oracle_of([], seen(recover=""), **OF_TRY)
+    baseline = Baseline(seen(recover=""), seen(recover="f new"), "run")
+    oracle.add_trace("run", Trace(tmp_path / "trace"), baseline)
+    judged = oracle.judge(Evidence("any", baseline, executions=[Execution("run", basic_decided=True)]))
+    assert judged.verdict == verdict
+    assert verdict == "pass" or "by luck" in judged.reason
 
 
 def test_a_long_state_is_shown_as_a_short_difference():

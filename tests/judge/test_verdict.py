@@ -3,15 +3,23 @@
 from types import SimpleNamespace
 
 import pytest
-from support.histories import history, saw
+from support.histories import gate_of, history, saw
 
 from testbed.crash.registry import METHODS
 from testbed.errors import Inconclusive
 from testbed.judge.accountable import contradictions
-from testbed.judge.evidence import Baseline, Evidence, Execution, Observation, ObservedRange, parse_records
+from testbed.judge.evidence import (
+    Baseline,
+    EarlyStop,
+    Evidence,
+    Execution,
+    Observation,
+    ObservedRange,
+    parse_records,
+)
 from testbed.judge.history import History
 from testbed.judge.oracle import Oracle
-from testbed.judge.verdict import Gate, run_verdict
+from testbed.judge.verdict import run_verdict
 from testbed.judge.violations import LISTED_KEYS
 from testbed.trace.marks import Mark, parse
 
@@ -20,12 +28,12 @@ BROKEN, NOTHING, SAVED = Observation("unmountable"), saw(""), saw("a 1")
 
 
 def judge(evidence, past, *gate):
-    return Oracle(Gate(*gate), METHODS[evidence.method].traits, {"run": past}).judge(evidence)
+    return Oracle(gate_of(*gate), METHODS[evidence.method].traits, {"run": past}).judge(evidence)
 
 
-def evidence_of(method="replay", after_setup=NOTHING, after_run=SAVED, basic=True, problem=None):
+def evidence_of(method="replay", after_setup=NOTHING, after_run=SAVED, problem=None):
     baseline = Baseline(after_setup, after_run, "run")
-    return Evidence(method, baseline, basic_decided=basic, problem=problem and Inconclusive(problem))
+    return Evidence(method, baseline, stop=problem and EarlyStop.of(Inconclusive(problem)))
 
 
 def judged(
@@ -37,6 +45,7 @@ def judged(
     coverage="basic",
     past=None,
     kinds=None,
+    basic=True,
     **fields,
 ):
     evidence = evidence_of(**fields)
@@ -46,7 +55,14 @@ def judged(
 
     repeats = [(o, a, a) for o, a, _ in observed] if repeats is None else repeats
     evidence.executions = [
-        Execution("run", seen(observed), seen(kept), decided=list(decided), second_checks=seen(repeats))
+        Execution(
+            "run",
+            seen(observed),
+            seen(kept),
+            decided=list(decided),
+            second_checks=seen(repeats),
+            basic_decided=basic,
+        )
     ]
     return judge(evidence, past or history(SCRIPT), promises, coverage, kinds)
 
@@ -94,6 +110,8 @@ def test_a_value_that_repeats_an_earlier_one_is_unproven():
         ({"observed": [("", 3, 3)], "kinds": ["corrupt"], "problem": "deadline"}, "fail", None),
         ({"problem": "QEMU died"}, "inconclusive", "QEMU died"),
         ({"basic": False}, "inconclusive", "basic states"),
+        ({"basic": False, "coverage": "sample"}, "pass", None),
+        ({"problem": "deadline", "coverage": "sample"}, "inconclusive", "deadline"),
         ({"coverage": "exhaustive"}, "pass", None),
         ({"coverage": "exhaustive", "decided": [(0, 5)]}, "inconclusive", "exhaustive"),
         ({"coverage": "exhaustive", "method": "reset"}, "inconclusive", "exhaustive"),

@@ -12,22 +12,9 @@ def load(folder, tables):
 
 
 @pytest.mark.parametrize(
-    ("written", "meant"),
-    [
-        ('["writeback", "commit"]', ("commit", "writeback")),
-        ('"commit, writeback"', ("commit", "writeback")),
-        ('"none"', ()),
-        ("[]", ()),
-    ],
-)
-def test_provoke_takes_a_list_or_an_axis_value(tmp_path, written, meant):
-    assert load(tmp_path, f"[crash]\nprovoke = {written}")[0].crash.provoke == meant
-
-
-@pytest.mark.parametrize(
     ("tables", "message"),
     [
-        ('[crash]\nprovoke = ["write-back"]', "Did you mean 'writeback'"),
+        ('[crash]\nchecks = 0\n[gate]\ncoverage = "sample"', "a sample with no budget"),
         ("[crash]\nfail_write = -1", "fail_write"),
         ('[crash]\nmethod = "kill"\nfail_flush = 1', "Use method replay or reset"),
         ('[crash]\nmethod = "reset"\nsecond_crashes = 1', "needs method replay"),
@@ -49,21 +36,19 @@ ALL = ("quiet", "commit", "writeback", "both", "slow")
 
 
 @pytest.mark.parametrize(
-    ("crash", "schedules", "named"),
+    ("crash", "schedules"),
     [
-        ("", ALL, False),
-        ('schedules = ["slow", "Quiet"]', ("quiet", "slow"), True),
-        ('schedules = "commit, both"', ("commit", "both"), True),
-        ('schedules = "all"', ALL, True),
-        ('provoke = "none"', (), False),
-        ('provoke = "commit"', (), False),
-        ('method = "reset"', (), False),
-        ("fail_write = 2", ("quiet",), False),
+        ("", ALL),
+        ('schedules = ["slow", "Quiet"]', ("quiet", "slow")),
+        ('schedules = "commit, both"', ("commit", "both")),
+        ('schedules = "all"', ALL),
+        ('method = "reset"', ("quiet",)),
+        ('method = "kill"\nschedules = "slow"', ("slow",)),
+        ("fail_write = 2", ("quiet",)),
     ],
 )
-def test_the_schedules_that_a_cell_has(tmp_path, crash, schedules, named):
-    (cell,) = load(tmp_path, f"[crash]\n{crash}")
-    assert (cell.schedules, cell.gate.names_schedules) == (schedules, named)
+def test_the_schedules_that_a_cell_has(tmp_path, crash, schedules):
+    assert load(tmp_path, f"[crash]\n{crash}")[0].schedules == schedules
 
 
 @pytest.mark.parametrize(
@@ -71,9 +56,7 @@ def test_the_schedules_that_a_cell_has(tmp_path, crash, schedules, named):
     [
         ('schedules = ["comit"]', "Did you mean 'commit'"),
         ("schedules = []", "names no schedule"),
-        ('schedules = "slow"\nprovoke = "none"', "Remove provoke"),
-        ('schedules = "slow"\nmethod = "kill"', "only method replay reads it"),
-        ('schedules = "commit"\nfail_flush = 1', 'work only with "quiet"'),
+        ('schedules = "commit"\nfail_flush = 1', 'works only with "quiet"'),
     ],
 )
 def test_schedules_that_cannot_apply_are_refused(tmp_path, crash, message):

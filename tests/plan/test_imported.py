@@ -34,7 +34,7 @@ def test_the_trace_fixes_the_disk(load):
         (PLAN + '[disk]\nsize = "1GiB"', "disk.size"),
         (PLAN + "[matrix]\nsector = [4096]", "disk.sector"),
         (PLAN + '[crash]\nmethod = "reset"', "only replay"),
-        (PLAN + '[crash]\nprovoke = ["commit"]', "crash.provoke"),
+        (PLAN + '[crash]\nschedules = ["commit"]', "crash.schedules"),
         (PLAN + "[destination]", "no remote side"),
         (PLAN.replace('"trace"', '"idle"'), "writes nothing"),
         (PLAN.replace('"trace"', '"log"'), "trace import"),

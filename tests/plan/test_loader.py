@@ -252,7 +252,6 @@ def test_a_cell_reads_back_as_it_was_stored(load):
         (OWN + "[crash]\nchecks = true", "crash.checks: True is not a whole number"),
         (OWN + "[crash]\nchecks = -1", "crash.checks: expected greater than or equal to 0"),
         (OWN + '[disk]\nignore_flushes = true\n[crash]\nmethod = "kill"', "disk.ignore_flushes"),
-        (OWN + '[crash]\nafter = "x"\n[gate]\ncoverage = "exhaustive"', "crash.after"),
         (OWN + "[crash]\ntrials = 3", "crash.trials: only method kill or reset"),
         (OWN + "[crash]\nseed = 1\n[matrix]\nseed = [2]", "crash.seed: it is also given as matrix.seed"),
         (OWN + '[disk]\nsize = "1GB"', "disk.size: '1GB' may mean"),
@@ -374,7 +373,7 @@ FULL = (
     [disk]
     sector = 512
     [crash]
-    provoke = "commit"
+    schedules = "commit"
     budget = 1
     [destination]
     lag = 1

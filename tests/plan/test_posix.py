@@ -14,10 +14,9 @@ PLAN = 'workload.journal = "append-log"\nmatrix.filesystem = ["ext4", "{}"]\n{}'
         ("posix:nobarrier", "", "it has no options"),
         ("posix", 'gate.promises = ["clean"]', "clean is checked by fsck"),
         ("posix", 'crash.method = "reset"', "reset crashes a real kernel"),
-        ("posix", 'crash.provoke = "commit"', "every order"),
         ("posix", "crash.fail_flush = 1", "no disk"),
         ("posix", "disk.ignore_flushes = true", "no disk"),
-        ("posix", "crash.second_crashes = 1", "not those of recovery"),
+        ("posix", "crash.second_crashes = 1", "only the calls of run"),
     ],
 )
 def test_what_has_no_meaning_on_posix_is_refused(tmp_path, filesystem, setting, why):

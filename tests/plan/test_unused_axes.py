@@ -116,5 +116,5 @@ def test_a_file_that_does_not_name_it_is_no_use(tmp_path):
 
 @pytest.mark.parametrize("name", bundled.named(bundled.PLANS))
 def test_every_axis_of_a_ready_plan_is_used(name):
-    on_real_filesystems = (cell for cell in plans.load(name).cells if not cell.filesystem.traits.is_model)
+    on_real_filesystems = (cell for cell in plans.load(name).cells if cell.has_disk)
     assert not any(cell.notes for cell in on_real_filesystems)  # a cell of posix always has one

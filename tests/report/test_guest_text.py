@@ -11,13 +11,17 @@ from support import made
 from support.forging import edit, update_digests
 
 from testbed import read_result
+from testbed.check.check import Checked
+from testbed.crash.replay import Replay
 from testbed.errors import CommandFailed
 from testbed.explain import shell
 from testbed.explain.causes.cause import undecided
 from testbed.explain.explanation import Explanation
 from testbed.explain.reproduce import Reproducer
 from testbed.judge.anomaly import Anomaly
-from testbed.judge.evidence import Observation
+from testbed.judge.evidence import Baseline, Evidence, Observation
+from testbed.judge.oracle import Oracle
+from testbed.judge.verdict import Gate, Judgement
 from testbed.judge.violations import JudgedViolation, LocatedAnomaly
 from testbed.report.outcome import CellOutcome
 from testbed.report.terminal.progress import TerminalProgress
@@ -100,14 +104,17 @@ def test_the_page_gains_no_element(runs):
 
 @pytest.mark.parametrize("flags", [[], ["--json"]])
 def test_try(cli, runs, monkeypatch, flags):
-    def run_plan(*_, executor):
+    def run_plan(*_, executor, seconds_if_failed):
         result = read_result(runs / "new")
         lossy, broken = result.cells
         anomaly = Anomaly("lost", SAID, [(1, 1)])
         violation = JudgedViolation([LocatedAnomaly(0, "run", 0, anomaly)], True, True, 0)
         explanation = Explanation(violation, 1, None, Observation(), anomaly, cause=undecided(SAID))
-        executor._on_outcome(CellOutcome(lossy, [explanation], run_output=SAID))
-        executor._on_outcome(CellOutcome(broken, problem=CommandFailed("run", 1, SAID)))
+        oracle = Oracle(Gate(lossy.promises), Replay.traits)
+        evidence = Evidence("replay", Baseline(run_output=SAID))
+        no_answer = Judgement("inconclusive", CommandFailed("run", 1, SAID))
+        executor._on_outcome(CellOutcome(lossy, oracle, evidence, Judgement("fail"), [explanation]))
+        executor._on_outcome(CellOutcome(broken, oracle, Evidence("replay"), no_answer))
         return result, RunFolder(runs / "new")
 
     monkeypatch.setattr("testbed.runner.run.run_plan", run_plan)
@@ -118,7 +125,9 @@ def test_try(cli, runs, monkeypatch, flags):
 
 def test_inspect(cli, runs, monkeypatch):
     seen = Observation(records=((SAID, SAID),), detail=SAID)
-    recovery = SimpleNamespace(check_witness=lambda *_: seen)
+    recovery = SimpleNamespace(
+        cell=RunFolder(runs / "new").cell("001").job().cell, check=lambda _: Checked(seen)
+    )
     monkeypatch.setattr(Reproducer, "recovery", lambda *_: nullcontext(recovery))
     run = cli("inspect", runs / "new", "v1")
     assert "the last steps" in run.stdout and "the check reports" in run.stdout, run

@@ -41,7 +41,7 @@ def with_every_lane(cell, folder):
 def check_the_matrix_and_the_link(browser, folder):
     made.make(folder, [*(f"safe:{n}" for n in range(12)), "broken", "lossy"])
     browser.open(folder / "report.html")
-    assert browser.each("#matrix .badge")[-3:] == ["✓ pass", "? inconclusive", "✗ fail: lost"]
+    assert browser.each("#matrix .badge")[-3:] == ["✓ pass (every state)", "? inconclusive", "✗ fail: lost"]
     assert browser.each("#classes b") == ["2 unsynced", "24 durable"]
     assert browser.each("details.cell", "e.open") == [False] * 12 + [True] * 2
     assert "Other executions" in " ".join(browser.each("#not-covered li"))
@@ -111,7 +111,10 @@ def check_ten_thousand_records(browser, folder):
     browser.open(folder / "report.html")
     browser(OPEN_RECORDS)
     assert len(browser.each("*", "1")) < 3000
-    assert browser.each("figcaption b") == ["The whole run", "Around the crash point of v1"]
+    assert browser.each("figcaption b") == [
+        "The whole run, under the schedule quiet",
+        "Around the crash point of v1",
+    ]
     browser.each("[data-move='1']", "e.click()")
     assert (browser.each("output"), browser.each(".records td")[0]) == (["21 to 40 of 10,000"], "key20")
     browser.each("input", "e.focus()")

@@ -133,7 +133,7 @@ def test_workers_share_the_sequences_of_a_generated_workload(testbed, tmp_path):
         for path in (tmp_path / "a", tmp_path / "b"):
             worker = stack.enter_context(dask(path, "worker", address, "--nthreads", 1, "--no-nanny"))
             until(lambda path=path: "Registered to" in (path / "log").read_text(), worker)
-        run = testbed.run(plan, "--cluster", address, all_schedules=True)
+        run = testbed.run(plan, "--cluster", address)
     assert (kinds(run.cell()), run.cell()["coverage"]["sequences"] > 20) == ({"lost"}, True)
     assert all((tmp_path / name / "cache").exists() for name in "ab")
     assert (run.folder / run.cell()["violations"][0]["reproducer"]).exists()

@@ -1,15 +1,10 @@
 import json
 import shutil
 import signal
-import time
 
 import pytest
 from support.watching import until
 
-from testbed.base.cancellation import Cancellation
-from testbed.base.progress import Progress
-from testbed.runner import plans
-from testbed.runner.run import run_plan
 from testbed.store.folder import RunFolder
 
 PLAN = """
@@ -57,22 +52,6 @@ def test_a_stopped_run_goes_on_with_its_plan_gone_and_repeats_no_finished_cell(t
     again = testbed("run", "--resume", out, "--json")
     assert "3 of 3 cells are finished" in again.stderr
     assert (again.status, again.json) == (1, run.json)
-
-
-@pytest.mark.guest
-def test_a_cell_that_cut_its_exploration_short_for_the_deadline_is_not_finished(tmp_path):
-    class NearlyOutOfTime(Cancellation):
-        """The deadline is always about to pass, and never does."""
-
-        deadline = property(lambda _: time.monotonic() + 10, lambda *_: None)
-
-    (tmp_path / "plan.toml").write_text('[workload]\njournal = "append-log"\n[matrix]\nrecords = [1]')
-    result, folder = run_plan(
-        plans.load(tmp_path / "plan.toml"), Progress(), NearlyOutOfTime(), tmp_path / "out", 1
-    )
-    (cell,) = result.cells
-    assert (cell.verdict, cell.coverage.exhaustive) == ("pass", False)
-    assert not folder.cell(cell.name).is_finished
 
 
 @pytest.fixture

@@ -5,15 +5,12 @@ import tomllib
 
 import click
 import pytest
-from support.driving import classes, kinds
+from support.driving import classes, kinds, quiet
 
 from testbed.cli.try_ import command
-from testbed.crash import late_flush
 from testbed.errors import UsageError
 from testbed.report.path_values import holding
 from testbed.runner import try_plan
-from testbed.trace.format import Trace, TraceWriter
-from testbed.trace.marks import Mark
 
 ODD = os.fsdecode(b"odd \xff\n'$(x)")
 
@@ -53,14 +50,12 @@ def test_a_copy_is_not_safe_and_its_plan_says_the_same(testbed):
     assert "`copy` was written before the command exited, and was not synced" in run.stdout
     assert "testbed inspect results/try/" in run.stdout
     plan = testbed("try", "--plan", "cp", "/etc/passwd", "copy").stdout
-    (cell,) = testbed.run(plan).cells
+    (cell,) = testbed.run(quiet(plan)).cells
     assert [(v["kind"], v["key"], v["cause"]) for v in cell["violations"]] == [
         ("lost", "(state)", "file-not-synced")
     ]
 
 
-# On a busy host the command may outlast the usual five seconds.
-NO_TIMER = ["--filesystem", "ext4:commit=600"]
 SETUP = "mkdir dir; echo 1 > gone; echo 2 > dir/from; echo 3 > mode; echo 4 > same"
 CHANGES = 'rm gone; mv dir/from dir/to; ln -s "$1" link; mkdir ./--deleted; echo 5 > "$1"; chmod 600 mode'
 
@@ -68,7 +63,7 @@ CHANGES = 'rm gone; mv dir/from dir/to; ln -s "$1" link; mkdir ./--deleted; echo
 @pytest.mark.guest
 @pytest.mark.long
 def test_every_kind_of_change_is_found_and_sync_makes_all_safe(testbed):
-    unsafe = testbed("try", "--json", *NO_TIMER, "--setup", SETUP, "--", "sh", "-c", CHANGES, "-", ODD)
+    unsafe = testbed("try", "--json", "--durable", "--setup", SETUP, "--", "sh", "-c", CHANGES, "-", ODD)
     causes = {v["key"]: v["cause"] for v in unsafe.cells[0]["violations"] if v["kind"] == "lost"}
     assert causes == {
         **dict.fromkeys(["gone", "dir/from", "dir/to", "link", "%2D-deleted"], "directory-not-synced"),
@@ -82,7 +77,9 @@ def test_every_kind_of_change_is_found_and_sync_makes_all_safe(testbed):
     ):
         assert f"NOT SAFE    {said}" in unsafe.stderr
     testbed.write("my script", f"{CHANGES}; sync")
-    safe = testbed("try", "--setup", SETUP, "--file", "my script", "--", "sh", "/files/my script", "name")
+    safe = testbed(
+        "try", "--durable", "--setup", SETUP, "--file", "my script", "--", "sh", "/files/my script", "name"
+    )
     assert safe.status == 0, safe.stdout
     assert (
         "safe        --deleted, dir/from (removed), dir/to, gone (removed), link, mode, name\n" in safe.stdout
@@ -102,18 +99,6 @@ def test_a_command_that_promises_nothing_never_passes(testbed, line, said):
     assert run.status == 3 and said in run.stdout
 
 
-@pytest.mark.parametrize(("steps", "lucky"), [("flush exit ack", False), ("exit flush ack", True)])
-def test_a_flush_that_comes_after_the_exit_is_not_the_commands(tmp_path, steps, lucky):
-    trace = TraceWriter(tmp_path / "run.trace", 4096, 512)
-    for step in steps.split():
-        if step == "flush":
-            trace.flush()
-        else:
-            trace.mark(Mark("ack" if step == "ack" else "point", step))
-    trace.close()
-    assert bool(late_flush.problem(Trace(tmp_path / "run.trace"), "exit")) == lucky
-
-
 OLD = ["--setup", "echo old > config"]
 OVERWRITE, REPLACE = "echo new > config; sync", "echo new > tmp; sync tmp; mv tmp config"
 
@@ -122,16 +107,18 @@ OVERWRITE, REPLACE = "echo new > config; sync", "echo new > tmp; sync tmp; mv tm
 @pytest.mark.long
 def test_an_overwrite_is_safe_at_the_exit_and_not_atomic(testbed):
     run = testbed("try", *OLD, OVERWRITE)
-    assert run.status == 0
+    assert run.status == 1
     assert "safe        config\n" in run.stdout and "NOT ATOMIC  config can be empty" in run.stdout
-    assert testbed("try", "--atomic", *OLD, OVERWRITE).status == 1
+    durable = testbed("try", "--durable", *OLD, OVERWRITE)
+    assert durable.status == 0 and "ATOMIC" not in durable.stdout
 
 
 @pytest.mark.guest
 def test_a_replacement_is_atomic_and_its_litter_is_no_failure(testbed):
     run = testbed("try", "--atomic", "--check", "grep -q . config", *OLD, REPLACE)
     assert run.status == 0, run.stdout
-    for said in ("NOT SAFE    config", "atomic      config", "litter      tmp", "accepted    the check"):
+    assert "NOT SAFE" not in run.stdout
+    for said in ("atomic      config", "litter      tmp", "accepted    the check"):
         assert said in run.stdout
 
 

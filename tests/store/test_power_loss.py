@@ -44,6 +44,7 @@ def test_a_result_that_exists_is_whole_and_so_is_its_cell(testbed):
     testbed.write("reader.sh", READER)
     run = testbed.run(
         """
+        crash.schedules = "quiet"
         guest.files = ["durable.py", "writer.py", "reader.sh"]
         workload = { run = "python3 /files/writer.py", recover = "sh /files/reader.sh" }
         matrix = { without = ["nothing", "syncing-the-result", "syncing-the-trace"], filesystem = "xfs" }

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -29,10 +30,10 @@ def test_every_file_takes_each_step_from_its_runs_format_on(tmp_path, monkeypatc
     for name in ("result.json", "agenda.json"):
         edit(run.path / name, lambda fields: fields.update(format=written))
     for name, schema in (("agenda.json", AgendaFile), (f"cells/{CELL}/cell.json", CellFile)):
-        edit(run.path / name, lambda fields, schema=schema: upgrade.STEPS[1](schema, fields))
+        for step in upgrade.STEPS.values():
+            edit(run.path / name, partial(step, schema))
     if not finished:
         (run.path / "result.json").unlink()
-    monkeypatch.setattr(upgrade, "FORMAT", 3)
     monkeypatch.setattr(
         upgrade, "STEPS", {n: lambda _, fields, n=n: taken.append(n) or fields for n in (1, 2)}
     )

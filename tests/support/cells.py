@@ -7,7 +7,7 @@ from unittest import mock
 
 from support.fake_guest import FakeLauncher, read, save
 
-from testbed.base.cancellation import Cancellation
+from testbed.base.cancellation import Cancellation, CellCancellation
 from testbed.base.progress import Progress
 from testbed.base.slots import Slots
 from testbed.capture import baseline
@@ -26,14 +26,16 @@ from testbed.workload.cell_guest import CellGuest
 WORKLOAD = {"run": "run", "recover": "recover"}
 
 
-def run_faked(folder, launcher=None, run=save, recover=read, cancellation=None, slots=None, **tables):
-    """Run a plan's one cell on fake guests. Returns its folder."""
+def run_faked(folder, launcher=None, run=save, recover=read, cancellation=None, **tables):
+    """Run a plan's one cell on fake guests. Returns its folder. With no `launcher` there is no supervisor."""
+    if not launcher:
+        tables["crash"] = {"schedules": "quiet", **tables.get("crash", {})}
     (cell,) = cells_of({"workload": WORKLOAD, **tables}, folder)
     launcher = launcher or FakeLauncher({"run": run, "recover": recover})
     parent = RunFolder(Path(tempfile.mkdtemp(dir=folder)))
     with mock.patch.object(runner, "Launcher", lambda *_: launcher), mock.patch("os.fsync"):
-        place, slots, cancellation = parent.cell(cell.name), slots or Slots(), cancellation or Cancellation()
-        runner.run_cell(Job(cell, []), parent, place, slots, cancellation, Progress())
+        place = parent.cell(cell.name)
+        runner.run_cell(Job(cell, []), parent, place, Slots(), cancellation or Cancellation(), Progress())
     return parent.cell(cell.name)
 
 
@@ -45,6 +47,7 @@ def session_of(folder, tables, launcher=None):
     with CellGuest(cell, launcher or Launcher(cell, [], Cancellation()), place.log_path) as guest:
         prepared = baseline.prepare(guest, place, oracle, lambda doing: None)
         assert not oracle.baseline_problem(prepared.baseline)
+        spares = SpareGuests(guest, Slots())
         yield CellSession(
-            guest, place, oracle, prepared, SpareGuests(guest, Slots()), Cancellation(), Progress()
+            guest, place, oracle, prepared, spares, CellCancellation(Cancellation()), Progress()
         )

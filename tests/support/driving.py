@@ -68,10 +68,10 @@ class Testbed:
         assert "\nTraceback" not in "\n" + stderr, stderr  # a workload's own is indented
         return Run(process.returncode, stdout, stderr)
 
-    def run(self, plan, *flags, jobs=1, all_schedules=False):
-        """Run a plan with --json: a path, a bundled plan's name, or the plan's text, which is made `quiet`."""
+    def run(self, plan, *flags, jobs=1):
+        """Run a plan with --json: a path, a bundled plan's name, or the plan's text."""
         if "\n" in str(plan):
-            plan = self.write("plan.toml", plan if all_schedules else quiet(plan))
+            plan = self.write("plan.toml", plan)
         self._runs += 1
         out = self.folder / f"run-{self._runs}"
         result = self("run", plan, "--json", "--out", out, "--jobs", jobs, *flags)
@@ -80,10 +80,7 @@ class Testbed:
 
 
 def quiet(text):
-    """A plan's text with the quiet schedule alone, unless it chooses otherwise. Each further one takes as long."""
-    is_live = re.search(r"\bmethod = ", text) and "replay" not in text
-    if is_live or re.search(r"\b(schedules|provoke|trace) = ", text):
-        return text
+    """A plan's text with the quiet schedule alone: for a test that needs one execution, or that is heavy."""
     text, found = re.subn(r"(?m)^ *\[crash\]$", '[crash]\nschedules = "quiet"', textwrap.dedent(text))
     if not found:
         text, found = re.subn(r"(?m)^ *crash = \{", 'crash = { schedules = "quiet",', text)

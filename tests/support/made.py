@@ -9,9 +9,17 @@ from testbed.disk.crash_states import BlockCrashModel
 from testbed.disk.overlay import Overlay
 from testbed.errors import Inconclusive
 from testbed.explain.explanation import Explanation
-from testbed.judge.evidence import Baseline, Evidence, Execution, Observation, ObservedRange
+from testbed.judge.evidence import (
+    Baseline,
+    EarlyStop,
+    Evidence,
+    Execution,
+    Observation,
+    ObservedRange,
+    ScheduleOutcome,
+)
 from testbed.judge.oracle import Oracle
-from testbed.results import CellContext, Coverage, RunContext, decimal
+from testbed.results import Coverage, RunContext, decimal
 from testbed.runner import plans, run
 from testbed.runner.cell import result_of
 from testbed.search.explorer import Explorer
@@ -20,9 +28,15 @@ from testbed.store.job import Job
 from testbed.trace.format import Trace, TraceWriter
 from testbed.trace.marks import Mark
 
-PLAN = (
-    '[workload]\nrun = "true"\nrecover = "echo $MODE"\n[matrix]\nmode = ["any"]\n[crash]\nprovoke = "none"\n'
-)
+PLAN = """
+[workload]
+run = "true"
+recover = "echo $MODE"
+[matrix]
+mode = ["any"]
+[crash]
+schedules = "quiet"
+"""
 SIZE = 1 << 26
 
 
@@ -72,7 +86,8 @@ def write_trace(path, records, flush):
 
 
 def _cell(place, cell, mode, records):
-    evidence, coverage = Evidence("replay", problem=Inconclusive("the guest did not boot.")), Coverage()
+    evidence = Evidence("replay", stop=EarlyStop.of(Inconclusive("the guest did not boot.")))
+    coverage = Coverage()
     oracle = Oracle(cell.gate, Replay.traits)
     if mode != "broken":
         trace, base = write_trace(place.trace_path("run"), records, mode == "safe"), Overlay(SIZE, 4096)
@@ -83,15 +98,15 @@ def _cell(place, cell, mode, records):
         coverage = Coverage(states=states, decided=states, checks=3, exhaustive=True)
     judgement = oracle.judge(evidence)
     explanations = [Explanation.of(violation, evidence) for violation in judgement.violations]
-    result = result_of(cell, oracle, judgement, explanations, CellContext(method="replay"))
+    result = result_of(cell, oracle, evidence, judgement, explanations, {})
     result.coverage = coverage
     return evidence, result
 
 
 def _evidence(history, records, safe):
     whole, end = Observation(records=tuple(sorted(records))), history.last_cut
-    evidence = Evidence("replay", Baseline(Observation(), whole, "run"), basic_decided=True)
-    execution = Execution("run", decided=[(0, end)])
+    evidence = Evidence("replay", Baseline(Observation(), whole, "run"))
+    execution = Execution("run", schedule="quiet", decided=[(0, end)], basic_decided=True)
     if safe:
         for count, record in enumerate(history.records, 1):
             seen = evidence.number(Observation(records=tuple(sorted(records[:count]))))
@@ -102,4 +117,5 @@ def _evidence(history, records, safe):
         execution.second_checks.append(ObservedRange(nothing, ack, ack))
         execution.cache_kept.append(ObservedRange(nothing, 0, end))
     evidence.executions.append(execution)
+    evidence.schedules["quiet"] = ScheduleOutcome("explored")
     return evidence

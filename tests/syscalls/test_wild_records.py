@@ -21,8 +21,9 @@ from support.recording import files_in
 
 from testbed.base.cancellation import Cancellation
 from testbed.base.spans import NEVER
+from testbed.capture.added_syncs import AddedSync
 from testbed.capture.schedules import SCHEDULES
-from testbed.capture.supervision import AddedSync, Setting, Supervision
+from testbed.capture.supervision import Setting, Supervision
 from testbed.check.trees import TreeReader
 from testbed.disk.overlay import Overlay
 from testbed.disk.recorder import Recorder
@@ -30,6 +31,7 @@ from testbed.errors import Inconclusive, UsageError
 from testbed.explain import kernel_action
 from testbed.explain.sources import native
 from testbed.explain.sources.locator import Locator
+from testbed.spaces.posix import states_of
 from testbed.store.cell_folder import CellFolder
 from testbed.syscalls import flags, posix_trace
 from testbed.syscalls.missing import Comparison, MissingData
@@ -237,7 +239,7 @@ class Host:
         return reader
 
     def build_posix(self, reader):
-        states = posix_capture.states_of(reader, 4096)
+        states = states_of(reader, 4096)
         posix_trace.write(
             states, states.calls.record, self.folder.trace("run"), self.folder.trace_path("posix")
         )

@@ -1,4 +1,4 @@
-"""`[crash] provoke`: the empty and zero-filled files that a short run would hide."""
+"""Commits and write-back: the empty and zero-filled files that a short run would hide."""
 
 import pytest
 from support.driving import classes, kinds
@@ -25,12 +25,8 @@ NEW_FILE = '''
     fi
     """
 
-    # On a slow host, the timer would commit too.
-    [filesystems]
-    ext4 = { type = "ext4", mount = "commit=600" }
-
     [crash]
-    provoke = "{{ provoke }}"
+    schedules = "{{ schedule }}"
     checks = 0
 
     [gate]
@@ -49,25 +45,25 @@ def test_a_commit_leaves_an_empty_file_unless_the_program_syncs(testbed):
         NEW_FILE
         + """
         [matrix]
-        provoke = ["none", "commit", "commit writeback"]
+        schedule = ["quiet", "commit", "both"]
         syncs = [false, true]
 
         [[exclude]]
-        where = { syncs = true, provoke = ["none", "commit"] }
+        where = { syncs = true, schedule = ["quiet", "commit"] }
 
         [[exclude]]
-        where = { syncs = false, provoke = "commit writeback" }
+        where = { syncs = false, schedule = "both" }
         """
     )
     hidden, shown, correct = run.cells
     assert hidden["verdict"] == "pass"
     assert corruptions(shown) == ["'f' holds 'empty', a value that the workload had not begun to write"]
-    assert classes(shown) == {"unsynced"}  # the commit came after the ack, and did not stand in for a sync
+    assert classes(shown) == {"unsynced"}  # a commit does not stand in for a sync
     assert (correct["verdict"], correct["violations"]) == ("pass", [])
 
 
 def test_a_commit_leaves_zeroes_on_f2fs(testbed):
-    run = testbed.run(NEW_FILE + '[matrix]\nfilesystem = "f2fs"\nprovoke = "commit"\nsyncs = false')
+    run = testbed.run(NEW_FILE + '[matrix]\nfilesystem = "f2fs"\nschedule = "commit"\nsyncs = false')
     assert corruptions(run.cells[0]) == [
         "'f' holds 'zeroes', a value that the workload had not begun to write"
     ]
@@ -81,16 +77,16 @@ def test_write_back_falls_between_operations(testbed):
         recover = "read -r value < f; echo f $value"
 
         [matrix]
-        provoke = ["writeback", "none"]
+        schedule = ["writeback", "quiet"]
 
         [crash]
-        provoke = "{{ provoke }}"
+        schedules = "{{ schedule }}"
 
         [gate]
         promises = ["intact"]
     """)
     written, hidden = run.cells
     assert (kinds(written), hidden["verdict"]) == ({"corrupt"}, "pass")
-    events = Trace(run.folder / "cells" / written["name"] / "run.trace").events
+    events = Trace(run.folder / "cells" / written["name"] / "writeback.trace").events
     marks = [index for index, event in enumerate(events) if event.mark]
-    assert EventKind.WRITE in {event.kind for event in events[marks[1] : marks[2]]}
+    assert EventKind.WRITE in {event.kind for event in events[marks[0] : marks[1]]}

@@ -7,14 +7,12 @@ from unittest import mock
 
 import pytest
 from support.cells import session_of
-from testbed.workload.inferring_check import InferringCheck
 
 from benchmark.brute_force import compare
 from testbed.check import read_ahead
 from testbed.check.tree_cache import TreeCache
 from testbed.crash.replay import Replay
 from testbed.disk import ext4_journal
-from testbed.disk.crash_states import CrashStateDisk
 from testbed.disk.ext4_journal import Journal
 from testbed.disk.overlay import Overlay
 from testbed.judge.evidence import Observation
@@ -92,7 +90,7 @@ def cell(folder, run=APPENDS, recover="cat log"):
         "workload": {"setup": ": > log", "run": run, "recover": recover},
         "filesystems": {"small": {"type": "ext4", "mkfs": "-J size=4"}},
         "matrix": {"filesystem": "small"},
-        "crash": {"provoke": "none", "checks": 500},
+        "crash": {"schedules": "quiet", "checks": 500},
     }
     return session_of(folder, tables)
 
@@ -104,8 +102,8 @@ def test_the_audit_catches_a_read_set_that_is_too_small(tmp_path):
 
     with cell(tmp_path) as session:
         sound = Replay(session).run()
-        assert (session.oracle.judge(sound.evidence).verdict, sound.notes) == ("pass", [])
-        assert sound.coverage.exhaustive and sound.coverage.checks < 25
+        assert (session.oracle.judge(sound.evidence).verdict, sound.lacks_probe) == ("pass", False)
+        assert session.oracle.is_exhaustive(sound.evidence) and sound.coverage.checks < 25
         with mock.patch.object(Journal, "only_read_ahead", all_but_the_superblock):
             wrong = Replay(session).run()
         assert wrong.coverage.inference == "discarded"
@@ -117,8 +115,8 @@ def test_a_probe_that_loses_events_leaves_the_read_set_whole(tmp_path):
     silence = "mkdir /tmp/t; mount -t tracefs t /tmp/t; echo 0 > /tmp/t/tracing_on"
     with cell(tmp_path, run=f"{silence}; {APPENDS}") as session:
         found = Replay(session).run()
-        assert (session.oracle.judge(found.evidence).verdict, found.notes) == ("pass", [read_ahead.NOTE])
-        assert found.coverage.exhaustive and found.coverage.checks > 25
+        assert (session.oracle.judge(found.evidence).verdict, found.lacks_probe) == ("pass", True)
+        assert session.oracle.is_exhaustive(found.evidence) and found.coverage.checks > 25
 
 
 @pytest.mark.guest
@@ -127,14 +125,17 @@ def test_a_recovery_that_reads_the_journal_itself_has_it_in_its_read_set(tmp_pat
     with cell(
         tmp_path, recover="cat log; [ -s log ] || dd if=/dev/vdc bs=4k skip=${BLOCK:-0} count=1 >&2"
     ) as session:
-        model = session.folder.crash_model("run")
+        space = session.space("run")
+        model = space.model
         epoch = max(model.epochs[:2], key=lambda one: len(one.choices))
 
         def left_unread(**environment):
-            disk = CrashStateDisk(model, model.kept(epoch.last))
+            state = model.kept(epoch.last)
             with mock.patch.dict(session.cell.environment, environment):
-                InferringCheck(session.recovery, disk, {}, remote.Scenario(None, 0, 0), TreeCache()).run()
-            return set(epoch.choices) - set(disk.reads)
+                checked = space.infer(
+                    session.recovery, state, epoch.last, remote.Scenario(None, 0, 0), TreeCache()
+                )
+            return set(epoch.choices) - set(checked.reads)
 
         block = max(left_unread(), key=lambda sector: sector in journal_sectors(model))
         assert block in journal_sectors(model) and block not in left_unread(BLOCK=str(block))
@@ -162,7 +163,7 @@ def test_unflushed_pages_that_recover_does_not_read_cost_no_checks(tmp_path):
                 printf %24576s | tr ' ' n | dd of=a bs=24k iflag=fullblock conv=notrunc,fdatasync; mark ack a n""",
             "recover": "echo a $(head -c 1 a)",
         },
-        "crash": {"provoke": "none", "checks": 500},
+        "crash": {"schedules": "quiet", "checks": 500},
     }
     with session_of(tmp_path, tables) as session:
         found = compare(session)

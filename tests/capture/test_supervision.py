@@ -8,8 +8,10 @@ import pytest
 from support.calls import call, returned, sync
 from support.direct import cell_of
 
-from testbed.capture.schedules import SCHEDULES, Activity, Shares
-from testbed.capture.supervision import Obstacle, Setting, Supervision
+from testbed.capture.activity import Activity, Shares
+from testbed.capture.call_recorder import Obstacle
+from testbed.capture.schedules import SCHEDULES
+from testbed.capture.supervision import Setting, Supervision
 from testbed.disk.overlay import Overlay
 from testbed.disk.recorder import Recorder
 from testbed.errors import SupervisorFailed

@@ -81,6 +81,7 @@ def test_the_record_has_each_call_with_its_data_its_place_and_its_stack(testbed)
     testbed.write("calls.py", PYTHON)
     program = compile_static("pair", testbed.folder)
     run = testbed.run("""
+        crash.schedules = "quiet"
         guest.files = ["calls.py", "pair"]
         matrix = { filesystem = "btrfs", way = "log-first" }
         crash.checks = 0
@@ -89,7 +90,7 @@ def test_the_record_has_each_call_with_its_data_its_place_and_its_stack(testbed)
         run = "python3 -S /files/calls.py && /files/pair run"
         recover = "/files/pair recover"
         """)
-    assert run.status == 0, run.stderr
+    assert run.status == 3 and "run syncs /root/synced" in run.cell()["reason"], run.stderr
     folder = CellFolder(run.folder / "cells" / run.cell()["name"])
     record, trace = folder.record("run"), folder.trace("run")
     outside = [(sync.name, sync.path) for sync in record.outside_syncs]
@@ -136,19 +137,22 @@ def test_a_workload_that_runs_strace_still_gets_its_schedules(testbed):
     assert (cell["verdict"], cell["violations"][0]["schedule"]) == ("fail", "commit"), cell
 
 
-def test_where_it_cannot_run_the_result_says_what_was_left_out(testbed):
+def test_where_it_cannot_run_the_result_is_inconclusive_and_says_why(testbed):
     source = 'void _start(void) { __asm__("int $0x80" :: "a"(1), "b"(0)); }'  # a 32-bit exit
     words = ["gcc", "-static", "-nostdlib", "-xc", "-", "-o", testbed.folder / "old"]
     subprocess.run(words, input=source.encode(), check=True)
     cell = testbed.run(
         'guest.files = "old"'
         + REWRITE.format("/files/old && mark begin f new; echo new 1<> f; sync f; mark ack f new"),
-        all_schedules=True,
     ).cell()
-    assert (cell["verdict"], classes(cell), cell["coverage"]["exhaustive"]) == ("pass", {"unproven"}, False)
+    assert (cell["verdict"], classes(cell), cell["coverage"]["exhaustive"]) == (
+        "inconclusive",
+        {"unproven"},
+        False,
+    )
     assert [one["status"] for one in cell["schedules"]] == ["explored", *["left-out"] * 4]
     assert (
-        "commit, writeback, both and slow were left out" in cell["notes"][0] and "32-bit" in cell["notes"][0]
+        "commit, writeback, both and slow were not explored" in cell["reason"] and "32-bit" in cell["reason"]
     )
 
 

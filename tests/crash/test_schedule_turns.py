@@ -10,14 +10,14 @@ from support.cells import run_faked
 from support.fake_guest import SECTOR, FakeFiles, FakeLauncher
 
 from testbed.base.cancellation import Cancellation
-from testbed.base.slots import Slots
 from testbed.check.tree_cache import TreeCache
-from testbed.crash.exploration import CLOSING_SECONDS
 from testbed.errors import CommandFailed
 from testbed.report import wording
 from testbed.vm.agent.files import TreeDigest
 
 NAMES = ["quiet", "commit", "writeback", "both", "slow"]
+SAMPLE = {"coverage": "sample"}
+NEEDS = pytest.mark.parametrize(("gate", "verdict"), [({}, "inconclusive"), (SAMPLE, "pass")])
 
 
 def safe(disk, value=b"1"):
@@ -74,6 +74,7 @@ def classes(result):
 def test_durable_and_exhaustive_speak_of_all_five(tmp_path):
     result = run(tmp_path)
     assert (result.verdict, classes(result), statuses(result)) == ("pass", ["durable"], ["explored"] * 5)
+    assert wording.outcome(result) == "pass (every state)"
     assert result.coverage.exhaustive and wording.schedules(result) == "all 5"
     assert int(result.coverage.states) == sum(int(one.coverage.states) for one in result.schedules) == 15
 
@@ -90,35 +91,42 @@ def test_records_with_random_values_are_still_one_record(tmp_path):
     assert [(r.value, r.durability) for r in run(tmp_path, programs).records] == [("3", "unflushed")]
 
 
-@pytest.mark.parametrize(("named", "verdict"), [({}, "pass"), ({"schedules": "all"}, "inconclusive")])
-def test_the_quiet_execution_meets_exhaustive_only_if_no_schedule_is_named(tmp_path, named, verdict):
-    result = run(tmp_path, {"both": noisy}, crash={"checks": 0, **named}, gate={"coverage": "exhaustive"})
-    assert (result.verdict, classes(result), result.coverage.exhaustive) == (verdict, ["unproven"], False)
+@pytest.mark.parametrize(
+    ("coverage", "said"), [("basic", "pass (basic states)"), ("exhaustive", "inconclusive")]
+)
+def test_exhaustive_needs_every_state_of_every_schedule(tmp_path, coverage, said):
+    result = run(tmp_path, {"both": noisy}, crash={"checks": 0}, gate={"coverage": coverage})
+    assert (wording.outcome(result), classes(result), result.coverage.exhaustive) == (
+        said,
+        ["unproven"],
+        False,
+    )
 
 
 @pytest.mark.parametrize(
-    ("kinds", "named", "met"),
-    [
-        (["lost"], {}, True),
-        (["lost", "phantom", "corrupt"], {}, True),
-        (["phantom"], {}, False),
-        (["lost"], {"schedules": "all"}, False),
-    ],
+    ("kinds", "met"), [(["lost"], False), (["lost", "phantom", "corrupt"], True), (["phantom"], False)]
 )
-def test_the_quiet_execution_meets_kinds_only_if_no_schedule_is_named(tmp_path, kinds, named, met):
+def test_the_expected_kinds_are_those_of_all_schedules(tmp_path, kinds, met):
     expect = {"verdict": "fail", "kinds": kinds}
-    result = run(tmp_path, {"quiet": unflushed, "commit": corrupt}, crash=named, expect=expect)
+    result = run(tmp_path, {"quiet": unflushed, "commit": corrupt}, expect=expect)
     assert (result.verdict, result.as_expected) == ("fail", met)
 
 
 @pytest.mark.parametrize(
-    ("named", "verdict"), [(None, "pass"), ("quiet slow", "inconclusive"), ("slow", "inconclusive")]
+    ("schedules", "gate", "said"),
+    [
+        ("all", {}, "inconclusive"),
+        ("quiet slow", {}, "inconclusive"),
+        ("all", SAMPLE, "pass (sample)"),
+        ("slow", SAMPLE, "inconclusive"),
+    ],
 )
-def test_without_the_supervisor_no_record_is_durable(tmp_path, named, verdict):
-    result = run(tmp_path, supervised=False, crash={"schedules": named} if named else {})
-    assert result.verdict == verdict and "durable" not in classes(result) and not result.coverage.exhaustive
+def test_without_the_supervisor_only_a_sample_passes(tmp_path, schedules, gate, said):
+    result = run(tmp_path, supervised=False, crash={"schedules": schedules}, gate=gate)
+    assert wording.outcome(result) == said
+    assert "durable" not in classes(result) and not result.coverage.exhaustive
     assert "records no system calls" in (result.reason or result.notes[0])
-    assert named or "commit, writeback, both and slow were left out" in result.notes[0]
+    assert schedules != "all" or "commit, writeback, both and slow were" in (result.reason or result.notes[0])
 
 
 def test_a_lost_call_makes_the_cell_inconclusive(tmp_path):
@@ -130,46 +138,44 @@ def test_a_lost_call_makes_the_cell_inconclusive(tmp_path):
     )
 
 
-@pytest.mark.parametrize(("named", "verdict"), [({}, "pass"), ({"schedules": "all"}, "inconclusive")])
-def test_a_run_that_fails_under_a_schedule_leaves_it_out(tmp_path, named, verdict):
+@NEEDS
+def test_a_run_that_fails_under_a_schedule_leaves_it_out(tmp_path, gate, verdict):
     def fails(disk):
         raise CommandFailed("run", 7, "too slow")
 
-    result = run(tmp_path, {"slow": fails}, crash=named)
+    result = run(tmp_path, {"slow": fails}, gate=gate)
     assert (result.verdict, statuses(result)[-1], classes(result)) == (verdict, "left-out", ["unproven"])
-    assert "status 7" in (result.reason or result.notes[0])
+    assert "status 7" in (result.reason or result.notes[-1])
 
 
-@pytest.mark.parametrize(("named", "status"), [({}, "sampled"), ({"schedules": "all"}, "explored")])
-def test_very_many_changes_are_sampled_unless_the_schedules_are_named(tmp_path, named, status):
-    result = run(tmp_path, changes=500, crash=named)
-    assert statuses(result) == ["explored", status, status, status, "explored"]
-    assert classes(result) == ["durable" if named else "unproven"]
+@pytest.mark.parametrize(("gate", "status"), [({}, "explored"), (SAMPLE, "sampled")])
+def test_very_many_changes_are_sampled_only_for_a_sample(tmp_path, gate, status):
+    result = run(tmp_path, changes=500, gate=gate)
+    assert (result.verdict, statuses(result)) == ("pass", ["explored", status, status, status, "explored"])
+    assert classes(result) == ["unproven" if gate else "durable"]
 
 
 @pytest.mark.parametrize(
-    ("named", "interrupted", "verdict"),
-    [({}, False, "pass"), ({"schedules": "all"}, False, "inconclusive"), ({}, True, "inconclusive")],
+    ("gate", "quiet", "verdict"),
+    [({}, safe, "inconclusive"), (SAMPLE, safe, "inconclusive"), ({}, unflushed, "fail")],
 )
-def test_a_deadline_after_the_quiet_execution_leaves_the_verdict(tmp_path, named, interrupted, verdict):
+@pytest.mark.parametrize("stopped", ["deadline", "cancelled"])
+def test_a_cell_that_is_stopped_after_the_quiet_execution_never_passes(
+    tmp_path, gate, quiet, verdict, stopped
+):
     cancellation = Cancellation(1000)
 
     def late(disk):
-        cancellation.deadline = time.monotonic()
-        if interrupted:
+        if stopped == "deadline":
+            cancellation.deadline = time.monotonic()
+        else:
             cancellation.interrupted.set()
         yield from safe(disk)
 
-    result = run(tmp_path, {"writeback": late}, cancellation=cancellation, crash=named)
-    assert (result.verdict, classes(result)) == (verdict, ["unproven"])
+    result = run(tmp_path, {"quiet": quiet, "writeback": late}, cancellation=cancellation, gate=gate)
+    assert (result.verdict, result.stopped) == (verdict, stopped)
     assert statuses(result) == ["explored"] * 2 + ["left-out"] * 3
-    assert verdict != "pass" or "writeback, both and slow were left out" in result.notes[0]
-
-
-@pytest.mark.parametrize(("waiting", "rest"), [(0, "explored"), (10**9, "left-out")])
-def test_further_schedules_leave_time_for_the_cells_that_wait(tmp_path, waiting, rest):
-    result = run(tmp_path, cancellation=Cancellation(CLOSING_SECONDS + 1000), slots=Slots(-waiting))
-    assert (result.verdict, statuses(result)) == ("pass", ["explored", *[rest] * 4])
+    assert "durable" not in classes(result)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -202,7 +208,8 @@ def test_a_disagreement_that_breaks_no_promise_is_no_pass_either(tmp_path):
     assert result.verdict == "inconclusive" and result.reason.startswith("recovery is not deterministic")
 
 
-def test_a_run_that_fails_only_under_the_supervisor_runs_without_it(tmp_path):
+@NEEDS
+def test_a_run_that_fails_only_under_the_supervisor_runs_without_it(tmp_path, gate, verdict):
     tries = itertools.count()
 
     def workload(disk):
@@ -211,9 +218,10 @@ def test_a_run_that_fails_only_under_the_supervisor_runs_without_it(tmp_path):
         yield from safe(disk)
 
     result = run_faked(
-        tmp_path, FakeLauncher({"run": workload, "recover": recover}, supervised=True)
+        tmp_path, FakeLauncher({"run": workload, "recover": recover}, supervised=True), gate=gate
     ).result()
-    assert (result.verdict, classes(result)) == ("pass", ["unproven"]) and "status 124" in result.notes[0]
+    assert (result.verdict, classes(result)) == (verdict, ["unproven"])
+    assert "status 124" in (result.reason or result.notes[0])
 
 
 def test_a_further_schedule_audits_each_tree_that_differs_in_more_than_its_times(tmp_path, monkeypatch):
@@ -263,4 +271,5 @@ def test_the_limit_on_calls_is_not_reached_again_with_the_other_method(tmp_path,
 
     launcher = FakeLauncher({"run": workload, "recover": recover}, supervised=True)
     result = run_faked(tmp_path, launcher).result()
-    assert (result.verdict, next(executions)) == ("pass", 2) and "over the limit of 1," in result.notes[0]
+    assert (result.verdict, next(executions)) == ("inconclusive", 2)
+    assert "over the limit of 1," in result.reason

@@ -56,7 +56,7 @@ def spoil_the_name(disk):
         disk.write(offset, data)
 
 
-@pytest.mark.parametrize("name", [name for name, traits in FILESYSTEMS.items() if not traits.is_model])
+@pytest.mark.parametrize("name", FILESYSTEMS)
 def test_a_checker_reports_damage_and_not_a_mere_crash(guest, name, tmp_path):
     filesystem = Filesystem(type=name)
     disk = crashed_after("echo kept > VICTIM && sync", guest, filesystem, tmp_path)
@@ -100,6 +100,7 @@ def test_without_a_journal_only_repair_keeps_a_filesystem_clean(testbed):
         filesystem = ["plain", "repaired"]
 
         [crash]
+        schedules = "quiet"
         checks = 4
 
         [gate]
