@@ -133,6 +133,7 @@ def test_each_addition_changes_a_verdict_which_is_stored_and_verified(outcomes):
                 "judge/format_2.py",
                 "store/upgrade.py",
                 "plan/retired.py",
+                "blind_spots/beyond_the_disk.py",
             },
         ),
         (r"\.generate\b(?!\()", {"plan/tables/workload.py", "plan/generated.py", "runner/hunt.py", "hunt"}),
