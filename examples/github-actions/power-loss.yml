@@ -58,6 +58,7 @@ jobs:
           key: power-loss-${{ env.PLAN }}-${{ hashFiles('images.txt') }}-${{ github.run_id }}
 
       # A failure exits with 1, and an inconclusive run with 3: both stop the release.
+      # A cell that the deadline cuts short cannot pass.
       - name: Cut the power
         run: |
           testbed image import images.tar
