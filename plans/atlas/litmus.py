@@ -4,8 +4,8 @@ Each has the files that it starts with, its calls, the files that it ends with, 
 property allows. `recover` prints `new` for the last files, and `old` for the first or any that are allowed.
 Otherwise it prints the files that it found: a value that nobody began, which the testbed calls `corrupt`.
 
-Commits and write-back are provoked at marks. So a litmus makes no mark between its calls unless that is the
-worst moment for one: what is on the disk before the next call starts cannot be overtaken by it.
+The kernel does nothing unasked. A litmus has it commit between its calls only if that is the worst moment:
+what is on the disk before the next call starts cannot be overtaken by it.
 """
 
 import os
@@ -19,6 +19,8 @@ A, B, C, D = (letter * 4096 for letter in (b"a", b"b", b"c", b"d"))
 
 _SYNC_FILE_RANGE_WRITE_AND_WAIT = 7
 _REMOUNT_READ_ONLY = 33
+_BTRFS_IOC_START_SYNC = 0x80089418
+_BTRFS_IOC_WAIT_SYNC = 0x40089416
 
 
 def write(path: str, data: bytes, flags: int = 0, offset: int = 0) -> None:
@@ -51,11 +53,29 @@ def write_back(path: str) -> None:
     os.close(file)
 
 
-def finish() -> None:
-    """Whatever was provoked, the new files must reach the disk. Nothing is provoked once it is read-only.
+def commit(point: str) -> None:
+    """Do what the kernel's timer would: write the metadata, and only such data as the filesystem insists on."""
+    import fcntl
 
-    Later commits would carry nothing of the litmus, and their crash states would use up half of its checks.
-    """
+    import marks
+
+    marks.point(point)
+    with open("/proc/self/mounts") as mounts:
+        device, kind = next((words[0], words[2]) for words in map(str.split, mounts) if words[1] == "/data")
+    root = os.open(".", os.O_RDONLY)
+    if kind == "btrfs":  # its fsync logs one inode, and commits nothing
+        transaction = fcntl.ioctl(root, _BTRFS_IOC_START_SYNC, bytes(8))
+        fcntl.ioctl(root, _BTRFS_IOC_WAIT_SYNC, transaction)
+    elif kind in ("ext2", "vfat"):  # with no journal, metadata waits in the device's own page cache
+        fsync(device)
+    else:
+        os.fchown(root, -1, -1)  # a new ctime puts the directory in the running transaction
+        os.fsync(root)
+    os.close(root)
+
+
+def finish() -> None:
+    """Bring the new files to the disk: sync writes all dirty data back, and then commits."""
     import ctypes
 
     os.sync()
@@ -82,7 +102,7 @@ class Litmus:
         import marks  # not at the top: `recover` runs often, and needs none
 
         self.act()
-        marks.point("done")
+        commit("done")
         finish()
         marks.ack(KEY, "new")
 
@@ -176,10 +196,8 @@ class ReplaceByTruncate(Litmus):
     new = {"one/f": B}
 
     def act(self) -> None:
-        import marks
-
         file = os.open("one/f", os.O_WRONLY | os.O_TRUNC)
-        marks.point("truncated")
+        commit("truncated")
         os.write(file, B)
         os.close(file)
 

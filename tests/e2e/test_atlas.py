@@ -48,7 +48,7 @@ OUTCOMES = {
 @pytest.mark.parametrize("name", litmus.LITMUS)
 def test_each_litmus_tells_its_outcomes_apart(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(sys.modules, "marks", type("marks", (), {"point": print}))
+    monkeypatch.setattr(litmus, "commit", print)
     one = litmus.LITMUS[name]()
     litmus.setup(one)
     litmus.recover(one)
@@ -98,7 +98,7 @@ def violation(kind, key, confirmed=True):
 def test_an_entry_claims_no_more_than_was_seen(seen, violations, exhaustive, expected):
     observations = [Observation(records=(("files", v),)) if v else Observation("unmountable") for v in seen]
     observed = [ObservedRange(number, 0, 1) for number in range(len(seen))]
-    evidence = Evidence("replay", Baseline(), observations, [Execution("run", observed)], basic_decided=True)
+    evidence = Evidence("replay", Baseline(), observations, [Execution("run", observed, basic_decided=True)])
     cell = CellResult(
         name="cell",
         params={"litmus": "rename"},
