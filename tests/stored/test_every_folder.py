@@ -140,6 +140,29 @@ def holds(read, stored):
     return read == stored
 
 
+def restore_settings(cell):
+    """Put back what format 3 has moved, so that it can be compared with what was stored."""
+    (disk,) = cell["disks"]
+    faults = {"fail_write": 0, "fail_flush": 0, "ignore_flushes": False}
+    faults |= {fault["name"]: fault["value"] for fault in cell["faults"]}
+    cell["crash"] |= faults
+    cell["disk"] = disk | faults
+    cell["filesystem"] = disk["filesystem"]
+    if cell["space"]["name"] == "posix":
+        cell["filesystem"] |= {"type": "posix", "mkfs": "", "mount": ""}
+
+
+def restore_evidence(evidence):
+    evidence["basic"] = all(execution.get("basic") for execution in evidence.get("executions", ()))
+    evidence["problem"] = evidence.get("stop", {}).get("message")
+
+
+def settings_in(name, document):
+    if name == "agenda.json":
+        return [entry["cell"] for entry in document["cells"]]
+    return [document["cell"]] if name == "cell.json" else []
+
+
 @every_folder
 def test_no_field_of_any_json_file_is_lost_or_changed(name, tmp_path):
     """Each file is read into the classes that the code uses, and written again."""
@@ -149,8 +172,8 @@ def test_no_field_of_any_json_file_is_lost_or_changed(name, tmp_path):
     for path in run.path.glob("cells/*"):
         cell, copy = run.cell(path.name), again.cell(path.name)
         copy.begin(cell.job())
-        if hunt := cell.hunt():
-            copy.finish_hunt(hunt, {}, cell.result(), unfinished=False)
+        if (path / "hunt.json").exists():
+            copy.finish_hunt(cell.hunt(), {}, cell.result(), unfinished=False)
         else:
             copy.finish(cell.evidence(), cell.result())
         for trace in (calls.name.removesuffix(".calls.json") for calls in path.glob("*.calls.json")):
@@ -161,6 +184,12 @@ def test_no_field_of_any_json_file_is_lost_or_changed(name, tmp_path):
         )
         if path.name == "agenda.json":
             stored["format"] = FORMAT  # it is saved in the newest
+        if path.name == "evidence.json":
+            restore_evidence(written)
+        for cell in settings_in(path.name, written):
+            restore_settings(cell)
+        for cell in settings_in(path.name, stored):
+            del cell["crash"]["provoke"]  # the one field that is dropped: its work is in the trace
         assert holds(written, stored), path
         assert not holds(written, [*stored, {}] if isinstance(stored, list) else {**stored, "other": 1})
 
@@ -182,7 +211,8 @@ def test_what_evidence_leaves_out_keeps_its_meaning():
             {name: [] for name in ("sightings", "kept", "dropped", "decided", "repeats")},
         ),
         (schema.EvidenceFile("replay"), {"observations": [], "executions": [], "run_output": ""}),
-        (schema.EvidenceFile("replay"), dict.fromkeys(["base", "control", "control_trace", "problem"])),
-        (schema.EvidenceFile("replay"), {"imported": False, "basic": False}),
+        (schema.EvidenceFile("replay"), dict.fromkeys(["base", "control", "control_trace", "stop"])),
+        (schema.EvidenceFile("replay"), {"imported": False}),
+        (schema.Execution("run"), {"basic": False}),
     ]:
         assert holds(dataclasses.asdict(made), meaning)

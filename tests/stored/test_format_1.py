@@ -14,7 +14,6 @@ from support.forging import edit, make_it_pass, replace_bytes, update_digests
 from testbed import read_result
 from testbed.errors import UsageError
 from testbed.explain.reproduce import Reproducer
-from testbed.results import FORMAT
 from testbed.runner import plans
 
 STORED = Path(__file__).with_name("format-1")
@@ -152,7 +151,6 @@ READERS = {
         "compare run/result.json run --json",
         "verify run",
         INSPECT,
-        "run --resume run",
     ],
     "agenda.json": ["verify run", "run --resume run"],
     f"{UNFLUSHED}/run.trace": ["verify run", f"trace show run/{UNFLUSHED}", EXPORT, INSPECT],
@@ -178,9 +176,8 @@ def test_a_newer_trace_costs_the_page_its_timeline_and_read_result_refuses_a_new
         read_result(folder)
 
 
-def test_a_resumed_run_is_wholly_in_the_newest_format(cli, folder):
-    before = read_result(folder)
-    cli("run", "--resume", folder)
-    after = read_result(folder)
-    assert (before.format, after.format, after.cells) == (1, FORMAT, before.cells)
+def test_another_releases_run_is_not_resumed_and_stays_whole(cli, folder):
+    run = cli("run", "--resume", folder)
+    assert run.status == 2 and "release 0.1.0 started" in run.stderr
+    assert read_result(folder) == read_result(STORED)
     assert cli("verify", folder).status == 0
