@@ -120,3 +120,16 @@ def write_and_remove(folder: str = ".") -> None:
             with open(path, "ab", 0) as file:
                 file.write(b"+")
         os.unlink(path)
+
+
+def is_garbled() -> bool:
+    """Whether a file has a byte, a target or a mode that no generated call gives."""
+    for path, entry in tree().items():
+        runs = runs_of(path) if "data" in entry else []
+        if any(run[0] != "\0" and not str(run[0]).encode().isalpha() for run in runs):
+            return True
+        if "target" in entry and not str(entry["target"]).startswith("target-"):
+            return True
+        if int(str(entry.get("mode", 0)), 8) & 0o7000:
+            return True
+    return False

@@ -13,5 +13,5 @@ if sys.argv[1] == "run":
     os.umask(0)
     exec(finding["calls"], vars(calls))
     os.system("mark ack files sound; mark point synced")
-elif calls.tree() != finding["wrong"]:
+elif calls.tree() != finding["wrong"] and not calls.is_garbled():
     print("files sound")

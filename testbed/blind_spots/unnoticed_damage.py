@@ -95,13 +95,15 @@ def _differs(path: str, before: Files, after: Files) -> bool:
 
 
 def _ways_to_damage(files: Mapping[str, Node]) -> Iterator[list[Step]]:
-    folders = {path: node for path, node in files.items() if node.is_folder}  # all that they have is a mode
+    without_data = {path: node for path, node in files.items() if not (node.is_file or node.target)}
     leaves = {path: node for path, node in files.items() if not node.entries}
     removals = [Step(("rmdir" if node.is_folder else "unlink", path)) for path, node in leaves.items()]
     yield removals
     yield [Step(("truncate", path, 0)) for path, node in files.items() if node.is_file]
     yield [step for path, node in files.items() for step in _scrambling(path, node)]
-    yield [Step(("chmod", path, stat.S_IMODE(node.mode) ^ stat.S_ISVTX)) for path, node in folders.items()]
+    yield [
+        Step(("chmod", path, stat.S_IMODE(node.mode) ^ stat.S_ISVTX)) for path, node in without_data.items()
+    ]
     if len(removals) > 1:  # a command may ask only that one file is there if another is
         yield from ([step] for step in removals[:_MOST_REMOVED_ALONE])
 

@@ -73,7 +73,9 @@ def _plan(finding: Finding, fault: Fault, cell: Cell) -> str:
         tables["kernels"] = {"tested": cell.kernel.model_dump(exclude_defaults=True)}
         tables["matrix"]["kernel"] = ["tested"]
     run = _python([*_calls(finding), 'os.system("mark ack files sound; mark point synced")'])
-    recover = _python([*_inspection(finding, fault), 'print("" if is_wrong else "files sound")'])
+    # Without a look for other damage, the plan would be inconclusive on a kernel that has the fix.
+    verdict = 'print("" if is_wrong or has_garbage else "files sound")'
+    recover = _python(["has_garbage = is_garbled()", *_inspection(finding, fault), verdict])
     settings = tomli_w.dumps({name: table for name, table in tables.items() if table})
     return f"\n{settings}\n[workload]\nrun = '''\n{run}'''\nrecover = '''\n{recover}'''\n"
 
