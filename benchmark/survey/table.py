@@ -129,7 +129,11 @@ def _fix(fix: CellFix) -> str:
     if fix.status != "verified":
         return "no sync can help" if fix.status == "restructure" else "none was verified"
     where = "" if fix.params["filesystem"] == "posix" else f" (for {fix.params['filesystem']})"
-    return "; ".join(dict.fromkeys(map(_sync, fix.syncs))) + where + (" (on a sample)" if fix.reason else "")
+    return (
+        "; ".join(dict.fromkeys(map(_sync, fix.syncs)))
+        + where
+        + (" (on the basic states)" if fix.reason else "")
+    )
 
 
 def _sync(sync: SyncToAdd) -> str:

@@ -6,18 +6,13 @@ import threading
 class Slots:
     """The count of spare jobs. Any thread may take one, and gives it back with `release`."""
 
-    def __init__(self, spare: int = 0, jobs: int = 1) -> None:
-        self._jobs = jobs
+    def __init__(self, spare: int = 0) -> None:
         self._spare = spare  # negative while cells wait for a job
         self._lock = threading.Lock()
 
     @property
     def has_spare(self) -> bool:
         return self._spare > 0
-
-    @property
-    def cells_waiting_per_job(self) -> float:
-        return max(0, -self._spare) / self._jobs
 
     def take_spare(self) -> bool:
         with self._lock:

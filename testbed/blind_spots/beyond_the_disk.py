@@ -8,7 +8,9 @@ from testbed.judge.evidence import BlindSpot, Evidence
 def find(session: CellSession, evidence: Evidence) -> BlindSpot | None:
     changed = (file.path for file in session.prepared.outside)
     paths = [path for path in changed if not (is_temporary(path) or is_cache(path))]
-    if not session.cell.exit_point or not paths:
+    # The user's own `check` speaks only for what it reads.
+    speaks_for_all = session.cell.exit_point and set(session.cell.promises) != {"intact"}
+    if not speaks_for_all or not paths:
         return None
     return BlindSpot(
         "outside",

@@ -22,7 +22,7 @@ _ADVICE = (
 
 def find(session: CellSession, evidence: Evidence) -> BlindSpot | None:
     record = session.folder.record(BASELINE_TRACE)
-    synced = [sync.path for sync in (record.outside_syncs if record else ()) if _may_hold_data(sync.path)]
+    synced = [sync.path for sync in (record.outside_syncs if record else ()) if not is_lock(sync.path)]
     written = [
         file for file in session.prepared.outside if file.kind != "removed" and _may_hold_data(file.path)
     ]

@@ -10,7 +10,7 @@ from testbed.vm.agent.outside import OutsideFile
 _SHOWN = 3
 
 is_temporary = re.compile(r"/(tmp|var/tmp|run|dev/shm)/").match
-is_cache = re.compile(r"(?i)cache(s|__)?/|\.cache$").search
+is_cache = re.compile(r"/(__pycache__|\.cache)/").search  # what is there may be thrown away at any time
 is_lock = re.compile(r"(?i)[/._-](pid|pidfile|lock|lck)$").search
 is_log = re.compile(r"(?i)[/._-]logs?(/|$)").search
 _UNLIKELY = is_cache, is_lock, is_log, is_temporary

@@ -1,10 +1,13 @@
-"""An anomaly as a sentence."""
+"""An anomaly, or what became of some schedules, as a sentence."""
 
-from testbed.base.text import quoted
+from collections.abc import Iterator, Mapping
+
+from testbed.base.text import listing, quoted
 from testbed.judge import steps
 from testbed.judge.anomaly import Anomaly
-from testbed.judge.evidence import Observation
+from testbed.judge.evidence import Observation, ScheduleOutcome
 from testbed.judge.history import History
+from testbed.results import ScheduleName
 from testbed.trace.marks import STEP_KEY
 
 
@@ -78,3 +81,10 @@ def _describe_state(history: History, seen: Observation, anomaly: Anomaly, cut: 
 def _steps_by(history: History, cut: int, verb: str) -> int:
     """How many steps had begun, or exited, by this crash point."""
     return sum(at <= cut and (mark.verb, mark.key) == (verb, STEP_KEY) for at, mark in history.trace_marks)
+
+
+def schedules(outcomes: Mapping[ScheduleName, ScheduleOutcome]) -> Iterator[tuple[str, ScheduleOutcome]]:
+    """Each outcome once, with the start of a sentence that names its schedules."""
+    for outcome in dict.fromkeys(outcomes.values()):
+        names = [name for name in outcomes if outcomes[name] == outcome]
+        yield f"schedule {names[0]} was" if len(names) == 1 else f"schedules {listing(names)} were", outcome

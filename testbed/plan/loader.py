@@ -262,7 +262,7 @@ class _CellMaker:
         )
         generated.check(cell, self._table("crash", params))
         spaces.check(cell, method)
-        cell = wrapped.settle(cell, program)
+        cell = wrapped.settle(cell, program, method)
         chosen = checkers.choose(cell.gate, program.checker) if program else checkers.choose(cell.gate)
         cell = cell.model_copy(update={"checkers": chosen, "schedules": schedules_of(cell, method)})
         _check_gate(cell)

@@ -8,9 +8,10 @@ from testbed.plan.tables.values import spelling
 
 _KEYS = {
     ("crash", "provoke"): 'Write schedules in its place: "quiet" for "none", "commit" or "writeback" for the '
-    'same word, and "both" for the two together. Or remove it, and method replay runs every schedule.',
+    'same word, and "both" for the two together. Or remove it, and method replay runs every schedule. '
+    "With fail_write or fail_flush, just remove it.",
 }
-_WORKLOADS = {"changed-paths": 'Write journal = "any-command", and remove [crash] after.'}
+_WORKLOADS = {"changed-paths": 'Write journal = "any-command", and [crash] after = "(exit)".'}
 
 
 def refuse_keys(tables: Mapping[str, Any]) -> None:

@@ -10,7 +10,6 @@ from testbed import blind_spots
 from testbed.base.cancellation import Cancellation, CellCancellation
 from testbed.base.progress import Progress
 from testbed.base.slots import Slots
-from testbed.base.text import listing
 from testbed.capture import baseline, imported
 from testbed.capture.added_syncs import Adding
 from testbed.check import read_ahead
@@ -21,7 +20,8 @@ from testbed.crash.spare_guests import SpareGuests
 from testbed.crash.stopping import Stopping
 from testbed.explain.explanation import Explanation
 from testbed.explain.sources.locator import Locator
-from testbed.judge.evidence import EarlyStop, Evidence, ScheduleOutcome
+from testbed.judge import wording
+from testbed.judge.evidence import EarlyStop, Evidence
 from testbed.judge.oracle import Oracle
 from testbed.judge.verdict import Judgement
 from testbed.plan.cell import Cell
@@ -183,10 +183,6 @@ def _notes(found: CrashResult, judgement: Judgement) -> Iterator[str]:
     if evidence.stop:
         yield f"The cell stopped early, and may have further violations: {evidence.stop.problem}"
         return
-    alike: dict[ScheduleOutcome, list[str]] = {}
-    for name, outcome in evidence.uncovered_schedules.items():
-        alike.setdefault(outcome, []).append(name)
-    for outcome, names in alike.items():
-        which = f"schedule {names[0]} was" if len(names) == 1 else f"schedules {listing(names)} were"
+    for which, outcome in wording.schedules(evidence.uncovered_schedules):
         how = "only sampled" if outcome.status == "sampled" else "left out"
         yield f"The {which} {how}, so no record is called durable: {outcome.reason}."

@@ -24,7 +24,7 @@ def default_jobs(cells: Sequence[Cell]) -> int:
 
 
 def each(cells: Sequence[Cell], jobs: int, work: Callable[[Cell, Slots], T]) -> list[T]:
-    slots = Slots(jobs - len(cells), jobs)
+    slots = Slots(jobs - len(cells))
 
     def one(cell: Cell) -> T:
         try:

@@ -34,9 +34,9 @@ _EACH_FILE = "# Each file is tested by itself. If they must change together, hav
 
 
 def plan_text(question: Question, progress: Progress, cancellation: Cancellation) -> str:
-    plan = try_plan.make(question)
-    if "durable" in question.promises and not plan.cells[0].crash.after:
-        return plan.text  # no `state` asks one thing of the exit, and another of the time before it
+    # No `state` asks one thing of the exit, and another of the time before it.
+    if "durable" in question.promises and not question.is_of_the_exit:
+        return try_plan.make(question).text
     workload = {
         "data": question.data,
         "setup": question.setup,

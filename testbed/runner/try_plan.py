@@ -15,6 +15,7 @@ from testbed.errors import BadSetting, UsageError
 from testbed.plan.data import size_of
 from testbed.plan.loader import Plan
 from testbed.plan.tables.filesystems import DEFAULT_FILESYSTEM
+from testbed.plan.tables.workload import bundled_workload
 from testbed.runner import plans
 
 Tables = Mapping[str, object]
@@ -92,6 +93,11 @@ class Question:
         return [*["durable"] * self.durable, *["atomic"] * self.atomic, "intact"]
 
     @property
+    def is_of_the_exit(self) -> bool:
+        """Nothing is asked of the time before it. On an empty disk, no path existed that could be half changed."""
+        return not (self.atomic or self.check) and (self.durable or not (self.setup or self.data))
+
+    @property
     def disk(self) -> dict[str, object]:
         """The plan's table. There is no flag for the size, so the disk has room to write all the data again."""
         with errors_in_flags():
@@ -109,7 +115,10 @@ def make(question: Question) -> Plan:
             "setup": [question.setup] if question.setup else [],
             "command": [question.command],
         },
-        crash={"budget": "30s"},
+        crash={
+            "after": bundled_workload(_WORKLOAD).exit_point if question.is_of_the_exit else None,
+            "budget": "30s",
+        },
         gate={"promises": question.promises},
     )
     with errors_in_flags():

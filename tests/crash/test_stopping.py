@@ -112,3 +112,9 @@ def test_fail_fast_ends_the_run_at_the_first_surprise_and_resume_goes_on(tmp_pat
     assert (rest.verdict, rest.stopped) == ("inconclusive", "cancelled") and "--fail-fast" in rest.reason
     resumed, _ = resume_run(folder.path, Progress(), Cancellation(), 1)
     assert [(cell.verdict, cell.stopped) for cell in resumed.cells] == [("fail", None)] * 3
+
+
+def test_a_sample_of_no_state_allows_no_pass(tmp_path):
+    tables = {"crash": {"schedules": "quiet", "budget": 1e-9}, "gate": {"coverage": "sample"}}
+    result, _ = with_a_deadline_in_check(0, tmp_path, False, **tables)
+    assert result.verdict == "inconclusive" and "before any state was checked" in result.reason

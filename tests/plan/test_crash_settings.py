@@ -62,3 +62,28 @@ def test_the_schedules_that_a_cell_has(tmp_path, crash, schedules):
 def test_schedules_that_cannot_apply_are_refused(tmp_path, crash, message):
     with pytest.raises(UsageError, match=f"crash.schedules: .*{message}"):
         load(tmp_path, f"[crash]\n{crash}")
+
+
+@pytest.mark.parametrize(
+    ("after", "promises", "check", "scope"),
+    [
+        (None, ["durable", "intact"], None, None),
+        ("(exit)", ["durable", "intact"], None, "(exit)"),
+        ("(exit)", ["durable", "intact"], "true", None),
+        ("(exit)", ["durable", "clean"], None, None),
+        ("(exit)", ["atomic", "intact"], None, None),
+        ("(exit)", ["intact"], None, None),
+    ],
+)
+def test_a_wrapped_command_is_crashed_before_its_exit_unless_only_the_exit_is_asked_of(
+    tmp_path, after, promises, check, scope
+):
+    workload = {"journal": "any-command", "check": check}
+    tables = {"workload": workload, "crash": {"after": after}, "gate": {"promises": promises}}
+    (cell,) = plans.cells_of(tables, tmp_path)
+    assert cell.crash.after == scope
+
+
+def test_a_wrapped_command_needs_a_whole_execution(tmp_path):
+    with pytest.raises(UsageError, match="Use method replay"):
+        plans.cells_of({"workload": {"journal": "any-command"}, "crash": {"method": "reset"}}, tmp_path)

@@ -27,5 +27,5 @@ def test_provoke(tmp_path, method, value):
 def test_changed_paths(tmp_path, tables):
     with pytest.raises(UsageError, match=r'retired\. Write journal = "any-command"'):
         cells_of(tables | {"crash": {"after": "exit"}}, tmp_path)
-    (cell,) = cells_of({"workload": {"journal": "any-command"}}, tmp_path)
+    (cell,) = cells_of({"workload": {"journal": "any-command"}, "crash": {"after": "(exit)"}}, tmp_path)
     assert cell.crash.after == cell.exit_point  # it asks of the exit alone, as the old workload did

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from testbed.base.text import listing
+from testbed.judge import wording
 from testbed.judge.checkers.checker import Case, Checker
 from testbed.judge.evidence import Evidence
 from testbed.judge.history import History
@@ -17,9 +17,7 @@ class Coverage(Checker):
         evidence, needed = case.evidence, self.gate.coverage
         uncovered = evidence.uncovered_schedules
         if uncovered and (needed != "sample" or not evidence.executions):
-            first = next(iter(uncovered.values()))
-            names = [name for name, outcome in uncovered.items() if outcome == first]
-            which = f"schedule {names[0]} was" if len(names) == 1 else f"schedules {listing(names)} were"
+            which, first = next(wording.schedules(uncovered))
             yield Doubt.of(
                 f"the {which} not explored: {first.reason}. Put that right; or, for a pass that says less, name "
                 'the others in [crash] schedules, or set [gate] coverage = "sample".',
@@ -27,6 +25,8 @@ class Coverage(Checker):
             )
         if not evidence.executions or (needed != "sample" and not evidence.basic_decided):
             yield Doubt.of("not all of the basic states were decided.")
+        elif needed == "sample" and not all(execution.observed for execution in evidence.executions):
+            yield Doubt.of("the budget ended before any state was checked. Raise [crash] budget.")
         if needed != "exhaustive" or self.reached(evidence, case.histories) == "every state":
             return
         if self.method.live:

@@ -36,7 +36,7 @@ class Paths(records.Records):
         if seen.failure:
             yield Anomaly(seen.failure, None, cuts)
             return
-        # A live crash may come before the exit. Then it is not known what the command would have left.
+        # After an injected error the command may have failed, and then it has promised nothing.
         if (exit := history.last_point(self.gate.exit_point)) is None:
             return
         if after_the_exit := spans.intersect(cuts, [(exit, history.last_cut)]):

@@ -285,7 +285,7 @@ def _what_held(result: RunResult, has_check: bool) -> str:
     if "durable" in promises:
         proven = all(record.durability == "durable" for cell in cells for record in _changed(cell))
         how = "is safe once it exits" if proven else "survived each power cut that was tried"
-        held.append(f"all that the command changed {how}")
+        held.append(f"all that the command changed in /data {how}")
     asked = ["each path is old or new"] * ("atomic" in promises)
     asked += ["each path that existed is old or new"] * ("atomic-updates" in promises)
     asked += ["the check passes"] * has_check

@@ -15,6 +15,7 @@ from testbed.plan.cell import Cell
 from testbed.plan.loader import parse_only
 from testbed.plan.spaces import on_a_model
 from testbed.plan.tables.crash import DEFAULT_METHOD
+from testbed.plan.wrapped import with_its_scope
 from testbed.report.fixes import CellFix, SyncToAdd
 from testbed.report.outcome import CellOutcome
 from testbed.report.wording import decided
@@ -183,7 +184,7 @@ def _to_verify_on(cell: Cell) -> list[Cell]:
         "expected": "pass",
         "expected_kinds": None,
     }
-    own = cell.model_copy(update=update)
+    own = with_its_scope(cell.model_copy(update=update))
     models = [space for space in all_traits().values() if not space.has_disk and space.name != cell.space]
     return [own, *(on_a_model(own, space) for space in models)]
 
