@@ -17,7 +17,7 @@ from testbed.vm import systems
 from testbed.vm.guest import Guest
 from testbed.vm.hypervisor import accelerator
 from testbed.vm.hypervisor.qemu import Qemu
-from testbed.vm.machine import KernelBoot, Machine
+from testbed.vm.machine import Disk, KernelBoot, Machine
 
 pytestmark = pytest.mark.guest
 
@@ -75,9 +75,10 @@ def kernel():
 
 def test_a_failed_boot_shows_the_end_of_the_console(kernel, tmp_path):
     (tmp_path / "initramfs").write_bytes(bytes(512))
-    machine = Machine(KernelBoot(kernel, tmp_path / "initramfs", (), False), 256 << 20, 1, 4096, "tcg")
+    boot = KernelBoot(kernel, tmp_path / "initramfs", (), False)
+    machine = Machine(boot, 256 << 20, 1, (Disk(number=0, size=1 << 20, sector=4096),), "tcg")
     with pytest.raises(GuestLost, match=r"(?s)console ends:.*Unable to mount root"):
-        Guest(Qemu(), machine, 1 << 20, Cancellation())
+        Guest(Qemu(), machine, Cancellation())
 
 
 def test_an_accelerator_counts_as_working_only_if_a_kernel_runs_under_it(kernel):
