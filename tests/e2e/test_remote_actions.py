@@ -60,9 +60,9 @@ def test_only_reconcile_is_accountable_in_every_crash_state(testbed):
 @pytest.mark.long
 def test_a_journal_with_no_fsync_passes_under_kill_and_fails_under_replay(testbed):
     (killed,) = run(testbed, "action-boundaries", "mode=write").cells
-    (replayed,) = run(testbed, quiet(ready("actions")), "mode=write", "controller=reconcile").cells
+    (replayed,) = run(testbed, "actions", "mode=write", "controller=reconcile").cells
     assert (killed["verdict"], len(killed["trials"])) == ("pass", 5)
-    assert (kinds(replayed), classes(replayed)) == ({"lost", "unaudited"}, {"unsynced"})
+    assert (kinds(replayed), classes(replayed)) == ({"lost", "unaudited", "misreported"}, {"unsynced"})
 
 
 @guest
