@@ -205,7 +205,7 @@ class Oracle:
             by_schedule.setdefault(schedule, []).append(classified)
         return durability.across_schedules(
             {name: durability.worst(executions) for name, executions in by_schedule.items()},
-            is_covered=not evidence.uncovered_schedules,
+            is_covered=not (evidence.uncovered_schedules or evidence.blind_spots),
         )
 
     def _classes(self, evidence: Evidence) -> Iterator[list[RecordResult]]:

@@ -33,6 +33,10 @@ CAUGHT = {
         {"run": f"{SAVE}; echo 1 > /tmp/db; sync /tmp/db; rm /tmp/db", "check": CHECK},
         "syncs /tmp/db",
     ),
+    "a sync in a folder that is named like a cache": (
+        {"run": f"{SAVE}; mkdir ~/.cache; echo 1 > ~/.cache/db; sync ~/.cache/db", "state": "cat a"},
+        "syncs /root/.cache/db",
+    ),
     "a glob outside": (
         {"run": f"{SAVE}; echo 1 > /opt/1.db", "check": f"cat /opt/*.db; {CHECK}"},
         "check looks for what run wrote to /opt/1.db",
@@ -71,6 +75,7 @@ def test_a_test_that_cannot_fail_is_inconclusive(testbed, name):
     run = run_workload(testbed, **commands)
     assert run.status == 3, run.stderr
     assert reason in run.cell()["reason"]
+    assert "durable" not in {record["class"] for record in run.cell()["records"]}
 
 
 @pytest.mark.parametrize("name", SOUND)
@@ -80,9 +85,9 @@ def test_one_that_can_fail_passes(testbed, name):
 
 
 def test_try_does_not_answer_for_a_command_that_changes_files_elsewhere(testbed):
-    run = testbed("try", "--durable", "echo 1 > ~/db; rm /etc/passwd; mkdir new; sync")
+    run = testbed("try", "--durable", "echo 1 > /var/cache/db; rm /etc/passwd; mkdir new; sync")
     assert run.status == 3
-    assert "/etc/passwd and /root/db" in run.stdout + run.stderr
+    assert "/etc/passwd and /var/cache/db" in run.stdout + run.stderr
     assert "is safe" not in run.stdout
 
 
