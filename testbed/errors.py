@@ -72,11 +72,7 @@ class SupervisorFailed(Inconclusive):
     """The supervisor died, or its record has a gap. Then it is not known what the kernel was made to do."""
 
     def __init__(self, what: str) -> None:
-        super().__init__(
-            f"{what}. Run the plan again. If it happens again, please report it. With [crash] "
-            'schedules = "quiet", a cell can do without the supervisor.'
-        )
-        self.what = what
+        super().__init__(f"{what}. Run the plan again. If it happens again, please report it.")
 
 
 class Cancelled(Exception):

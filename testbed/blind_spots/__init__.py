@@ -5,7 +5,7 @@ from functools import partial
 from testbed.blind_spots import beyond_the_disk, no_room, outside_data, unnoticed_damage
 from testbed.blind_spots.places import outside_hint
 from testbed.crash.session import CellSession
-from testbed.judge.evidence import BlindSpot, Evidence
+from testbed.judge.evidence import Evidence
 
 __all__ = ["find", "outside_hint"]
 
@@ -13,7 +13,7 @@ __all__ = ["find", "outside_hint"]
 _RULES = (no_room.find, beyond_the_disk.find, outside_data.find, unnoticed_damage.find)
 
 
-def find(session: CellSession, evidence: Evidence) -> list[BlindSpot]:
+def find(session: CellSession, evidence: Evidence) -> list[str]:
     """What the first rule that applies has found."""
     for rule in _RULES:
         if spot := session.guest.retrying(partial(rule, session, evidence)):

@@ -4,13 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from random import Random
 
-from testbed.check import after_crash
-from testbed.check.check import Check, Checked, Mounted
+from testbed.check.check import Check
 from testbed.crash.session import CellSession
 from testbed.disk.overlay import ReadableDisk
-from testbed.judge.evidence import Observation
 from testbed.store.cell_folder import BASELINE_TRACE
 from testbed.syscalls.patch import Step
+from testbed.vm.agent.command import Command, Running
 from testbed.vm.agent.outside import OutsideFile
 from testbed.workload import remote
 
@@ -22,35 +21,24 @@ _MOST_GARBAGE_BYTES = 1 << 14
 class PlantedCheck(Check):
     """A check with files put outside the test disk; see `Command.plants`."""
 
-    session: CellSession
     plants: Mapping[str, bytes | None]
+    stops_at_a_failure: bool = False
     files: dict[str, OutsideFile] = field(default_factory=dict)  # what the commands left there
     has_failed: bool = False  # one of them has
     is_noticed: bool = False
 
-    def look(self, mounted: Mounted) -> Checked:
-        seen = Observation()
-        with self.scenario.open() as peer:
-            for name, line in self.session.cell.workload.after_a_crash.items():
-                printed = bytearray()
-                command = replace(self.session.guest.command(line, peer), on_stdout=printed.extend)
-                running = mounted.guest.start(replace(command, lists_outside=True, plants=self.plants))
-                running.wait(self.session.recovery.timeout)
-                running.end(kill=running.status is None)
-                ran = after_crash.Ran(name, running.status, 0, bytes(printed), running.errors, "")
-                seen = after_crash.add(seen, ran, peer)
-                self.has_failed |= running.status != 0
-                self.files |= {file.path: file for file in running.outside}
-        self.is_noticed = self.session.oracle.notices(BASELINE_TRACE, seen)
-        return Checked(seen)
+    def adapt(self, command: Command) -> Command:
+        return replace(command, lists_outside=True, plants=self.plants)
+
+    def after_command(self, running: Running) -> None:
+        self.has_failed |= running.status != 0
+        self.files |= {file.path: file for file in running.outside}
 
 
 def recover_with(session: CellSession, plants: Mapping[str, bytes | None]) -> PlantedCheck:
     assert session.prepared.final
-    check = PlantedCheck(
-        session.prepared.final, _scenario(session), runs_fsck=False, session=session, plants=plants
-    )
-    session.recovery.check(check)
+    check = PlantedCheck(session.prepared.final, _scenario(session), runs_fsck=False, plants=plants)
+    check.is_noticed = session.oracle.notices(BASELINE_TRACE, session.recovery.check(check).observation)
     return check
 
 

@@ -4,7 +4,7 @@ import errno
 import os
 
 from testbed.crash.session import CellSession
-from testbed.judge.evidence import BlindSpot, Evidence
+from testbed.judge.evidence import Evidence
 from testbed.store.cell_folder import BASELINE_TRACE
 from testbed.syscalls.record import Return
 from testbed.syscalls.wording import describe
@@ -13,7 +13,7 @@ _ERRORS = (errno.ENOSPC, errno.EDQUOT)
 _ADVICE = "so the test would miss what run does when it has room. Raise [disk] size."
 
 
-def find(session: CellSession, evidence: Evidence) -> BlindSpot | None:
+def find(session: CellSession, evidence: Evidence) -> str | None:
     # An injected error may cut a write short too. The baseline has none.
     others = [] if session.cell.injects_error else evidence.executions
     for trace in dict.fromkeys([BASELINE_TRACE, *(one.trace for one in others)]):
@@ -21,11 +21,11 @@ def find(session: CellSession, evidence: Evidence) -> BlindSpot | None:
         for one in record.calls.values() if record else ():
             if one.returned and _lacked_room(one.returned):
                 how = "failed" if one.has_failed else "was cut short"
-                return BlindSpot("no-room", f"`{describe(one)}` {how} for lack of room, {_ADVICE}")
+                return f"`{describe(one)}` {how} for lack of room, {_ADVICE}"
         if trace == BASELINE_TRACE and not (record and record.has_results):
             for complaint in map(os.strerror, _ERRORS):
                 if complaint in evidence.baseline.run_output:
-                    return BlindSpot("no-room", f"run printed `{complaint}`, {_ADVICE}")
+                    return f"run printed `{complaint}`, {_ADVICE}"
     return None
 
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from testbed.blind_spots.last_point import garbage, recover_with
 from testbed.blind_spots.places import is_cache, is_lock, is_log, is_temporary, named
 from testbed.crash.session import CellSession
-from testbed.judge.evidence import BlindSpot, Evidence
+from testbed.judge.evidence import Evidence
 from testbed.store.cell_folder import BASELINE_TRACE
 from testbed.vm.agent.outside import OutsideFile
 
@@ -20,7 +20,7 @@ _ADVICE = (
 )
 
 
-def find(session: CellSession, evidence: Evidence) -> BlindSpot | None:
+def find(session: CellSession, evidence: Evidence) -> str | None:
     record = session.folder.record(BASELINE_TRACE)
     synced = [sync.path for sync in (record.outside_syncs if record else ()) if not is_lock(sync.path)]
     written = [
@@ -35,10 +35,10 @@ def find(session: CellSession, evidence: Evidence) -> BlindSpot | None:
     beside_a_default = tuple(path + joint for path in defaults for joint in "-.~")
     kept = {file.path for file in suspects}
     if synced := [p for p in synced if p in kept or not (p in defaults or p.startswith(beside_a_default))]:
-        return BlindSpot("outside", f"run syncs {named(synced)}, {_ADVICE}")
+        return f"run syncs {named(synced)}, {_ADVICE}"
     commands = " or ".join(session.cell.workload.after_a_crash)
     if paths := _sought(session, suspects, remade) or _relied_on(session, suspects, remade):
-        return BlindSpot("outside", f"{commands} looks for what run wrote to {named(paths)}, {_ADVICE}")
+        return f"{commands} looks for what run wrote to {named(paths)}, {_ADVICE}"
     return None
 
 

@@ -13,7 +13,7 @@ from testbed.blind_spots.places import named
 from testbed.check.runner import NotBuilt
 from testbed.crash.session import CellSession
 from testbed.disk.overlay import ReadableDisk
-from testbed.judge.evidence import BlindSpot, Evidence
+from testbed.judge.evidence import Evidence
 from testbed.store.cell_folder import BASELINE_TRACE
 from testbed.syscalls.patch import Step
 from testbed.syscalls.record import inside
@@ -24,7 +24,7 @@ _MOST_REMOVED_ALONE = 6
 Files = dict[str, tuple[Node, int]]  # by path, a directory before what it holds; each with its time of change
 
 
-def find(session: CellSession, evidence: Evidence) -> BlindSpot | None:
+def find(session: CellSession, evidence: Evidence) -> str | None:
     base = session.prepared.base
     final = session.prepared.final
     # An imported trace has no `run`, and may test only that each state mounts.
@@ -46,14 +46,13 @@ def find(session: CellSession, evidence: Evidence) -> BlindSpot | None:
     commands = text.listing(list(session.cell.workload.after_a_crash))
     paths = [path for path, node in (removed | changed).items() if not node.is_folder] or [*removed, *changed]
     if not paths:
-        return BlindSpot("unnoticed", "run left /data as it was, so no loss would show. Have it save there.")
+        return "run left /data as it was, so no loss would show. Have it save there."
     advice = "Read those files, by paths relative to /data."
     if session.cell.workload.check:
         advice += " Only the status of the last command in check counts, so join its commands with &&."
-    return BlindSpot(
-        "unnoticed",
+    return (
         f"{commands} noticed nothing when the files that run changed ({named(paths)}) were removed, emptied or "
-        f"scrambled, so this test cannot fail. {advice}",
+        f"scrambled, so this test cannot fail. {advice}"
     )
 
 

@@ -13,7 +13,7 @@ from testbed.capture.execution import Capture, TimedOut
 from testbed.capture.schedules import QUIET, Method
 from testbed.capture.supervision import Setting
 from testbed.disk.overlay import Overlay
-from testbed.errors import CommandFailed, HostError, Inconclusive, SupervisorFailed
+from testbed.errors import CommandFailed, HostError, Inconclusive
 from testbed.store.cell_folder import BASELINE_TRACE, CellFolder
 from testbed.workload.cell_guest import CellGuest
 
@@ -47,10 +47,8 @@ def run(
         return captured(None), None, str(error).partition("\n")[0].rstrip(".:")
     obstacles: list[str] = []
     needs_every_call = not guest.cell.has_disk
-    has_schedules = guest.cell.schedules != (QUIET.name,)
     most_calls = limits.POSIX_CALLS if needs_every_call else limits.CALLS
-    # With no further schedule only explanations need it, and they need the results of the calls.
-    for method in get_args(Method)[: None if has_schedules else 1]:
+    for method in get_args(Method):
         setting = Setting(
             program, method, QUIET, records_the_end=needs_every_call, adding=adding, most_calls=most_calls
         )
@@ -70,10 +68,6 @@ def run(
             break
         except Obstacle as obstacle:
             obstacles.append(str(obstacle))
-        except SupervisorFailed as failure:
-            if has_schedules:
-                raise
-            obstacles.append(failure.what)
         except CommandFailed as failure:
             # Some programs refuse to be traced, or have a time limit of their own.
             obstacles.append(f"under it, run exited with status {failure.status}")

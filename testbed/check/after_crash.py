@@ -46,9 +46,9 @@ def run_all(guest: CellGuest, check: Check, limit: float) -> Checked:
     with check.scenario.open() as peer:
         for name in guest.cell.workload.after_a_crash:
             ran = _run(guest, check, name, peer, limit)
-            seen = add(seen, ran, peer)
+            seen = _add(seen, ran, peer)
             seconds = max(seconds, ran.seconds)
-            if seen.failure or seen.timed_out:
+            if check.stops_at_a_failure and (seen.failure or seen.timed_out):
                 break
     return Checked(seen, seconds=seconds)
 
@@ -68,6 +68,7 @@ def _run(guest: CellGuest, check: Check, name: str, peer: Peer | None, limit: fl
 
     started = time.monotonic()
     command = replace(guest.command(guest.cell.workload.after_a_crash[name], peer), on_mark=provoke)
+    command = check.adapt(command)
     running = guest.current.start(command if name == "check" else replace(command, on_stdout=collect))
     in_time = running.wait(limit)
     seconds = time.monotonic() - started
@@ -83,11 +84,12 @@ def _run(guest: CellGuest, check: Check, name: str, peer: Peer | None, limit: fl
     guest.current.check_health()
     if running.out_of_memory:
         raise Inconclusive(f"the guest ran out of memory during {name}. Raise [guest] memory.")
+    check.after_command(running)
     status = running.status if in_time else None
     return Ran(name, status, seconds, bytes(printed), running.errors, running.output)
 
 
-def add(seen: Observation, ran: Ran, peer: Peer | None) -> Observation:
+def _add(seen: Observation, ran: Ran, peer: Peer | None) -> Observation:
     """`seen` is what the commands before this one gave."""
     if ran.name == "recover" and ran.status == 0:
         return _records(ran, peer)

@@ -8,6 +8,7 @@ from testbed.disk.nbd import Device
 from testbed.disk.overlay import Overlay, ReadableDisk
 from testbed.judge.evidence import Observation
 from testbed.syscalls.patch import Step
+from testbed.vm.agent.command import Command, Running
 from testbed.vm.agent.files import TreeDigest
 from testbed.vm.guest import Guest
 from testbed.workload.remote import Scenario
@@ -56,6 +57,7 @@ class Check:
     reads_ahead: bool = True
     runs_fsck: bool = True  # if the cell does
     step_seconds: float | None = None  # a shorter time limit than usual, for the mount and the unmount
+    stops_at_a_failure: bool = True  # no further command runs
     provoked: Sequence[str] = ()  # commits and write-back, at each mark and after each command
 
     def device(self) -> Device:
@@ -66,3 +68,10 @@ class Check:
 
     def look(self, mounted: Mounted) -> Checked:
         return mounted.recover()
+
+    def adapt(self, command: Command) -> Command:
+        """Called for each after-crash command, before it starts."""
+        return command
+
+    def after_command(self, running: Running) -> None:
+        """Called for each after-crash command, once it has ended."""

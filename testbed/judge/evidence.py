@@ -151,14 +151,6 @@ class EarlyStop:
         return self.reason != "problem"
 
 
-@dataclass(frozen=True)
-class BlindSpot:
-    """Why a loss would not have shown. The message says what to do."""
-
-    kind: str
-    message: str
-
-
 @dataclass
 class Evidence:
     """All that the checks of one cell saw. With the marks of its traces, it is enough to judge the cell."""
@@ -170,7 +162,7 @@ class Evidence:
     stop: EarlyStop | None = None
     schedules: dict[ScheduleName, ScheduleOutcome] = field(default_factory=dict)
     nondeterministic: bool = False  # two checks that had to agree did not
-    blind_spots: list[BlindSpot] = field(default_factory=list)
+    blind_spots: list[str] = field(default_factory=list)  # why a loss would not have shown, and what to do
 
     def __post_init__(self) -> None:
         self._numbers = {observation: number for number, observation in enumerate(self.observations)}

@@ -146,6 +146,10 @@ class Oracle:
     def has_failed(self, evidence: Evidence) -> bool:
         return any(map(fails_cell, self.violations(evidence)))
 
+    def would_pass(self, evidence: Evidence) -> bool:
+        """For a cell whose baseline is sound."""
+        return self._decide(evidence).verdict == "pass"
+
     def all_anomalies(self, evidence: Evidence) -> list[Anomaly]:
         """Of every key, where `violations` lists only a few."""
         numbers = range(len(evidence.executions))

@@ -94,7 +94,7 @@ def run_cell(
                     session = CellSession(*parts, stopping, explaining.failures_so_far, clock)
                     found = method(session).run()
                 found.notes[:0] = prepared.notes
-            if session and oracle.judge(found.evidence).verdict == "pass":
+            if session and oracle.would_pass(found.evidence):
                 session.working("making sure that the test can fail")
                 found.evidence.blind_spots = blind_spots.find(session, found.evidence)
         except Exception as error:

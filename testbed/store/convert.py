@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from testbed.errors import Inconclusive
 from testbed.judge.evidence import (
     Baseline,
-    BlindSpot,
     EarlyStop,
     Evidence,
     Execution,
@@ -59,7 +58,7 @@ def store_evidence(evidence: Evidence) -> schema.EvidenceFile:
         steps=baseline.steps,
         executions=list(map(_store_execution, evidence.executions)),
         stop=schema.Stop(stop.reason, str(stop.problem)) if stop else None,
-        blind_spots=[schema.BlindSpot(spot.kind, spot.message) for spot in evidence.blind_spots],
+        blind_spots=evidence.blind_spots,
         schedules={name: schema.Schedule(one.status, one.reason) for name, one in evidence.schedules.items()},
         nondeterministic=evidence.nondeterministic,
     )
@@ -81,7 +80,7 @@ def load_evidence(stored: schema.EvidenceFile) -> Evidence:
         observations=list(map(_load_observation, stored.observations)),
         executions=list(map(_load_execution, stored.executions)),
         stop=EarlyStop(stored.stop.reason, Inconclusive(stored.stop.message)) if stored.stop else None,
-        blind_spots=[BlindSpot(spot.kind, spot.message) for spot in stored.blind_spots],
+        blind_spots=stored.blind_spots,
         schedules={name: ScheduleOutcome(one.status, one.reason) for name, one in stored.schedules.items()},
         nondeterministic=stored.nondeterministic,
     )

@@ -221,14 +221,6 @@ class Stop:
 
 
 @dataclass
-class BlindSpot:
-    """Why a loss would not have shown."""
-
-    kind: str
-    message: str
-
-
-@dataclass
 class EvidenceFile:
     """`evidence.json`."""
 
@@ -246,7 +238,7 @@ class EvidenceFile:
     states: tuple[str, ...] = ()
     has_steps: bool = False
     steps: int = 0
-    blind_spots: list[BlindSpot] = field(default_factory=list)
+    blind_spots: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)

@@ -134,6 +134,7 @@ def test_a_disk_that_fills_up_gives_no_verdict(testbed, request, stage):
     [
         pytest.param(plan(None, run=f"{IF_THE_HOST_ACTS} {KILL_THE_SUPERVISOR}; {SAFE}"), id="schedule"),
         pytest.param(plan(None, "posix", run=f"{KILL_THE_SUPERVISOR}; {SAFE}"), id="posix"),
+        pytest.param(plan("quiet", run=f"{KILL_THE_SUPERVISOR}; {SAFE}"), id="quiet"),
     ],
 )
 def test_a_killed_supervisor_gives_no_verdict(testbed, text):

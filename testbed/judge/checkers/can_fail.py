@@ -11,4 +11,4 @@ class CanFail(Checker):
 
     def doubts(self, case: Case) -> Iterator[Doubt]:
         if spots := case.evidence.blind_spots:
-            yield Doubt.of("\n".join(spot.message for spot in spots))
+            yield Doubt.of("\n".join(spots))
