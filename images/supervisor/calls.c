@@ -12,6 +12,7 @@
 
 #include "call_types.h"
 
+#define CODE_SEGMENT_64 0x33
 #define X32_CALLS 0x40000000
 #define WAIT_KILLABLE (1 << 5) /* from Linux 5.19: a signal cannot interrupt a call that the supervisor has seen */
 #define RWF_SYNCS 0x6
@@ -273,6 +274,18 @@ enum reading read_call(struct thread *thread, uint32_t architecture, int number)
         call->effect = kind == HINT ? NO_EFFECT : kind == HIDE ? UNSEEN : kind == RESIZE ? CONTENTS : METADATA;
         return RECORD;
     }
+}
+
+/* A 64-bit program can make a 32-bit call too. Only the 64-bit instruction saves its return address in rcx. */
+static uint32_t architecture_of(const struct user_regs_struct *registers) {
+    return registers->cs == CODE_SEGMENT_64 && registers->rcx == registers->rip ? AUDIT_ARCH_X86_64 : AUDIT_ARCH_I386;
+}
+
+enum reading read_stopped_call(struct thread *thread, const struct user_regs_struct *r) {
+    uint64_t arguments[] = {r->rdi, r->rsi, r->rdx, r->r10, r->r8, r->r9};
+    memcpy(thread->call.arguments, arguments, sizeof arguments);
+    thread->pc = r->rip, thread->sp = r->rsp, thread->bp = r->rbp, thread->self = r->fs_base;
+    return read_call(thread, architecture_of(r), r->orig_rax);
 }
 
 /* After a call that opened or created a file, or set its attributes: that file. Returns false for any other call. */

@@ -48,7 +48,7 @@ void record_call(struct thread *thread, bool others_may_run, bool pause) {
     uint64_t stack = record_stack(thread), script = record_script(thread);
     call->origin = (struct origin){thread->id, stack, script, thread->started_at};
     call->id = put_call(&call->origin, name_of(call), call->arguments, call->effect);
-    put(",\"target\":%d,\"files\":[", call->target);
+    put(",\"site\":%lu,\"target\":%d,\"files\":[", site_of(thread), call->target);
     for (int n = 0; n < call->files; n++) {
         put_bytes(",", n > 0);
         put_file(&call->file[n]);
@@ -61,7 +61,9 @@ void record_call(struct thread *thread, bool others_may_run, bool pause) {
     if (call->descriptor >= 0)
         put(",\"descriptor\":%d", call->descriptor);
     if (call->syncs)
-        put(others_may_run ? ",\"syncs\":true,\"others_may_run\":true" : ",\"syncs\":true");
+        put(",\"syncs\":true");
+    if (others_may_run)
+        put(",\"others_may_run\":true");
     if (text[0]) {
         put(",\"text\":");
         put_string(text);

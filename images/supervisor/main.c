@@ -12,7 +12,7 @@
 
 #define GRACE_MS 5000
 
-enum { METHOD = 1, ACTS, RECORDS_THE_END, BUSY_MS, SLEEPING_MS, STATUS_FD, RECORDS_FD, DOORBELL_FD, DISK, COMMAND, ARGUMENTS };
+enum { METHOD = 1, ACTS, RECORDS_THE_END, STEPS_STORES, BUSY_MS, SLEEPING_MS, STATUS_FD, RECORDS_FD, DOORBELL_FD, DISK, COMMAND, ARGUMENTS };
 
 static pid_t shell;
 static int status_fd;
@@ -59,7 +59,8 @@ static bool attend_to_children(void) {
 int main(int count, char **words) {
     if (count != ARGUMENTS)
         return 2;
-    options = (struct options){atoi(words[ACTS]), atoi(words[RECORDS_THE_END]), atoi(words[BUSY_MS]), atoi(words[SLEEPING_MS])};
+    options = (struct options){atoi(words[ACTS]), atoi(words[RECORDS_THE_END]), atoi(words[STEPS_STORES]),
+                               atoi(words[BUSY_MS]), atoi(words[SLEEPING_MS])};
     options.command = words[COMMAND];
     status_fd = private_descriptor(words[STATUS_FD]);
     open_record(private_descriptor(words[RECORDS_FD]), private_descriptor(words[DOORBELL_FD]), words[DISK]);

@@ -5,16 +5,13 @@
  */
 #include "supervisor.h"
 
-#include <linux/audit.h>
 #include <signal.h>
 #include <sys/ptrace.h>
-#include <sys/user.h>
 #include <sys/wait.h>
 
 #define MAX_TURN_MS 2000 /* a call may be waiting for another, as for the thaw of a frozen filesystem */
 #define LOOK_MS 2
 #define IDLE_LOOKS 3
-#define CODE_SEGMENT_64 0x33
 
 static struct thread *has_turn;
 static int64_t turn_since;
@@ -43,14 +40,14 @@ pid_t start_traced(void) {
 }
 
 static void resume(struct thread *thread, int request, long signal) {
-    thread->waiting = RUNS;
+    thread->hold.waiting = RUNS;
     ptrace(request, thread->id, 0, signal); /* it fails only if the thread was killed, and `waitpid` tells of that */
 }
 
 static void keep_waiting(struct thread *thread, enum waiting why) {
-    thread->waiting = why;
-    thread->waiting_since = now_ms();
-    thread->idle_looks = 0;
+    thread->hold.waiting = why;
+    thread->hold.waiting_since = now_ms();
+    thread->hold.idle_looks = 0;
 }
 
 static bool is_recording(void) {
@@ -70,11 +67,6 @@ static void take_turn(struct thread *thread) {
     turn_since = now_ms();
 }
 
-/* A 64-bit program can make a 32-bit call too. Only the 64-bit instruction saves its return address in rcx. */
-static uint32_t architecture_of(const struct user_regs_struct *registers) {
-    return registers->cs == CODE_SEGMENT_64 && registers->rcx == registers->rip ? AUDIT_ARCH_X86_64 : AUDIT_ARCH_I386;
-}
-
 /* Whether some other thread could run ahead of this sync. Once one could, the host needs no further answer. */
 static bool others_may_run(const struct thread *thread) {
     static bool seen;
@@ -89,7 +81,7 @@ static bool others_may_run(const struct thread *thread) {
 static void start_held_sync_of(const struct call *change) {
     ino_t inode = change->file[change->target].status.st_ino;
     for (struct thread *other = threads; other && inode; other = other->next) {
-        if (other->waiting == BEFORE_SYNC && !changes(&other->call) && other->synced_inode == inode) {
+        if (other->hold.waiting == BEFORE_SYNC && !changes(&other->call) && other->hold.synced_inode == inode) {
             take_turn(other);
             return resume(other, PTRACE_SYSCALL, 0);
         }
@@ -103,7 +95,7 @@ static void note_file(struct thread *thread) {
     ino_t inode = call->files ? call->file[call->target].status.st_ino : 0;
     if (changes(call))
         last_changed = inode;
-    thread->synced_inode = syncs_all(call) ? last_changed : inode;
+    thread->hold.synced_inode = syncs_all(call) ? last_changed : inode;
 }
 
 /* A thread that had to wait comes here again, since the files may have changed meanwhile. */
@@ -113,14 +105,11 @@ static void enter_call(struct thread *thread) {
     enum reading reading = IGNORE;
     if (is_recording() && !ptrace(PTRACE_GETREGS, thread->id, 0, &r)) {
         record_stores(0);
-        uint64_t arguments[] = {r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9};
-        memcpy(call->arguments, arguments, sizeof arguments);
-        thread->pc = r.rip, thread->sp = r.rsp, thread->bp = r.rbp, thread->self = r.fs_base;
-        reading = read_call(thread, architecture_of(&r), r.orig_rax);
+        reading = read_stopped_call(thread, &r);
     }
     if (reading != RECORD)
         return resume(thread, reading == FOLLOW ? PTRACE_SYSCALL : PTRACE_CONT, 0);
-    bool holds = call->syncs && options.busy_ms && !thread->was_held;
+    bool holds = call->syncs && options.busy_ms && !thread->hold.was_held;
     if (changes(call) && holds)
         return keep_waiting(thread, BEFORE_SYNC);
     if (changes(call) && is_turn_free())
@@ -184,12 +173,14 @@ void on_stop(pid_t id, int status) {
     }
     struct thread *thread = thread_of(id);
     if (event == PTRACE_EVENT_SECCOMP) {
-        thread->was_held = false;
+        thread->hold.was_held = false;
         enter_call(thread);
     } else if (signal == (SIGTRAP | 0x80)) {
         leave_call(thread);
     } else if (event == PTRACE_EVENT_STOP && signal != SIGTRAP) {
         resume(thread, PTRACE_LISTEN, 0); /* job control has stopped it */
+    } else if (!event && signal == SIGSEGV && steps_through_fault(thread)) {
+        resume(thread, PTRACE_CONT, 0);
     } else {
         resume(thread, PTRACE_CONT, event ? 0 : signal);
     }
@@ -197,23 +188,23 @@ void on_stop(pid_t id, int status) {
 
 /* A sync is held until no other thread can get any further, or for as long as the host allows. */
 static bool has_been_held_enough(struct thread *thread) {
-    int64_t held_ms = now_ms() - thread->waiting_since;
-    int sleeping_ms = thread->waiting == AFTER_SYNC ? options.sleeping_ms / 4 : options.sleeping_ms;
+    int64_t held_ms = now_ms() - thread->hold.waiting_since;
+    int sleeping_ms = thread->hold.waiting == AFTER_SYNC ? options.sleeping_ms / 4 : options.sleeping_ms;
     enum activity activity = others_activity(thread);
     if (activity == BUSY || (activity == SLEEPING && held_ms < sleeping_ms)) {
-        thread->idle_looks = 0;
+        thread->hold.idle_looks = 0;
         return held_ms >= options.busy_ms;
     }
     if (activity == AWAITS_CHILD)
         return true;
     pause_for_host(); /* a thread may be blocked only until the host answers its mark */
-    return ++thread->idle_looks == IDLE_LOOKS;
+    return ++thread->hold.idle_looks == IDLE_LOOKS;
 }
 
 static struct thread *longest_waiting_for_turn(void) {
     struct thread *first = NULL;
     for (struct thread *thread = threads; thread; thread = thread->next)
-        if (thread->waiting == FOR_ITS_TURN && (!first || thread->waiting_since <= first->waiting_since))
+        if (thread->hold.waiting == FOR_ITS_TURN && (!first || thread->hold.waiting_since <= first->hold.waiting_since))
             first = thread;
     return first;
 }
@@ -221,21 +212,21 @@ static struct thread *longest_waiting_for_turn(void) {
 /* Returns how many milliseconds may pass until it is called again, or -1 for any. */
 int resume_waiting(void) {
     for (struct thread *thread = threads; thread; thread = thread->next) {
-        bool is_held = thread->waiting != RUNS && thread->waiting != FOR_ITS_TURN;
+        bool is_held = thread->hold.waiting != RUNS && thread->hold.waiting != FOR_ITS_TURN;
         if (!is_held || !(ending || has_been_held_enough(thread)))
             continue;
-        thread->was_held = true;
-        if (thread->waiting == BEFORE_ADDED_SYNC)
+        thread->hold.was_held = true;
+        if (thread->hold.waiting == BEFORE_ADDED_SYNC)
             ask_for_added_sync(thread, true);
-        if (thread->waiting == BEFORE_SYNC && changes(&thread->call))
+        if (thread->hold.waiting == BEFORE_SYNC && changes(&thread->call))
             enter_call(thread);
         else
-            resume(thread, thread->waiting == BEFORE_SYNC ? PTRACE_SYSCALL : PTRACE_CONT, 0);
+            resume(thread, thread->hold.waiting == BEFORE_SYNC ? PTRACE_SYSCALL : PTRACE_CONT, 0);
     }
     for (struct thread *next; (ending || is_turn_free()) && (next = longest_waiting_for_turn());)
         enter_call(next);
     for (struct thread *thread = threads; thread; thread = thread->next)
-        if (thread->waiting)
+        if (thread->hold.waiting)
             return LOOK_MS;
     return -1;
 }

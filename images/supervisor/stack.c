@@ -124,3 +124,7 @@ uint64_t record_stack(struct thread *thread) {
     }
     return id;
 }
+
+uint64_t site_of(const struct thread *thread) {
+    return thread->pc % 4096;
+}

@@ -117,3 +117,7 @@ void record_stores(ino_t only) {
         }
     }
 }
+
+bool steps_through_fault(struct thread *thread) {
+    return !thread;
+}

@@ -15,7 +15,10 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/user.h>
 #include <unistd.h>
+
+#include "holds.h"
 
 #define COUNT(array) (sizeof(array) / sizeof(*(array)))
 #define DATA "/data"
@@ -65,19 +68,13 @@ struct mapping {
     const char *name; /* the last part of that file's path */
 };
 
-enum waiting { RUNS, FOR_ITS_TURN, BEFORE_SYNC, AFTER_SYNC, BEFORE_ADDED_SYNC };
-
 struct thread {
     pid_t id;
     uint64_t pc, sp, bp, self;
     struct call call;
     struct thread *next;
 
-    enum waiting waiting; /* why the supervisor keeps it stopped */
-    int64_t waiting_since; /* in milliseconds */
-    int idle_looks; /* how often in a row nothing else was seen to run */
-    ino_t synced_inode;
-    bool was_held; /* in this call */
+    struct hold hold;
 
     /* Where its process has executable code, as of `code_version`. */
     struct code_range *code;
@@ -91,13 +88,6 @@ struct thread {
 };
 
 /* workload.c */
-struct options {
-    bool acts; /* the host acts between calls, so it hears of each at once */
-    bool records_the_end; /* also what the workload does once it is told to end */
-    int busy_ms, sleeping_ms; /* how long a sync is held while another thread works, or sleeps; 0 is never */
-    const char *command;
-};
-extern struct options options;
 extern bool ending; /* the host has closed the trace, and told the workload to end */
 int64_t now_ms(void);
 void start_shell(void) __attribute__((noreturn));
@@ -106,6 +96,7 @@ void start_shell(void) __attribute__((noreturn));
 int install_filter(bool notify);
 enum reading { IGNORE, FOLLOW, RECORD };
 enum reading read_call(struct thread *thread, uint32_t architecture, int number);
+enum reading read_stopped_call(struct thread *thread, const struct user_regs_struct *registers);
 const char *name_of(const struct call *call);
 const uint64_t *argument(const struct call *call, char letter);
 bool copies(const struct call *call);
@@ -133,6 +124,7 @@ struct mapped_file {
 };
 bool follow_stores(const struct thread *thread);
 void record_stores(ino_t only);
+bool steps_through_fault(struct thread *thread);
 
 /* events.c */
 void record_store(const struct mapped_file *mapped, size_t offset, const char *data, size_t length);
@@ -195,8 +187,6 @@ int shell_line(const struct thread *thread, bool is_text);
 extern struct thread *threads;
 struct thread *thread_of(pid_t id);
 void forget_thread(pid_t id);
-enum activity { AWAITS_CHILD, BLOCKED, SLEEPING, BUSY };
-enum activity others_activity(const struct thread *thread);
 
 /* The two ways to stop the workload. Each starts the shell, and returns its process id. */
 pid_t start_traced(void); /* ptrace.c */

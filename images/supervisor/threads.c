@@ -66,8 +66,8 @@ static enum activity waiting_in(long number, const uint64_t arguments[6]) {
 }
 
 static enum activity activity_of(const struct thread *thread) {
-    if (thread->waiting)
-        return thread->waiting == FOR_ITS_TURN ? BUSY : BLOCKED;
+    if (thread->hold.waiting)
+        return thread->hold.waiting == FOR_ITS_TURN ? BUSY : BLOCKED;
     const char *after_name = strrchr(read_proc(thread->id, "stat"), ')');
     char state = after_name ? after_name[2] : 'X';
     if (state == 'Z' || state == 'X')

@@ -27,6 +27,7 @@ class Setting:
     shares: Shares = field(default_factory=Shares)
     seed: int = 0
     records_the_end: bool = False  # also what a server does as it is shut down, after the trace has closed
+    steps_stores: bool = False  # each store to a mapped file is recorded by itself
     adding: Adding | None = None
     most_calls: int = limits.CALLS
 
@@ -47,7 +48,7 @@ class Supervision:
     def wrap(self, command: Command) -> Command:
         setting = self._setting
         pauses = bool(setting.schedule.steps or setting.adding)
-        numbers = (int(pauses), int(setting.records_the_end), *setting.hold_ms)
+        numbers = (int(pauses), int(setting.records_the_end), int(setting.steps_stores), *setting.hold_ms)
         options = [setting.method, *map(str, numbers)]
         supervisor = Supervisor(setting.program, options, self._on_pause, self._on_synced)
         return replace(command, supervisor=supervisor, on_calls=self._on_record)

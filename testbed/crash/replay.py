@@ -1,28 +1,21 @@
 """Method `replay`: capture whole executions, and explore the disks that a power cut in them could have left."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from testbed.capture import execution
 from testbed.capture.schedules import QUIET
 from testbed.capture.supervision import Setting
-from testbed.check.check import Check
-from testbed.check.tree_cache import TreeCache
-from testbed.crash import schedule_turns
-from testbed.crash.allowance import Allowance
-from testbed.crash.crash_points import first_allowed, name_failed_requests
-from testbed.crash.exploration import Exploration
+from testbed.crash import schedule_turns, slow
+from testbed.crash.crash_points import name_failed_requests
+from testbed.crash.executions import Executions, NotCaptured
 from testbed.crash.method import CrashMethod
-from testbed.crash.recovery_crash import crash_recoveries
-from testbed.errors import Inconclusive, SupervisorFailed
 from testbed.judge.evidence import Execution, ScheduleOutcome
 from testbed.judge.traits import MethodTraits
 from testbed.results import ScheduleName, Value
-from testbed.spaces.registry import space_of
 from testbed.store.cell_folder import BASELINE_TRACE
-from testbed.workload import remote
 
 _ERROR_TRACE = "eio"
+_OWN_WAYS = {"slow": slow.run}  # each other schedule is one execution
 
 
 class Replay(CrashMethod):
@@ -46,59 +39,25 @@ class Replay(CrashMethod):
         )
 
     def crash(self) -> None:
-        session, evidence = self.session, self.result.evidence
-        trees = TreeCache()
+        session, outcomes = self.session, self.result.evidence.schedules
+        executions = Executions(session, self.result)
         if not session.cell.schedules:
-            self._explore(Execution(BASELINE_TRACE), trees)
+            executions.explore(Execution(BASELINE_TRACE))
         for name, setting in schedule_turns.turns(session, self.result):
-            if trace := self._trace_under(name, setting):
-                self._explore(explored := Execution(trace, schedule=name), trees)
-                evidence.schedules[name] = schedule_turns.outcome_of(setting, explored.basic_decided)
+            try:
+                outcomes[name] = self._take_turn(executions, name, setting)
+            except NotCaptured as problem:  # the others may still show a failure
+                outcomes[name] = ScheduleOutcome("left-out", f"under it, {problem}")
 
-    def _explore(self, explored: Execution, trees: TreeCache) -> None:
-        session, cell = self.session, self.session.cell
-        # A destination's states have the same names in each execution, and need not be the same.
-        trees = TreeCache() if cell.destination else trees
-        exploration = Exploration(session, self.result, explored, Allowance(cell.crash), trees)
-        exploration.run()
-        if cell.crash.second_crashes and exploration.states.number == 0:
-            self.result.lookups.clear()
-            crash_recoveries(session, self.result, exploration)
-
-    def _trace_under(self, name: ScheduleName, setting: Setting | None) -> str | None:
-        """None if the workload does not work under this schedule. The others may still show a failure."""
-        session = self.session
-        if name == QUIET.name:
-            return self._capture_the_error(setting) if session.cell.injects_error else BASELINE_TRACE
-        try:
-            self._capture(name, setting)
-        except Inconclusive as error:
-            session.guest.discard()
-            session.folder.drop_trace(name)
-            if isinstance(error, SupervisorFailed):
-                raise
-            problem = str(error).partition("\n")[0].rstrip(".")
-            self.result.evidence.schedules[name] = ScheduleOutcome("left-out", f"under it, {problem}")
-            return None
-        return name
-
-    def _capture(self, name: ScheduleName, setting: Setting | None) -> None:
-        """As for the baseline, what is wrong with no crash is not a crash's doing."""
-        session, cell, prepared = self.session, self.session.cell, self.session.prepared
-        session.working(f"{name}, run")
-        captured = session.guest.retrying(
-            lambda: execution.run_to_the_end(session.guest, prepared.base, session.folder, name, setting)
-        )
-        final = captured.recorder.live
-        space_of(cell).adopt(session.recovery, session.folder, name, final)
-        trace = session.folder.trace(name)
-        first_allowed(cell.crash.after, trace)
-        remote.require_a_request(cell, trace)
-        session.oracle.add_trace(name, trace, prepared.baseline)
-        seen = session.recovery.check(Check(final, remote.at_the_end(cell, trace)[0])).observation
-        whole = replace(prepared.baseline, after_run=seen, trace=name, run_output=captured.running.output)
-        if problem := session.oracle.baseline_problem(whole):
-            raise problem
+    def _take_turn(
+        self, executions: Executions, name: ScheduleName, setting: Setting | None
+    ) -> ScheduleOutcome:
+        if name != QUIET.name:
+            assert setting
+            return _OWN_WAYS.get(name, _one_execution)(executions, setting)
+        trace = self._capture_the_error(setting) if self.session.cell.injects_error else BASELINE_TRACE
+        executions.explore(explored := Execution(trace, schedule=name))
+        return schedule_turns.outcome_of(setting, explored.basic_decided)
 
     def _capture_the_error(self, setting: Setting | None) -> str:
         session, guest, prepared = self.session, self.session.guest, self.session.prepared
@@ -114,3 +73,10 @@ class Replay(CrashMethod):
             f"and run exited with status {captured.running.status}."
         )
         return _ERROR_TRACE
+
+
+def _one_execution(executions: Executions, setting: Setting) -> ScheduleOutcome:
+    name = setting.schedule.name
+    executions.capture(name, setting)
+    executions.explore(explored := Execution(name, schedule=name))
+    return schedule_turns.outcome_of(setting, explored.basic_decided)

@@ -61,6 +61,10 @@ class CallModel:
         self.by_node: dict[int, list[Effect]] = defaultdict(list)
         self.by_entry: dict[tuple[int, str], list[Naming]] = defaultdict(list)
         self.syncs: list[Sync] = []
+        self.nodes_of: dict[RecordedCall, list[int]] = defaultdict(
+            list
+        )  # that each call names, as it was followed
+        self._following: RecordedCall | None = None
         self.mappings: list[Mapping] = []
         self._unfollowed: set[int] = set()  # the nodes with stores that the record lacks
         self.copied_from: set[int] = set()  # the nodes whose bytes some effect took
@@ -76,6 +80,7 @@ class CallModel:
 
     def follow(self, one: RecordedCall) -> None:
         """Add the next call."""
+        self._following = one
         try:
             self._follow(one)
         except _NotFollowed:
@@ -147,6 +152,8 @@ class CallModel:
         if number is None or stat.S_IFMT(self.final.nodes[number].mode) != stat.S_IFMT(file.mode):
             raise _NotFollowed
         self._by_inode[file.inode] = number
+        if self._following and number not in self.nodes_of[self._following]:
+            self.nodes_of[self._following].append(number)
         return number
 
     def _entry(self, file: File | None, node: int | None) -> Entry:

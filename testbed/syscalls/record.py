@@ -12,6 +12,7 @@ from pydantic import Field, TypeAdapter
 
 from testbed.base import limits
 from testbed.base.spans import NEVER
+from testbed.syscalls.holds import Hold
 
 _MAX_LINE_BYTES = 4 * limits.MiB
 
@@ -38,6 +39,7 @@ class File:
     size: Offset
     path: Name | None  # absolute; None if it has no name
     owner: tuple[Unsigned, Unsigned] = (0, 0)  # the user and the group
+    times_ns: tuple[Signed, Signed] | None = None  # of access and of change, after a call that sets them
 
 
 @dataclass(slots=True)
@@ -53,6 +55,9 @@ class Call:
     stack: int
     files: list[File | None]  # one for each descriptor or path; None if that is not on the test disk
     target: int  # which of them it acts on
+    site: Unsigned = 0  # its place in the program: the same number for that place in each execution
+    time_ns: Unsigned = 0  # the guest's clock
+    is_stepped: bool = False  # for a store: it is one instruction's, in its true order
     script: int = 0  # where its own process is in a script, if it runs one
     started_at: int = 0  # where a script started its program
     descriptor: int | None = None  # the target's
@@ -133,6 +138,8 @@ class Action:
     moment: Literal["after", "before", "mark", "end"]  # after or before a call, at a mark, or at the end
     cut: int  # at which it began
     call: int | None = None
+    path: Name | None = None  # the one file that was written back
+    withheld: list[Name] = field(default_factory=list)  # files that recovery reads, whose data was not
 
 
 @dataclass(slots=True)
@@ -161,7 +168,7 @@ class OutsideSync:
     path: Name
 
 
-Event = Call | Return | Stack | Code | Script | Action | Turn | Failure | OutsideSync
+Event = Call | Return | Stack | Code | Script | Action | Turn | Failure | OutsideSync | Hold
 
 _EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="event")])
 
@@ -232,6 +239,7 @@ class Record:
     code: dict[int, Code] = field(default_factory=dict)
     scripts: dict[int, Script] = field(default_factory=dict)
     outside_syncs: list[OutsideSync] = field(default_factory=list)
+    holds: list[Hold] = field(default_factory=list)
 
     @classmethod
     def of(cls, pieces: Iterable[bytes]) -> "Record":
@@ -263,6 +271,7 @@ class Record:
             *self.scripts.values(),
             *self.actions,
             *self.outside_syncs,
+            *self.holds,
         ]
         yield from map(encode, others)
         yield from (encode(*stack) for stack in self.stacks.values())
@@ -288,3 +297,5 @@ class Record:
                 self.scripts[event.id] = event
             case OutsideSync():
                 self.outside_syncs.append(event)
+            case Hold():
+                self.holds.append(event)
