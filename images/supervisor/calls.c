@@ -81,6 +81,16 @@ bool maps_for_writing(const struct call *call) {
     return call->type->kind == MAP && call->arguments[2] & PROT_WRITE;
 }
 
+bool truncates(const struct call *call) {
+    int number = call->type->number;
+    return number == SYS_truncate || number == SYS_ftruncate || (call->type->kind == OPEN && call->effect == CONTENTS);
+}
+
+bool sets_times(const struct call *call) {
+    int number = call->type->number;
+    return number == SYS_utime || number == SYS_utimes || number == SYS_futimesat || number == SYS_utimensat;
+}
+
 bool syncs_all(const struct call *call) {
     return call->type->number == SYS_sync || call->type->number == SYS_syncfs || call->type->kind == IOCTL;
 }

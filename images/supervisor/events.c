@@ -3,6 +3,7 @@
 
 #include <sys/resource.h>
 #include <sys/uio.h>
+#include <time.h>
 
 #define MAX_DATA_BYTES (32 << 20) /* of one execution; past that, writes are recorded without their data */
 #define MAX_WRITE_BYTES 0x7ffff000 /* the kernel's, for one call */
@@ -10,13 +11,21 @@
 
 static size_t data_bytes_left = MAX_DATA_BYTES;
 
-static void put_file(const struct file *file) {
+/* The nearest that fits, for a time before 1678 or after 2262. */
+static int64_t nanoseconds(struct timespec time) {
+    int64_t most = INT64_MAX / 1000000000 - 1;
+    return (time.tv_sec > most ? most : time.tv_sec < -most ? -most : time.tv_sec) * 1000000000 + time.tv_nsec;
+}
+
+static void put_file(const struct file *file, bool with_times) {
     if (!file->on_disk)
         return put("null");
     const struct stat *status = &file->status;
     put("{\"inode\":%lu,\"mode\":%u,\"size\":%ld,", status->st_ino, status->st_mode, status->st_size);
     if (status->st_uid || status->st_gid)
         put("\"owner\":[%u,%u],", status->st_uid, status->st_gid);
+    if (with_times)
+        put("\"times_ns\":[%ld,%ld],", nanoseconds(status->st_atim), nanoseconds(status->st_mtim));
     put("\"path\":");
     size_t length = strlen(file->path), suffix = strlen(DELETED);
     bool is_unlinked = length > suffix && !strcmp(file->path + length - suffix, DELETED);
@@ -32,12 +41,21 @@ static void put_file(const struct file *file) {
 static uint64_t put_call(const struct origin *origin, const char *name, const uint64_t a[6], enum effect effect) {
     static const char *const effects[] = {"none", "metadata", "contents", "unseen"};
     static uint64_t last_id;
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
     put("{\"event\":\"call\",\"id\":%lu,\"thread\":%d,\"name\":\"%s\",\"arguments\":[%ld,%ld,%ld,%ld,%ld,%ld],"
-        "\"effect\":\"%s\",\"stack\":%lu",
-        ++last_id, origin->thread, name, a[0], a[1], a[2], a[3], a[4], a[5], effects[effect], origin->stack);
+        "\"effect\":\"%s\",\"stack\":%lu,\"site\":%lu,\"time_ns\":%ld",
+        ++last_id, origin->thread, name, a[0], a[1], a[2], a[3], a[4], a[5], effects[effect], origin->stack,
+        origin->site, nanoseconds(now));
     if (origin->script || origin->started_at)
         put(",\"script\":%lu,\"started_at\":%lu", origin->script, origin->started_at);
     return last_id;
+}
+
+void find_origin(struct thread *thread) {
+    uint64_t stack = record_stack(thread), script = record_script(thread);
+    thread->call.origin = (struct origin){thread->id, stack, script, thread->started_at};
+    thread->call.origin.site = site_of(thread);
 }
 
 void record_call(struct thread *thread, bool others_may_run, bool pause) {
@@ -45,13 +63,12 @@ void record_call(struct thread *thread, bool others_may_run, bool pause) {
     char text[PATH_MAX] = "";
     if (argument(call, 's'))
         read_string(thread->id, *argument(call, 's'), text);
-    uint64_t stack = record_stack(thread), script = record_script(thread);
-    call->origin = (struct origin){thread->id, stack, script, thread->started_at};
+    find_origin(thread);
     call->id = put_call(&call->origin, name_of(call), call->arguments, call->effect);
-    put(",\"site\":%lu,\"target\":%d,\"files\":[", site_of(thread), call->target);
+    put(",\"target\":%d,\"files\":[", call->target);
     for (int n = 0; n < call->files; n++) {
         put_bytes(",", n > 0);
-        put_file(&call->file[n]);
+        put_file(&call->file[n], false);
     }
     put_bytes("]", 1);
     if (call->flags >= 0)
@@ -146,12 +163,14 @@ bool record_return(struct thread *thread, long result, bool follows_stores) {
         call->effect = METADATA;
         record_call(thread, false, false);
     }
+    if (result >= 0 && truncates(call))
+        await_close(thread, has_file ? result : call->descriptor);
     size_t length;
     char *data = stored_data(thread, result, &length);
     put("{\"event\":\"return\",\"id\":%lu,\"result\":%ld", call->id, result);
     if (has_file) {
         put(",\"file\":");
-        put_file(&file);
+        put_file(&file, sets_times(call));
     }
     if (follows_stores)
         put(",\"follows_stores\":true");
@@ -171,12 +190,23 @@ void record_store(const struct mapped_file *mapped, size_t offset, const char *d
     describe_descriptor(getpid(), mapped->fd, &file);
     uint64_t id = put_call(&mapped->origin, "store", (uint64_t[6]){0}, data ? CONTENTS : UNSEEN);
     put(",\"target\":0,\"offset\":%zu,\"files\":[", offset);
-    put_file(&file);
+    put_file(&file, false);
     put_bytes("]", 1);
     put_place();
     put("{\"event\":\"return\",\"id\":%lu,\"result\":%zu,\"bytes\":%zu", id, length, length);
     put_place();
     put_bytes(data, length);
+    send_record(false);
+}
+
+void record_close(const struct origin *origin, const struct file *file) {
+    uint64_t id = put_call(origin, "close", (uint64_t[6]){0}, NO_EFFECT);
+    put(",\"target\":0,\"files\":[");
+    put_file(file, false);
+    put_bytes("]", 1);
+    put_place();
+    put("{\"event\":\"return\",\"id\":%lu,\"result\":0", id);
+    put_place();
     send_record(false);
 }
 

@@ -100,6 +100,8 @@ static bool compare(struct mapped_file *file, size_t size) {
 
 /* Of one file; or with 0, of all. */
 void record_stores(ino_t only) {
+    if (!only)
+        record_closes();
     for (struct mapped_file *file = files, *next; file; file = next) {
         struct stat status;
         next = file->next;

@@ -41,6 +41,7 @@ enum effect {
 struct origin {
     pid_t thread;
     uint64_t stack, script, started_at;
+    uint64_t site; /* see `site_of` */
 };
 
 struct call {
@@ -101,9 +102,15 @@ const char *name_of(const struct call *call);
 const uint64_t *argument(const struct call *call, char letter);
 bool copies(const struct call *call);
 bool maps_for_writing(const struct call *call);
+bool truncates(const struct call *call);
+bool sets_times(const struct call *call);
 bool syncs_all(const struct call *call);
 size_t ioctl_bytes(const struct call *call);
 bool describe_result(struct thread *thread, long result, struct file *file);
+
+/* closes.c */
+void await_close(const struct thread *thread, int descriptor);
+void record_closes(void);
 
 /* outside.c */
 void record_outside_sync(pid_t thread, const char *call, const struct file *file);
@@ -128,6 +135,8 @@ bool steps_through_fault(struct thread *thread);
 
 /* events.c */
 void record_store(const struct mapped_file *mapped, size_t offset, const char *data, size_t length);
+void find_origin(struct thread *thread);
+void record_close(const struct origin *origin, const struct file *file);
 void record_call(struct thread *thread, bool others_may_run, bool pause);
 bool record_return(struct thread *thread, long result, bool follows_stores);
 void ask_for_added_sync(const struct thread *thread, bool others_may_run);

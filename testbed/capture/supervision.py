@@ -83,9 +83,9 @@ class Supervision:
 
     def _on_call(self, call: Call) -> None:
         sees_result = self._setting.method == "ptrace"
-        if sees_result or call.is_store:
+        if sees_result or call.is_noticed_later:
             self._running[call.id] = call
-        if call.is_store:  # the workload has long gone on, so the kernel cannot act on it
+        if call.is_noticed_later:  # the workload has long gone on, so the kernel cannot act on it
             return
         if self.activity.has_unseen_changes and (call.syncs or not sees_result):
             self._resumption = Resumption(self._act("before", call))
@@ -94,7 +94,7 @@ class Supervision:
     def _on_return(self, returned: Return) -> None:
         if not (call := self._running.pop(returned.id, None)):
             raise SupervisorFailed("the supervisor lost a call")
-        if call.is_store:
+        if call.is_noticed_later:
             return
         self.activity.on_return(call, returned.result)
         if returned.result >= 0 and call.effect not in ("none", "unseen"):

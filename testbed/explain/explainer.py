@@ -121,7 +121,7 @@ class Explainer:
     ) -> None:
         """Find where the calls were made, and store them for reports."""
         model = self._space(trace).model
-        shown = [one for one in record.calls.values() if error_of(one) != "ENOENT"]
+        shown = [one for one in record.calls.values() if error_of(one) != "ENOENT" and not one.call.is_close]
         blamed = [one.cause.call for one in explanations if one.cause and one.cause.call]
         blamed += (call for one in explanations if one.cause for call in one.cause.remarks)
         blamed += (sync.after for one in explanations if one.cause for sync in one.cause.missing_syncs)

@@ -123,6 +123,8 @@ class CallModel:
             self._map(one)
         elif call.is_store:
             self._store_to_mapping(one)
+        elif call.is_close:
+            self._close(one)
         elif call.effect == "unseen" or (call.effect != "none" and not one.returned):
             raise _NotFollowed
         elif name in flags.OPENS:
@@ -202,6 +204,11 @@ class CallModel:
             self._unfollowed.add(node)
         elif content.read(offset, len(data)) != data:
             self._store(one, offset, len(data), data)
+
+    def _close(self, one: RecordedCall) -> None:
+        """It changes nothing. Its path may be out of date, so only the inode counts."""
+        if one.call.file and (node := self._by_inode.get(one.call.file.inode)) is not None:
+            self.nodes_of[one].append(node)
 
     def _open(self, one: RecordedCall) -> None:
         if one.call.effect == "metadata":

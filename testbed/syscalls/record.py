@@ -80,6 +80,16 @@ class Call:
         """It is no real call, but a page that has changed in a mapped file. Its place in the program is the mmap's."""
         return self.name == "store"
 
+    @property
+    def is_close(self) -> bool:
+        """The first close of a file after a truncation. Its file and its place in the program are the truncation's."""
+        return self.name == "close"
+
+    @property
+    def is_noticed_later(self) -> bool:
+        """The workload did not stop for it, so the kernel cannot be made to act on it."""
+        return self.is_store or self.is_close
+
 
 @dataclass(slots=True)
 class Return:

@@ -74,6 +74,7 @@ openat(made, O_WRONLY|O_CREAT)
 bind(socket)
 mkdir(d/inner)
 rmdir(missing) = ENOENT
+close(a file with no name)
 """
 
 
