@@ -29,3 +29,15 @@ enum activity others_activity(const struct thread *thread);
 
 /* stack.c: after `record_stack` and `record_script`. It is the same for one place in each execution. */
 uint64_t site_of(const struct thread *thread);
+
+/* script.c: the same for the event with this id, or 0 for none. */
+uint64_t site_of_script(uint64_t id);
+
+/* unwind.c: a frame ends `size` bytes above its base, just after its return address. */
+struct frame_rule {
+    enum { NO_RULE, OUTERMOST, FROM_SP, FROM_BP } base;
+    int64_t size;
+    int64_t saved_bp; /* where the caller's is, from the frame's end; 0 if the register still has it */
+};
+struct code_range;
+struct frame_rule frame_rule_at(pid_t thread, const struct code_range *range, uint64_t address);

@@ -1,12 +1,25 @@
 /* Where a Python program or a shell is in its script. A native stack would show only the interpreter. */
 #include "supervisor.h"
 
+static uint64_t *sites; /* by the id of the event */
+static size_t room;
+
+uint64_t site_of_script(uint64_t id) {
+    return id ? sites[id] : 0;
+}
+
 static void begin(uint64_t id, const struct thread *thread, const char *language) {
+    if (id >= room && !(sites = realloc(sites, (room = 2 * id) * sizeof *sites)))
+        lose_call("noting a script's line");
+    sites[id] = site_of_script(thread->started_at);
     put("{\"event\":\"script\",\"id\":%lu,\"started_at\":%lu,\"language\":\"%s\",\"lines\":[", id, thread->started_at,
         language);
 }
 
-static void put_line(int place, const char *file, int line) {
+static void put_line(uint64_t id, int place, const char *file, int line) {
+    for (const char *at = file; *at; at++)
+        sites[id] = mixed(sites[id], *at);
+    sites[id] = mixed(sites[id], line);
     put(place ? ",[" : "[");
     put_string(file);
     put(",%d]", line);
@@ -25,7 +38,7 @@ static uint64_t record_python(const struct thread *thread) {
         for (int n = 0; n < count; n++) {
             char file[PATH_MAX];
             python_file(thread, &frames[n], file);
-            put_line(n, file, python_line(thread, &frames[n]));
+            put_line(id, n, file, python_line(thread, &frames[n]));
         }
         put("]}\n");
     }
@@ -44,7 +57,7 @@ static uint64_t record_shell(const struct thread *thread) {
     uint64_t id = id_of(hash, &is_new);
     if (is_new) {
         begin(id, thread, is_text ? "sh -c" : "sh");
-        put_line(0, script, line);
+        put_line(id, 0, script, line);
         put("]}\n");
     }
     return id;

@@ -8,8 +8,12 @@
 #define STACK_BYTES (16 << 10)
 #define USER_SPACE_END (1ul << 47)
 #define SENT_SLOTS 4096
+#define SITE_FRAMES 16
+#define MAX_SEARCHED_WORDS 16
 
 static uint64_t code_version = 1;
+static uint64_t words[STACK_BYTES / 8]; /* of the last stack that was recorded */
+static long count;
 
 void code_changed(void) {
     code_version++;
@@ -35,11 +39,14 @@ uint64_t id_of(uint64_t hash, bool *is_new) {
 }
 
 /* `rest` is a line of /proc/PID/maps, from its permissions on. The first such line is the program's own. */
-static void notice_interpreter(struct thread *thread, struct code_range range, char *rest) {
-    const char *slash = strrchr(rest, '/');
-    struct mapping mapping = {range.start, range.end, strtoull(rest + strlen(" r-xp"), &rest, 16), 1, slash ? slash + 1 : ""};
+static void notice_file(struct thread *thread, struct code_range *range, char *rest) {
+    const char *slash = strrchr(rest, '/'), *path = strchr(rest, '/');
+    struct mapping mapping = {range->start, range->end, strtoull(rest + strlen(" r-xp"), &rest, 16), 1, slash ? slash + 1 : ""};
     for (; *rest; rest++)
         mapping.identity = *rest == ' ' ? mapping.identity : mixed(mapping.identity, *rest);
+    range->offset = mapping.offset, range->identity = mapping.identity;
+    for (; path && *path; path++)
+        range->path = mixed(range->path, *path);
     if (!thread->code_ranges)
         notice_shell(thread, &mapping);
     notice_python(thread, &mapping);
@@ -57,7 +64,7 @@ static void record_code(struct thread *thread) {
             continue;
         if (!(thread->code = realloc(thread->code, (thread->code_ranges + 1) * sizeof range)))
             lose_call("listing a process's code");
-        notice_interpreter(thread, range, at);
+        notice_file(thread, &range, at);
         thread->code[thread->code_ranges++] = range;
         for (; *line; *kept++ = *line++)
             hash = mixed(hash, *line);
@@ -74,10 +81,10 @@ static void record_code(struct thread *thread) {
     }
 }
 
-static bool is_code(const struct thread *thread, uint64_t address) {
+static const struct code_range *code_at(const struct thread *thread, uint64_t address) {
     int low = 0, high = thread->code_ranges;
     if (!high || address < thread->code[0].start || address >= USER_SPACE_END)
-        return false;
+        return NULL;
     while (low < high) {
         int middle = (low + high) / 2;
         if (address < thread->code[middle].start)
@@ -85,28 +92,27 @@ static bool is_code(const struct thread *thread, uint64_t address) {
         else if (address >= thread->code[middle].end)
             low = middle + 1;
         else
-            return true;
+            return &thread->code[middle];
     }
-    return false;
+    return NULL;
 }
 
 void refresh_code(struct thread *thread) {
-    if (thread->code_version != code_version || !is_code(thread, thread->pc))
+    if (thread->code_version != code_version || !code_at(thread, thread->pc))
         record_code(thread);
 }
 
 /* Returns the stack's id. */
 uint64_t record_stack(struct thread *thread) {
-    static uint64_t words[STACK_BYTES / 8];
     static int useful[STACK_BYTES / 8];
     refresh_code(thread);
-    long count = read_memory(thread->id, thread->sp, words, sizeof words) / 8;
+    count = read_memory(thread->id, thread->sp, words, sizeof words) / 8;
     /* Without frame pointers this register holds anything, and would make each stack a new one. */
     uint64_t bp = thread->bp - thread->sp < STACK_BYTES ? thread->bp : 0;
     uint64_t hash = mixed(mixed(mixed(thread->code_id, thread->pc), thread->sp), bp);
     int found = 0;
     for (int n = 0; n < count; n++) {
-        if (words[n] - thread->sp < STACK_BYTES || is_code(thread, words[n])) {
+        if (words[n] - thread->sp < STACK_BYTES || code_at(thread, words[n])) {
             useful[found++] = n;
             hash = mixed(mixed(hash, n), words[n]);
         }
@@ -125,6 +131,47 @@ uint64_t record_stack(struct thread *thread) {
     return id;
 }
 
+/* 0 if that address is not in the part of the stack that was read. */
+static uint64_t stack_word(const struct thread *thread, uint64_t address) {
+    uint64_t n = (address - thread->sp) / 8;
+    return count > 0 && n < (uint64_t)count ? words[n] : 0;
+}
+
+/* For code with no unwind table. Go keeps frame pointers. The functions of musl that make a call have small frames. */
+static struct frame_rule guessed_rule(const struct thread *thread, uint64_t sp, uint64_t bp, bool is_innermost) {
+    if (is_innermost && code_at(thread, stack_word(thread, sp)))
+        return (struct frame_rule){FROM_SP, 8, 0};
+    if (bp >= sp && code_at(thread, stack_word(thread, bp + 8)))
+        return (struct frame_rule){FROM_BP, 16, -16};
+    for (int n = 0; n < MAX_SEARCHED_WORDS; n++)
+        if (code_at(thread, stack_word(thread, sp + 8 * n)))
+            return (struct frame_rule){FROM_SP, 8 * n + 8, 0};
+    return (struct frame_rule){OUTERMOST, 0, 0};
+}
+
+/* It ends at code that is in no file, since a compiler in the process puts that at another place each time. */
+static uint64_t native_site(const struct thread *thread) {
+    uint64_t hash = 0, pc = thread->pc, sp = thread->sp, bp = thread->bp;
+    const struct code_range *range;
+    for (int n = 0; n < SITE_FRAMES && (range = code_at(thread, pc - 1)) && range->path; n++) {
+        hash = mixed(mixed(hash, range->path), pc - range->start + range->offset);
+        struct frame_rule rule = frame_rule_at(thread->id, range, pc - 1);
+        if (rule.base == NO_RULE)
+            rule = guessed_rule(thread, sp, bp, n == 0);
+        if (rule.base == OUTERMOST)
+            break;
+        sp = (rule.base == FROM_SP ? sp : bp) + rule.size;
+        bp = rule.saved_bp ? stack_word(thread, sp + rule.saved_bp) : bp;
+        pc = stack_word(thread, sp - 8);
+    }
+    return hash;
+}
+
+/* Python's own stack is left out, since it changes as the interpreter optimizes a function. */
 uint64_t site_of(const struct thread *thread) {
-    return thread->pc % 4096;
+    uint64_t script = thread->call.origin.script;
+    uint64_t hash = site_of_script(script ? script : thread->started_at);
+    for (const char *at = name_of(&thread->call); *at; at++)
+        hash = mixed(hash, *at);
+    return script && thread->python_runtime ? hash : mixed(hash, native_site(thread));
 }

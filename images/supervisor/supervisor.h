@@ -59,7 +59,8 @@ struct call {
 };
 
 struct code_range {
-    uint64_t start, end;
+    uint64_t start, end, offset;
+    uint64_t identity, path; /* hashes of its file; `path` is the same in each execution, and 0 if there is no file */
 };
 
 /* One executable part of a process's memory. */
