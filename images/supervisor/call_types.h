@@ -16,6 +16,9 @@ enum kind {
     EXEC,
     SEND, /* it may be a mark, which must come after the stores before it */
     INTERFERE, /* it may get in the supervisor's way */
+    /* The rest stop only while stores are stepped through. */
+    FILL, /* the kernel stores to the caller's memory */
+    REMAP,
 };
 
 /* `signature` has a letter for each argument:
@@ -25,6 +28,8 @@ enum kind {
  *   s  a string to record                                   o  the offset of a write
  *   b  data to record, with its length in the next one      v  the same, as an array of iovec
  *   O  a pointer to the offset of a write                   -  anything else
+ *   m  a msghdr                                             w  a pointer to a word
+ * For FILL, b and v are where the kernel stores.
  */
 struct call_type {
     int number;
@@ -119,4 +124,16 @@ static const struct call_type CALL_TYPES[] = {
     CALL(clone, INTERFERE, "", 0, CLONE_UNTRACED),
     CALL(clone3, INTERFERE, ""),
     CALL(seccomp, INTERFERE, "", 1, SECCOMP_FILTER_FLAG_NEW_LISTENER),
+    CALL(read, FILL, "-b"),
+    CALL(pread64, FILL, "-b"),
+    CALL(readv, FILL, "-v"),
+    CALL(preadv, FILL, "-v"),
+    CALL(preadv2, FILL, "-v"),
+    CALL(recvfrom, FILL, "-b"),
+    CALL(recvmsg, FILL, "-m"),
+    CALL(getrandom, FILL, "b"),
+    CALL(futex, FILL, "w---w", 1, 4), /* FUTEX_WAKE_OP, FUTEX_LOCK_PI and FUTEX_UNLOCK_PI have that bit */
+    CALL(mprotect, REMAP, ""),
+    CALL(pkey_mprotect, REMAP, ""),
+    CALL(mremap, REMAP, ""),
 };

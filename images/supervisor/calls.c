@@ -12,7 +12,6 @@
 
 #include "call_types.h"
 
-#define CODE_SEGMENT_64 0x33
 #define X32_CALLS 0x40000000
 #define WAIT_KILLABLE (1 << 5) /* from Linux 5.19: a signal cannot interrupt a call that the supervisor has seen */
 #define RWF_SYNCS 0x6
@@ -28,7 +27,7 @@
 #define DATA_BYTES(request) ((request) >> 16 & 0x3fff)
 
 int install_filter(bool notify) {
-    struct sock_filter code[8 + 5 * COUNT(CALL_TYPES)], *at = code;
+    struct sock_filter code[16 + 5 * COUNT(CALL_TYPES)], *at = code;
     struct sock_filter stop = BPF_STMT(BPF_RET, notify ? SECCOMP_RET_USER_NOTIF : SECCOMP_RET_TRACE);
 #define LOAD(field) (struct sock_filter) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
 #define SKIP(test, value, if_true, if_false) (struct sock_filter) BPF_JUMP(BPF_JMP | test, value, if_true, if_false)
@@ -40,6 +39,15 @@ int install_filter(bool notify) {
     for (const struct call_type *type = CALL_TYPES; type < CALL_TYPES + COUNT(CALL_TYPES); type++) {
         if (notify && (type->kind == SEND || (type->kind == INTERFERE && type->number != SYS_seccomp)))
             continue;
+        if (type->kind >= FILL && (notify || !options.steps_stores))
+            continue;
+        if (type->number == SYS_mprotect) {
+            *at++ = SKIP(BPF_JEQ, type->number, 0, 4);
+            *at++ = LOAD(args[5]);
+            *at++ = SKIP(BPF_JEQ, INJECTED, 0, 1);
+            *at++ = (struct sock_filter)BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW);
+            *at++ = LOAD(nr);
+        }
         *at++ = SKIP(BPF_JEQ, type->number, 0, type->bits ? 4 : 1);
         if (type->bits) {
             *at++ = LOAD(args[type->argument]);
@@ -79,6 +87,12 @@ bool copies(const struct call *call) {
 
 bool maps_for_writing(const struct call *call) {
     return call->type->kind == MAP && call->arguments[2] & PROT_WRITE;
+}
+
+/* For a thread that has stopped at a store, and so is in no call. */
+void become_a_store(struct call *call) {
+    static const struct call_type store = {-2, "store", WRITE, ""};
+    call->type = &store, call->effect = CONTENTS, call->syncs = false, call->files = 0;
 }
 
 bool truncates(const struct call *call) {
@@ -222,6 +236,24 @@ static bool syncs_its_file(pid_t thread, struct call *call) {
            (number == SYS_msync && call->arguments[2] & MS_SYNC);
 }
 
+static void prepare_to_fill(struct thread *thread) {
+    static struct iovec parts[IOV_MAX];
+    const struct call *call = &thread->call;
+    thread->stepping.restarts = false;
+    for (int n = 0; call->type->signature[n]; n++) {
+        char letter = call->type->signature[n];
+        uint64_t address = call->arguments[n], count = call->arguments[n + 1];
+        if (letter == 'm' && read_parts(thread->id, call, address, 2, parts)) { /* its first four words are like two */
+            address = (uint64_t)parts[1].iov_base, count = parts[1].iov_len;
+            letter = 'v';
+        }
+        if (letter == 'b' || letter == 'w')
+            open_for_the_kernel(thread, address, letter == 'b' ? count : 4);
+        for (int left = letter == 'v' ? read_parts(thread->id, call, address, count, parts) : 0; left--;)
+            open_for_the_kernel(thread, (uint64_t)parts[left].iov_base, parts[left].iov_len);
+    }
+}
+
 /* Fills in the thread's call, whose arguments are given. */
 enum reading read_call(struct thread *thread, uint32_t architecture, int number) {
     static bool has_mounted; /* another filesystem may now keep its files in /data */
@@ -241,7 +273,11 @@ enum reading read_call(struct thread *thread, uint32_t architecture, int number)
         check_interference(thread->id, call);
     else if (number == SYS_mount)
         check_mount(thread->id, call);
-    if (kind == EXEC || kind == SEND || kind == INTERFERE || (kind == MAP && call->arguments[3] & MAP_ANONYMOUS))
+    else if (kind == FILL)
+        prepare_to_fill(thread);
+    else if (kind == REMAP || kind == MAP)
+        note_new_layout(thread, number);
+    if (kind == EXEC || kind == SEND || kind >= INTERFERE || (kind == MAP && call->arguments[3] & MAP_ANONYMOUS))
         return IGNORE;
     bool is_a_rings = number == SYS_io_uring_setup || number == SYS_io_uring_enter;
     if (is_a_rings && !ring_hides_changes(thread->id, number, call->arguments))
@@ -291,11 +327,25 @@ static uint32_t architecture_of(const struct user_regs_struct *registers) {
     return registers->cs == CODE_SEGMENT_64 && registers->rcx == registers->rip ? AUDIT_ARCH_X86_64 : AUDIT_ARCH_I386;
 }
 
+/* A store must come before a sync, before what may be a mark, and before another call on its own file. Among other
+ * calls its place matters less, since a crash may keep or lose each of them. */
+static void record_earlier_stores(const struct call *call, enum reading reading) {
+    enum kind kind = call->type->kind;
+    if (reading == RECORD ? call->syncs || kind == HIDE : kind == WRITE || kind == COPY || kind == SEND)
+        return catch_up_with_stores(0);
+    for (int n = 0; n < call->files && reading == RECORD; n++)
+        if (call->file[n].status.st_ino)
+            catch_up_with_stores(call->file[n].status.st_ino);
+}
+
 enum reading read_stopped_call(struct thread *thread, const struct user_regs_struct *r) {
     uint64_t arguments[] = {r->rdi, r->rsi, r->rdx, r->r10, r->r8, r->r9};
     memcpy(thread->call.arguments, arguments, sizeof arguments);
     thread->pc = r->rip, thread->sp = r->rsp, thread->bp = r->rbp, thread->self = r->fs_base;
-    return read_call(thread, architecture_of(r), r->orig_rax);
+    enum reading reading = read_call(thread, architecture_of(r), r->orig_rax);
+    if (thread->call.type)
+        record_earlier_stores(&thread->call, reading);
+    return reading;
 }
 
 /* After a call that opened or created a file, or set its attributes: that file. Returns false for any other call. */

@@ -2,7 +2,6 @@
 #include "supervisor.h"
 
 #include <sys/resource.h>
-#include <sys/uio.h>
 #include <time.h>
 
 #define MAX_DATA_BYTES (32 << 20) /* of one execution; past that, writes are recorded without their data */
@@ -89,11 +88,11 @@ void record_call(struct thread *thread, bool others_may_run, bool pause) {
     send_record(pause);
 }
 
-static bool read_vector(pid_t thread, uint64_t address, uint64_t count, char *data, size_t length) {
+static bool read_vector(const struct thread *thread, uint64_t address, uint64_t count, char *data, size_t length) {
     static struct iovec theirs[IOV_MAX];
     struct iovec ours = {data, length};
-    return count <= IOV_MAX && read_memory(thread, address, theirs, count * sizeof *theirs) > 0 &&
-           process_vm_readv(thread, &ours, 1, theirs, count, 0) == (long)length;
+    return read_parts(thread->id, &thread->call, address, count, theirs) &&
+           process_vm_readv(thread->id, &ours, 1, theirs, count, 0) == (long)length;
 }
 
 /* What a copy stored is only in the file. Closing that could make the filesystem write it early, as the program's
@@ -125,7 +124,7 @@ static char *stored_data(const struct thread *thread, long result, size_t *lengt
     if (!data)
         return NULL;
     bool whole = copies(call) ? read_back(thread, data, *length)
-                 : vector     ? read_vector(thread->id, vector[0], vector[1], data, *length)
+                 : vector     ? read_vector(thread, vector[0], vector[1], data, *length)
                               : read_memory(thread->id, buffer ? *buffer : call->arguments[2], data, *length) == (long)*length;
     if (!whole) {
         free(data);
@@ -142,9 +141,8 @@ static bool is_cut_short(const struct thread *thread, long result) {
     if (result <= 0 || result == MAX_WRITE_BYTES || call->effect != CONTENTS)
         return false;
     uint64_t asked = buffer ? buffer[1] : 0;
-    if (vector && vector[1] <= IOV_MAX && read_memory(thread->id, vector[0], parts, vector[1] * sizeof *parts) > 0)
-        for (uint64_t n = 0; n < vector[1]; n++)
-            asked += parts[n].iov_len;
+    for (int n = vector ? read_parts(thread->id, call, vector[0], vector[1], parts) : 0; n > 0; n--)
+        asked += parts[n - 1].iov_len;
     struct rlimit limit;
     return (uint64_t)result < asked &&
            (prlimit(thread->id, RLIMIT_FSIZE, NULL, &limit) || limit.rlim_cur != (uint64_t)(call->offset + result));
@@ -184,11 +182,14 @@ bool record_return(struct thread *thread, long result, bool follows_stores) {
     return send_record(options.acts && result >= 0 && call->effect);
 }
 
-/* With no data, it says that further stores to this file go unseen. */
-void record_store(const struct mapped_file *mapped, size_t offset, const char *data, size_t length) {
+/* `stepped` is where its instruction is, if that is known. With no data, further stores to this file go unseen. */
+void record_store(const struct mapped_file *mapped, const struct origin *stepped, size_t offset, const char *data,
+                  size_t length) {
     struct file file;
     describe_descriptor(getpid(), mapped->fd, &file);
-    uint64_t id = put_call(&mapped->origin, "store", (uint64_t[6]){0}, data ? CONTENTS : UNSEEN);
+    uint64_t id = put_call(stepped ? stepped : &mapped->origin, "store", (uint64_t[6]){0}, data ? CONTENTS : UNSEEN);
+    if (stepped)
+        put(",\"is_stepped\":true");
     put(",\"target\":0,\"offset\":%zu,\"files\":[", offset);
     put_file(&file, false);
     put_bytes("]", 1);

@@ -4,9 +4,9 @@
  */
 #include "supervisor.h"
 
+#include <sys/mman.h>
 #include <sys/statfs.h>
 #include <sys/sysmacros.h>
-#include <sys/uio.h>
 
 #define PAGE 4096
 
@@ -213,6 +213,37 @@ void describe_path(pid_t thread, int folder, const char *path, bool follow, stru
     close(fd);
     close(start);
     close(root);
+}
+
+/* Reads the next line of a thread's `maps`. Returns false at their end. */
+bool next_region(char **maps, struct region *region) {
+    char *at = strsep(maps, "\n");
+    if (!at || !*at)
+        return false;
+    region->start = strtoull(at, &at, 16);
+    region->end = strtoull(at + 1, &at, 16);
+    region->protection = (at[1] == 'r' ? PROT_READ : 0) | (at[2] == 'w' ? PROT_WRITE : 0) | (at[3] == 'x' ? PROT_EXEC : 0);
+    region->is_shared = at[4] == 's';
+    region->offset = strtoull(at + strlen(" rw-s"), NULL, 16);
+    return true;
+}
+
+/* Returns false if no file is mapped at just those addresses. */
+bool describe_region(pid_t thread, const struct region *region, struct file *file) {
+    char link[96];
+    snprintf(link, sizeof link, "%d/map_files/%lx-%lx", thread, region->start, region->end);
+    return describe_link(proc, link, file);
+}
+
+/* An array of iovec, in the form that the call has. Returns how many it has read: all, or none. */
+int read_parts(pid_t thread, const struct call *call, uint64_t address, uint64_t count, struct iovec parts[IOV_MAX]) {
+    static uint32_t narrow[IOV_MAX][2];
+    long length = count * (call->is_32_bit ? sizeof *narrow : sizeof *parts);
+    if (count > IOV_MAX || read_memory(thread, address, call->is_32_bit ? (void *)narrow : parts, length) != length)
+        return 0;
+    for (uint64_t n = 0; n < count && call->is_32_bit; n++)
+        parts[n] = (struct iovec){(void *)(uint64_t)narrow[n][0], narrow[n][1]};
+    return count;
 }
 
 /* Returns the address's offset in the file. A private mapping counts as no file, since its stores never get there. */

@@ -155,7 +155,7 @@ void on_stop(pid_t id, int status) {
     if (id != last_seen_alone || !WIFSTOPPED(status) || (event != PTRACE_EVENT_SECCOMP && signal != (SIGTRAP | 0x80)))
         last_seen_alone = 0;
     if (!WIFSTOPPED(status) && is_recording())
-        record_stores(0);
+        record_stores(0), catch_up_with_stores(0);
     if (!WIFSTOPPED(status))
         return forget(id);
     unsigned long other = id;

@@ -60,7 +60,7 @@ static void record_code(struct thread *thread) {
         char *at;
         struct code_range range = {.start = strtoull(line, &at, 16)};
         range.end = strtoull(at + 1, &at, 16);
-        if (at[3] != 'x')
+        if (at[3] != 'x' || (at[4] == 's' && options.steps_stores)) /* steps.c makes data executable */
             continue;
         if (!(thread->code = realloc(thread->code, (thread->code_ranges + 1) * sizeof range)))
             lose_call("listing a process's code");

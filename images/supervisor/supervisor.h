@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -15,6 +16,7 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <sys/user.h>
 #include <unistd.h>
 
@@ -22,6 +24,8 @@
 
 #define COUNT(array) (sizeof(array) / sizeof(*(array)))
 #define DATA "/data"
+#define CODE_SEGMENT_64 0x33
+#define INJECTED 0x5374e9ed /* the sixth argument of an mprotect that the supervisor has a thread make */
 
 /* What a call names: a descriptor's file, or a path. */
 struct file {
@@ -48,6 +52,7 @@ struct call {
     struct origin origin; /* once it is recorded */
     const struct call_type *type;
     uint64_t arguments[6];
+    bool is_32_bit; /* its structures are those of i386 */
     uint64_t id; /* 0 until it is recorded */
     enum effect effect;
     bool syncs;
@@ -70,6 +75,22 @@ struct mapping {
     const char *name; /* the last part of that file's path */
 };
 
+/* One line of /proc/PID/maps. */
+struct region {
+    uint64_t start, end, offset;
+    int protection;
+    bool is_shared;
+};
+
+/* What steps.c and inject.c keep of a thread. */
+struct stepping {
+    pid_t process;
+    uint64_t call_instruction;
+    struct region region; /* in which it last stored, as of `layout_version` */
+    uint64_t layout_version;
+    bool restarts; /* it will make its call again */
+};
+
 struct thread {
     pid_t id;
     uint64_t pc, sp, bp, self;
@@ -77,6 +98,7 @@ struct thread {
     struct thread *next;
 
     struct hold hold;
+    struct stepping stepping;
 
     /* Where its process has executable code, as of `code_version`. */
     struct code_range *code;
@@ -103,6 +125,7 @@ const char *name_of(const struct call *call);
 const uint64_t *argument(const struct call *call, char letter);
 bool copies(const struct call *call);
 bool maps_for_writing(const struct call *call);
+void become_a_store(struct call *call);
 bool truncates(const struct call *call);
 bool sets_times(const struct call *call);
 bool syncs_all(const struct call *call);
@@ -125,17 +148,36 @@ struct mapped_file {
     ino_t inode;
     int fd;
     bool had_a_name;
+    enum { COMPARED, STEPPED, LOST } way; /* how its stores are found */
+    size_t steps;
     char *copy; /* its bytes at the last look */
     size_t size;
     struct origin origin; /* of its last mmap */
     struct mapped_file *next;
 };
-bool follow_stores(const struct thread *thread);
+struct mapped_file *mapped_file_of(const struct stat *status);
+void stop_stepping(struct mapped_file *file);
+bool follow_stores(struct thread *thread);
 void record_stores(ino_t only);
+void catch_up_with_stores(ino_t only);
+
+/* steps.c */
+bool protect_mapping(struct thread *thread);
 bool steps_through_fault(struct thread *thread);
+void open_for_the_kernel(struct thread *thread, uint64_t start, uint64_t length);
+void note_new_layout(const struct thread *thread, int number);
+
+/* inject.c */
+void borrow(const struct thread *thread);
+void give_back(const struct thread *thread);
+bool inject_mprotect(struct thread *thread, const struct user_regs_struct *own, uint64_t start, uint64_t end, int to);
+int repeated_store_bytes(const struct thread *thread, const struct user_regs_struct *registers);
+bool run_instruction(const struct thread *thread, struct user_regs_struct *registers, siginfo_t *raised);
+void restore_registers(const struct thread *thread, struct user_regs_struct registers, bool restarts);
 
 /* events.c */
-void record_store(const struct mapped_file *mapped, size_t offset, const char *data, size_t length);
+void record_store(const struct mapped_file *mapped, const struct origin *stepped, size_t offset, const char *data,
+                  size_t length);
 void find_origin(struct thread *thread);
 void record_close(const struct origin *origin, const struct file *file);
 void record_call(struct thread *thread, bool others_may_run, bool pause);
@@ -154,6 +196,9 @@ int open_program(pid_t thread);
 int open_mapped(pid_t thread, const struct mapping *mapping);
 void describe_descriptor(pid_t thread, int descriptor, struct file *file);
 void describe_path(pid_t thread, int folder, const char *path, bool follow, struct file *file);
+bool next_region(char **maps, struct region *region);
+bool describe_region(pid_t thread, const struct region *region, struct file *file);
+int read_parts(pid_t thread, const struct call *call, uint64_t address, uint64_t count, struct iovec parts[IOV_MAX]);
 long describe_mapping(pid_t thread, uint64_t address, struct file *file);
 void read_position(pid_t thread, int descriptor, long *flags, long *offset);
 

@@ -77,7 +77,7 @@ class Call:
 
     @property
     def is_store(self) -> bool:
-        """It is no real call, but a page that has changed in a mapped file. Its place in the program is the mmap's."""
+        """It is no real call, but a change to a mapped file. Unless it is stepped, its place is the mmap's."""
         return self.name == "store"
 
     @property

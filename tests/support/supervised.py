@@ -10,8 +10,9 @@ from testbed.syscalls.tree import ROOT, Node, Tree
 
 SIZES = {"a": 16384, "b": 16384, "large": 4 << 20}
 _STEPPING = """
-import functools, testbed.capture.quiet_run as run, testbed.cli
-run.Setting = functools.partial(run.Setting, steps_stores=True)
+import functools, testbed.cli
+from testbed.capture.supervision import Setting
+Setting.__init__ = functools.partialmethod(Setting.__init__, steps_stores=True)
 testbed.cli.main()
 """
 
