@@ -80,6 +80,7 @@ def test_a_read_into_the_mapping_works_and_ends_the_steps(stepped):
     assert shown(stepped, "a") == [(0, b"\4", True), (1, b"xx\5", False)]
 
 
+@pytest.mark.long
 def test_past_the_limit_a_file_is_compared(tmp_path):
     program = """
         import mmap, os
