@@ -1,16 +1,41 @@
-/* Holding one thread while the others run ahead. supervisor.h includes this. */
+/* Holding one thread while the others run ahead. supervisor.h includes this. docs/threads.md has the rules. */
 
-enum waiting { RUNS, FOR_ITS_TURN, BEFORE_SYNC, AFTER_SYNC, BEFORE_ADDED_SYNC };
+enum waiting { RUNS, FOR_ITS_TURN, BEFORE_SYNC, AFTER_SYNC, BEFORE_ADDED_SYNC, BEFORE_CHANGE };
+
+/* From the least active. A thread that is DORMANT sleeps with a timeout that is longer than any hold. */
+enum activity { AWAITS_CHILD, BLOCKED, DORMANT, SLEEPING, BUSY };
 
 /* Each thread has one. */
 struct hold {
     enum waiting waiting; /* why the supervisor keeps it stopped */
-    int64_t waiting_since; /* in milliseconds */
-    int idle_looks; /* how often in a row nothing else was seen to run */
+    uint64_t place; /* among those that wait: the lowest has waited longest */
+    enum waiting last_held; /* where, if it has just been released */
     ino_t synced_inode;
     bool was_held; /* in this call */
+    uint64_t notification; /* to answer, with notify.c */
+    int number; /* of that call */
+    bool is_listed; /* in /proc, also for notify.c */
+
+    /* What ends its hold. The calls and the busy looks are those since the others were last idle. */
+    int idle_ms_left, most_calls, calls, busy_looks;
+    struct allowance *allowance; /* that its idle time comes from */
+    int idle_looks; /* in a row, once there was nothing more to wait for */
+    bool saw_sleepers;
+
+    /* What it does while another is held. */
+    enum activity activity; /* at the last look */
+    bool is_stopped; /* by job control */
+    int64_t timeout_ms; /* of the call in which it sleeps; -1 if that cannot be made to expire */
+    int64_t skipped_ms; /* the sum of its timeouts that were made to expire */
+    long restarted_call; /* the one that `restart_syscall` continues */
+    bool has_timer; /* among its descriptors */
+    unsigned next_descriptor; /* to try for that */
+    enum { NOT_INTERRUPTED, TO_EXPIRE, TO_SAMPLE } interrupted;
+    int repeats; /* a score of how often its registers were as at an earlier look */
+    bool has_spun;
 };
 
+struct call;
 struct thread;
 
 /* workload.c */
@@ -18,14 +43,43 @@ struct options {
     bool acts; /* the host acts between calls, so it hears of each at once */
     bool records_the_end; /* also what the workload does once it is told to end */
     bool steps_stores; /* each store to a mapped file is recorded by itself */
-    int busy_ms, sleeping_ms; /* how long a sync is held while another thread works, or sleeps; 0 is never */
+    bool notifies; /* it uses notify.c, and not ptrace */
+    enum { NO_HOLDS, HOLDS_SYNCS, HOLDS_PATIENTLY, HOLDS_CHANGES } holds; /* as in testbed/capture/holding.py */
+    int most_calls; /* that others may make in a row, during the first hold at a site */
+    const char *sites; /* each between commas: the only ones to hold patiently, or the changes not to hold */
     const char *command;
 };
 extern struct options options;
 
+/* holds.c */
+bool changes(const struct call *call);
+uint64_t next_place(void);
+void note_call(struct thread *thread);
+bool begin_hold(struct thread *thread, enum waiting where);
+void end_hold(struct thread *thread, const char *why);
+bool is_held(const struct thread *thread);
+struct thread *next_to_release(void);
+int ms_until_next_look(void);
+
+/* activity.c */
+enum activity look_at_others(const struct thread *thread);
+bool is_alone(const struct thread *thread);
+void note_news_of(pid_t id, bool is_a_call);
+
+/* timeouts.c */
+#define PATIENT_MS 11000
+enum activity waiting_in(struct thread *thread, long number, const uint64_t arguments[6]);
+void note_interrupted_call(struct thread *thread);
+bool expire_next_timeout(enum activity among);
+void finish_expiring(struct thread *thread);
+
+/* spins.c */
+void sample_busy_threads(bool all);
+void take_sample(struct thread *thread);
+bool spins(const struct thread *thread);
+
 /* threads.c */
-enum activity { AWAITS_CHILD, BLOCKED, SLEEPING, BUSY };
-enum activity others_activity(const struct thread *thread);
+void list_threads(void);
 
 /* stack.c: after `record_stack` and `record_script`. It is the same for one place in each execution. */
 uint64_t site_of(const struct thread *thread);

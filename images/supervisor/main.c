@@ -12,7 +12,7 @@
 
 #define GRACE_MS 5000
 
-enum { METHOD = 1, ACTS, RECORDS_THE_END, STEPS_STORES, BUSY_MS, SLEEPING_MS, STATUS_FD, RECORDS_FD, DOORBELL_FD, DISK, COMMAND, ARGUMENTS };
+enum { METHOD = 1, ACTS, RECORDS_THE_END, STEPS_STORES, HOLDS, MOST_CALLS, SITES, STATUS_FD, RECORDS_FD, DOORBELL_FD, DISK, COMMAND, ARGUMENTS };
 
 static pid_t shell;
 static int status_fd;
@@ -60,8 +60,8 @@ int main(int count, char **words) {
     if (count != ARGUMENTS)
         return 2;
     options = (struct options){atoi(words[ACTS]), atoi(words[RECORDS_THE_END]), atoi(words[STEPS_STORES]),
-                               atoi(words[BUSY_MS]), atoi(words[SLEEPING_MS])};
-    options.command = words[COMMAND];
+                               !strcmp(words[METHOD], "notify"), atoi(words[HOLDS]), atoi(words[MOST_CALLS]),
+                               words[SITES], words[COMMAND]};
     status_fd = private_descriptor(words[STATUS_FD]);
     open_record(private_descriptor(words[RECORDS_FD]), private_descriptor(words[DOORBELL_FD]), words[DISK]);
     open_proc();
@@ -72,12 +72,11 @@ int main(int count, char **words) {
     struct pollfd *signals = &watched[0], *listener = &watched[1];
     if (signals->fd < 0)
         give_up("obstacle", "the kernel has no signalfd");
-    bool notifies = !strcmp(words[METHOD], "notify");
-    shell = notifies ? start_notifying(&listener->fd) : start_traced();
+    shell = options.notifies ? start_notifying(&listener->fd) : start_traced();
 
     int64_t deadline = INT64_MAX;
     for (bool any_left = true; !ending || (any_left && now_ms() < deadline);) {
-        int wait_ms = notifies ? answer_held(listener->fd) : resume_waiting();
+        int wait_ms = options.notifies ? answer_held(listener->fd) : resume_waiting();
         poll(watched, COUNT(watched), ending ? 20 : wait_ms);
         if (listener->revents & POLLIN)
             on_notification(listener->fd);

@@ -4,19 +4,12 @@
  */
 #include "supervisor.h"
 
+#include <linux/audit.h>
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-
-#define MAX_HELD 256
-
-static struct {
-    uint64_t id;
-    int64_t until_ms;
-} held[MAX_HELD];
-static int held_count;
 
 pid_t start_notifying(int *listener) {
     volatile int *made = mmap(NULL, sizeof *made, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -49,33 +42,43 @@ static void read_registers(struct thread *thread) {
     }
 }
 
+static void run_call(int listener, struct thread *thread) {
+    if (!thread->call.id && !ending) { /* a look at all threads for each call would be slow, so others may always run */
+        record_call(thread, thread->call.syncs || changes(&thread->call), options.acts);
+        note_call(thread);
+        if (thread->call.syncs && begin_hold(thread, BEFORE_SYNC))
+            return;
+    }
+    let_run(listener, thread->hold.notification);
+}
+
 void on_notification(int listener) {
-    static struct thread thread; /* no thread's end is heard of, so only the last one is remembered */
     struct seccomp_notif notice = {0};
     if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &notice))
         return; /* a signal has interrupted the call, or killed its thread */
-    if (thread.id != (pid_t)notice.pid)
-        thread.code_version = 0;
-    thread.id = notice.pid;
-    memcpy(thread.call.arguments, notice.data.args, sizeof notice.data.args);
-    if (!ending && read_call(&thread, notice.data.arch, notice.data.nr) == RECORD) {
-        read_registers(&thread);
-        record_call(&thread, thread.call.syncs, options.acts);
-        if (thread.call.syncs && options.busy_ms && held_count < MAX_HELD) {
-            held[held_count].id = notice.id;
-            held[held_count++].until_ms = now_ms() + options.sleeping_ms;
-            return;
-        }
-    }
-    let_run(listener, notice.id);
+    if (!options.holds && threads && threads->id != (pid_t)notice.pid)
+        forget_thread(threads->id); /* no thread's end is heard of, so only the last one is remembered */
+    struct thread *thread = thread_of(notice.pid);
+    if (is_held(thread)) /* a signal has interrupted the call that was held */
+        end_hold(thread, "exit");
+    thread->hold.notification = notice.id;
+    thread->hold.number = notice.data.nr;
+    memcpy(thread->call.arguments, notice.data.args, sizeof notice.data.args);
+    if (ending || read_call(thread, notice.data.arch, notice.data.nr) != RECORD)
+        return let_run(listener, notice.id);
+    read_registers(thread);
+    if (!changes(&thread->call) || !begin_hold(thread, BEFORE_CHANGE))
+        run_call(listener, thread);
 }
 
 /* Returns how many milliseconds may pass until it is called again, or -1 for any. */
 int answer_held(int listener) {
-    while (held_count && (ending || held[0].until_ms <= now_ms())) {
-        let_run(listener, held[0].id);
-        memmove(held, held + 1, --held_count * sizeof *held);
+    for (struct thread *thread; (thread = next_to_release());) {
+        /* The files may have changed while a call waited to be recorded. */
+        if (thread->call.id || read_call(thread, AUDIT_ARCH_X86_64, thread->hold.number) == RECORD)
+            run_call(listener, thread);
+        else
+            let_run(listener, thread->hold.notification);
     }
-    int64_t left_ms = held[0].until_ms - now_ms();
-    return !held_count ? -1 : left_ms > 0 ? left_ms : 0;
+    return ms_until_next_look();
 }

@@ -10,12 +10,10 @@
 #include <sys/wait.h>
 
 #define MAX_TURN_MS 2000 /* a call may be waiting for another, as for the thaw of a frozen filesystem */
-#define LOOK_MS 2
-#define IDLE_LOOKS 3
+#define TURN_LOOK_MS 2
 
 static struct thread *has_turn;
 static int64_t turn_since;
-static pid_t last_seen_alone; /* it stays so until a thread starts, ends or gets a signal */
 
 pid_t start_traced(void) {
     int attached[2];
@@ -44,18 +42,13 @@ static void resume(struct thread *thread, int request, long signal) {
     ptrace(request, thread->id, 0, signal); /* it fails only if the thread was killed, and `waitpid` tells of that */
 }
 
-static void keep_waiting(struct thread *thread, enum waiting why) {
-    thread->hold.waiting = why;
-    thread->hold.waiting_since = now_ms();
-    thread->hold.idle_looks = 0;
+static void wait_for_turn(struct thread *thread) {
+    thread->hold.waiting = FOR_ITS_TURN;
+    thread->hold.place = next_place();
 }
 
 static bool is_recording(void) {
     return !ending || options.records_the_end;
-}
-
-static bool changes(const struct call *call) {
-    return call->effect == METADATA || call->effect == CONTENTS;
 }
 
 static bool is_turn_free(void) {
@@ -67,21 +60,20 @@ static void take_turn(struct thread *thread) {
     turn_since = now_ms();
 }
 
-/* Whether some other thread could run ahead of this sync. Once one could, the host needs no further answer. */
-static bool others_may_run(const struct thread *thread) {
-    static bool seen;
-    if (!seen && last_seen_alone != thread->id)
-        seen = others_activity(thread) != AWAITS_CHILD;
-    last_seen_alone = thread->id;
-    return seen;
+/* Whether some other thread could run ahead of this call. Once one could, the host needs no further answer. */
+static bool others_may_run(const struct thread *thread, bool syncs) {
+    static bool seen[2][2];
+    bool *is_seen = &seen[syncs][changes(&thread->call)];
+    return *is_seen = *is_seen || options.holds || !is_alone(thread);
 }
 
 /* A real sync that is slow has begun long ago, and does not cover what is written meanwhile. So before a change, any
  * held sync of the same file gets the turn, and is then held on its way out. */
 static void start_held_sync_of(const struct call *change) {
     ino_t inode = change->file[change->target].status.st_ino;
-    for (struct thread *other = threads; other && inode; other = other->next) {
+    for (struct thread *other = threads; other && inode && options.holds == HOLDS_SYNCS; other = other->next) {
         if (other->hold.waiting == BEFORE_SYNC && !changes(&other->call) && other->hold.synced_inode == inode) {
+            end_hold(other, "change");
             take_turn(other);
             return resume(other, PTRACE_SYSCALL, 0);
         }
@@ -109,20 +101,22 @@ static void enter_call(struct thread *thread) {
     }
     if (reading != RECORD)
         return resume(thread, reading == FOLLOW ? PTRACE_SYSCALL : PTRACE_CONT, 0);
-    bool holds = call->syncs && options.busy_ms && !thread->hold.was_held;
-    if (changes(call) && holds)
-        return keep_waiting(thread, BEFORE_SYNC);
+    bool may_hold = changes(call) && !thread->hold.was_held;
+    thread->hold.waiting = RUNS;
+    if (may_hold && (begin_hold(thread, BEFORE_CHANGE) || (call->syncs && begin_hold(thread, BEFORE_SYNC))))
+        return;
+    thread->hold.was_held = true; /* or it would count as another visit, after the wait for its turn */
     if (changes(call) && is_turn_free())
         start_held_sync_of(call);
     if (changes(call) && !is_turn_free())
-        return keep_waiting(thread, FOR_ITS_TURN);
+        return wait_for_turn(thread);
     if (changes(call))
         take_turn(thread);
     note_file(thread);
-    record_call(thread, call->syncs && others_may_run(thread), options.acts && call->syncs);
-    if (holds)
-        keep_waiting(thread, BEFORE_SYNC);
-    else
+    bool can_race = call->syncs || changes(call);
+    record_call(thread, can_race && others_may_run(thread, call->syncs), options.acts && call->syncs);
+    note_call(thread);
+    if (!call->syncs || changes(call) || !begin_hold(thread, BEFORE_SYNC))
         resume(thread, PTRACE_SYSCALL, 0);
 }
 
@@ -136,24 +130,40 @@ static void leave_call(struct thread *thread) {
         record_stores(thread->call.file[thread->call.target].status.st_ino);
     if (has_turn == thread)
         has_turn = NULL;
-    if (gets_a_sync && !options.busy_ms)
-        ask_for_added_sync(thread, others_may_run(thread));
-    if ((gets_a_sync || thread->call.syncs) && options.busy_ms)
-        keep_waiting(thread, gets_a_sync ? BEFORE_ADDED_SYNC : AFTER_SYNC);
-    else
-        resume(thread, PTRACE_CONT, 0);
+    if (gets_a_sync ? begin_hold(thread, BEFORE_ADDED_SYNC) : thread->call.syncs && begin_hold(thread, AFTER_SYNC))
+        return;
+    if (gets_a_sync)
+        ask_for_added_sync(thread, others_may_run(thread, true));
+    resume(thread, PTRACE_CONT, 0);
 }
 
 static void forget(pid_t id) {
     if (has_turn && has_turn->id == id)
         has_turn = NULL;
+    for (struct thread *thread = threads; thread; thread = thread->next)
+        if (thread->id == id && is_held(thread))
+            end_hold(thread, "exit");
     forget_thread(id);
+}
+
+/* Any stop takes the place of the one that PTRACE_INTERRUPT has asked for. */
+static void note_stop(struct thread *thread, int event, int signal) {
+    bool was_asked_for = event == PTRACE_EVENT_STOP && signal == SIGTRAP;
+    if (options.holds && (event == PTRACE_EVENT_STOP || (!event && signal != (SIGTRAP | 0x80))))
+        note_interrupted_call(thread);
+    if (was_asked_for && thread->hold.interrupted == TO_EXPIRE)
+        finish_expiring(thread);
+    else if (was_asked_for && thread->hold.interrupted == TO_SAMPLE)
+        take_sample(thread);
+    else
+        thread->hold.repeats = 0;
+    thread->hold.interrupted = NOT_INTERRUPTED;
+    thread->hold.is_stopped = event == PTRACE_EVENT_STOP && !was_asked_for;
 }
 
 void on_stop(pid_t id, int status) {
     int signal = WSTOPSIG(status), event = status >> 16;
-    if (id != last_seen_alone || !WIFSTOPPED(status) || (event != PTRACE_EVENT_SECCOMP && signal != (SIGTRAP | 0x80)))
-        last_seen_alone = 0;
+    note_news_of(id, WIFSTOPPED(status) && (event == PTRACE_EVENT_SECCOMP || signal == (SIGTRAP | 0x80)));
     if (!WIFSTOPPED(status) && is_recording())
         record_stores(0), catch_up_with_stores(0);
     if (!WIFSTOPPED(status))
@@ -172,6 +182,7 @@ void on_stop(pid_t id, int status) {
             thread_of(other)->started_at = thread_of(id)->started_at;
     }
     struct thread *thread = thread_of(id);
+    note_stop(thread, event, signal);
     if (event == PTRACE_EVENT_SECCOMP) {
         thread->hold.was_held = false;
         enter_call(thread);
@@ -186,47 +197,26 @@ void on_stop(pid_t id, int status) {
     }
 }
 
-/* A sync is held until no other thread can get any further, or for as long as the host allows. */
-static bool has_been_held_enough(struct thread *thread) {
-    int64_t held_ms = now_ms() - thread->hold.waiting_since;
-    int sleeping_ms = thread->hold.waiting == AFTER_SYNC ? options.sleeping_ms / 4 : options.sleeping_ms;
-    enum activity activity = others_activity(thread);
-    if (activity == BUSY || (activity == SLEEPING && held_ms < sleeping_ms)) {
-        thread->hold.idle_looks = 0;
-        return held_ms >= options.busy_ms;
-    }
-    if (activity == AWAITS_CHILD)
-        return true;
-    pause_for_host(); /* a thread may be blocked only until the host answers its mark */
-    return ++thread->hold.idle_looks == IDLE_LOOKS;
-}
-
 static struct thread *longest_waiting_for_turn(void) {
     struct thread *first = NULL;
     for (struct thread *thread = threads; thread; thread = thread->next)
-        if (thread->hold.waiting == FOR_ITS_TURN && (!first || thread->hold.waiting_since <= first->hold.waiting_since))
+        if (thread->hold.waiting == FOR_ITS_TURN && (!first || thread->hold.place < first->hold.place))
             first = thread;
     return first;
 }
 
 /* Returns how many milliseconds may pass until it is called again, or -1 for any. */
 int resume_waiting(void) {
-    for (struct thread *thread = threads; thread; thread = thread->next) {
-        bool is_held = thread->hold.waiting != RUNS && thread->hold.waiting != FOR_ITS_TURN;
-        if (!is_held || !(ending || has_been_held_enough(thread)))
-            continue;
-        thread->hold.was_held = true;
-        if (thread->hold.waiting == BEFORE_ADDED_SYNC)
+    for (struct thread *thread; (thread = next_to_release());) {
+        enum waiting where = thread->hold.last_held;
+        if (where == BEFORE_ADDED_SYNC)
             ask_for_added_sync(thread, true);
-        if (thread->hold.waiting == BEFORE_SYNC && changes(&thread->call))
+        if (!thread->call.id)
             enter_call(thread);
         else
-            resume(thread, thread->hold.waiting == BEFORE_SYNC ? PTRACE_SYSCALL : PTRACE_CONT, 0);
+            resume(thread, where == BEFORE_SYNC ? PTRACE_SYSCALL : PTRACE_CONT, 0);
     }
     for (struct thread *next; (ending || is_turn_free()) && (next = longest_waiting_for_turn());)
         enter_call(next);
-    for (struct thread *thread = threads; thread; thread = thread->next)
-        if (thread->hold.waiting)
-            return LOOK_MS;
-    return -1;
+    return longest_waiting_for_turn() ? TURN_LOOK_MS : ms_until_next_look();
 }

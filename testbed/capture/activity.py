@@ -16,10 +16,6 @@ _SHORT_SERIES = 4  # of writes to one file; any further one is a repeat
 _FREE_ACTIONS, _ACTIONS_PER_SYNC = 400, 4
 _MAX_ACTIONS = 20_000  # those before `[crash] after` cost only their own time
 
-# How long `slow` holds a sync: in all, shared among the syncs; and the least and the most for one.
-_WHILE_BUSY_MS = 30_000, 50, 10_000
-_WHILE_SLEEPING_MS = 10_000, 4, 2_000
-
 
 @dataclass(frozen=True)
 class Shares:
@@ -38,11 +34,17 @@ class Activity:
     dirties_data: bool = False
     leaves_data_dirty: bool = False  # after some change of data, its file's sync is not the very next event
     syncs: int = 0
+    calls: int = 0
     others_may_run: bool = False  # during some sync
+    others_may_run_at_a_change: bool = False
     has_unseen_syncs: bool = False  # it can ask for one with no call of its own, which cannot be held
     has_unseen_changes: bool = False  # files can change with no call that the host sees return
     _series: tuple[int | None, int] = None, 0  # the file of the last writes, and how many
     _just_written: int | None = None  # the inode whose data the last event changed, with no sync
+
+    @property
+    def may_race_a_sync(self) -> bool:
+        return self.others_may_run or self.has_unseen_syncs
 
     def on_event(self, synced_inode: int | None = None) -> None:
         self.leaves_data_dirty |= self._just_written not in (None, synced_inode) or self.has_unseen_changes
@@ -51,7 +53,9 @@ class Activity:
     def on_call(self, call: Call, sees_result: bool) -> None:
         self.on_event(call.file.inode if call.name in _FILE_SYNCS and call.file else None)
         self.syncs += call.syncs
-        self.others_may_run |= call.others_may_run
+        self.calls += 1
+        self.others_may_run |= call.others_may_run and call.syncs
+        self.others_may_run_at_a_change |= call.others_may_run and call.effect != "none"
         self.has_unseen_syncs |= call.name in _ASYNCHRONOUS_IO
         # A call on an io_uring does its work before it returns, and may never return.
         if call.name == "io_uring_enter" or (call.effect != "none" and not sees_result):
@@ -78,7 +82,8 @@ class Activity:
 
     def equal_schedule(self, schedule: Schedule, cell: Cell) -> tuple[ScheduleName, str] | None:
         """A simpler schedule that does just the same to this workload, and why."""
-        if schedule.holds_syncs and not self.others_may_run and not self.has_unseen_syncs:
+        holds_changes = self.others_may_run_at_a_change and cell.crash.method == "replay"
+        if schedule.holds_syncs and not self.may_race_a_sync and not holds_changes:
             return "quiet", "no other thread can run during a sync" if self.syncs else "run makes no sync"
         if schedule.steps and not cell.has_disk:
             return "quiet", f"{cell.space} has every order of commits and write-back"
@@ -112,11 +117,3 @@ class Activity:
         count, others = share * len(self.moments), len(self.moments) - self.repeats
         of_others = min(1, count / max(1, others))
         return Shares(of_others, max(0, count - others) / max(1, self.repeats))
-
-    def hold_ms(self) -> tuple[int, int]:
-        """How long one sync may be held while another thread is busy, and while one sleeps."""
-        busy, sleeping = (
-            max(least, min(most, total // max(1, self.syncs)))
-            for total, least, most in (_WHILE_BUSY_MS, _WHILE_SLEEPING_MS)
-        )
-        return busy, sleeping

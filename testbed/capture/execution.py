@@ -85,7 +85,10 @@ class Capture:
 
     def require_success(self) -> None:
         """Raise if `run` failed. After an injected EIO it may: to stop with an error is a right answer to that."""
-        _require_success(self._guest, self.running, "run", may_fail=self.recorder.has_failed_a_request)
+        may_fail = self.recorder.has_failed_a_request or bool(
+            self.supervision and self.supervision.lets_run_fail
+        )
+        _require_success(self._guest, self.running, "run", may_fail)
 
     def _settle(self) -> None:
         self._provoke_at_the_end()

@@ -9,9 +9,11 @@ from testbed.base import limits
 from testbed.capture.activity import Activity, Shares
 from testbed.capture.added_syncs import AddedSyncs, Adding, way_to_the_file
 from testbed.capture.call_recorder import CallRecorder
+from testbed.capture.holding import Holding, HoldLog, Holds
 from testbed.capture.schedules import Method, Provocation, Schedule
 from testbed.disk.recorder import Recorder
 from testbed.errors import SupervisorFailed
+from testbed.syscalls.holds import Hold
 from testbed.syscalls.record import Action, Call, Return, Turn
 from testbed.vm.agent.command import Command, Resumption, Supervisor
 
@@ -23,7 +25,7 @@ class Setting:
     program: bytes
     method: Method
     schedule: Schedule
-    hold_ms: tuple[int, int] = (0, 0)
+    holding: Holding = field(default_factory=Holding)
     shares: Shares = field(default_factory=Shares)
     seed: int = 0
     records_the_end: bool = False  # also what a server does as it is shut down, after the trace has closed
@@ -37,6 +39,8 @@ class Supervision:
 
     def __init__(self, setting: Setting, recorder: Recorder, file: IO[bytes]) -> None:
         self.activity = Activity()
+        self.holds = HoldLog()
+        self.lets_run_fail = setting.holding.holds == Holds.PATIENTLY  # that is a right answer to a timeout
         self._setting = setting
         self._recorder = recorder
         self._added = AddedSyncs(setting.adding)
@@ -48,22 +52,25 @@ class Supervision:
     def wrap(self, command: Command) -> Command:
         setting = self._setting
         pauses = bool(setting.schedule.steps or setting.adding)
-        numbers = (int(pauses), int(setting.records_the_end), int(setting.steps_stores), *setting.hold_ms)
-        options = [setting.method, *map(str, numbers)]
+        numbers = (int(pauses), int(setting.records_the_end), int(setting.steps_stores))
+        options = [setting.method, *map(str, numbers), *setting.holding.options]
         supervisor = Supervisor(setting.program, options, self._on_pause, self._on_synced)
         return replace(command, supervisor=supervisor, on_calls=self._on_record)
 
     def at_mark(self, cut: int, disk_requests: int) -> Sequence[Provocation]:
         """A mark has been put in the trace. Returns what the kernel is to do before it is answered."""
         self._calls.at_mark(cut, disk_requests)
+        self.holds.on_mark()
         self.activity.on_event()
         return self._act("mark") if self.activity.has_unseen_changes else ()
 
     def at_note(self) -> None:
         """The destination has noted a request."""
         self._calls.at_mark(self._recorder.cut, self._recorder.disk_requests)
+        self.holds.on_mark()
 
     def at_the_end(self) -> Sequence[Provocation]:
+        self.holds.at_the_end()
         self.activity.on_event()
         steps = self._act("end") if self.activity.has_unseen_changes else ()
         if last := self._setting.schedule.last_steps:
@@ -76,6 +83,8 @@ class Supervision:
                 self._on_call(event)
             elif isinstance(event, Return):
                 self._on_return(event)
+            elif isinstance(event, Hold):
+                self.holds.on_hold(event)
             elif isinstance(event, Turn):
                 self._resumption = Resumption(syncs=self._added.begin(event, self._recorder.cut))
                 self.activity.syncs += len(self._resumption.syncs)
@@ -90,6 +99,7 @@ class Supervision:
         if self.activity.has_unseen_changes and (call.syncs or not sees_result):
             self._resumption = Resumption(self._act("before", call))
         self.activity.on_call(call, sees_result)
+        self.holds.on_call(call)
 
     def _on_return(self, returned: Return) -> None:
         if not (call := self._running.pop(returned.id, None)):

@@ -1,5 +1,6 @@
 """Capturing a whole execution of `run`, and exploring it: the two steps of which each schedule is made."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from testbed.capture import execution
@@ -14,6 +15,7 @@ from testbed.crash.method import CrashResult
 from testbed.crash.recovery_crash import crash_recoveries
 from testbed.crash.session import CellSession
 from testbed.errors import Inconclusive, SupervisorFailed
+from testbed.judge.baseline import NothingAcknowledged
 from testbed.judge.evidence import Execution
 from testbed.spaces.registry import space_of
 from testbed.workload import remote
@@ -33,8 +35,23 @@ class Executions:
 
     def capture(self, trace: str, setting: Setting | None) -> Capture:
         """Raises `NotCaptured`, and then leaves no file of this trace."""
+        return self.capture_if(lambda captured: True, trace, setting)[0]
+
+    def capture_if(
+        self, is_wanted: Callable[[Capture], bool], trace: str, setting: Setting | None
+    ) -> tuple[Capture, bool]:
+        """As `capture`. Also says whether the trace is kept: one that is not wanted costs no check."""
+        session = self.session
+        session.working(f"{trace}, run")
         try:
-            return self._capture(trace, setting)
+            captured = session.guest.retrying(
+                lambda: execution.run_to_the_end(
+                    session.guest, session.prepared.base, session.folder, trace, setting
+                )
+            )
+            if not (is_kept := is_wanted(captured) and self._adopt(trace, captured)):
+                session.folder.drop_trace(trace)
+            return captured, is_kept
         except Inconclusive as error:
             self.session.guest.discard()
             self.session.folder.drop_trace(trace)
@@ -53,21 +70,30 @@ class Executions:
             self.result.lookups.clear()
             crash_recoveries(self.session, self.result, exploration)
 
-    def _capture(self, name: str, setting: Setting | None) -> Capture:
-        """As for the baseline, what is wrong with no crash is not a crash's doing."""
+    def _adopt(self, name: str, captured: Capture) -> bool:
+        """As for the baseline, what is wrong with no crash is not a crash's doing.
+
+        Returns False if `run` has stopped with an error before there was anything to explore.
+        """
         session, cell, prepared = self.session, self.session.cell, self.session.prepared
-        session.working(f"{name}, run")
-        captured = session.guest.retrying(
-            lambda: execution.run_to_the_end(session.guest, prepared.base, session.folder, name, setting)
-        )
+        has_stopped_early = bool(captured.running.status)
         final = captured.recorder.live
         space_of(cell).adopt(session.recovery, session.folder, name, final)
         trace = session.folder.trace(name)
-        first_allowed(cell.crash.after, trace)
-        remote.require_a_request(cell, trace)
+        try:
+            first_allowed(cell.crash.after, trace)
+            remote.require_a_request(cell, trace)
+        except Inconclusive:
+            if has_stopped_early:
+                return False
+            raise
         session.oracle.add_trace(name, trace, prepared.baseline)
+        if has_stopped_early:  # so its end need not be as the baseline's
+            return True
         seen = session.recovery.check(Check(final, remote.at_the_end(cell, trace)[0])).observation
         whole = replace(prepared.baseline, after_run=seen, trace=name, run_output=captured.running.output)
-        if problem := session.oracle.baseline_problem(whole):
+        problem = session.oracle.baseline_problem(whole)
+        may_refuse = captured.supervision and captured.supervision.lets_run_fail
+        if problem and not (may_refuse and isinstance(problem, NothingAcknowledged)):
             raise problem
-        return captured
+        return True

@@ -48,6 +48,7 @@ class LiveMethod(CrashMethod):
         super().__init__(session)
         self._witnesses: dict[tuple[int, int], Witness] = {}  # by execution and observation
         self._missed: list[TrialPoint] = []
+        self._gave_up_a_hold = False
 
     @abstractmethod
     def stop(self, captured: Capture) -> Overlay:
@@ -89,7 +90,9 @@ class LiveMethod(CrashMethod):
                 if session.stopping.has_news:
                     self._confirm()
                 raise
-            result.evidence.schedules[name] = schedule_turns.outcome_of(setting, basic_decided=True)
+            result.evidence.schedules[name] = schedule_turns.outcome_of(
+                setting, True, self._gave_up_a_hold and name == "slow"
+            )
             self._confirm()
         if result.trials:
             self.require_faults_struck([trial.trace for trial in result.trials])
@@ -158,6 +161,7 @@ class LiveMethod(CrashMethod):
                 trigger.too_late = captured.running.status is not None
             disk = self.stop(captured)
         captured.require_success()
+        self._gave_up_a_hold |= bool(captured.supervision and captured.supervision.holds.has_given_up)
         self.restart()
         return disk
 

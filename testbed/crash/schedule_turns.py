@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from testbed.capture.activity import Shares
+from testbed.capture.holding import Holding, Holds
 from testbed.capture.schedules import QUIET, SCHEDULES
 from testbed.capture.supervision import Setting
 from testbed.crash.crash_points import first_allowed
@@ -13,6 +14,7 @@ from testbed.judge.evidence import ScheduleOutcome
 from testbed.results import ScheduleName
 from testbed.store.cell_folder import BASELINE_TRACE
 
+_SPARE_CALLS = 100
 _UNSEEN_SYNCS = (
     "The workload uses io_uring or native AIO. If it syncs that way, the schedule slow cannot hold "
     "those syncs back, and an ack that races one can be missed."
@@ -39,8 +41,10 @@ def turns(session: CellSession, result: CrashResult) -> Iterator[tuple[ScheduleN
         yield name, _setting(session, name)
 
 
-def outcome_of(setting: Setting | None, basic_decided: bool) -> ScheduleOutcome:
+def outcome_of(setting: Setting | None, basic_decided: bool, gave_up_a_hold: bool = False) -> ScheduleOutcome:
     """For a schedule that ran to its end."""
+    if gave_up_a_hold:
+        return ScheduleOutcome("sampled", "a hold gave up on a thread that stayed busy and made no call")
     if setting and setting.shares != Shares():
         return ScheduleOutcome("sampled", "the kernel acted after only some of the calls")
     if not basic_decided:
@@ -69,7 +73,9 @@ def _setting(session: CellSession, name: ScheduleName) -> Setting | None:
         shares = supervised.activity.shares(
             first_allowed(cell.crash.after, session.folder.trace(BASELINE_TRACE))
         )
-    hold_ms = supervised.activity.hold_ms() if schedule.holds_syncs else (0, 0)
+    # Threads that make more calls than the whole quiet execution did are in a loop that only the held one can end.
+    most_calls = supervised.activity.calls + _SPARE_CALLS
+    holding = Holding(Holds.SYNCS, most_calls) if schedule.holds_syncs else Holding()
     return replace(
-        supervised.setting, schedule=schedule, hold_ms=hold_ms, shares=shares, seed=cell.crash.seed
+        supervised.setting, schedule=schedule, holding=holding, shares=shares, seed=cell.crash.seed
     )
