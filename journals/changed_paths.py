@@ -11,6 +11,7 @@ from _blake2 import blake2b
 import marks
 
 IGNORED_BY_PYTHON = 13, 25  # SIGPIPE and SIGXFSZ; `signal` is slow to import in an emulated guest
+COARSE_NS = 10_000_000  # vfat, exfat and others keep only multiples of this
 
 Stamp = tuple[int, int, int]
 Tree = dict[str, tuple[Stamp, str]]
@@ -55,9 +56,9 @@ def read_tree(known: Tree) -> Tree:
             try:
                 status = os.lstat(path)
                 stamp = status.st_ino, status.st_size, status.st_ctime_ns
-                tree[key] = (
-                    known[key] if key in known and known[key][0] == stamp else (stamp, describe(path, status))
-                )
+                # A coarse time stays the same through a quick change.
+                is_untouched = key in known and known[key][0] == stamp and status.st_ctime_ns % COARSE_NS
+                tree[key] = known[key] if is_untouched else (stamp, describe(path, status))
             except OSError as error:
                 tree[key] = (0, 0, 0), f"unreadable ({error.strerror})"
                 continue

@@ -45,6 +45,7 @@ struct call_type {
 #define NUMBER_fchmodat2 452
 #define NUMBER_setxattrat 463
 #define NUMBER_removexattrat 466
+#define NUMBER_file_setattr 469
 
 #define WRITING (O_WRONLY | O_RDWR | O_CREAT | O_TRUNC)
 #define CALL(name, ...) {SYS_##name, #name, __VA_ARGS__}
@@ -97,6 +98,7 @@ static const struct call_type CALL_TYPES[] = {
     CALL(lremovexattr, ATTRIBUTE, "ls"),
     CALL(fremovexattr, ATTRIBUTE, "fs"),
     NEW_CALL(removexattrat, ATTRIBUTE, "dpas"),
+    NEW_CALL(file_setattr, ATTRIBUTE, "dpb-a"),
     CALL(utime, ATTRIBUTE, "p"),
     CALL(utimes, ATTRIBUTE, "p"),
     CALL(futimesat, ATTRIBUTE, "dp"),

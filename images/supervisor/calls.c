@@ -16,10 +16,14 @@
 #define WAIT_KILLABLE (1 << 5) /* from Linux 5.19: a signal cannot interrupt a call that the supervisor has seen */
 #define RWF_SYNCS 0x6
 #define RWF_APPENDS 0x10
+#define RWF_NEVER_APPENDS 0x20
+#define RESOLVES_IN_ROOT 0x10
+#define RESOLVE_OFFSET 16 /* in openat2's structure */
 #define CLONE_FILE 0x40049409
 #define CLONE_RANGE 0x4020940d
 #define BTRFS_SYNC 0x9408
 #define FREEZE 0xc0045877
+#define THAW 0xc0045878
 #define MAP_EXTENTS 0xc020660b
 /* The parts of an ioctl's request. */
 #define PASSES_DATA(request) ((request) >> 30 & 1)
@@ -100,6 +104,10 @@ bool truncates(const struct call *call) {
     return number == SYS_truncate || number == SYS_ftruncate || (call->type->kind == OPEN && call->effect == CONTENTS);
 }
 
+bool is_msync(const struct call *call) {
+    return call->type->number == SYS_msync;
+}
+
 bool sets_times(const struct call *call) {
     int number = call->type->number;
     return number == SYS_utime || number == SYS_utimes || number == SYS_futimesat || number == SYS_utimensat;
@@ -118,7 +126,9 @@ static bool follows_link(const struct call *call, char letter) {
 
 static void describe_files(pid_t thread, struct call *call) {
     char path[PATH_MAX];
-    int folder = AT_FDCWD;
+    int folder = AT_FDCWD, how = 0;
+    if (call->type->number == SYS_openat2 && word_at(thread, call->arguments[2] + RESOLVE_OFFSET) & RESOLVES_IN_ROOT)
+        how = IN_FOLDER_AS_ROOT;
     call->files = 0;
     for (int n = 0; call->type->signature[n]; n++) {
         char letter = call->type->signature[n];
@@ -131,7 +141,7 @@ static void describe_files(pid_t thread, struct call *call) {
         if (letter == 'f' || letter == 'i')
             describe_descriptor(thread, value, file);
         else if (value && read_string(thread, value, path) && path[0])
-            describe_path(thread, folder, path, follows_link(call, letter), file);
+            describe_path(thread, folder, path, how | (follows_link(call, letter) ? FOLLOWS_LINK : 0), file);
         else /* as with AT_EMPTY_PATH */
             describe_descriptor(thread, folder, file);
         if (letter != 'i') {
@@ -151,7 +161,7 @@ static void describe_socket(pid_t thread, struct call *call) {
     read_memory(thread, call->arguments[1], &given, length < sizeof given.address ? length : sizeof given.address);
     call->files = given.address.sun_family == AF_UNIX && given.address.sun_path[0];
     if (call->files)
-        describe_path(thread, AT_FDCWD, given.address.sun_path, false, &call->file[0]);
+        describe_path(thread, AT_FDCWD, given.address.sun_path, 0, &call->file[0]);
 }
 
 static long open_flags(pid_t thread, const struct call *call) {
@@ -165,6 +175,13 @@ static long open_flags(pid_t thread, const struct call *call) {
     }
 }
 
+/* Of a call that changes names. A link leaves its first name as it is. */
+static void read_folder_flags(struct call *call) {
+    int number = call->type->number;
+    for (int n = number == SYS_link || number == SYS_linkat; n < call->files; n++)
+        call->syncs |= call->synced_folder[n] = is_in_synced_folder(&call->file[n]);
+}
+
 static enum reading read_open(struct call *call) {
     const struct file *file = &call->file[0];
     bool exists = file->status.st_mode;
@@ -176,6 +193,8 @@ static enum reading read_open(struct call *call) {
         call->effect = METADATA;
     else if (exists && call->flags & O_TRUNC)
         call->effect = CONTENTS;
+    if (!exists && call->effect)
+        read_folder_flags(call);
     return RECORD;
 }
 
@@ -183,7 +202,7 @@ static void read_write(pid_t thread, struct call *call) {
     const uint64_t *offset = argument(call, 'o'), *pointer = argument(call, 'O');
     uint64_t options = call->type->number == SYS_pwritev2 ? call->arguments[5] : 0;
     read_position(thread, call->descriptor, &call->flags, &call->offset);
-    if (call->flags & O_APPEND || options & RWF_APPENDS)
+    if ((call->flags & O_APPEND && !(options & RWF_NEVER_APPENDS)) || options & RWF_APPENDS)
         call->offset = call->file[call->target].status.st_size;
     else if (offset && (long)*offset >= 0)
         call->offset = *offset;
@@ -201,7 +220,7 @@ static enum reading read_ioctl(pid_t thread, struct call *call) {
     }
     call->syncs = request == BTRFS_SYNC || request == FREEZE;
     /* Each filesystem has requests of its own. Any that does more than read may change a file. */
-    if (!call->syncs && !ONLY_READS(request) && request != MAP_EXTENTS)
+    if (!call->syncs && !ONLY_READS(request) && request != MAP_EXTENTS && request != THAW)
         call->effect = CONTENTS;
     return call->effect || call->syncs ? RECORD : IGNORE;
 }
@@ -232,8 +251,7 @@ static bool syncs_its_file(pid_t thread, struct call *call) {
     int number = call->type->number;
     if (call->type->kind == WRITE || call->type->kind == COPY)
         read_write(thread, call);
-    return call->syncs || number == SYS_fsync || number == SYS_fdatasync ||
-           (number == SYS_msync && call->arguments[2] & MS_SYNC);
+    return call->syncs || number == SYS_fsync || number == SYS_fdatasync;
 }
 
 static void prepare_to_fill(struct thread *thread) {
@@ -264,6 +282,7 @@ enum reading read_call(struct thread *thread, uint32_t architecture, int number)
         return IGNORE;
     enum kind kind = call->type->kind;
     call->id = call->target = 0, call->effect = NO_EFFECT, call->syncs = false, call->offset = call->descriptor = -1;
+    call->synced_folder[0] = call->synced_folder[1] = false;
     call->flags = kind == OPEN ? open_flags(thread->id, call) : -1;
     if (kind == EXEC && number != SYS_mmap)
         thread->starting_at = record_script(thread);
@@ -287,7 +306,7 @@ enum reading read_call(struct thread *thread, uint32_t architecture, int number)
     if (number == SYS_bind)
         describe_socket(thread->id, call);
     else if (number == SYS_msync)
-        call->offset = describe_mapping(thread->id, call->arguments[0], &call->file[call->files++]);
+        read_msync(thread->id, call);
     if (kind == OPEN)
         return read_open(call);
     const struct file *target = &call->file[call->target];
@@ -305,6 +324,7 @@ enum reading read_call(struct thread *thread, uint32_t architecture, int number)
         if (!S_ISREG(target->status.st_mode))
             return IGNORE; /* a pipe or a device that has its name there */
         read_write(thread->id, call);
+        call->syncs = call->syncs || syncs_each_write(thread->id, call->descriptor, &target->status);
         return RECORD;
     case IOCTL:
         return read_ioctl(thread->id, call);
@@ -314,7 +334,12 @@ enum reading read_call(struct thread *thread, uint32_t architecture, int number)
         call->effect = UNSEEN;
         return (call->flags & O_ACCMODE) == O_RDWR ? RECORD : IGNORE;
     case SYNC:
-        call->syncs = number != SYS_msync || call->arguments[2] & MS_SYNC;
+        call->syncs |= number != SYS_msync;
+        return RECORD;
+    case CREATE:
+    case NAME:
+        call->effect = METADATA;
+        read_folder_flags(call);
         return RECORD;
     default:
         call->effect = kind == HINT ? NO_EFFECT : kind == HIDE ? UNSEEN : kind == RESIZE ? CONTENTS : METADATA;
@@ -355,7 +380,7 @@ bool describe_result(struct thread *thread, long result, struct file *file) {
     if (result >= 0 && call->type->kind == OPEN)
         describe_descriptor(thread->id, result, file);
     else if (result >= 0 && call->type->kind == CREATE)
-        describe_path(getpid(), AT_FDCWD, call->file[0].path, false, file);
+        describe_path(getpid(), AT_FDCWD, call->file[0].path, 0, file);
     else if (result >= 0 && call->type->kind == ATTRIBUTE) { /* by the call's own arguments, since it may have no name */
         struct call again = *call;
         describe_files(thread->id, &again);

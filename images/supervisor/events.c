@@ -4,7 +4,8 @@
 #include <sys/resource.h>
 #include <time.h>
 
-#define MAX_DATA_BYTES (32 << 20) /* of one execution; past that, writes are recorded without their data */
+#define MAX_DATA_BYTES (128 << 20) /* of one execution; past that, writes are recorded without their data */
+#define MAX_EVENT_BYTES (64 << 20) /* as `Length` in testbed/syscalls/record.py */
 #define MAX_WRITE_BYTES 0x7ffff000 /* the kernel's, for one call */
 #define DELETED " (deleted)"
 
@@ -16,7 +17,7 @@ static int64_t nanoseconds(struct timespec time) {
     return (time.tv_sec > most ? most : time.tv_sec < -most ? -most : time.tv_sec) * 1000000000 + time.tv_nsec;
 }
 
-static void put_file(const struct file *file, bool with_times) {
+void put_file(const struct file *file, bool with_times) {
     if (!file->on_disk)
         return put("null");
     const struct stat *status = &file->status;
@@ -70,6 +71,10 @@ void record_call(struct thread *thread, bool others_may_run, bool pause) {
         put_file(&call->file[n], false);
     }
     put_bytes("]", 1);
+    if (is_msync(call))
+        put_mapped_parts(thread->id, call);
+    if (call->synced_folder[0] || call->synced_folder[1])
+        put(",\"synced_folders\":[%s]", !call->synced_folder[1] ? "0" : call->synced_folder[0] ? "0,1" : "1");
     if (call->flags >= 0)
         put(",\"flags\":%ld", call->flags);
     if (call->offset >= 0)
@@ -120,7 +125,8 @@ static char *stored_data(const struct thread *thread, long result, size_t *lengt
         copied_file = -1;
     }
     *length = call->offset >= 0 && call->effect == CONTENTS ? (size_t)result : buffer ? buffer[1] : ioctl_bytes(call);
-    char *data = result < 0 || !*length || *length > data_bytes_left ? NULL : malloc(*length);
+    bool fits = *length <= data_bytes_left && *length <= MAX_EVENT_BYTES;
+    char *data = result >= 0 && *length && fits ? malloc(*length) : NULL;
     if (!data)
         return NULL;
     bool whole = copies(call) ? read_back(thread, data, *length)
@@ -161,6 +167,8 @@ bool record_return(struct thread *thread, long result, bool follows_stores) {
         call->effect = METADATA;
         record_call(thread, false, false);
     }
+    if (has_file || ioctl_bytes(call))
+        forget_sync_flags();
     if (result >= 0 && truncates(call))
         await_close(thread, has_file ? result : call->descriptor);
     size_t length;

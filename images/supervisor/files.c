@@ -9,6 +9,9 @@
 #include <sys/sysmacros.h>
 
 #define PAGE 4096
+/* Older C libraries lack these. */
+#define NUMBER_pidfd_open 434
+#define NUMBER_pidfd_getfd 438
 
 static int proc, own_root;
 static dev_t test_disk;
@@ -189,16 +192,20 @@ static int open_or_parent(int folder, char *path, bool follow, const char **miss
     return openat(folder, !slash ? "." : slash == path ? "/" : path, O_PATH | O_DIRECTORY);
 }
 
-void describe_path(pid_t thread, int folder, const char *path, bool follow, struct file *file) {
+void describe_path(pid_t thread, int folder, const char *path, int how, struct file *file) {
     char own_path[PATH_MAX + 64];
     const char *missing = NULL;
     file->on_disk = false;
     file->status = (struct stat){0};
-    replace_self(thread, path, own_path);
-    int root = open_in_proc(thread, "root", O_PATH), start = open_descriptor(thread, folder, O_PATH), fd = -1;
+    if (how & IN_FOLDER_AS_ROOT)
+        strcpy(own_path, path);
+    else
+        replace_self(thread, path, own_path);
+    int start = open_descriptor(thread, folder, O_PATH), fd = -1;
+    int root = how & IN_FOLDER_AS_ROOT ? openat(start, ".", O_PATH | O_DIRECTORY) : open_in_proc(thread, "root", O_PATH);
     if (root >= 0) {
         change_root(root); /* so that absolute paths and links lead where they do for the thread */
-        if ((fd = open_or_parent(start, own_path, follow, &missing)) < 0)
+        if ((fd = open_or_parent(start, own_path, how & FOLLOWS_LINK, &missing)) < 0)
             check_failure("looking up a path");
         change_root(own_root);
     }
@@ -246,21 +253,27 @@ int read_parts(pid_t thread, const struct call *call, uint64_t address, uint64_t
     return count;
 }
 
-/* Returns the address's offset in the file. A private mapping counts as no file, since its stores never get there. */
-long describe_mapping(pid_t thread, uint64_t address, struct file *file) {
-    file->on_disk = false;
-    file->status = (struct stat){0};
-    for (char *rest = read_proc(thread, "maps"), *line; (line = strsep(&rest, "\n"));) {
-        uint64_t start = strtoull(line, &line, 16), end = *line ? strtoull(line + 1, &line, 16) : 0;
-        if (start <= address && address < end && line[strlen(" rw-")] == 's') {
-            long offset = strtoull(line + strlen(" rw-s"), NULL, 16) + address - start;
-            char link[96];
-            snprintf(link, sizeof link, "%d/map_files/%lx-%lx", thread, start, end);
-            describe_link(proc, link, file);
-            return offset;
-        }
-    }
-    return -1;
+/* Whether the descriptor from which the region was mapped could write. */
+bool is_open_for_writing(pid_t thread, const struct region *region) {
+    char link[96];
+    struct stat status;
+    snprintf(link, sizeof link, "%d/map_files/%lx-%lx", thread, region->start, region->end);
+    return !fstatat(proc, link, &status, AT_SYMLINK_NOFOLLOW) && status.st_mode & S_IWUSR;
+}
+
+pid_t process_of(pid_t thread) {
+    const char *line = strstr(read_proc(thread, "status"), "\nTgid:");
+    return line ? atoi(line + strlen("\nTgid:")) : 0;
+}
+
+/* A descriptor for the same open file as the thread's, or -1. It needs Linux 5.6. */
+int duplicate(pid_t thread, int descriptor) {
+    int process = syscall(NUMBER_pidfd_open, thread, 0);
+    if (process < 0)
+        process = syscall(NUMBER_pidfd_open, process_of(thread), 0);
+    int fd = syscall(NUMBER_pidfd_getfd, process, descriptor, 0);
+    close(process);
+    return fd;
 }
 
 /* The last file stays open here too. Each read of it tells of the descriptor as it is now. */

@@ -4,8 +4,6 @@
 #include <sys/mman.h>
 
 /* Older C libraries and headers lack these. */
-#define NUMBER_pidfd_open 434
-#define NUMBER_pidfd_getfd 438
 #define SETUP_FLAGS_OFFSET 8
 #define ENTRIES_OFFSET 0x10000000
 #define ENTRY_BYTES 64
@@ -26,11 +24,9 @@ static bool has_only_harmless_requests(pid_t thread, int descriptor) {
     char name[32];
     snprintf(name, sizeof name, "fdinfo/%d", descriptor);
     size_t bytes = (number_after(read_proc(thread, name), "SqMask:") + 1) * ENTRY_BYTES;
-    int process = syscall(NUMBER_pidfd_open, number_after(read_proc(thread, "status"), "\nTgid:"), 0);
-    int ring = syscall(NUMBER_pidfd_getfd, process, descriptor, 0);
+    int ring = duplicate(thread, descriptor);
     const uint8_t *entries = mmap(NULL, bytes, PROT_READ, MAP_SHARED, ring, ENTRIES_OFFSET);
     close(ring);
-    close(process);
     if (entries == MAP_FAILED)
         return false;
     size_t at = 0;

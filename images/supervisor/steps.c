@@ -102,17 +102,16 @@ static bool leave_open(struct thread *thread, const struct user_regs_struct *r, 
     return inject_mprotect(thread, r, region->start, region->end, WRITABLE);
 }
 
-static pid_t process_of(struct thread *thread) {
-    const char *line = thread->stepping.process ? NULL : strstr(read_proc(thread->id, "status"), "\nTgid:");
-    if (line)
-        thread->stepping.process = atoi(line + strlen("\nTgid:"));
+static pid_t known_process(struct thread *thread) {
+    if (!thread->stepping.process)
+        thread->stepping.process = process_of(thread->id);
     return thread->stepping.process;
 }
 
 /* They could store to the open pages. Each stops before its next instruction, until the main loop resumes it. */
 static void stop_other_threads(struct thread *thread) {
     for (struct thread *other = threads; other; other = other->next)
-        if (other != thread && !other->hold.waiting && process_of(other) == process_of(thread))
+        if (other != thread && !other->hold.waiting && known_process(other) == known_process(thread))
             ptrace(PTRACE_INTERRUPT, other->id, 0, 0);
 }
 

@@ -56,6 +56,7 @@ struct call {
     uint64_t id; /* 0 until it is recorded */
     enum effect effect;
     bool syncs;
+    bool synced_folder[2]; /* for each file: the call changes its name in a folder with `chattr +D` */
     int files;
     struct file file[2];
     int target; /* which of the files it changes */
@@ -127,6 +128,7 @@ bool copies(const struct call *call);
 bool maps_for_writing(const struct call *call);
 void become_a_store(struct call *call);
 bool truncates(const struct call *call);
+bool is_msync(const struct call *call);
 bool sets_times(const struct call *call);
 bool syncs_all(const struct call *call);
 size_t ioctl_bytes(const struct call *call);
@@ -135,6 +137,15 @@ bool describe_result(struct thread *thread, long result, struct file *file);
 /* closes.c */
 void await_close(const struct thread *thread, int descriptor);
 void record_closes(void);
+
+/* msync.c */
+void read_msync(pid_t thread, struct call *call);
+void put_mapped_parts(pid_t thread, const struct call *call);
+
+/* sync_flags.c */
+void forget_sync_flags(void);
+bool syncs_each_write(pid_t thread, int descriptor, const struct stat *status);
+bool is_in_synced_folder(const struct file *file);
 
 /* outside.c */
 void record_outside_sync(pid_t thread, const char *call, const struct file *file);
@@ -178,6 +189,7 @@ void restore_registers(const struct thread *thread, struct user_regs_struct regi
 /* events.c */
 void record_store(const struct mapped_file *mapped, const struct origin *stepped, size_t offset, const char *data,
                   size_t length);
+void put_file(const struct file *file, bool with_times);
 void find_origin(struct thread *thread);
 void record_close(const struct origin *origin, const struct file *file);
 void record_call(struct thread *thread, bool others_may_run, bool pause);
@@ -195,11 +207,14 @@ void make_absolute(pid_t thread, char path[PATH_MAX]);
 int open_program(pid_t thread);
 int open_mapped(pid_t thread, const struct mapping *mapping);
 void describe_descriptor(pid_t thread, int descriptor, struct file *file);
-void describe_path(pid_t thread, int folder, const char *path, bool follow, struct file *file);
+enum { FOLLOWS_LINK = 1, IN_FOLDER_AS_ROOT = 2 }; /* how a path is looked up */
+void describe_path(pid_t thread, int folder, const char *path, int how, struct file *file);
 bool next_region(char **maps, struct region *region);
 bool describe_region(pid_t thread, const struct region *region, struct file *file);
 int read_parts(pid_t thread, const struct call *call, uint64_t address, uint64_t count, struct iovec parts[IOV_MAX]);
-long describe_mapping(pid_t thread, uint64_t address, struct file *file);
+bool is_open_for_writing(pid_t thread, const struct region *region);
+pid_t process_of(pid_t thread);
+int duplicate(pid_t thread, int descriptor);
 void read_position(pid_t thread, int descriptor, long *flags, long *offset);
 
 /* record.c: the connection to the host. */

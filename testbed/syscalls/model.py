@@ -18,7 +18,7 @@ from testbed.syscalls import flags
 from testbed.syscalls.content import PAGE
 from testbed.syscalls.coverage import Coverage
 from testbed.syscalls.effects import Attributes, Effect, Entry, Naming, Resize, Write, Zeroing
-from testbed.syscalls.record import File, Record, RecordedCall, inside
+from testbed.syscalls.record import File, MappedPart, Record, RecordedCall, inside
 from testbed.syscalls.tree import Node, Tree
 
 _NO_NAME = "a file with no name"
@@ -230,7 +230,7 @@ class CallModel:
         if (call.flags or 0) & flags.O_TMPFILE != flags.O_TMPFILE:
             # Another thread may have removed the name by the time the call has returned.
             named = made if made.path else call.file
-            self._add(Naming(one, number, _path(named), "create", (self._entry(named, number),)))
+            self._add_naming(Naming(one, number, _path(named), "create", (self._entry(named, number),)))
 
     def _change_names(self, one: RecordedCall) -> None:
         if not one.call.files:
@@ -242,14 +242,16 @@ class CallModel:
             # A file that was made with O_TMPFILE is known to its reader by the name that it gets.
             for effect in (effect for effect in self.by_node[node] if effect.path == _NO_NAME):
                 effect.path = _path(new)
-            self._add(Naming(one, node, _path(new), "link", (self._entry(new, node),)))
+            self._add_naming(Naming(one, node, _path(new), "link", (self._entry(new, node),)))
         elif not call.name.startswith("rename"):
-            self._add(Naming(one, node, _path(old), "unlink", (self._entry(old, None),)))
+            self._add_naming(Naming(one, node, _path(old), "unlink", (self._entry(old, None),)))
         elif options & flags.RENAME_WHITEOUT:
             raise _NotFollowed
         elif replaced != node:  # between two names of one file, a rename does nothing
             left = self._entry(old, replaced if options & flags.RENAME_EXCHANGE else None)
-            self._add(Naming(one, node, _path(new), "rename", (left, self._entry(new, node)), _path(old)))
+            self._add_naming(
+                Naming(one, node, _path(new), "rename", (left, self._entry(new, node)), _path(old))
+            )
 
     def _write(self, one: RecordedCall) -> None:
         if one.call.offset is None or not one.returned:
@@ -322,8 +324,31 @@ class CallModel:
         call = one.call
         if call.name in ("sync", "syncfs", "ioctl"):
             self._cover(Sync(one, None))
+        elif call.mapped_parts is not None:
+            for node, part in self._joined(call.mapped_parts):
+                self._cover(Sync(one, node, part))
         elif call.file:
             self._cover(Sync(one, self._node(call.file), _mapped_part(one) if call.name == "msync" else None))
+
+    def _joined(self, parts: list[MappedPart]) -> list[tuple[int, Span]]:
+        """Parts of a file that touch become one, so that they cover a write which lies across them."""
+        joined: list[tuple[int, Span]] = []
+        for node, first, length in sorted((self._node(one.file), one.offset, one.length) for one in parts):
+            last = first + length - 1
+            if joined and joined[-1][0] == node and first <= joined[-1][1][1] + 1:
+                _, (first, earlier_last) = joined.pop()
+                last = max(last, earlier_last)
+            joined.append((node, (first, last)))
+        return joined
+
+    def _add_naming(self, naming: Naming) -> None:
+        """Its entries are those of the call's last files."""
+        self._add(naming)
+        call = naming.call.call
+        entries = enumerate(naming.entries, len(call.files) - len(naming.entries))
+        for folder in sorted({entry.folder for place, entry in entries if place in call.synced_folders}):
+            self.syncs.append(Sync(naming.call, folder))
+            self._coverage.sync(naming.call, folder, with_attributes=False)
 
     def _cover(self, sync: Sync) -> None:
         self.syncs.append(sync)
@@ -340,6 +365,7 @@ class CallModel:
 
 
 def _mapped_part(msync: RecordedCall) -> Span:
+    """For a record that has no `mapped_parts`."""
     if (first := msync.call.offset) is None:
         raise _NotFollowed
     return first, first + -(-msync.call.arguments[1] // PAGE) * PAGE - 1

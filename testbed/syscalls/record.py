@@ -43,6 +43,15 @@ class File:
 
 
 @dataclass(slots=True)
+class MappedPart:
+    """The bytes of a file that one mapping has within the range of an msync."""
+
+    file: File
+    offset: Offset
+    length: Offset
+
+
+@dataclass(slots=True)
 class Call:
     """A call is about to run."""
 
@@ -65,6 +74,12 @@ class Call:
     offset: Offset | None = None  # where in it the data goes
     text: Name = ""  # a symbolic link's target, or an attribute's name
     syncs: bool = False
+    mapped_parts: list[MappedPart] | None = (
+        None  # that an msync can sync; None in records of releases 0.1 and 0.2
+    )
+    synced_folders: tuple[
+        int, ...
+    ] = ()  # which of the files have their name changed in a folder with `chattr +D`
     others_may_run: bool = False  # during this sync or an earlier one, another thread could have got further
     # `testbed fix` made this sync, for its fix of this number. The id is then negative.
     added: int | None = None
