@@ -1,4 +1,9 @@
-/* The system calls at which the workload is stopped. */
+/* The system calls at which the workload is stopped. i386.c has their 32-bit numbers. */
+#include <linux/seccomp.h>
+#include <sched.h>
+#include <sys/mman.h>
+
+#define X32_CALLS 0x40000000
 
 enum kind {
     WRITE, /* data from memory */

@@ -2,18 +2,11 @@
 #include "supervisor.h"
 
 #include <linux/audit.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <sched.h>
-#include <stddef.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
 #include "call_types.h"
 
-#define X32_CALLS 0x40000000
-#define WAIT_KILLABLE (1 << 5) /* from Linux 5.19: a signal cannot interrupt a call that the supervisor has seen */
 #define RWF_SYNCS 0x6
 #define RWF_APPENDS 0x10
 #define RWF_NEVER_APPENDS 0x20
@@ -29,44 +22,6 @@
 #define PASSES_DATA(request) ((request) >> 30 & 1)
 #define ONLY_READS(request) ((request) >> 30 == 2)
 #define DATA_BYTES(request) ((request) >> 16 & 0x3fff)
-
-int install_filter(bool notify) {
-    struct sock_filter code[16 + 5 * COUNT(CALL_TYPES)], *at = code;
-    struct sock_filter stop = BPF_STMT(BPF_RET, notify ? SECCOMP_RET_USER_NOTIF : SECCOMP_RET_TRACE);
-#define LOAD(field) (struct sock_filter) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
-#define SKIP(test, value, if_true, if_false) (struct sock_filter) BPF_JUMP(BPF_JMP | test, value, if_true, if_false)
-    *at++ = LOAD(arch);
-    *at++ = SKIP(BPF_JEQ, AUDIT_ARCH_X86_64, 0, 2);
-    *at++ = LOAD(nr);
-    *at++ = SKIP(BPF_JSET, X32_CALLS, 0, 1);
-    *at++ = stop;
-    for (const struct call_type *type = CALL_TYPES; type < CALL_TYPES + COUNT(CALL_TYPES); type++) {
-        if (notify && (type->kind == SEND || (type->kind == INTERFERE && type->number != SYS_seccomp)))
-            continue;
-        if (type->kind >= FILL && (notify || !options.steps_stores))
-            continue;
-        if (type->number == SYS_mprotect) {
-            *at++ = SKIP(BPF_JEQ, type->number, 0, 4);
-            *at++ = LOAD(args[5]);
-            *at++ = SKIP(BPF_JEQ, INJECTED, 0, 1);
-            *at++ = (struct sock_filter)BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW);
-            *at++ = LOAD(nr);
-        }
-        *at++ = SKIP(BPF_JEQ, type->number, 0, type->bits ? 4 : 1);
-        if (type->bits) {
-            *at++ = LOAD(args[type->argument]);
-            *at++ = SKIP(BPF_JSET, type->bits, 0, 1);
-        }
-        *at++ = stop;
-        if (type->bits)
-            *at++ = LOAD(nr);
-    }
-    *at++ = (struct sock_filter)BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW);
-    struct sock_fprog program = {at - code, code};
-    int flags = notify ? SECCOMP_FILTER_FLAG_NEW_LISTENER : 0;
-    int result = notify ? syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags | WAIT_KILLABLE, &program) : -1;
-    return result >= 0 ? result : syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
-}
 
 static const struct call_type *type_of(int number, const uint64_t arguments[6]) {
     for (const struct call_type *type = CALL_TYPES; type < CALL_TYPES + COUNT(CALL_TYPES); type++)
@@ -276,8 +231,10 @@ static void prepare_to_fill(struct thread *thread) {
 enum reading read_call(struct thread *thread, uint32_t architecture, int number) {
     static bool has_mounted; /* another filesystem may now keep its files in /data */
     struct call *call = &thread->call;
-    if (architecture != AUDIT_ARCH_X86_64 || (number >= 0 && number & X32_CALLS))
-        give_up("obstacle", "the workload makes 32-bit system calls");
+    if ((call->is_32_bit = architecture != AUDIT_ARCH_X86_64))
+        number = translate_32_bit_call(thread->id, number, call->arguments);
+    else if (number >= 0 && number & X32_CALLS)
+        give_up("obstacle", "the workload makes x32 system calls");
     if (!(call->type = type_of(number, call->arguments)))
         return IGNORE;
     enum kind kind = call->type->kind;
@@ -364,8 +321,9 @@ static void record_earlier_stores(const struct call *call, enum reading reading)
 }
 
 enum reading read_stopped_call(struct thread *thread, const struct user_regs_struct *r) {
-    uint64_t arguments[] = {r->rdi, r->rsi, r->rdx, r->r10, r->r8, r->r9};
-    memcpy(thread->call.arguments, arguments, sizeof arguments);
+    uint64_t wide[] = {r->rdi, r->rsi, r->rdx, r->r10, r->r8, r->r9};
+    uint64_t narrow[] = {r->rbx, r->rcx, r->rdx, r->rsi, r->rdi, r->rbp};
+    memcpy(thread->call.arguments, architecture_of(r) == AUDIT_ARCH_X86_64 ? wide : narrow, sizeof wide);
     thread->pc = r->rip, thread->sp = r->rsp, thread->bp = r->rbp, thread->self = r->fs_base;
     enum reading reading = read_call(thread, architecture_of(r), r->orig_rax);
     if (thread->call.type)

@@ -117,8 +117,18 @@ extern bool ending; /* the host has closed the trace, and told the workload to e
 int64_t now_ms(void);
 void start_shell(void) __attribute__((noreturn));
 
-/* calls.c: which calls matter, and what each does. */
+/* filter.c */
 int install_filter(bool notify);
+
+/* i386.c */
+struct translation {
+    int number, as; /* the 32-bit call's number, and the 64-bit one's */
+    const char *arguments; /* NULL at the end of a table */
+};
+extern const struct translation TRANSLATIONS[];
+int translate_32_bit_call(pid_t thread, int number, uint64_t arguments[6]);
+
+/* calls.c: which calls matter, and what each does. */
 enum reading { IGNORE, FOLLOW, RECORD };
 enum reading read_call(struct thread *thread, uint32_t architecture, int number);
 enum reading read_stopped_call(struct thread *thread, const struct user_regs_struct *registers);

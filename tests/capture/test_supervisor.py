@@ -139,7 +139,8 @@ def test_a_workload_that_runs_strace_still_gets_its_schedules(testbed):
 
 
 def test_where_it_cannot_run_the_result_is_inconclusive_and_says_why(testbed):
-    source = 'void _start(void) { __asm__("int $0x80" :: "a"(1), "b"(0)); }'  # a 32-bit exit
+    # x32's getpid, and then an exit.
+    source = 'void _start(void) { __asm__("syscall; mov $60, %%eax; syscall" :: "a"(0x40000027), "D"(0)); }'
     words = ["gcc", "-static", "-nostdlib", "-xc", "-", "-o", testbed.folder / "old"]
     subprocess.run(words, input=source.encode(), check=True)
     cell = testbed.run(
@@ -152,9 +153,7 @@ def test_where_it_cannot_run_the_result_is_inconclusive_and_says_why(testbed):
         False,
     )
     assert [one["status"] for one in cell["schedules"]] == ["explored", *["left-out"] * 4]
-    assert (
-        "commit, writeback, both and slow were not explored" in cell["reason"] and "32-bit" in cell["reason"]
-    )
+    assert "commit, writeback, both and slow were not explored" in cell["reason"] and "x32" in cell["reason"]
 
 
 @pytest.mark.parametrize(

@@ -21,22 +21,39 @@ static int call(int number, long a, long b, long c) {
     return number;
 }
 void _start(void) {
-    call(4, call(8, (long)"config", 0644, 0), (long)"new\n", 4); /* write(creat()) */
-    call(36, 0, 0, 0);                                           /* sync */
+    int fd = call(8, (long)(SAFE ? "new" : "config"), 0644, 0); /* creat */
+    call(4, fd, (long)"new\n", 4);                              /* write */
+    call(118, fd, 0, 0);                                        /* fsync */
+    if (SAFE)
+        call(38, (long)"new", (long)"config", 0); /* rename */
+    call(36, 0, 0, 0);                            /* sync */
     call(1, 0, 0, 0);
 }
 """
+# x32's getpid, and then an exit.
+X32 = 'void _start(void) { __asm__("syscall; mov $60, %%eax; syscall" :: "a"(0x40000027), "D"(0)); }'
 
 
-def test_a_32_bit_rewrite_passes_only_as_a_sample(testbed, tmp_path):
-    source = testbed.write("rewrite.c", REWRITE_32)
-    subprocess.run(
-        ["gcc", "-m32", "-static", "-nostdlib", "-fno-pic", "-o", tmp_path / "rewrite", source], check=True
-    )
-    plan = 'guest.files = ["rewrite"]\n' + REWRITE.replace("echo new > config; sync", "/files/rewrite")
+def compiled(testbed, source, *flags):
+    """The start of a plan that has the program as /files/program."""
+    words = ["gcc", "-static", "-nostdlib", "-fno-pic", "-g", *flags, "-o", testbed.folder / "program"]
+    subprocess.run([*words, testbed.write("program.c", source)], check=True)
+    return 'guest.files = ["program"]\n'
+
+
+@pytest.mark.parametrize(("safe", "status"), [(0, 1), (1, 0)])
+def test_a_32_bit_program_is_judged_like_any_other(testbed, safe, status):
+    plan = REWRITE.replace("echo new > config; sync", "/files/program")
+    run = testbed.run("crash.checks = 0\n" + compiled(testbed, REWRITE_32, "-m32", f"-DSAFE={safe}") + plan)
+    assert run.status == status, run.stderr
+    assert safe or "creat(config" in run.stderr
+
+
+def test_a_rewrite_that_the_supervisor_cannot_follow_passes_only_as_a_sample(testbed):
+    plan = compiled(testbed, X32) + REWRITE.replace("echo new", "/files/program; echo new")
     run = testbed.run(testbed.write("plan.toml", plan))
     assert run.status == 3
-    assert "32-bit" in run.cell()["reason"] and 'coverage = "sample"' in run.cell()["reason"]
+    assert "x32" in run.cell()["reason"] and 'coverage = "sample"' in run.cell()["reason"]
     sample = testbed.run(testbed.write("plan.toml", 'gate.coverage = "sample"\n' + plan))
     assert sample.status == 0 and "pass (sample)" in sample.stderr
     assert "durable" not in {record["class"] for record in sample.cell()["records"]}
