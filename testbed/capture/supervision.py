@@ -40,7 +40,6 @@ class Supervision:
     def __init__(self, setting: Setting, recorder: Recorder, file: IO[bytes]) -> None:
         self.activity = Activity()
         self.holds = HoldLog()
-        self.lets_run_fail = setting.holding.holds == Holds.PATIENTLY  # that is a right answer to a timeout
         self._setting = setting
         self._recorder = recorder
         self._added = AddedSyncs(setting.adding)
@@ -48,6 +47,11 @@ class Supervision:
         self._random = Random(f"schedule {setting.seed}")
         self._running: dict[int, Call] = {}
         self._resumption = Resumption()
+
+    @property
+    def lets_run_fail(self) -> bool:
+        """An error is a right answer to a timeout. With these kinds of hold, later sites get another execution."""
+        return self._setting.holding.holds in (Holds.PATIENTLY, Holds.CHANGES) and bool(self.holds.held)
 
     def wrap(self, command: Command) -> Command:
         setting = self._setting

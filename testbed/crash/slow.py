@@ -38,6 +38,7 @@ class _Turn:
         self._explored: list[Execution] = []
         self._has_given_up = False
         self._has_sites_left = False
+        self._has_stopped_early = False  # in the last execution, `run` exited with an error
 
     def hold_patiently(self, sites: Set[int]) -> None:
         for _ in range(_MOST_EXECUTIONS):
@@ -52,7 +53,7 @@ class _Turn:
         for _ in range(_MOST_EXECUTIONS):
             log = self.hold(Holds.CHANGES, tried)
             tried |= log.tried
-            if log.held | log.passed <= tried:
+            if log.held | log.passed <= tried and not self._has_stopped_early:
                 return
         self._has_sites_left = True
 
@@ -69,6 +70,7 @@ class _Turn:
         setting = replace(self._setting, holding=holding)
         captured, is_kept = self._executions.capture_if(is_wanted, trace, setting)
         self._has_given_up |= _log_of(captured).has_given_up
+        self._has_stopped_early = bool(captured.running.status)
         if is_kept:
             self._explored.append(Execution(trace, schedule=name))
             self._executions.explore(self._explored[-1])
