@@ -57,6 +57,12 @@ static bool is_protected(const struct region *region) {
     return region->is_shared && region->protection == PROTECTED;
 }
 
+/* A step fails if its thread is killed. That is no reason to stop stepping in other processes. */
+static bool has_died(const struct thread *thread) {
+    struct user_regs_struct r;
+    return ptrace(PTRACE_GETREGS, thread->id, 0, &r);
+}
+
 /* After an mmap for writing. Returns whether it is now protected. */
 bool protect_mapping(struct thread *thread) {
     const struct call *call = &thread->call;
@@ -74,7 +80,7 @@ bool protect_mapping(struct thread *thread) {
     bool has_worked = inject_mprotect(thread, &r, start, end, PROTECTED);
     restore_registers(thread, r, false);
     give_back(thread);
-    return has_worked;
+    return has_worked || has_died(thread);
 }
 
 /* The shared mapping at this address, if its file was ever protected. Reading /proc/THREAD/maps takes longer than the
@@ -97,6 +103,8 @@ static bool find_ours(struct thread *thread, uint64_t address, struct region *re
 
 static bool leave_open(struct thread *thread, const struct user_regs_struct *r, const struct region *region,
                        const struct stat *status) {
+    if (has_died(thread))
+        return true;
     stop_stepping(mapped_file_of(status));
     layout_version++;
     return inject_mprotect(thread, r, region->start, region->end, WRITABLE);
@@ -192,7 +200,7 @@ static void close_windows(struct thread *thread, const struct user_regs_struct *
         record_window(thread, &windows[n]);
         free(windows[n].before);
     }
-    for (int n = 0; n < count && !are_protected; n++)
+    for (int n = 0; n < count && !are_protected && !has_died(thread); n++)
         stop_stepping(windows[n].file);
 }
 
@@ -269,7 +277,7 @@ void open_for_the_kernel(struct thread *thread, uint64_t start, uint64_t length)
     for (uint64_t end = start + length; may_be_protected(start, end) && next_ours(thread->id, &start, end, &region, &file);) {
         if (is_protected(&region) && !thread->stepping.restarts && !ptrace(PTRACE_GETREGS, thread->id, 0, &r)) {
             borrow(thread);
-            if (!leave_open(thread, &r, &region, &file.status))
+            if (!leave_open(thread, &r, &region, &file.status) && !has_died(thread))
                 give_up("obstacle", "it cannot make a mapping writable again");
             restore_registers(thread, r, thread->stepping.restarts = true);
             give_back(thread);

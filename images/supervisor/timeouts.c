@@ -136,7 +136,7 @@ static void clear_select(pid_t thread, const uint64_t a[6]) {
 /* The thread has stopped. It may have woken by itself meanwhile, and is then left as it is. */
 void finish_expiring(struct thread *thread) {
     struct user_regs_struct r;
-    if (ptrace(PTRACE_GETREGS, thread->id, 0, &r))
+    if (ptrace(PTRACE_GETREGS, thread->id, 0, &r) || r.cs != CODE_SEGMENT_64) /* 32-bit calls have other numbers */
         return;
     uint64_t arguments[] = {r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9};
     long number = original_call(thread, r.orig_rax), error = -r.rax;

@@ -26,6 +26,19 @@ with open("log", "rb", 0) as file:
     assert file.readinto(memoryview(small)[1:3]) == 2
 small[3] = 5
 """
+KILLED = """
+import signal, time
+os.write(fd := os.open("busy", os.O_RDWR | os.O_CREAT), b"ab")
+busy = mmap.mmap(fd, 0)
+for _ in range(3):
+    if not (child := os.fork()):
+        while True:
+            busy[0] ^= 1
+    time.sleep(0.2), os.kill(child, signal.SIGSTOP)
+    assert os.WIFSTOPPED(os.waitpid(child, os.WUNTRACED)[1])
+    os.kill(child, signal.SIGCONT), time.sleep(0.05), os.kill(child, signal.SIGKILL), os.wait()
+busy[1] = 1
+"""
 
 
 def stores(model, path):
@@ -40,7 +53,7 @@ def shown(model, path):
 def stepped(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stepped")
     compile_static("stores", folder)
-    return supervised(folder, BESIDE_OTHER_CALLS + MORE_WAYS, steps_stores=True, programs=["stores"])
+    return supervised(folder, BESIDE_OTHER_CALLS + MORE_WAYS + KILLED, steps_stores=True, programs=["stores"])
 
 
 def test_without_steps_a_page_has_only_its_last_bytes_and_many_calls_do_not_end_the_comparing(tmp_path):
@@ -74,6 +87,11 @@ def test_threads_and_children_lose_no_store_and_their_own_signals_reach_them(ste
         (1, b"\x09", True),
     ]
     assert len({one.call.call.site for one in stores(stepped, "b")}) == 5
+
+
+def test_a_process_may_be_stopped_and_killed_in_a_step(stepped):
+    *of_children, last = shown(stepped, "busy")
+    assert of_children and last == (1, b"\1", True)
 
 
 def test_a_read_into_the_mapping_works_and_ends_the_steps(stepped):
