@@ -52,7 +52,8 @@ def test_a_race_is_caught_and_its_twin_passes(testbed, way, more, sentence):
     first = unsafe["violations"][0]
     assert (unsafe["verdict"], kinds(unsafe), first["schedule"]) == ("fail", {"lost"}, "slow")
     assert sentence in held_call.sentence(record_of(run, unsafe, first["trace"]), first["cut"])
-    assert (safe["verdict"], slow(safe)["status"]) == ("pass", "explored")
+    # The twin of `rename` has one thread at each sync, and waits for the other at the rename.
+    assert (safe["verdict"], slow(safe)["status"]) == ("pass", "skipped" if way == "rename" else "explored")
 
 
 @pytest.mark.parametrize("way", [long("spin"), long("yield")])
