@@ -14,7 +14,7 @@ from testbed.disk import ext4_journal
 from testbed.disk.crash_states import BlockCrashModel, CrashState, CrashStateDisk
 from testbed.judge.evidence import Evidence, Execution
 from testbed.results import Witness
-from testbed.search.explorer import Explorer
+from testbed.search.explorer import Explorer, Probe
 from testbed.store.cell_folder import BASELINE_TRACE
 
 _REVOKE_BLOCK = struct.pack(">II", 0xC03B3998, 5)
@@ -62,7 +62,7 @@ def compare(session: CellSession) -> Comparison:
     model = exploration.space.model
     assert coverage.decided == coverage.states and coverage.inference == "used" and not found.lacks_probe
     brute, disks, disagreements = Explorer(model, execution.decided, 0), 0, 0
-    for stage in (brute.basic(), brute.beyond()):
+    for stage in (map(Probe.of, brute.basic()), brute.beyond()):
         for probe in (probe for probe in stage if brute.lookup(probe) is None):
             witness = Witness(upto=probe.state.upto, changes=dict(probe.state.changes))
             seen = evidence.number(exploration.space.check(session.recovery, witness))

@@ -1,7 +1,8 @@
-"""The model `posix`: whether real filesystems stay within it, and what its note costs a passing cell."""
+"""The models: whether real filesystems stay within them, and what the notes from them cost a passing cell."""
 
 import time
 from collections.abc import Iterator
+from itertools import product
 
 from benchmark.real_trees import compare
 from benchmark.rig import Row, prepared
@@ -24,9 +25,9 @@ def posix_note() -> Iterator[Row]:
     for what, plan in _PASSING.items():
         started = time.monotonic()
         with prepared(plan) as session:
-            verdict = session.oracle.judge(Replay(session).run().evidence).verdict
+            verdict = session.oracle.judge((found := Replay(session).run()).evidence).verdict
             cell = (middle := time.monotonic()) - started
-            note = Reliance(session).note()
+            note = list(Reliance(session, found).notes())
             added = time.monotonic() - middle
         yield Row(
             f"the note: {what}",
@@ -37,10 +38,10 @@ def posix_note() -> Iterator[Row]:
 
 
 def posix_trees() -> Iterator[Row]:
-    for filesystem, seeds in (("ext4", range(20, 30)), ("xfs", range(30, 40))):
-        found = compare(filesystem, seeds, ["quiet", "commit", "writeback", "both"], 50)
+    for filesystem, seeds in product(("ext4", "xfs"), (range(20, 28), range(120, 126))):
+        found = compare(filesystem, seeds, 100)
         yield Row(
-            f"trees that {filesystem} leaves",
+            f"trees that {filesystem} leaves, seeds from {seeds[0]}",
             f"{found.trees} trees, {found.incomplete} incomplete; not in the model: {found.exceptions or 'none'}",
             "none",
             not found.exceptions,

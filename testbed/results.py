@@ -11,8 +11,8 @@ FORMAT = 3
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 Durability = Literal["unacknowledged", "unwritten", "unsynced", "unflushed", "fragile", "durable", "unproven"]
-ScheduleName = Literal["quiet", "commit", "writeback", "both", "slow"]
-ScheduleStatus = Literal["explored", "skipped", "sampled", "left-out"]
+ScheduleName = Literal["quiet", "any-order", "commit", "writeback", "both", "slow"]
+ScheduleStatus = Literal["explored", "skipped", "replaced", "sampled", "left-out"]
 PassedOn = Literal["every state", "basic states", "sample"]
 StopReason = Literal["deadline", "cancelled", "failure", "host", "problem"]
 Value = str | int | bool
@@ -167,9 +167,14 @@ class ScheduleResult(_Result):
     coverage: Coverage | None = None
 
 
-def is_covered(status: ScheduleStatus) -> bool:
-    """A schedule counts as covered if it was explored, or was skipped because it equals one that was."""
+def is_whole(status: ScheduleStatus) -> bool:
+    """It was explored, or it equals one that was."""
     return status in ("explored", "skipped")
+
+
+def is_covered(status: ScheduleStatus) -> bool:
+    """It is enough for a pass."""
+    return is_whole(status) or status == "replaced"
 
 
 class Trial(_Result):

@@ -15,6 +15,7 @@ from agent.channel import Channel
 from agent.command import Command
 from agent.holders import Holders
 from agent.journal_probe import JournalProbe
+from agent.lookups import Lookups
 from agent.supervisor import Supervisor
 from agent.unpacking import Unpacking
 
@@ -22,6 +23,8 @@ TYPE_CHECKING = False  # importing `typing` would slow every boot
 if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
+
+    from agent.replay import Replay
 
     Request = dict[str, Any]
     Reply = dict[str, object]
@@ -44,6 +47,8 @@ class Agent:
         self._probe: JournalProbe | None = None
         self._has_tried_probe = False
         self._unpacking: Unpacking | None = None
+        self._lookups: Lookups | None = None
+        self._replay: Replay | None = None
         self._listing: Iterator[dict[str, object]] = iter(())
 
     def hello(self, request: Request, entropy: bytes) -> Reply:
@@ -196,8 +201,26 @@ class Agent:
             return {"failure": error.strerror}
         return {}
 
-    def inodes(self, request: Request, _: bytes) -> Reply:
-        return {"inodes": files.inodes(paths.DATA, request["paths"])}
+    def extents(self, request: Request, _: bytes) -> Reply:
+        return {"blob": json.dumps([files.extents(paths.DATA, path) for path in request["paths"]]).encode()}
+
+    def watch_lookups(self, request: Request, _: bytes) -> Reply:
+        self._lookups = self._lookups or Lookups()
+        self._lookups.begin(paths.DATA)
+        return {}
+
+    def lookups(self, request: Request, _: bytes) -> Reply:
+        found = json.dumps(self._lookups.end(paths.DATA, request["paths"]) if self._lookups else {})
+        return {"blob": found.encode() if len(found) < _MAX_EVENT_BYTES else b"{}"}
+
+    def replay(self, request: Request, data: bytes) -> Reply:
+        """Its first step begins a replay, and the step `end` ends it."""
+        from agent.replay import Replay
+
+        replay = self._replay or Replay()
+        reply = replay.take(request["steps"], data)
+        self._replay = None if "failure" in reply or request["steps"][-1][1] == "end" else replay
+        return reply
 
     def run_calls(self, request: Request, _: bytes) -> Reply:
         from agent import generated

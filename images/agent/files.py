@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import errno
+import fcntl
 import os
 import stat
+import struct
+from contextlib import suppress
 
 from agent.tree import xattrs
 
@@ -13,6 +16,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
+_FIEMAP, _FIEMAP_SYNC, _LAST_OR_MERGED, _EXTENTS = 0xC020660B, 1, 0x1001, 64
 _DAMAGE = (errno.EIO, errno.EUCLEAN, errno.EBADMSG, errno.ESTALE, errno.ENOENT)
 
 
@@ -70,6 +74,8 @@ def change(root: str, steps: list[list[Any]], data: bytes) -> None:
             os.setxattr(path, words[0].encode("latin-1"), stored, follow_symlinks=False)
         elif verb == "removexattr":
             os.removexattr(path, words[0].encode("latin-1"), follow_symlinks=False)
+        elif verb == "utime":
+            os.utime(path, ns=(words[0], words[1]), follow_symlinks=False)
         elif verb == "rename":
             os.rename(path, _under(root, words[0]))
         elif verb == "link":
@@ -80,8 +86,15 @@ def change(root: str, steps: list[list[Any]], data: bytes) -> None:
             getattr(os, verb)(path, *words)
 
 
-def inodes(root: str, paths: list[str]) -> list[int]:
-    return [os.lstat(_under(root, path)).st_ino for path in paths]
+def extents(root: str, path: str) -> list[tuple[int, int, int]]:
+    """The first few that are plain data: each one's offset in the file, its place on the disk, and its length."""
+    buffer = bytearray(
+        struct.pack("QQIII4x", 0, (1 << 64) - 1, _FIEMAP_SYNC, 0, _EXTENTS) + bytes(56 * _EXTENTS)
+    )
+    with open(_under(root, path), "rb", 0) as file, suppress(OSError):
+        fcntl.ioctl(file, _FIEMAP, buffer)
+    found = list(struct.iter_unpack("QQQ16xI12x", buffer[32:]))[: struct.unpack_from("I", buffer, 20)[0]]
+    return [(start, place, length) for start, place, length, flags in found if not flags & ~_LAST_OR_MERGED]
 
 
 def _under(root: str, path: str) -> bytes:

@@ -9,10 +9,10 @@ MS_PRIVATE, MS_RELATIME, MS_STRICTATIME = 1 << 18, 1 << 21, 1 << 24
 CLONE_NEWNS, CLONE_NEWUTS, CLONE_NEWIPC = 0x20000, 0x4000000, 0x8000000
 CLONE_NEWPID, CLONE_NEWNET = 0x20000000, 0x40000000
 
-_libc = ctypes.CDLL(None, use_errno=True)
+libc = ctypes.CDLL(None, use_errno=True)
 
 
-def _checked(result: int, what: str) -> None:
+def checked(result: int, what: str) -> None:
     if result:
         number = ctypes.get_errno()
         raise OSError(number, os.strerror(number), what)
@@ -20,34 +20,33 @@ def _checked(result: int, what: str) -> None:
 
 def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:
     arguments = source.encode(), target.encode(), kind.encode(), ctypes.c_ulong(flags), options.encode()
-    _checked(_libc.mount(*arguments), target)
+    checked(libc.mount(*arguments), target)
 
 
 def unmount(target: str) -> None:
-    _checked(_libc.umount2(target.encode(), 0), target)
+    checked(libc.umount2(target.encode(), 0), target)
 
 
 def swapoff(path: bytes) -> None:
-    _checked(_libc.swapoff(path), "swapoff")
+    checked(libc.swapoff(path), "swapoff")
 
 
 def unshare(flags: int) -> None:
-    _checked(_libc.unshare(flags), "unshare")
+    checked(libc.unshare(flags), "unshare")
 
 
 def setns(fd: int) -> None:
-    _checked(_libc.setns(fd, 0), "setns")
+    checked(libc.setns(fd, 0), "setns")
 
 
 def syncfs(fd: int) -> None:
-    _checked(_libc.syncfs(fd), "syncfs")
+    checked(libc.syncfs(fd), "syncfs")
 
 
-def write_back(fd: int) -> None:
-    """Write a file's dirty pages and wait for them, as the kernel's flusher would. It sends no flush."""
-    wait_write_wait = 7
-    _checked(
-        _libc.sync_file_range(fd, ctypes.c_int64(0), ctypes.c_int64(0), wait_write_wait), "sync_file_range"
+def write_back(fd: int, offset: int = 0, length: int = 0, flags: int = 7) -> None:
+    """By default it writes all of a file's dirty pages and waits, as the kernel's flusher would. It sends no flush."""
+    checked(
+        libc.sync_file_range(fd, ctypes.c_int64(offset), ctypes.c_int64(length), flags), "sync_file_range"
     )
 
 

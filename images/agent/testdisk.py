@@ -155,6 +155,9 @@ class Disk:
     def is_idle(self) -> bool:
         return linux.read(f"/sys/block/{self._name}/inflight").split() == ["0", "0"]
 
+    def writes(self) -> int:
+        return int(linux.read(f"/sys/block/{self._name}/stat").split()[4])
+
     def drop_cached(self, places: list[list[int]]) -> None:
         """Each place is an offset and a length."""
         fd = os.open(self.device, os.O_RDONLY)

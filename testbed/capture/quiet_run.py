@@ -10,7 +10,7 @@ from testbed.capture.activity import Activity
 from testbed.capture.added_syncs import Adding
 from testbed.capture.call_recorder import Obstacle, TooManyCalls
 from testbed.capture.execution import Capture, TimedOut
-from testbed.capture.schedules import QUIET, Method
+from testbed.capture.schedules import ANY_ORDER, QUIET, Method
 from testbed.capture.supervision import Setting
 from testbed.disk.overlay import Overlay
 from testbed.errors import CommandFailed, HostError, Inconclusive
@@ -47,10 +47,11 @@ def run(
         return captured(None), None, str(error).partition("\n")[0].rstrip(".:")
     obstacles: list[str] = []
     needs_every_call = not guest.cell.has_disk
+    has_a_model = needs_every_call or ANY_ORDER.name in guest.cell.schedules
     most_calls = limits.POSIX_CALLS if needs_every_call else limits.CALLS
     for method in get_args(Method):
         setting = Setting(
-            program, method, QUIET, records_the_end=needs_every_call, adding=adding, most_calls=most_calls
+            program, method, QUIET, records_the_end=has_a_model, adding=adding, most_calls=most_calls
         )
         try:
             done = captured(setting)

@@ -5,7 +5,8 @@ from typing import Literal
 
 from testbed.results import ScheduleName
 
-Provocation = Literal["commit", "writeback"]
+# The last two write back one file at a time, in or against the order of their paths, and commit after each.
+Provocation = Literal["commit", "writeback", "forwards", "backwards"]
 Method = Literal["ptrace", "notify"]  # how the supervisor stops the workload
 
 
@@ -16,6 +17,7 @@ class Schedule:
     name: ScheduleName
     steps: tuple[Provocation, ...] = ()  # after each call that changes something
     holds_syncs: bool = False
+    waits_for_syncs: bool = False  # its steps come only before a sync, at a mark, and at the end
 
     @property
     def last_steps(self) -> tuple[Provocation, ...]:
@@ -24,13 +26,20 @@ class Schedule:
 
 
 QUIET = Schedule("quiet")
+ANY_ORDER = Schedule("any-order")
 SCHEDULES = {
     schedule.name: schedule
     for schedule in (
         QUIET,
+        ANY_ORDER,
         Schedule("commit", ("commit",)),
         Schedule("writeback", ("writeback",)),
         Schedule("both", ("commit", "writeback")),
         Schedule("slow", holds_syncs=True),
     )
+}
+# What `any-order` does for a program that its model cannot follow, by the name of the trace.
+FILE_BY_FILE = {
+    "forwards": Schedule("any-order", ("forwards",), waits_for_syncs=True),
+    "backwards": Schedule("any-order", ("backwards",), waits_for_syncs=True),
 }

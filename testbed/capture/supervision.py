@@ -38,7 +38,7 @@ class Supervision:
     """Follows one execution. `file` gets its record."""
 
     def __init__(self, setting: Setting, recorder: Recorder, file: IO[bytes]) -> None:
-        self.activity = Activity()
+        self.activity = Activity(has_unseen_changes=setting.schedule.waits_for_syncs)
         self.holds = HoldLog()
         self._setting = setting
         self._recorder = recorder
@@ -134,6 +134,8 @@ class Supervision:
         steps = list(self._setting.schedule.steps)
         if call and moment == "after" and call.effect == "metadata":
             steps = [step for step in steps if step != "writeback"]
+        if self._setting.schedule.waits_for_syncs and call and (moment == "after" or not call.syncs):
+            return []
         if not steps or (moment != "end" and self._random.random() >= share):
             return []
         self._calls.store(Action("action", steps, moment, self._recorder.cut, call.id if call else None))

@@ -46,7 +46,7 @@ def run_all(guest: CellGuest, check: Check, limit: float) -> Checked:
     with check.scenario.open() as peer:
         for name in guest.cell.workload.after_a_crash:
             ran = _run(guest, check, name, peer, limit)
-            seen = _add(seen, ran, peer)
+            seen = add(seen, ran, peer)
             seconds = max(seconds, ran.seconds)
             if check.stops_at_a_failure and (seen.failure or seen.timed_out):
                 break
@@ -89,7 +89,7 @@ def _run(guest: CellGuest, check: Check, name: str, peer: Peer | None, limit: fl
     return Ran(name, status, seconds, bytes(printed), running.errors, running.output)
 
 
-def _add(seen: Observation, ran: Ran, peer: Peer | None) -> Observation:
+def add(seen: Observation, ran: Ran, peer: Peer | None) -> Observation:
     """`seen` is what the commands before this one gave."""
     if ran.name == "recover" and ran.status == 0:
         return _records(ran, peer)

@@ -22,6 +22,7 @@ class Checked:
     # Its read set: each state that has these contents in these sectors gives the same. None if that is not known.
     reads: Mapping[int, int] | None = None
     cached: bool = False  # `recover` did not run, since an equal tree had been seen
+    has_mounted: bool = True  # otherwise it took no guest, and does not count as a check
     seconds: float = 0  # that `recover` took
     tree: TreeDigest | None = None  # of the mounted files, if one was taken
     contradicts_its_tree: bool = False  # `recover` has given something else on an equal tree

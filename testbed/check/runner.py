@@ -12,6 +12,7 @@ from testbed.errors import Inconclusive
 from testbed.judge.evidence import Observation
 from testbed.syscalls.patch import Step
 from testbed.vm.agent.command import Hung
+from testbed.vm.agent.files import Extent
 from testbed.vm.guest import STEP_SECONDS, Guest, Oops
 from testbed.workload.cell_guest import CellGuest
 
@@ -56,13 +57,13 @@ class RecoveryRunner:
 
     def build(
         self, start: Overlay, steps: Sequence[Step], paths: Sequence[str] = ()
-    ) -> tuple[Overlay, list[int]]:
-        """A sound disk after these steps, unmounted; and the inodes of these paths on it."""
+    ) -> tuple[Overlay, list[list[Extent]]]:
+        """A sound disk after these steps, unmounted; and the extents of these files on it."""
 
-        def once() -> tuple[Overlay, list[int]]:
+        def once() -> tuple[Overlay, list[list[Extent]]]:
             with self._mounted(disk := Overlay.over(start)) as guest:
                 _change(guest, steps)
-                return disk, guest.files.inodes(paths)
+                return disk, guest.files.extents(paths)
 
         return self.guest.retrying(once)
 

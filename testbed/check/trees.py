@@ -11,7 +11,7 @@ from testbed.syscalls.content import PAGE, pages_of
 from testbed.syscalls.effects import Naming, Write
 from testbed.syscalls.model import CallModel
 from testbed.syscalls.record import Record
-from testbed.syscalls.tree import Node
+from testbed.syscalls.tree import Node, Tree
 from testbed.vm.agent.files import Listing
 from testbed.vm.guest import Guest
 
@@ -32,10 +32,13 @@ class TreeReader:
         self._mounted, self._record, self._base, self._only = mounted, record, base, only
 
     @cached_property
+    def start(self) -> Tree:
+        """The calls say which of the base's files to read."""
+        return self._read(self._base, lambda base: _Touched(CallModel(base.tree, self._record))).tree
+
+    @cached_property
     def model(self) -> CallModel:
-        """The calls are followed twice: first to learn which of the base's files to read."""
-        listing = self._read(self._base, lambda base: _Touched(CallModel(base.tree, self._record)))
-        return CallModel(listing.tree, self._record)
+        return CallModel(self.start, self._record)
 
     def crashed(self, disk: ReadableDisk) -> Listing:
         touched = self._touched

@@ -59,10 +59,9 @@ class AuditSample:
         again = [group for group in groups if group.is_at_stake] or groups
         count = min(_MAX, max(len(new), self._least + spent_checks // _CHECKS_PER_EXTRA_AUDIT))
         chosen, used = [], set(recovered)
+        turns = {id(one): cycle(self._random.sample(one.checks, len(one.checks))) for one in groups}
         for group in islice(chain(new, cycle(again)), count):
-            chosen.append(
-                self._explorer.inferred_from(*self._random.choice(group.checks), used, self._random)
-            )
+            chosen.append(self._explorer.inferred_from(*next(turns[id(group)]), used, self._random))
             used.add(self._explorer.identity(chosen[-1]))
             self._audited.add(group.likeness)
         return chosen

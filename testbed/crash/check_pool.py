@@ -5,7 +5,7 @@ things in the same order, and find the same violations.
 """
 
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
@@ -18,15 +18,7 @@ from testbed.workload.cell_guest import CellGuest
 T = TypeVar("T")
 
 _LOOKAHEAD = 32  # fixed, since it decides what the stream knows when it offers a state
-_STRIDE = 4
 _CHECKS_BEFORE_MORE_GUESTS = 8  # a small cell is done before another guest would be warm
-
-
-def interleaved(probes: Sequence[Probe]) -> Iterator[Probe]:
-    """Neighbours in a trace often have one tree. Checked at the same time, they would both run `recover`."""
-    for block in range(0, len(probes), _STRIDE**2):
-        for first in range(block, block + _STRIDE):
-            yield from probes[first : block + _STRIDE**2 : _STRIDE]
 
 
 @dataclass

@@ -76,16 +76,19 @@ class DecidedStates:
         return suspects
 
     def write_down(self, oracle: Oracle, is_audited: bool) -> None:
+        self.write_down_states(is_audited)
+        violating = oracle.violating_cuts(self._evidence, self.number)
+        self.coverage.violating = decimal(self.explorer.states_giving(violating))
+
+    def write_down_states(self, is_audited: bool) -> None:
         """Unless the inference has passed its audit, no crash point counts as wholly decided."""
         explorer, execution, coverage = self.explorer, self.execution, self.coverage
         execution.observed = explorer.observed()
         execution.cache_kept = explorer.kept()
         execution.decided = explorer.decided_cuts() if is_audited and self.infers else []
+        execution.decided = [] if execution.is_directed else execution.decided
         coverage.states = decimal(explorer.states)
         coverage.decided = decimal(explorer.decided)
-        coverage.violating = decimal(
-            explorer.states_giving(oracle.violating_cuts(self._evidence, self.number))
-        )
         coverage.exhaustive = bool(execution.decided) and coverage.decided == coverage.states
 
     def _mismatch(self) -> None:

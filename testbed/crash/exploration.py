@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from itertools import takewhile
-from random import Random
 
+from testbed.base.spans import NEVER
 from testbed.check.check import Check, Checked
 from testbed.check.runner import RecoveryRunner
 from testbed.check.tree_cache import TreeCache
 from testbed.crash import confirm, forecast
 from testbed.crash.allowance import Allowance
 from testbed.crash.audit import AuditSample
-from testbed.crash.check_pool import CheckPool, interleaved
+from testbed.crash.check_pool import CheckPool
 from testbed.crash.crash_points import first_allowed
 from testbed.crash.decided_states import DecidedStates, Mismatch
 from testbed.crash.method import CrashResult
@@ -21,7 +21,8 @@ from testbed.crash.session import CellSession
 from testbed.errors import DeadlinePassed
 from testbed.judge.evidence import Execution
 from testbed.judge.violations import LocatedAnomaly
-from testbed.results import Witness
+from testbed.results import Coverage, Witness
+from testbed.search.basic import Basic, Kind
 from testbed.search.explorer import Probe
 from testbed.spaces.space import StateSpace, state_of, witness_of
 from testbed.workload import remote
@@ -36,7 +37,7 @@ class _TimeIsShort(Exception):
 
 
 class Exploration:
-    """Explores the crash points of an execution that lie in the cell's scope, and are not before `since`."""
+    """Explores the crash points of an execution that lie in the cell's scope, and from `since` to `until`."""
 
     def __init__(
         self,
@@ -46,6 +47,7 @@ class Exploration:
         allowance: Allowance,
         trees: TreeCache,
         since: int = 0,
+        until: int = NEVER,
     ) -> None:
         self.space = session.space(execution.trace)
         self._session = session
@@ -55,9 +57,9 @@ class Exploration:
         cell, trace = session.cell, self.space.model.trace
         start = max(since, first_allowed(cell.crash.after, trace))
         self._scenarios = [
-            replace(one, first=max(one.first, start))
+            replace(one, first=max(one.first, start), last=min(one.last, until))
             for one in remote.scenarios(cell, trace)
-            if one.last >= start
+            if one.last >= start and one.first <= until
         ]
         windows = [(one.first, one.last) for one in self._scenarios]
         self.states = DecidedStates(result.evidence, execution, self.space.model, windows, cell.crash.seed)
@@ -66,20 +68,33 @@ class Exploration:
 
     def run(self) -> None:
         """Afterwards each violation has had its second check, and the result has the counts."""
-        states, oracle = self.states, self._session.oracle
-        suspects: list[Probe] = []
+        suspects: list[Probe] | None = []
         try:
-            while True:
+            while suspects is not None:
                 try:
                     if self._search_and_confirm(suspects):
                         return
                 except Mismatch:
-                    suspects = states.discard_inference(oracle)
+                    suspects = self._search_again()
         except BaseException:
-            states.write_down(oracle, is_audited=False)
+            self._write_down(is_audited=False)
             raise
         finally:
-            self._result.count(states.coverage, states.execution.schedule)
+            self._count()
+
+    def _search_again(self) -> list[Probe] | None:
+        """After two checks have disagreed. Returns the states to check first, or None to give up."""
+        return self.states.discard_inference(self._session.oracle)
+
+    def _write_down(self, is_audited: bool) -> None:
+        self.states.write_down(self._session.oracle, is_audited)
+
+    def _count(self) -> None:
+        """The states of a directed execution stand for one of the model's, which is counted already."""
+        coverage, execution = self.states.coverage, self.states.execution
+        if execution.is_directed:
+            coverage = Coverage(checks=coverage.checks, inference=coverage.inference)
+        self._result.count(coverage, execution.schedule)
 
     def _search_and_confirm(self, suspects: list[Probe]) -> bool:
         """Returns False if the search was interrupted for that, and is to go on."""
@@ -109,36 +124,43 @@ class Exploration:
                         states.explorer.beyond(),
                         lambda _: (f"exploring: {pool.checks:,} checks", 0.5 + 0.4 * allowance.share_spent),
                     )
-                if states.infers:
+                if states.infers and not states.execution.is_directed:
                     self._audit(pool)
         finally:
             states.coverage.checks = pool.checks
 
     def _decide_basic(self, pool: CheckPool) -> None:
         """A sample takes them in random order, and within its allowance."""
-        cell, identity = self._session.cell, self.states.explorer.identity
-        basic = list(self.states.explorer.basic())
-        distinct = list({identity(probe): probe for probe in basic}.values())
-        is_sample = cell.coverage == "sample"
-        if is_sample:
-            Random(cell.crash.seed).shuffle(distinct)
-        elif self.states.number == 0 and not pool.checks and (timed := forecast.sample(distinct)):
-            started = time.monotonic()
-            self._decide(pool, iter(timed), lambda _: ("timing a few states", 0))
-            forecast.announce(cell, len(distinct), (time.monotonic() - started) / len(timed))
-        places = {identity(probe): place for place, probe in enumerate(interleaved(distinct), 1)}
-        basic.sort(key=lambda probe: places[identity(probe)])
+        cell, states = self._session.cell, self.states
+        is_sample = cell.coverage == "sample" and not states.execution.is_directed
+        basic = states.explorer.basic(shuffled=is_sample)
+        if not is_sample and states.number == 0 and not pool.checks:
+            self._forecast(pool, basic)
+        offered = 0
 
-        def status(probe: Probe) -> tuple[str, float]:
-            place = places[identity(probe)]
-            share = max(
-                place / (len(distinct) + _CLOSING_CHECKS), self._allowance.share_spent if is_sample else 0
-            )
-            return f"basic state {place:,} of {len(distinct):,}", share
+        def probes() -> Iterator[Probe]:
+            nonlocal offered
+            for one in basic:
+                offered += 1
+                yield Probe.of(one)
+
+        def status(_: Probe) -> tuple[str, float]:
+            share = max(offered / (len(basic) + _CLOSING_CHECKS), self._allowance.share_spent * is_sample)
+            return f"basic state {offered:,} of {len(basic):,}", share
 
         with self._allowance.running() if is_sample else nullcontext():
-            self._decide(pool, iter(basic), status)
-        self.states.execution.basic_decided = not any(map(self.states.is_undecided, basic))
+            self._decide(pool, probes(), status)
+        unsure = basic if is_sample else ()
+        states.execution.basic_decided = not any(states.is_undecided(Probe.of(one)) for one in unsure)
+
+    def _forecast(self, pool: CheckPool, basic: list[Basic]) -> None:
+        """The other kinds are mostly decided along with these two."""
+        whole = (Probe.of(one) for one in basic if one.kind in (Kind.ALL_LOST, Kind.ALL_KEPT))
+        distinct = list({self.states.explorer.identity(probe): probe for probe in whole}.values())
+        if timed := forecast.sample(distinct):
+            started = time.monotonic()
+            self._decide(pool, iter(timed), lambda _: ("timing a few states", 0))
+            forecast.announce(self._session.cell, len(distinct), (time.monotonic() - started) / len(timed))
 
     def _decide(self, pool: CheckPool, probes: Iterator[Probe], status: Status) -> None:
         states, stopping, allowance = self.states, self._session.stopping, self._allowance
@@ -146,7 +168,10 @@ class Exploration:
         for probe, checked in pool.results(
             probes, states.explorer.identity, states.is_undecided, self._check
         ):
-            allowance.count_a_check()
+            if checked.has_mounted:
+                allowance.count_a_check()
+            else:
+                pool.checks -= 1
             self._learn(probe, checked)
             self._working(*status(probe))
             if stopping.must_confirm_now:
@@ -191,7 +216,7 @@ class Exploration:
 
     def _confirm(self, is_audited: bool) -> None:
         session, result, states = self._session, self._result, self.states
-        states.write_down(session.oracle, is_audited)
+        self._write_down(is_audited)
         with session.cancellation.closing():
             for _ in range(confirm.ROUNDS):
                 checked = []
@@ -200,7 +225,7 @@ class Exploration:
                     checked.append((self._probe(check.witness, check.cut), check.observation))
                 if not states.compare(checked):
                     break
-                states.write_down(session.oracle, is_audited=False)
+                self._write_down(is_audited=False)
             if states.execution.second_checks:  # only shrinking needs it, and it may be large
                 result.lookups[states.number] = lambda witness, cut: states.explorer.lookup(
                     self._probe(witness, cut)

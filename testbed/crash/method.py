@@ -11,6 +11,7 @@ from testbed.judge.evidence import EarlyStop, Evidence
 from testbed.judge.traits import MethodTraits
 from testbed.judge.violations import LocatedAnomaly
 from testbed.results import Coverage, ScheduleName, Trial, Value, Witness, decimal
+from testbed.spaces.followed import Followed
 
 Lookup = Callable[[Witness, int], int | None]  # the observation of a state at a crash point, if it is decided
 
@@ -30,6 +31,8 @@ class CrashResult:
     witnesses: dict[tuple[int, int, int], Witness] = field(default_factory=dict)
     # By execution, what its exploration decided. Shrinking asks this before it spends a check.
     lookups: dict[int, Lookup] = field(default_factory=dict)
+    followed: Followed | None = None  # the execution from which `any-order` has built its model
+    model_suffices: bool = False  # the fixed schedules can leave no tree that it lacks
     lacks_probe: bool = False  # see `Checked.lacks_probe`
 
     def witness(self, located: LocatedAnomaly) -> Witness | None:
@@ -41,11 +44,17 @@ class CrashResult:
         if schedule:
             _add(self.schedule_coverage.setdefault(schedule, Coverage(exhaustive=part.exhaustive)), part)
 
+    def uncount(self, schedule: ScheduleName) -> None:
+        """Its executions have left the evidence. The checks that they took still count."""
+        if part := self.schedule_coverage.pop(schedule, None):
+            _add(self.coverage, part.model_copy(update={"checks": 0, "audited": 0}), -1)
 
-def _add(total: Coverage, part: Coverage) -> None:
+
+def _add(total: Coverage, part: Coverage, sign: int = 1) -> None:
     for count in ("states", "decided", "violating"):
         # Through Decimal, since `int` refuses a string of over 4,300 digits.
-        setattr(total, count, decimal(sum(int(Decimal(getattr(one, count))) for one in (total, part))))
+        before, more = (int(Decimal(getattr(one, count))) for one in (total, part))
+        setattr(total, count, decimal(before + sign * more))
     total.checks += part.checks
     total.audited += part.audited
     if total.inference != "discarded":

@@ -90,7 +90,7 @@ def _record(session: CellSession, first: Exploration, probe: Probe, name: str) -
         )
     finally:
         recorder.stop()
-    session.folder.share_base(first.states.execution.trace, name)
+    session.folder.share_base(first.states.execution.trace, session.folder.base_path(name))
     return since
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from testbed.capture import execution
 from testbed.capture.schedules import QUIET
 from testbed.capture.supervision import Setting
-from testbed.crash import schedule_turns, slow
+from testbed.crash import any_order, schedule_turns, slow
 from testbed.crash.crash_points import name_failed_requests
 from testbed.crash.executions import Executions, NotCaptured
 from testbed.crash.method import CrashMethod
@@ -15,7 +15,7 @@ from testbed.results import ScheduleName, Value
 from testbed.store.cell_folder import BASELINE_TRACE
 
 _ERROR_TRACE = "eio"
-_OWN_WAYS = {"slow": slow.run}  # each other schedule is one execution
+_OWN_WAYS = {"any-order": any_order.run, "slow": slow.run}  # each other schedule is one execution
 
 
 class Replay(CrashMethod):

@@ -11,8 +11,10 @@ from testbed.crash.crash_points import first_allowed
 from testbed.crash.method import CrashResult
 from testbed.crash.session import CellSession
 from testbed.judge.evidence import ScheduleOutcome
+from testbed.plan.cell import Cell
 from testbed.results import ScheduleName
 from testbed.store.cell_folder import BASELINE_TRACE
+from testbed.syscalls.content import PAGE
 
 _SPARE_CALLS = 100
 _UNSEEN_SYNCS = (
@@ -31,13 +33,17 @@ def turns(session: CellSession, result: CrashResult) -> Iterator[tuple[ScheduleN
     supervised = session.prepared.supervised
     if supervised and supervised.activity.has_unseen_syncs and "slow" in waiting:
         result.notes.append(_UNSEEN_SYNCS)
+    modelled = _in_the_model(session.cell)
     while waiting:
         name = waiting.pop(0)
         if result.evidence.nondeterministic:
             outcomes[name] = ScheduleOutcome("left-out", "recovery is not deterministic")
             continue
+        if result.model_suffices and name in modelled:
+            outcomes[name] = ScheduleOutcome("skipped", "any-order has every order of commits and write-back")
+            continue
         session.stopping.check()
-        session.forecast.next_schedule(len(waiting))
+        session.forecast.next_schedule(len(set(waiting) - modelled))
         yield name, _setting(session, name)
 
 
@@ -50,6 +56,15 @@ def outcome_of(setting: Setting | None, basic_decided: bool, gave_up_a_hold: boo
     if not basic_decided:
         return ScheduleOutcome("sampled", "the budget ended within the basic states")
     return ScheduleOutcome("explored")
+
+
+def _in_the_model(cell: Cell) -> set[ScheduleName]:
+    """The schedules that add nothing to `any-order` here, as long as its model fits the program."""
+    # Only a real disk can have a torn page, a lost flush, or damage that fsck finds.
+    has_more = cell.disk.sector < PAGE or cell.faults or cell.runs_fsck
+    if cell.crash.schedules or has_more or not cell.filesystem.is_modelled:
+        return set()
+    return {name for name, schedule in SCHEDULES.items() if schedule.steps}
 
 
 def _why_not_to_run(session: CellSession, name: ScheduleName) -> ScheduleOutcome | None:

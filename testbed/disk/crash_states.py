@@ -11,9 +11,9 @@ A *content* names what a sector holds: the index of the first event that gave it
 import hashlib
 import struct
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, islice
 
 from testbed.base import limits, spans
 from testbed.base.spans import Span
@@ -22,6 +22,9 @@ from testbed.errors import Inconclusive, UsageError
 from testbed.trace.format import Event, EventKind, Trace, too_many_sectors
 
 BASE = -1
+
+# Each epoch that begins with a FUA write points to all that is still pending. A pointer is smaller than a version.
+_POINTERS_FOR_A_VERSION = 5
 
 
 @dataclass(frozen=True)
@@ -40,12 +43,12 @@ class Epoch:
     """The crash points between two flushes or FUA writes. Each allows every state of those before it.
 
     `choices` has each sector that may hold more than one content. It maps each content, the durable one
-    first, to the first crash point at which it is possible.
+    first, to the first crash point at which it is possible; that may be in an earlier epoch.
     """
 
     first: int
     last: int
-    choices: dict[int, dict[int, int]]
+    choices: Mapping[int, Mapping[int, int]]
 
     def within(self, first: int, last: int) -> "Epoch":
         if first <= self.first and self.last <= last:
@@ -60,6 +63,42 @@ class Epoch:
         return Epoch(first, last, {sector: options for sector, options in cropped if len(options) > 1})
 
 
+@dataclass(frozen=True, slots=True)
+class Change:
+    """What basic states are counted in: one write request, or in a model one effect of a call."""
+
+    first: int  # the crash points before it and after it
+    last: int
+    sectors: Sequence[int]
+    data: Sequence[int]  # those of them that hold its data, in order
+    cuts_within: Sequence[int] = ()  # the crash points at which it is cut short
+    needs: Sequence[int] = ()  # further sectors, without which it does not show
+    is_metadata: bool = False
+    site: Hashable = None  # where the program made it
+
+
+class _OptionsSoFar(Mapping[int, int]):
+    """A sector's contents up to now. Epochs share them, since a log may stay unsynced across thousands."""
+
+    __slots__ = ("_all", "_count", "_last")
+
+    def __init__(self, growing: dict[int, int], cut: int) -> None:
+        self._all = growing
+        self._count = len(growing)
+        self._last = cut
+
+    def __getitem__(self, content: int) -> int:
+        if (since := self._all[content]) > self._last:
+            raise KeyError(content)
+        return since
+
+    def __iter__(self) -> Iterator[int]:
+        return islice(self._all, self._count)
+
+    def __len__(self) -> int:
+        return self._count
+
+
 class BlockCrashModel:
     """The crash states of a trace, computed from the versions of every sector that it writes."""
 
@@ -69,12 +108,11 @@ class BlockCrashModel:
         self.trace, self.base, self.sector = trace, base, trace.sector
         self.last_cut = len(trace.events)
         self.files_disk = base  # the one with the files on which the workload started
-        # The crash points, beyond acks and flushes, where the in-order state is a basic one.
-        self.basic_cuts: Sequence[int] = ()
         self.epochs: list[Epoch] = []
         # Flat, to stay small: event index, content, event index, content, ...
         self._versions: dict[int, tuple[int, ...] | list[int]] = {}
         self._flushes = [index for index, event in enumerate(trace.events) if event.kind == EventKind.FLUSH]
+        self._fua_writes: dict[int, list[int]] = {}  # by sector
         self._composed: dict[tuple[int, int], int] = {}
         self._scratch = Scratch()
         self._fingerprints = [0]
@@ -93,6 +131,25 @@ class BlockCrashModel:
         """Return the epochs, cropped to the crash points `first` to `last`."""
         positions = range(self._position(first), self._position(last) + 1)
         return (self.epochs[position].within(first, last) for position in positions)
+
+    def changes(self, first: int, last: int) -> Iterator[Change]:
+        """Those that a crash may lose at one of these crash points."""
+        since = self.epoch_at(first).first
+        for index in range(since, last):
+            if (event := self.trace.events[index]).writes and not event.fua:
+                choices = self.epoch_at(index + 1).choices
+                if sectors := sorted(among(choices, event.sectors(self.sector))):
+                    yield Change(index, index + 1, sectors, sectors)
+
+    def pending_until(self, change: Change) -> int:
+        """The last crash point at which the end of a change may still be lost."""
+        fua_writes = self._fua_writes.get(change.sectors[-1], [])
+        place = bisect_left(fua_writes, change.last)
+        return min([self._durable_after(change.last - 1), *fua_writes[place : place + 1]])
+
+    def is_metadata(self, sector: int) -> bool:
+        """The disk cannot tell. A model can."""
+        return False
 
     def kept(self, cut: int) -> CrashState:
         """Return the state in which every write before the crash point is kept."""
@@ -115,7 +172,11 @@ class BlockCrashModel:
             return BASE
         if versions[-2] < cut:
             return versions[-1]
-        return versions[2 * bisect_left(range(0, len(versions), 2), cut, key=versions.__getitem__) - 1]
+        return versions[2 * self._count_before(versions, cut) - 1]
+
+    @staticmethod
+    def _count_before(versions: Sequence[int], cut: int) -> int:
+        return bisect_left(range(0, len(versions), 2), cut, key=versions.__getitem__)
 
     def content(self, state: CrashState, sector: int) -> int:
         changed = state.changes.get(sector)
@@ -191,15 +252,18 @@ class BlockCrashModel:
     def _index(self) -> None:
         first = total = carried = 0
         pending: dict[int, dict[int, int]] = {}
+        choices: dict[int, Mapping[int, int]] = {}
+        changed: set[int] = set()
         seen: dict[bytes, int] = {}
         for index, event in enumerate(self.trace.events):
             fingerprint = self._fingerprints[-1]
             if event.kind == EventKind.FLUSH or event.fua:
-                self.epochs.append(Epoch(first, index, pending))
+                choices |= {s: _OptionsSoFar(pending[s], index) for s in changed} if event.fua else {}
+                self.epochs.append(Epoch(first, index, choices))
                 first = index + 1
-                pending = {s: dict.fromkeys(options, first) for s, options in pending.items() if event.fua}
-                carried += sum(map(len, pending.values()))
-                if carried > limits.TRACE_SECTORS:  # each epoch holds its own copy
+                pending, choices, changed = (pending, dict(choices), set()) if event.fua else ({}, {}, set())
+                carried += len(choices)
+                if carried > _POINTERS_FOR_A_VERSION * limits.TRACE_SECTORS:
                     raise Inconclusive(
                         "too many sectors stay unflushed across FUA writes to explore. Flush more often."
                     )
@@ -208,12 +272,16 @@ class BlockCrashModel:
                 fingerprint ^= _token(sector, previous) ^ _token(sector, content)
                 if event.fua:
                     pending.pop(sector, None)
+                    choices.pop(sector, None)
+                    self._fua_writes.setdefault(sector, []).append(index)
                 elif content != previous:
-                    pending.setdefault(sector, {previous: first}).setdefault(content, index + 1)
+                    choices[sector] = pending.setdefault(sector, {previous: first})
+                    pending[sector].setdefault(content, index + 1)
+                    changed.add(sector)
             self._fingerprints.append(fingerprint)
             if total > limits.TRACE_SECTORS:
                 raise too_many_sectors()
-        self.epochs.append(Epoch(first, self.last_cut, pending))
+        self.epochs.append(Epoch(first, self.last_cut, choices))
 
     def _add_versions(
         self, index: int, event: Event, seen: dict[bytes, int]

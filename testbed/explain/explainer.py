@@ -65,8 +65,9 @@ class Explainer:
             self._shrinker.shrink(one, first_of_its_kind=is_first)
         self.find_causes(confirmed)
 
-    def find_causes(self, confirmed: Sequence[Explanation]) -> None:
-        """For the crash states as they are."""
+    def find_causes(self, confirmed: Sequence[Explanation], each_in_full: bool = False) -> None:
+        """For the crash states as they are. With `each_in_full`, they do not share one budget of checks."""
+        self._firsts += confirmed if each_in_full else []
         with tempfile.TemporaryDirectory() as scratch:
             locator = self._locator or Locator(self._session.cell, Path(scratch), self._session.cancellation)
             for trace in dict.fromkeys(one.trace for one in confirmed):

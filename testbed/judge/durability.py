@@ -68,7 +68,9 @@ def classify(
         if record.ack is None:
             durability: Durability = "unacknowledged"
         elif damaged:
-            durability = _class_of_damaged(method, ack, damaged[0][0], if_kept.get(ack))
+            # An execution is directed to the first crash point at which the model damages the record.
+            harmed_if_kept = if_kept.get(ack, False if execution.is_directed else None)
+            durability = _class_of_damaged(method, ack, damaged[0][0], harmed_if_kept)
         else:
             durability = _class_of_intact(method, record, history.last_cut, execution.decided)
         results.append(

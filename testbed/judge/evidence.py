@@ -108,6 +108,8 @@ class Execution:
     # How the kernel behaved. None in a cell that has no schedules, and for the trace of a recovery.
     schedule: ScheduleName | None = None
     basic_decided: bool = False  # each of its basic states, or the one state of a trial
+    # It shows that the real filesystem leaves one tree of the model. So it is explored at that crash point alone.
+    is_directed: bool = False
 
 
 @dataclass(frozen=True)
@@ -175,6 +177,11 @@ class Evidence:
     @property
     def uncovered_schedules(self) -> dict[ScheduleName, ScheduleOutcome]:
         return {name: one for name, one in self.schedules.items() if not is_covered(one.status)}
+
+    @property
+    def has_every_order(self) -> bool:
+        """False if fixed schedules had to take the place of `any-order`."""
+        return all(one.status != "replaced" for one in self.schedules.values())
 
     def number(self, observation: Observation) -> int:
         """The observation's index, which it gets now if it is new."""

@@ -19,7 +19,7 @@ from testbed.judge.checkers.checker import Case
 from testbed.judge.checkers.coverage import Coverage
 from testbed.judge.checkers.registry import CHECKERS, PROMISE_OF, promised_kinds
 from testbed.judge.durability import Damage
-from testbed.judge.evidence import Baseline, Evidence, Observation, ObservedRange
+from testbed.judge.evidence import Baseline, Evidence, Execution, Observation, ObservedRange
 from testbed.judge.history import History
 from testbed.judge.traits import MethodTraits
 from testbed.judge.verdict import Doubt, Gate, Judgement
@@ -31,7 +31,7 @@ from testbed.trace.marks import STEP_KEY
 
 @dataclass(frozen=True)
 class _JudgedExecution:
-    evidence: Evidence
+    execution: Execution
     observed: list[ObservedRange]
     anomalies: list[LocatedAnomaly]
 
@@ -72,6 +72,13 @@ class Oracle:
     def anomalies(self, trace: str, seen: Observation, cut: int) -> list[Anomaly]:
         """What is wrong with one observation at one crash point."""
         return self._apply(self.histories[trace], seen, [(cut, cut)], self.is_strict(trace))
+
+    def anomalies_anywhere(self, trace: str, seen: Observation) -> list[Anomaly]:
+        history = self.histories[trace]
+        return self._apply(history, seen, [(0, history.last_cut)], self.is_strict(trace))
+
+    def anomalies_of(self, evidence: Evidence, execution: int) -> list[Anomaly]:
+        return [one.anomaly for one in self._observed_anomalies(evidence, execution)]
 
     def broken_kinds(self, trace: str, seen: Observation, cuts: Sequence[Span]) -> set[str]:
         """The ways in which one observation breaks a promise, at any of these crash points."""
@@ -152,8 +159,9 @@ class Oracle:
 
     def all_anomalies(self, evidence: Evidence) -> list[Anomaly]:
         """Of every key, where `violations` lists only a few."""
-        numbers = range(len(evidence.executions))
-        return [one.anomaly for number in numbers for one in self._observed_anomalies(evidence, number)]
+        return [
+            one for number in range(len(evidence.executions)) for one in self.anomalies_of(evidence, number)
+        ]
 
     def violating_cuts(self, evidence: Evidence, execution: int) -> dict[int, list[Span]]:
         """For each observation that breaks a promise in this execution, the crash points at which it does."""
@@ -209,7 +217,8 @@ class Oracle:
             by_schedule.setdefault(schedule, []).append(classified)
         return durability.across_schedules(
             {name: durability.worst(executions) for name, executions in by_schedule.items()},
-            is_covered=not (evidence.uncovered_schedules or evidence.blind_spots),
+            is_covered=evidence.has_every_order
+            and not (evidence.uncovered_schedules or evidence.blind_spots),
         )
 
     def _classes(self, evidence: Evidence) -> Iterator[list[RecordResult]]:
@@ -230,9 +239,15 @@ class Oracle:
     def _observed_anomalies(self, evidence: Evidence, execution: int) -> list[LocatedAnomaly]:
         """Coverage, confirmation and the verdict all need these, so they are kept until more is observed."""
         observed, known = evidence.executions[execution].observed, self._judged.get(execution)
-        if known is None or known.evidence is not evidence or known.observed != observed:
+        if (
+            known is None
+            or known.execution is not evidence.executions[execution]
+            or known.observed != observed
+        ):
             found = list(self._anomalies_in(evidence, execution, observed))
-            known = self._judged[execution] = _JudgedExecution(evidence, list(observed), found)
+            known = self._judged[execution] = _JudgedExecution(
+                evidence.executions[execution], list(observed), found
+            )
         return known.anomalies
 
     def _repeated_anomalies(self, evidence: Evidence, execution: int) -> Iterator[LocatedAnomaly]:

@@ -24,7 +24,10 @@ def schedules_of(cell: Cell, method: MethodTraits) -> tuple[ScheduleName, ...]:
     """The schedules under which a cell's `run` executes. Trials and injected errors are counted, so they get one."""
     if not cell.workload.steps:
         return ()
-    return cell.crash.schedules or (("quiet",) if method.live or cell.injects_error else SCHEDULE_NAMES)
+    named = cell.crash.schedules or (("quiet",) if method.live or cell.injects_error else SCHEDULE_NAMES)
+    # `any-order` works from the quiet execution, and has no trials.
+    chosen = {*named, "quiet"} - ({"any-order"} if method.live else set()) if "any-order" in named else named
+    return tuple(name for name in SCHEDULE_NAMES if name in chosen)
 
 
 def check_cells(cells: Sequence[Cell], crash_keys: Collection[str], methods: Methods) -> None:

@@ -19,7 +19,7 @@ from testbed.results import (
     Exposure,
     RunResult,
     Trial,
-    is_covered,
+    is_whole,
 )
 
 MEANINGS: dict[Durability, str] = {
@@ -51,7 +51,7 @@ def coverage(cell: CellResult) -> str:
 
 def schedules(cell: CellResult) -> str:
     """The schedules that a cell's result speaks for."""
-    covered = [one.name for one in cell.schedules if is_covered(one.status)]
+    covered = [one.name for one in cell.schedules if is_whole(one.status)]
     if len(covered) == len(SCHEDULE_NAMES):
         return f"all {len(covered)}"
     if len(covered) < len(cell.schedules):
@@ -145,9 +145,7 @@ def not_covered(run: RunResult) -> Iterator[str]:
             yield method.traits.not_covered.format(cells=plural(partial[name], "passing cell"))
     replayed = [cell for cell in passed if not cell.trials]
     if few := [
-        cell
-        for cell in replayed
-        if sum(is_covered(one.status) for one in cell.schedules) < len(SCHEDULE_NAMES)
+        cell for cell in replayed if sum(is_whole(one.status) for one in cell.schedules) < len(SCHEDULE_NAMES)
     ]:
         yield (
             f"What the kernel may do between two calls, in {plural(len(few), 'passing cell')} that did not cover "

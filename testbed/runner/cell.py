@@ -104,7 +104,7 @@ def run_cell(
             session.guest.discard()  # it may have been left in the middle of a step
         judgement = oracle.judge(evidence)
         explanations = explaining.explain(session, found, judgement.violations)
-        if session and not variation and judgement.verdict == "pass":
+        if session and not (variation or evidence.stop or evidence.nondeterministic or judgement.problem):
             note_reliance(session, found)
     result = result_of(cell, oracle, evidence, judgement, explanations, found.schedule_coverage)
     result.coverage = found.coverage.model_copy(update={"exhaustive": oracle.is_exhaustive(evidence)})

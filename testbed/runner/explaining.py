@@ -12,6 +12,7 @@ from testbed.explain.reliance import Reliance
 from testbed.explain.sources.locator import Locator
 from testbed.judge.violations import JudgedViolation
 from testbed.results import fails_cell
+from testbed.syscalls.patch import UnknownData
 
 
 class Explaining:
@@ -58,13 +59,13 @@ class Explaining:
 
 
 def note_reliance(session: CellSession, found: CrashResult) -> None:
-    """For a cell that passes. Where the model cannot be built, or time has run out, there is no note."""
+    """For a cell that has done all its work. Where no model can be built, or time has run out, there is no note."""
     if not session.prepared.supervised or session.oracle.method.live or not session.cell.has_disk:
         return
-    reliance = Reliance(session, session.oracle.is_exhaustive(found.evidence))
+    reliance = Reliance(session, found)
     try:
-        with suppress(Inconclusive, HostError, Cancelled):
-            found.notes += filter(None, [reliance.note()])
+        with suppress(Inconclusive, HostError, Cancelled, UnknownData):
+            found.notes += reliance.notes()
     except Exception as error:
         found.notes.append(f"It is not known what the program relies on: {reason_for(error)}")
     found.coverage.checks += reliance.checks

@@ -150,7 +150,7 @@ class DecisionTree:
         own = {sector: content for sector, content in fixed.items() if sector not in inherited}
         node = Node(parent, via, own, observation)
         node.open = sum(len(choices[sector]) - 1 for sector in own)
-        node.since = max((choices[s][c] for s, c in inherited.items()), default=self.epoch.first)
+        node.since = max([self.epoch.first, *(choices[s][c] for s, c in inherited.items())])
         node.first = max([node.since, *(choices[s][c] for s, c in own.items())])
         assert node.first <= self.epoch.last, "a node must have a state in its epoch"
         if parent:

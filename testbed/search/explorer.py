@@ -1,7 +1,6 @@
 """Which crash state to check next, and what the checks so far decide. It knows nothing of guests.
 
-The order matters if the budget runs out: the basic states, then in-order prefixes, then one write or sector
-missing, then seeded subsets of what is still undecided. Each stage is spread evenly over the trace.
+The basic states come first. The rest are seeded choices among the undecided states, spread evenly over the trace.
 """
 
 from bisect import bisect_left
@@ -15,8 +14,9 @@ from typing import TypeVar
 from testbed.base import spans
 from testbed.base.spans import Span
 from testbed.disk.crash_states import BlockCrashModel, CrashState
-from testbed.disk.overlay import among
 from testbed.judge.evidence import ObservedRange
+from testbed.search import basic
+from testbed.search.basic import Basic
 from testbed.search.decision_tree import DecisionTree
 
 T = TypeVar("T")
@@ -31,6 +31,10 @@ class Probe:
     window: int
     cut: int
     state: CrashState
+
+    @classmethod
+    def of(cls, one: Basic) -> "Probe":
+        return cls(one.window, one.cut, one.make())
 
 
 class Explorer:
@@ -86,23 +90,22 @@ class Explorer:
             self._dissent.append((probe, observation, own))
         return agrees
 
-    def basic(self) -> Iterator[Probe]:
-        """Yield the states that keep all pending writes, or drop all, at every ack, flush and the end."""
-        for window, tree in self._all():
-            epoch = tree.epoch
-            yield Probe(window, epoch.first, self._model.dropped(epoch.first))
-            own = self._model.basic_cuts
-            own = own[bisect_left(own, epoch.first) : bisect_left(own, epoch.last)]
-            for cut in (*self._acks(epoch.first, epoch.last - 1), *own, epoch.last):
-                yield Probe(window, cut, CrashState(cut))
+    def basic(self, shuffled: bool = False) -> list[Basic]:
+        """In the order in which to check them. With `shuffled`, the first few are from all over the trace."""
+        states = [
+            one
+            for window, trees in enumerate(self._trees)
+            for one in basic.of_window(self._model, window, [tree.epoch for tree in trees], self._seed)
+        ]
+        if shuffled:
+            Random(self._seed).shuffle(states)
+        return basic.in_turn(states)
 
     def beyond(self) -> Iterator[Probe]:
         """Yield the states after the basic ones, until all are decided. Some may be decided already."""
-        random = Random(self._seed)
-        for stage in (self._prefixes, self._one_missing, self._subsets):
-            trees = list(self._all())
-            random.shuffle(trees)
-            yield from _round_robin(self._until_complete(w, tree, stage(tree, random)) for w, tree in trees)
+        random, trees = Random(self._seed), list(self._all())
+        random.shuffle(trees)
+        return _round_robin(self._until_complete(window, tree, random) for window, tree in trees)
 
     def inferred_from(
         self, probe: Probe, cuts: Sequence[Span], checked: Container[tuple[int, int]], random: Random
@@ -178,42 +181,13 @@ class Explorer:
         cuts = range(max(first, 1), last + 1)
         return [cut for cut in cuts if (mark := events[cut - 1].mark) and mark.verb == "ack"]
 
-    def _writes(self, tree: DecisionTree, random: Random) -> list[int]:
-        """Return the indexes of the writes that may be pending in this epoch, shuffled."""
-        events = self._model.trace.events
-        first = self._model.epoch_at(tree.epoch.last).first
-        found = [index for index in range(first, tree.epoch.last) if events[index].writes]
-        return random.sample(found, len(found))
-
-    @staticmethod
-    def _until_complete(window: int, tree: DecisionTree, states: Iterator[CrashState]) -> Iterator[Probe]:
-        while not tree.complete and (state := next(states, None)):
-            yield Probe(window, tree.epoch.last, state)
-
-    def _prefixes(self, tree: DecisionTree, random: Random) -> Iterator[CrashState]:
-        return (CrashState(index + 1) for index in self._writes(tree, random))
-
-    def _one_missing(self, tree: DecisionTree, random: Random) -> Iterator[CrashState]:
-        model, choices, last = self._model, tree.epoch.choices, tree.epoch.last
-        for index in self._writes(tree, random):
-            covered = model.trace.events[index].sectors(model.sector)
-            # Where a later write covers a sector, that one decides its content.
-            sectors = [
-                s
-                for s in among(choices, covered)
-                if model.content_at(s, last) == model.content_at(s, index + 1)
-            ]
-            yield model.state(last, {sector: model.content_at(sector, index) for sector in sectors})
-        for sector in random.sample(list(choices), len(choices)):
-            yield model.state(last, {sector: next(iter(choices[sector]))})
-
-    def _subsets(self, tree: DecisionTree, random: Random) -> Iterator[CrashState]:
-        while True:
-            yield self._completed(tree, tree.undecided(random), random)
+    def _until_complete(self, window: int, tree: DecisionTree, random: Random) -> Iterator[Probe]:
+        while not tree.complete:
+            yield Probe(window, tree.epoch.last, self._completed(tree, tree.undecided(random), random))
 
     def _completed(self, tree: DecisionTree, fixed: Mapping[int, int], random: Random) -> CrashState:
         """Extend `fixed` to a whole state. A random share of the other sectors get random contents."""
-        keep = random.choice((0.0, 0.0, 0.5, 0.9))
+        keep = random.choice((0.0, 0.5, 0.9, 1.0))
         choices = tree.epoch.choices
         free = {s: random.choice(list(options)) for s, options in choices.items() if random.random() >= keep}
         return self._model.state(tree.epoch.last, {**free, **fixed})

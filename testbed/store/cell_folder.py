@@ -128,7 +128,7 @@ class CellFolder:
         return self._file_of(trace, ".disk")
 
     def files_disk_path(self, trace: str) -> Path:
-        """On `posix`, whose trace is of an imaginary disk: the real one on which `run` started."""
+        """For a model, whose trace is of an imaginary disk: the real one on which `run` started."""
         return self._file_of(trace, FILES_DISK)
 
     def base(self, trace: str) -> Overlay:
@@ -143,12 +143,12 @@ class CellFolder:
     def crash_model(self, trace: str) -> BlockCrashModel:
         return BlockCrashModel(self.trace(trace), self.base(trace))
 
-    def share_base(self, source: str, target: str) -> None:
-        """Let the trace `target` start on the same disk as the trace `source`."""
+    def share_base(self, source: str, path: Path) -> None:
+        """Give the disk on which a trace starts a further path."""
         try:
-            os.link(self.base_path(source), self.base_path(target))
+            os.link(self.base_path(source), path)
         except OSError:  # some filesystems have no links
-            shutil.copyfile(self.base_path(source), self.base_path(target))
+            shutil.copyfile(self.base_path(source), path)
 
     def new_record(self, trace: str) -> IO[bytes]:
         """The file for the supervisor's record of this trace."""

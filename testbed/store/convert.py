@@ -127,6 +127,7 @@ def _store_execution(execution: Execution) -> schema.Execution:
         repeats=stored(execution.second_checks),
         schedule=execution.schedule,
         basic=execution.basic_decided,
+        directed=execution.is_directed,
     )
 
 
@@ -143,4 +144,5 @@ def _load_execution(stored: schema.Execution) -> Execution:
         second_checks=loaded(stored.repeats),
         schedule=stored.schedule,
         basic_decided=stored.basic,
+        is_directed=stored.directed,
     )

@@ -202,6 +202,7 @@ class Execution:
     repeats: list[Range] = field(default_factory=list)
     schedule: ScheduleName | None = None
     basic: bool = False
+    directed: bool = False
 
 
 @dataclass

@@ -19,7 +19,7 @@ class UnknownData(Exception):
 class Step:
     """A verb, a path and further arguments; and the bytes that it stores."""
 
-    words: tuple[str | int, ...]
+    words: tuple[str | float, ...]
     data: bytes = b""
 
 
@@ -103,4 +103,6 @@ def _change_attributes(path: str, old: Node | None, new: Node) -> list[Step]:
         steps.append(Step(("lchown", path, *new.owner)))
     if (not old or (old.mode, old.owner) != (new.mode, new.owner)) and not stat.S_ISLNK(new.mode):
         steps.append(Step(("chmod", path, stat.S_IMODE(new.mode))))
+    if new.times_ns and new.times_ns != (old.times_ns if old else None):
+        steps.append(Step(("utime", path, *new.times_ns)))
     return steps

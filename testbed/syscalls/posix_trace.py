@@ -1,18 +1,23 @@
-"""The crash states of `posix`, as a trace.
+"""The crash states of a model, as a trace.
 
 A disk with a volatile cache behaves just as the parts do. So each part is a sector of an imaginary disk, each version
 a write, and each sync a FUA write of what it covers. The search, the shrinking and `verify` then work on it unchanged.
 """
 
 import struct
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
 
-from testbed.disk.crash_states import BASE, BlockCrashModel, CrashState
+from testbed.disk.crash_states import BASE, BlockCrashModel, Change, CrashState
 from testbed.disk.overlay import Overlay
-from testbed.syscalls.effects import Effect
-from testbed.syscalls.posix import Part, PosixStates, Reads, Version, Versions
+from testbed.syscalls.crashed import Crashed, Question
+from testbed.syscalls.effects import Effect, Write
+from testbed.syscalls.model import CallModel, Sync
+from testbed.syscalls.parts import Part, Version
+from testbed.syscalls.posix import PosixStates
 from testbed.syscalls.record import Call, Record, RecordedCall
 from testbed.syscalls.tree import Tree
 from testbed.trace.format import Trace, TraceWriter
@@ -65,33 +70,40 @@ class _Writer:
             self._made[effect.call].append(effect)
             for sync in effect.syncs.values():
                 self._covered[sync].append(effect)
-        self._ranged = {sync.call: sync for sync in states.calls.syncs if sync.part and sync.call.call.syncs}
+        self._syncs: dict[RecordedCall, list[Sync]] = defaultdict(list)
+        for one in states.calls.syncs:
+            if one.call.call.syncs:
+                self._syncs[one.call].append(one)
         self._durable: dict[int, Version] = {}
         self._pending: dict[int, list[Version]] = {}
+        self._pending_of: dict[int, set[int]] = defaultdict(set)  # those sectors, by node
 
     def begin(self, call: RecordedCall) -> None:
         for effect in self._made.get(call, ()):
             for part, version in self._states.changes[effect]:
                 self._pending.setdefault(self._sectors[part], []).append(version)
+                self._pending_of[part.node].add(self._sectors[part])
                 self.trace.write(self._sectors[part] * SECTOR, _encoded(version))
 
     def finish(self, call: RecordedCall) -> None:
-        changes = (
-            change for effect in self._covered.get(call, ()) for change in self._states.changes[effect]
-        )
         covered: dict[int, Version] = {}
-        for part, version in (*changes, *self._in_its_range(call)):
-            covered[self._sectors[part]] = max(version, covered.get(self._sectors[part], version))
-        covered = {
-            sector: version for sector, version in covered.items() if version in self._pending.get(sector, ())
-        }
+        for part, version in self._covered_by(call).items():
+            sector, pending = self._sectors[part], self._pending.get(self._sectors[part])
+            if not pending or version < pending[0] or version == self._durable.get(sector):
+                continue
+            bound = self._states.lower_bounds.get(part)
+            if bound and version < pending[-1]:  # the later versions need not be written again
+                sector = self._sectors[bound]
+                if sector in self._durable and version <= self._durable[sector]:
+                    continue
+            elif version < pending[-1]:
+                del pending[: bisect_right(pending, version)]
+            else:
+                del self._pending[sector]
+                self._pending_of[part.node].remove(sector)
+            covered[sector] = self._durable[sector] = version
         if not covered:
             return
-        self._durable |= covered
-        for sector, version in covered.items():
-            if not (later := [one for one in self._pending.pop(sector) if one > version]):
-                continue
-            self._pending[sector] = later
         if not self._pending:
             self.trace.flush()
             return
@@ -103,14 +115,28 @@ class _Writer:
             for version in self._pending[sector]:
                 self.trace.write(sector * SECTOR, _encoded(version))
 
-    def _in_its_range(self, call: RecordedCall) -> Iterator[tuple[Part, Version]]:
+    def _covered_by(self, call: RecordedCall) -> dict[Part, Version]:
+        covered: dict[Part, Version] = {}
+
+        def cover(changes: Iterable[tuple[Part, Version]]) -> None:
+            for part, version in changes:
+                covered[part] = max(version, covered.get(part, version))
+
+        for effect in self._covered.get(call, ()):
+            cover(self._states.changes[effect])
+        for sync in self._syncs.get(call, ()):
+            cover(self._in_its_range(sync))
+            cover(self._states.implied_by(sync, covered).items())
+        return covered
+
+    def _in_its_range(self, sync: Sync) -> Iterator[tuple[Part, Version]]:
         """A sync of a range covers its sectors, whichever write filled them, and a size that reaches its end."""
-        if not (sync := self._ranged.get(call)) or not sync.part:
+        if not sync.part or sync.node is None:
             return
         (first, last), effects, unit = sync.part, self._states.calls.effects, self._states.sector
-        for sector, versions in self._pending.items():
-            if (part := self._states.parts[sector]).node != sync.node:
-                continue
+        call = sync.call
+        for sector in self._pending_of[sync.node]:
+            part, versions = self._states.parts[sector], self._pending[sector]
             earlier = [
                 v
                 for v in versions
@@ -145,23 +171,86 @@ class PosixCrashModel(BlockCrashModel):
         super().__init__(trace, empty_disk(states))
         self.states, self.files_disk = states, files_disk
         self._numbers = {part: number for number, part in enumerate(states.parts)}
-        self._decoded: dict[int, Version] = {}  # by the event that wrote it
-        # The crash point before each call has the tree that the earlier ones left.
-        self.basic_cuts = sorted({effect.call.call.cut for effect in states.calls.effects})
+        self._decoded: dict[tuple[int, int], Version] = {}  # by sector and content
 
-    def versions(self, state: CrashState) -> Versions:
-        versions: dict[Part, Version] = {}
-        for sector, content in self.contents(state).items():
-            if content != BASE:
-                if content not in self._decoded:
-                    effect, size = _VERSION.unpack_from(self.data(sector, content))
-                    self._decoded[content] = Version(effect - 1, size)
-                versions[self.states.parts[sector]] = self._decoded[content]
-        return versions
+    def crashed(self, state: CrashState, consulted: dict[int, int] | None = None) -> Crashed:
+        """`consulted` gets each sector on which an answer has depended, with its content."""
+
+        def chosen(part: Part) -> Version | None:
+            if (sector := self._numbers.get(part)) not in self.written:
+                return None
+            assert sector is not None
+            content = self.content(state, sector)
+            if consulted is not None:
+                consulted[sector] = content
+            return self.version(sector, content)
+
+        return self.states.crashed(chosen)
+
+    def version(self, sector: int, content: int) -> Version | None:
+        if content == BASE:
+            return None
+        if (sector, content) not in self._decoded:
+            effect, size = _VERSION.unpack_from(self.data(sector, content))
+            self._decoded[sector, content] = Version(effect - 1, size)
+        return self._decoded[sector, content]
+
+    def sector_of(self, part: Part) -> int | None:
+        return self._numbers.get(part)
 
     def tree(self, state: CrashState) -> Tree:
-        return self.states.tree(self.versions(state))
+        return self.crashed(state).tree()
 
-    def read_set(self, state: CrashState, reads: Reads) -> dict[int, int]:
-        sectors = sorted(self._numbers[part] for part in self.states.deciding(self.versions(state), reads))
-        return {sector: self.content(state, sector) for sector in sectors if sector in self.written}
+    def read_set(self, state: CrashState, questions: Iterable[Question]) -> dict[int, int]:
+        consulted: dict[int, int] = {}
+        crashed = self.crashed(state, consulted)
+        for question in questions:
+            crashed.answer(question)
+        return consulted
+
+    def is_metadata(self, sector: int) -> bool:
+        return self.states.parts[sector].kind not in ("sector", "size")
+
+    def changes(self, first: int, last: int) -> Iterator[Change]:
+        """One for each effect."""
+        cut, repeats = 0, _repeated_stores(self.states.calls)
+        for effect, made in self.states.changes.items():
+            start = max(cut, effect.call.call.cut)
+            cut = start + len(made)
+            if cut > last:
+                return
+            if not made or effect in repeats:
+                continue
+            change = self._change(effect, [part for part, _ in made], start)
+            if self.pending_until(change) >= first:
+                yield change
+
+    def _change(self, effect: Effect, parts: list[Part], start: int) -> Change:
+        is_write = isinstance(effect, Write)
+        # A commit is no part of a write, unless it is all that the write has.
+        own = [part for part in parts if not is_write or part.kind != "commit"] or parts
+        return Change(
+            start,
+            start + len(parts),
+            sectors=[self._numbers[part] for part in dict.fromkeys(own)],
+            data=[self._numbers[part] for part in own if part.kind == "sector"],
+            cuts_within=[start + n for n in range(1, len(parts)) if parts[n] == parts[n - 1]],
+            needs=[self._numbers[part] for part in parts[:1] if part != own[0]],
+            is_metadata=not is_write,
+            site=(effect.call.call.name, effect.call.call.site),
+        )
+
+
+def _repeated_stores(calls: CallModel) -> set[Effect]:
+    """A series of stores to a mapping is like one long write. Each instruction's first and last stand for the rest."""
+    repeats: set[Effect] = set()
+    syncs = [sync.call.began for sync in calls.syncs]
+
+    def series(effect: Effect) -> object:
+        return effect.call.call.is_stepped and (bisect_right(syncs, effect.call.began),)
+
+    for is_stepped, group in groupby(calls.effects, series):
+        stores = list(group) if is_stepped else []
+        ends = (({one.call.call.site: one for one in order}).values() for order in (stores, stores[::-1]))
+        repeats |= set(stores).difference(*ends, stores[len(stores) // 2 :][:1])
+    return repeats

@@ -159,8 +159,8 @@ class Action:
     """The host had the kernel commit or write back."""
 
     event: Literal["action"]
-    steps: list[Literal["commit", "writeback"]]
-    moment: Literal["after", "before", "mark", "end"]  # after or before a call, at a mark, or at the end
+    steps: list[Literal["commit", "writeback", "forwards", "backwards"]]
+    moment: Literal["after", "before", "within", "mark", "end"]  # of a call; at a mark; or at the end
     cut: int  # at which it began
     call: int | None = None
     path: Name | None = None  # the one file that was written back

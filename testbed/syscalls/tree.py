@@ -22,6 +22,7 @@ class Node:
     target: str = ""  # of a symbolic link
     device: int = 0
     xattrs: dict[str, bytes] = field(default_factory=dict)
+    times_ns: tuple[int, int] | None = None  # of access and of change, in a tree that is to be built
 
     @property
     def is_folder(self) -> bool:

@@ -26,12 +26,18 @@ def test_it_shows_what_each_cell_really_has_and_makes_nothing(cli, tmp_path, mon
         [cell[key] for key in ("method", "faults", "schedules", "promises", "expected")] for cell in run.cells
     ]
     assert facts == [
-        ["replay", {}, ["quiet", "commit", "writeback", "both", "slow"], ["durable", "intact"], "pass"],
+        [
+            "replay",
+            {},
+            ["quiet", "any-order", "commit", "writeback", "both", "slow"],
+            ["durable", "intact"],
+            "pass",
+        ],
         ["reset", {"lose_cache": True}, ["quiet"], ["intact"], "fail"],
     ]
     rows = [" ".join(line.split()) for line in run.stderr.splitlines()]
     assert rows[2:4] == [
-        "ext4 true [red] replay none all 5 durable, intact pass",
+        "ext4 true [red] replay none all 6 durable, intact pass",
         "ext4 true [red] reset lose_cache quiet intact fail",
     ]
     assert "name the axis colour" in run.stderr and rows[-1] == "2 cells; nothing was run"

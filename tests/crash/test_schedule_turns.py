@@ -52,6 +52,7 @@ def recover(disk):
 def run(folder, programs=None, changes=1, recover=recover, supervised=True, **options):
     """`programs` are what the workload does under some schedules. Under the others it is `safe`."""
     order = iter(NAMES)
+    options["crash"] = {"schedules": NAMES, **options.get("crash", {})}
 
     def workload(disk):
         for number in range(1, changes + 1):
@@ -75,7 +76,7 @@ def test_durable_and_exhaustive_speak_of_all_five(tmp_path):
     result = run(tmp_path)
     assert (result.verdict, classes(result), statuses(result)) == ("pass", ["durable"], ["explored"] * 5)
     assert wording.outcome(result) == "pass (every state)"
-    assert result.coverage.exhaustive and wording.schedules(result) == "all 5"
+    assert result.coverage.exhaustive and wording.schedules(result) == ", ".join(NAMES)
     assert int(result.coverage.states) == sum(int(one.coverage.states) for one in result.schedules) == 15
 
 
@@ -126,7 +127,7 @@ def test_without_the_supervisor_only_a_sample_passes(tmp_path, schedules, gate, 
     assert wording.outcome(result) == said
     assert "durable" not in classes(result) and not result.coverage.exhaustive
     assert "records no system calls" in (result.reason or result.notes[0])
-    assert schedules != "all" or "commit, writeback, both and slow were" in (result.reason or result.notes[0])
+    assert schedules != "all" or "writeback, both and slow were" in (result.reason or result.notes[0])
 
 
 def test_a_lost_call_makes_the_cell_inconclusive(tmp_path):
@@ -273,3 +274,27 @@ def test_the_limit_on_calls_is_not_reached_again_with_the_other_method(tmp_path,
     result = run_faked(tmp_path, launcher).result()
     assert (result.verdict, next(executions)) == ("inconclusive", 2)
     assert "over the limit of 1," in result.reason
+
+
+@pytest.mark.parametrize(
+    ("schedules", "coverage", "said", "status"),
+    [
+        ("all", "basic", "pass (basic states)", "replaced"),
+        ("all", "exhaustive", "inconclusive", "replaced"),
+        ("any-order", "basic", "inconclusive", "left-out"),
+    ],
+)
+def test_with_no_model_only_the_fixed_schedules_give_a_pass_and_nothing_is_durable(
+    tmp_path, schedules, coverage, said, status
+):
+    def workload(disk):
+        yield from (call(1), returned(1))
+        yield from safe(disk)
+
+    launcher = FakeLauncher({"run": workload, "recover": recover}, supervised=True)
+    result = run_faked(
+        tmp_path, launcher, crash={"schedules": schedules}, gate={"coverage": coverage}
+    ).result()
+    assert (wording.outcome(result), classes(result)) == (said, ["unproven"])
+    assert statuses(result)[:2] == ["explored", status] and "all" not in wording.schedules(result)
+    assert "the calls do not tell" in (result.reason or result.notes[0])

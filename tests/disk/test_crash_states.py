@@ -16,4 +16,4 @@ def test_small_events_cannot_fill_the_memory(monkeypatch, step, cause):
     first = ("write", 0, b"w" * 4096, False)
     model_of(512, bytes(4096), [first, *[step] * 5])
     with pytest.raises(Inconclusive, match=cause):
-        model_of(512, bytes(4096), [first, *[step] * 20])
+        model_of(512, bytes(4096), [first, *[step] * 90])

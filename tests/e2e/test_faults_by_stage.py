@@ -42,7 +42,9 @@ STAGES = {
     "data": Stage(
         plan(data="data", run=f"test $(wc -c < big) = {8 << 20} && {{ {SAFE}; }}"), "copying the data"
     ),
-    "rehearsal": Stage(plan(run="echo v > t; sync t; mv t k; sync .", state="cat k || :"), "tmp/*/run.trace"),
+    "rehearsal": Stage(
+        plan(run="echo v > t; sync t; mv t k; sync .", state="cat k || :"), "tmp/*/rehearsal.trace"
+    ),
     "schedule": Stage(plan("quiet commit"), "out/cells/*/commit.trace"),
     "posix": Stage(plan(filesystem="posix"), "out/cells/*/run.disk"),
     "posix-states": Stage(plan(filesystem="posix"), "out/cells/*/run.files.disk"),

@@ -3,8 +3,6 @@
 import pytest
 from support.driving import classes, kinds
 
-from benchmark.real_trees import compare
-
 pytestmark = pytest.mark.guest
 
 STORE = """
@@ -87,16 +85,3 @@ def test_stores_to_a_mapping_are_judged_unless_the_file_is_too_large_to_follow(t
     assert (lost["cause"], lost["source"]) == ("file-not-synced", "/files/mapped.py:2")
     assert "msync" in lost["advice"]
     assert large["verdict"] == "inconclusive" and "past the limit" in large["reason"]
-
-
-@pytest.mark.parametrize(("filesystem", "seeds"), [("ext4", [1, 2, 3]), ("xfs", [4, 5, 6])])
-def test_every_tree_that_a_real_filesystem_leaves_is_one_of_the_models(filesystem, seeds):
-    found = compare(filesystem, seeds, ["writeback", "commit"], 12)
-    assert found.exceptions == [] and found.incomplete > 3
-
-
-def test_that_comparison_catches_a_model_that_allows_too_little(monkeypatch):
-    monkeypatch.setattr(
-        "testbed.syscalls.posix_trace._Writer.finish", lambda writer, call: writer.trace.flush()
-    )
-    assert compare("ext4", [1], ["commit"], 8).exceptions

@@ -32,7 +32,7 @@ def test_each_server_plan_has_both_controls(name):
     assert (expected[0], expected[-1]) == ("pass", "fail")
 
 
-ALL = ("quiet", "commit", "writeback", "both", "slow")
+ALL = ("quiet", "any-order", "commit", "writeback", "both", "slow")
 
 
 @pytest.mark.parametrize(
@@ -44,6 +44,8 @@ ALL = ("quiet", "commit", "writeback", "both", "slow")
         ('schedules = "all"', ALL),
         ('method = "reset"', ("quiet",)),
         ('method = "kill"\nschedules = "slow"', ("slow",)),
+        ('schedules = "any-order"', ("quiet", "any-order")),
+        ('method = "reset"\nschedules = "all"', ("quiet", *ALL[2:])),
         ("fail_write = 2", ("quiet",)),
     ],
 )

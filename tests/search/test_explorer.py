@@ -13,14 +13,14 @@ from testbed.disk.crash_states import BASE, CrashState, CrashStateDisk
 from testbed.disk.overlay import Overlay
 from testbed.results import decimal
 from testbed.search import decision_tree
-from testbed.search.explorer import Explorer
+from testbed.search.explorer import Explorer, Probe
 
 
 def explore(model, recover, infer, windows=None, seed=0, most=None):
     """Returns the explorer, the observations by number, and the probes that were checked."""
     explorer = Explorer(model, windows or [(0, model.last_cut)], seed)
     numbers, checked = {}, []
-    for probe in itertools.chain(explorer.basic(), explorer.beyond()):
+    for probe in itertools.chain(map(Probe.of, explorer.basic()), explorer.beyond()):
         if len(checked) == most:
             break
         if explorer.lookup(probe) is None:
@@ -61,7 +61,7 @@ def seen_at(explorer, observations, cut):
 def test_every_state_made_is_legal_at_its_cut(trace, seed):
     model, legal = model_of(*trace), legal_disks(*trace)
     explorer = Explorer(model, [(0, model.last_cut)], seed)
-    for probe in itertools.chain(explorer.basic(), itertools.islice(explorer.beyond(), 60)):
+    for probe in itertools.chain(map(Probe.of, explorer.basic()), itertools.islice(explorer.beyond(), 60)):
         assert disk_of(model, probe.state) in legal[probe.cut]
 
 
@@ -98,7 +98,7 @@ def test_inference_sees_what_brute_force_sees_at_every_cut(trace, salt, data):
             disk = disk_of(model, explorer.witness(sighting.observation, cut).state)
             assert disk in legal[cut]
             assert on_bytes(recover, disk, trace[0]) == observations[sighting.observation]
-    for probe in explorer.basic():
+    for probe in map(Probe.of, explorer.basic()):
         other = explorer.inferred_from(
             probe, [(probe.cut, probe.cut)], {explorer.identity(probe)}, Random(salt)
         )
@@ -140,16 +140,16 @@ def three_writes():
 def test_a_check_that_contradicts_an_inferred_state_is_noticed():
     model = three_writes()
     explorer = Explorer(model, [(0, 3)], 0)
-    dropped, kept = explorer.basic()
+    dropped, kept, *_ = map(Probe.of, explorer.basic())
     assert explorer.learn(dropped, {0: BASE}, 0)
     assert not explorer.learn(kept, {1: 1}, 1)
 
 
 def test_windows_share_no_inference():
     explorer = Explorer(three_writes(), [(0, 3), (0, 3)], 0)
-    first, *rest = explorer.basic()
-    explorer.learn(first, {}, 0)
-    assert [explorer.lookup(probe) for probe in rest] == [0, None, None]
+    probes = list(map(Probe.of, explorer.basic()))
+    explorer.learn(probes[0], {}, 0)
+    assert {(probe.window, explorer.lookup(probe)) for probe in probes} == {(0, 0), (1, None)}
 
 
 def test_exploration_still_ends_when_splitting_is_cut_short(monkeypatch):

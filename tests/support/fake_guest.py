@@ -5,6 +5,7 @@ supervisor's record as dicts.
 """
 
 import json
+import stat
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -12,8 +13,10 @@ from testbed.disk.nbd import Device
 from testbed.disk.overlay import Overlay
 from testbed.errors import HostError
 from testbed.plan.tables.filesystems import Filesystem
+from testbed.syscalls.tree import ROOT, Node, Tree
 from testbed.trace import marks
 from testbed.vm.agent.command import Command, Stop
+from testbed.vm.agent.files import Listing
 
 SECTOR = 4096
 NOT_FOUND = 127
@@ -94,6 +97,12 @@ class FakeFiles:
 
     def digest(self, entries: int, size: int, seconds: float = 0) -> None:
         return None
+
+    def listing(self) -> Listing:
+        """It has no files, so no model can follow a program's calls."""
+        return Listing(Tree({ROOT: Node(stat.S_IFDIR)}), {})
+
+    def read(self, listing: Listing, wanted: object) -> None: ...
 
 
 class FakeGuest:

@@ -1,42 +1,19 @@
-"""The trees of the filesystem `posix`, from real calls on the host."""
+"""The trees of the filesystem `posix`, and the rules that every model keeps, from real calls on the host."""
 
 import os
-from itertools import islice, product
+import tracemalloc
+from itertools import product
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.models import ORDERS, at_the_end, drawn, model_of
 from support.recording import STEPS, flat, played
 
-from testbed.syscalls import posix_trace
+from testbed.search.explorer import Explorer
+from testbed.syscalls.crashed import Reads
 from testbed.syscalls.missing import Comparison
-from testbed.syscalls.posix import PosixStates, Reads
-from testbed.syscalls.posix_trace import PosixCrashModel
-from testbed.trace.format import Trace, TraceWriter
-
-
-def model_of(made, sector=4096):
-    states, scratch = PosixStates(made.model, sector), made.folder.parent
-    captured = TraceWriter(scratch / "captured", 4096, 512)
-    for _ in range(made.cut):
-        captured.flush()
-    captured.close()
-    posix_trace.write(states, states.calls.record, Trace(scratch / "captured"), scratch / "posix")
-    return PosixCrashModel(Trace(scratch / "posix"), states, None)
-
-
-def at_the_end(steps, paths, sector=4096):
-    """What these paths can hold, together, after the last call."""
-    with played(steps) as made:
-        model = model_of(made, sector)
-        choices = model.epochs[-1].choices
-        states = (
-            model.state(model.last_cut, dict(zip(choices, one, strict=True)))
-            for one in product(*choices.values())
-        )
-        trees = [flat(model.tree(state)) for state in islice(states, 5000)]
-        return {tuple(tree[path][-1] if path in tree else None for path in paths) for tree in trees}
-
+from testbed.syscalls.tree import ROOT
 
 OLD, B = b"old" * 2000, b"b"
 NEW = [("open", 1, "new"), ("write", 1, 0, b"data")]
@@ -83,7 +60,7 @@ def test_the_trees_that_the_rules_allow(steps, paths, trees):
 
 @pytest.mark.parametrize(("sector", "count"), [(4096, 2), (512, 4)])
 def test_an_overwrite_tears_at_sectors_and_not_within_one(sector, count):
-    assert len(at_the_end([("write", 0, 0, b"x" * 1024)], ["a"], sector)) == count
+    assert len(at_the_end([("write", 0, 0, b"x" * 1024)], ["a"], sector=sector)) == count
 
 
 def test_an_append_can_be_cut_short_at_a_sector():
@@ -93,19 +70,11 @@ def test_an_append_can_be_cut_short_at_a_sector():
     )
 
 
-def drawn(data, model):
-    cut = data.draw(st.integers(0, model.last_cut))
-    choices = model.epoch_at(cut).within(cut, cut).choices
-    return cut, model.state(
-        cut, {sector: data.draw(st.sampled_from(list(one))) for sector, one in choices.items()}
-    )
-
-
-@settings(max_examples=50)
-@given(STEPS, st.data())
-def test_each_tree_in_order_is_there_and_none_breaks_a_promise(steps, data):
+@settings(max_examples=100)
+@given(STEPS, st.sampled_from([None, *ORDERS.values()]), st.data())
+def test_each_tree_in_order_is_there_and_none_breaks_a_promise(steps, orders, data):
     with played(steps) as made:
-        model = model_of(made)
+        model = model_of(made, orders)
         calls = model.states.calls
         for effect in calls.effects:
             assert flat(model.tree(model.kept(effect.call.call.cut))) == flat(calls.after(effect.number))
@@ -116,27 +85,52 @@ def test_each_tree_in_order_is_there_and_none_breaks_a_promise(steps, data):
         ]
 
 
-@settings(max_examples=50)
-@given(STEPS, st.data())
-def test_trees_that_agree_in_the_read_set_are_the_same_in_what_was_read(steps, data):
+@settings(max_examples=100)
+@given(STEPS, st.sampled_from([None, *ORDERS.values()]), st.data())
+def test_trees_that_agree_in_the_read_set_are_the_same_in_what_was_read(steps, orders, data):
     with played(steps) as made:
-        model = model_of(made)
+        model = model_of(made, orders)
         (_, state), path = drawn(data, model), data.draw(st.sampled_from(["a", "b", "d/a", "d/b"]))
-        tree, way = model.tree(state), ["", *path.split("/")[:-1]]
-        folders = {tree.find(folder) for folder in way} - {None}
-        pages = {(tree.find(path), page) for page in range(9)}
-        read_set = model.read_set(state, Reads({*folders, tree.find(path)}, folders, pages))
+        tree, names = model.tree(state), path.split("/")
+        way = [tree.find("/".join(names[:count])) for count in range(len(names) + 1)]
+        entries = {(folder, name) for folder, name in zip(way, names, strict=False) if folder is not None}
+        reads = Reads(frozenset(entries), nodes=frozenset(way) - {None})
+        read_set = model.read_set(state, model.crashed(state).questions(reads))
         other = model.state(0, model.contents(drawn(data, model)[1]) | read_set)
         assert flat(model.tree(other), links=False).get(path) == flat(tree, links=False).get(path)
 
 
 @pytest.mark.parametrize(
-    ("steps", "looked_at"), [([("mkdir", "d/x")], "d"), ([("name", "link", "a", "d/l")], "a")]
+    ("steps", "looked_at", "depends"),
+    [
+        ([("name", "link", "a", "d/l")], "a", True),  # by its count of links
+        ([("mkdir", "d/e/x")], "d/e", True),  # rmdir tells whether it is empty
+        ([("mkdir", "d/x")], "d", False),
+    ],
 )
-def test_a_count_of_links_tells_of_names_elsewhere(steps, looked_at):
+def test_what_a_look_at_one_node_tells_of_other_names(steps, looked_at, depends):
     with played(steps) as made:
         model = model_of(made)
         state = model.kept(model.last_cut)
-        assert model.read_set(state, Reads({model.tree(state).find(looked_at)})) and not model.read_set(
-            state, Reads()
-        )
+        reads = Reads(nodes=frozenset([ROOT, model.tree(state).find(looked_at)]))
+        assert bool(model.read_set(state, model.crashed(state).questions(reads))) == depends
+
+
+@pytest.mark.parametrize("orders", [None, ORDERS["ext4"]])
+def test_a_log_that_is_never_synced_takes_memory_in_proportion_to_its_lines(orders):
+    def peak(lines):
+        steps = [("open", 1, "log")]
+        for line in range(lines):
+            steps += [("write", 1, line, b"x"), ("write", 0, 0, b"%d" % line), ("sync", 0, "fdatasync")]
+        with played(steps) as made:
+            tracemalloc.start()
+            try:
+                model = model_of(made, orders)
+                return tracemalloc.get_traced_memory()[0], len(
+                    Explorer(model, [(0, model.last_cut)], 0).basic()
+                )
+            finally:
+                tracemalloc.stop()
+
+    few, many = peak(150), peak(600)
+    assert many[0] < 5 * few[0] and many[1] < 5 * few[1]

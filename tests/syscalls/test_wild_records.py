@@ -31,12 +31,15 @@ from testbed.errors import Inconclusive, UsageError
 from testbed.explain import kernel_action
 from testbed.explain.sources import native
 from testbed.explain.sources.locator import Locator
-from testbed.spaces.posix import states_of
 from testbed.store.cell_folder import CellFolder
 from testbed.syscalls import flags, posix_trace
+from testbed.syscalls.crashed import Reads
 from testbed.syscalls.missing import Comparison, MissingData
+from testbed.syscalls.model import CallModel
+from testbed.syscalls.ordered import OrderedStates
+from testbed.syscalls.orders import Orders
 from testbed.syscalls.patch import UnknownData, patch
-from testbed.syscalls.posix import Reads
+from testbed.syscalls.posix import PosixStates
 from testbed.syscalls.wording import describe
 from testbed.vm.agent.command import Command
 
@@ -239,14 +242,21 @@ class Host:
         return reader
 
     def build_posix(self, reader):
-        states = states_of(reader, 4096)
-        posix_trace.write(
-            states, states.calls.record, self.folder.trace("run"), self.folder.trace_path("posix")
-        )
-        model = posix_trace.PosixCrashModel(self.folder.trace("posix"), states, None)
-        for state in (model.kept(model.last_cut), model.dropped(model.last_cut)):
-            model.read_set(state, Reads(states.nodes, states.nodes))
-            patch(states.calls.base, model.tree(state))
+        if reader.model.unfollowed_call or reader.model.shifted:
+            raise Inconclusive
+        for orders in (None, Orders(replacing_writes_back=True, syncs_names=True), Orders("copied")):
+            calls = CallModel(reader.start, self.folder.record("run"))
+            try:
+                states = OrderedStates(calls, orders) if orders else PosixStates(calls, 4096)
+            except UnknownData:
+                raise Inconclusive from None
+            self.folder.drop_trace("posix")
+            posix_trace.write(states, calls.record, self.folder.trace("run"), self.folder.trace_path("posix"))
+            model = posix_trace.PosixCrashModel(self.folder.trace("posix"), states, None)
+            everything = Reads(listed=frozenset(states.nodes), nodes=frozenset(states.nodes))
+            for state in (model.kept(model.last_cut), model.dropped(model.last_cut)):
+                model.read_set(state, model.crashed(state).questions(everything))
+                patch(calls.base, model.tree(state))
 
     def outcome(self, pieces, closes_at=NEVER):
         stage = "refused"

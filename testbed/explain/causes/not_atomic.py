@@ -131,14 +131,23 @@ def _are_unordered_stores(context: ViolationContext, first: Effect, last: Effect
 
 
 def _unordered_stores(first: Effect, last: Effect) -> Cause:
-    """The record does not have the order in which the program made them, so a sync may help after all."""
+    """A sync between them may help, or another order of the stores."""
+    remarks, paths = {first.call: "reached the disk", last.call: "lost"}, [first.path, last.path]
+    if first.call.call.is_stepped and last.call.call.is_stepped:
+        sentence = (
+            f"{done(first)}, and was written back before a later store that recovery needs with this one"
+        )
+        advice = (
+            "make this store last, and first msync the others if they are in another page; if no order is safe, "
+            "keep a log"
+        )
+        return Cause(WRONG_ORDER, sentence, first.call, advice, remarks, paths=paths)
     sentence = (
         f"{done(first)} in several pages, with no sync in between. Some reached the disk without the others, and "
         "recovery needs them in order, or together"
     )
     advice = "msync the pages that must come first, before the stores to the others; if no order is safe, keep a log"
-    remarks = {first.call: "reached the disk", last.call: "lost"}
-    return Cause(WRONG_ORDER, sentence, first.call, advice, remarks, paths=[first.path, last.path])
+    return Cause(WRONG_ORDER, sentence, first.call, advice, remarks, paths=paths)
 
 
 def _not_written(context: ViolationContext, count: int, promise: int) -> Cause:

@@ -34,6 +34,11 @@ class Coverage(Checker):
                 f"the gate asks for exhaustive coverage, which method {self.method.name} cannot give. "
                 "Use method replay."
             )
+        elif not evidence.has_every_order:
+            yield Doubt.of(
+                "the gate asks for exhaustive coverage, and not every order of writes was explored: "
+                f"{evidence.schedules['any-order'].reason}. Name the other schedules in [crash] schedules."
+            )
         else:
             yield Doubt.of(
                 "the gate asks for exhaustive coverage, and some crash states are undecided. "
@@ -44,9 +49,9 @@ class Coverage(Checker):
         """The most that can be said of the states that were decided."""
         if self.method.live or evidence.uncovered_schedules or not evidence.basic_decided:
             return "sample"
-        for execution in evidence.executions:
+        for execution in (one for one in evidence.executions if not one.is_directed):
             history = histories[execution.trace]
             scope = history.first_point(self.gate.after) or 0, history.last_cut
-            if evidence.nondeterministic or execution.decided != [scope]:
+            if evidence.nondeterministic or not evidence.has_every_order or execution.decided != [scope]:
                 return "basic states"
         return "every state"

@@ -3,13 +3,14 @@
 import getopt
 import re
 import shlex
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 from pydantic import field_validator
 
-from testbed.base.limits import MiB
+from testbed.base.limits import KiB, MiB
 from testbed.plan.tables.values import Table, choice, one_of, spelling
+from testbed.syscalls.orders import Orders
 
 DEFAULT_FILESYSTEM = "ext4"
 
@@ -37,6 +38,9 @@ class FilesystemTraits:
     maps_extents: bool = True  # FIEMAP gives the place of a file's data on the disk
     keeps_inodes: bool = True  # a file has the same number at each mount
     syncs_names: bool = False  # it is known to keep a file's name once the file has been fsynced
+    orders: Orders = field(default_factory=Orders)  # that it keeps with its default options
+    is_modelled: bool = False  # every tree that it then leaves is one of the model's, as a test shows
+    shares_blocks: bool = False  # a copy of a file may get the blocks of the original
     has_jbd2: bool = False  # it may have the journal that disk/ext4_journal.py can find
     sync_begins_with_write_back: bool = False  # and goes on in the same way if that has been done already
     preloaded: bool = False  # its module is slow to load, so guests are saved with it
@@ -76,13 +80,24 @@ _FAT_MERELY_DIRTY = (
 FILESYSTEMS = {
     "ext2": _EXT,
     "ext3": replace(_EXT, syncs_names=True, timer_option=_RARE_COMMITS),
-    "ext4": replace(_EXT, syncs_names=True, has_jbd2=True, preloaded=True, timer_option=_RARE_COMMITS),
+    "ext4": replace(
+        _EXT,
+        syncs_names=True,
+        orders=Orders(replacing_writes_back=True),
+        is_modelled=True,
+        has_jbd2=True,
+        preloaded=True,
+        timer_option=_RARE_COMMITS,
+    ),
     "xfs": FilesystemTraits(
         "-q -f",
         "xfs_repair -n",
         "xfs_repair",
         300 * MiB,
         syncs_names=True,
+        orders=Orders(size_follows_data=True),
+        is_modelled=True,
+        shares_blocks=True,
         mount_first=True,
         sync_begins_with_write_back=True,
         preloaded=True,
@@ -96,6 +111,8 @@ FILESYSTEMS = {
         "btrfs check --repair --force",
         128 * MiB,
         syncs_names=True,
+        orders=Orders("copied", replacing_writes_back=True, write_bytes=32 * KiB),
+        shares_blocks=True,
         mount_first=True,
         maps_extents=False,
         preloaded=True,
@@ -183,6 +200,24 @@ class Filesystem(Table):
     def journals_data(self) -> bool:
         """Whether a file's data may be in the journal, and not yet where its extents point."""
         return "data=journal" in self.mount
+
+    @property
+    def has_own_timer(self) -> bool:
+        """Whether the plan has it commit every so often."""
+        return "commit=" in self.mount
+
+    @property
+    def orders(self) -> Orders:
+        """Those that it is taken to keep, with these options."""
+        orders = replace(self.traits.orders, syncs_names=self.traits.syncs_names)
+        if self.journals_data:
+            return replace(orders, data="journaled")
+        return replace(orders, replacing_writes_back=False) if "noauto_da_alloc" in self.mount else orders
+
+    @property
+    def is_modelled(self) -> bool:
+        """Options can change what a crash leaves."""
+        return self.traits.is_modelled and not (self.mount or self.mkfs or self.repair)
 
     @property
     def mkfs_command(self) -> list[str]:

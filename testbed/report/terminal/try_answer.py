@@ -225,7 +225,7 @@ def _coverage(cell: CellResult) -> str:
         if covered.states == covered.decided
         else wording.decided(covered)
     )
-    explored = sum(one.status != "left-out" for one in cell.schedules)
+    explored = sum(one.status not in ("left-out", "replaced") for one in cell.schedules)
     schedules = (
         f"all {explored}" if explored == len(cell.schedules) else f"{explored} of {len(cell.schedules)}"
     )

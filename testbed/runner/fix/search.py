@@ -176,7 +176,7 @@ class _Search:
 def _to_verify_on(cell: Cell) -> list[Cell]:
     """The cell under every schedule, whatever way the run crashed it; and then the same on each model."""
     update = {
-        "crash": cell.crash.model_copy(update={"method": DEFAULT_METHOD}),
+        "crash": cell.crash.model_copy(update={"method": DEFAULT_METHOD, "schedules": None}),
         # Its archives hold the pip packages as they were then, so none is fetched.
         "guest": cell.guest.model_copy(update={"pip": ()}),
         "schedules": SCHEDULE_NAMES,

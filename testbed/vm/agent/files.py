@@ -5,7 +5,7 @@ import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, TypeVar
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -19,8 +19,11 @@ from testbed.vm.agent.channel import STEP_SECONDS, Request
 from testbed.vm.agent.root import Root
 
 _BATCH_BYTES, _BATCH_ITEMS = limits.MiB, 1000
+_EXTENT_FILES = 400  # in one request
 
 Range = tuple[str, int, int]  # a path, an offset and a length
+Extent = tuple[int, int, int]  # an offset in a file, its place on the disk, and a length
+T = TypeVar("T")
 
 
 @dataclass
@@ -39,6 +42,15 @@ class _Listed:
 
 
 _LISTING = TypeAdapter(list[_Listed])
+_EXTENTS = TypeAdapter(list[list[Extent]])
+_LOOKUPS = TypeAdapter(dict[str, list[Name]])
+
+
+class Lookups(NamedTuple):
+    """The paths that commands have looked up, and the directories that they have listed."""
+
+    looked_up: list[str]
+    listed: list[str]
 
 
 @dataclass
@@ -130,11 +142,34 @@ class Files:
                 return text.tail(str(failure), 1)
         return None
 
-    def inodes(self, paths: Sequence[str]) -> list[int]:
-        numbers = self._request("inodes", paths=paths).get("inodes") if paths else []
-        if not isinstance(numbers, list) or [type(number) for number in numbers] != [int] * len(paths):
+    def extents(self, paths: Sequence[str]) -> list[list[Extent]]:
+        """For each file, as far as the filesystem tells."""
+        found: list[list[Extent]] = []
+        for first in range(0, len(paths), _EXTENT_FILES):
+            batch = paths[first : first + _EXTENT_FILES]
+            found += _parsed(_EXTENTS, self._request("extents", paths=batch)["blob"])
+        if len(found) != len(paths):
+            raise GuestLost("the guest sent malformed extents.")
+        return found
+
+    def watch_lookups(self) -> None:
+        """Call it just after the mount."""
+        self._request("watch_lookups")
+
+    def lookups(self, paths: Sequence[str]) -> Lookups | None:
+        """What commands have done with these paths since `watch_lookups`. None if the guest cannot tell."""
+        found = _parsed(_LOOKUPS, self._request("lookups", paths=paths)["blob"])
+        return Lookups(found.get("looked_up", []), found.get("listed", [])) if found else None
+
+    def replay(self, steps: Sequence[tuple[int, Step]]) -> list[int] | str:
+        """Take steps of syscalls/replay.py, each at its time. Returns the inodes of new files, or why a step failed."""
+        data = b"".join(step.data for _, step in steps)
+        reply = self._request("replay", blob=data, steps=[(time, *step.words) for time, step in steps])
+        if "failure" in reply:
+            return text.tail(str(reply["failure"]), 1)
+        if not isinstance(inodes := reply.get("inodes"), list) or any(type(n) is not int for n in inodes):
             raise GuestLost("the guest sent malformed inode numbers.")
-        return numbers
+        return inodes
 
     def fetch(self, path: str, most_bytes: int) -> bytes | None:
         """A file by the absolute path that commands know it by. None if it is missing, or is larger."""
@@ -151,10 +186,7 @@ class Files:
     def _entries(self) -> Iterator[_Listed]:
         listed = 0
         while True:
-            try:
-                entries = _LISTING.validate_json(self._request("listing", again=bool(listed))["blob"])
-            except ValidationError:
-                raise GuestLost("the guest sent a malformed listing.") from None
+            entries = _parsed(_LISTING, self._request("listing", again=bool(listed))["blob"])
             if not entries:
                 return
             if (listed := listed + len(entries)) > limits.LISTED_FILES:
@@ -170,6 +202,13 @@ class Files:
             for length in lengths:
                 yield None if length < 0 else reply["blob"][at : at + length]
                 at += max(0, length)
+
+
+def _parsed(kind: TypeAdapter[T], data: bytes) -> T:
+    try:
+        return kind.validate_json(data)
+    except ValidationError:
+        raise GuestLost("the guest sent a malformed listing.") from None
 
 
 def _batches(ranges: Sequence[Range]) -> Iterator[list[Range]]:

@@ -68,6 +68,23 @@ def calls(random, held):
     ]
 
 
+def common_calls(random, held):
+    """Those of most programs, so that several appends are often pending at once."""
+    name, other, fd = *random.choices("abc", k=2), random.choice(held)
+    data, size = random.randbytes(random.choice([10, 700, 4096, 9000])), random.choice(SIZES)
+    return [
+        *[lambda: os.pwrite(fd, data, os.fstat(fd).st_size)] * 8,
+        *[lambda: os.pwrite(fd, data, size)] * 2,
+        *[lambda: held.append(os.open(name, os.O_RDWR | os.O_CREAT | random.choice(OPENS)))] * 3,
+        lambda: os.close(held.pop()) if len(held) > 1 else None,
+        lambda: os.ftruncate(fd, random.choice([size, os.fstat(fd).st_size])),
+        lambda: os.rename(name, other),
+        lambda: os.unlink(name),
+        lambda: LIBC.sync_file_range(fd, ctypes.c_long(random.choice([0, size])), ctypes.c_long(size), 7),
+        lambda: random.choice([os.fsync, os.fdatasync])(fd),
+    ]
+
+
 def attempt(call, done=None):
     try:
         call()
@@ -79,11 +96,11 @@ def attempt(call, done=None):
 
 
 def play(seed, count):
-    random = Random(seed)
+    random, kinds = Random(seed), common_calls if int(seed) >= 100 else calls
     os.chdir(f"/data/{seed}")
     held = [os.open("a", os.O_RDWR)]
     for _ in range(count):
-        call, who = random.choice(calls(random, held)), random.random()
+        call, who = random.choice(kinds(random, held)), random.random()
         if who < 0.05:
             (done := _thread.allocate_lock()).acquire()
             _thread.start_new_thread(attempt, (call, done))

@@ -1,0 +1,81 @@
+"""Exploring the model of `any-order`. A tree that fails there is only a suspect, for the director to try."""
+
+from dataclasses import replace
+from functools import cache
+
+from testbed.base import spans
+from testbed.base.spans import Span
+from testbed.check.check import Checked
+from testbed.check.tree_cache import TreeCache
+from testbed.crash import confirm
+from testbed.crash.allowance import Allowance
+from testbed.crash.any_order.director import Director
+from testbed.crash.any_order.suspects import Harm, Suspect, harms
+from testbed.crash.exploration import Exploration
+from testbed.crash.method import CrashResult
+from testbed.crash.session import CellSession
+from testbed.judge.evidence import Execution
+from testbed.results import decimal
+from testbed.search.explorer import Probe
+from testbed.spaces.posix import Posix
+
+
+class ModelExploration(Exploration):
+    """Its execution gets only the observations that are right, so the model itself can fail no cell."""
+
+    def __init__(self, session: CellSession, result: CrashResult, execution: Execution, space: Posix) -> None:
+        self.director = Director(session, result, space.model)
+        super().__init__(session, result, execution, Allowance(session.cell.crash), TreeCache())
+        self._posix = space
+        self._harms = cache(self._harms_of)
+        self._harmful: dict[Harm, list[Span]] = {}
+
+    def _learn(self, probe: Probe, checked: Checked) -> None:
+        reads = dict(checked.reads or {})
+        cuts = self.states.explorer.cuts_decided_by(probe, reads)
+        for harm, where in self._harms(self._result.evidence.number(checked.observation)):
+            if harm not in self.director.shown and (both := spans.intersect(cuts, where)):
+                view = self._posix.checks.view_of(checked)
+                self.director.suspects.add(harm, Suspect(view, both[0][0], reads))
+                self._harmful.setdefault(harm, []).extend(both)
+        super()._learn(probe, checked)
+
+    def _harms_of(self, observation: int) -> list[tuple[Harm, list[Span]]]:
+        oracle, trace = self._session.oracle, self.states.execution.trace
+        anomalies = oracle.anomalies_anywhere(trace, self._result.evidence.observations[observation])
+        return list(harms(oracle.histories[trace], anomalies))
+
+    def _search_again(self) -> list[Probe] | None:
+        """With no inference, a model has far too many states to check."""
+        self.states.infers = self.states.execution.basic_decided = False
+        self._confirm(is_audited=False)
+        return None
+
+    def _confirm(self, is_audited: bool) -> None:
+        self._write_down(is_audited=False)
+        with self._session.cancellation.closing():
+            self.director.try_the_suspects()
+            self._write_down(is_audited)
+            confirm.conclude(self._session, self._result)
+
+    def _write_down(self, is_audited: bool) -> None:
+        states, director, oracle = self.states, self.director, self._session.oracle
+        execution, coverage = states.execution, states.coverage
+        states.write_down_states(is_audited)
+        observed, execution.observed, execution.cache_kept = execution.observed, [], []
+        real_kinds = {harm.kind for harm in director.shown if harm.kind and oracle.is_promised(harm.kind)}
+        violating = {}
+        for one in observed:
+            found = self._harms(one.observation)
+            wrong = spans.union(span for _, cuts in found for span in cuts)
+            right = spans.subtract([(one.first, one.last)], wrong)
+            execution.observed += (replace(one, first=first, last=last) for first, last in right)
+            violating[one.observation] = spans.union(
+                span for harm, cuts in found if harm.kind in real_kinds for span in cuts
+            )
+        coverage.violating = decimal(states.explorer.states_giving(violating))
+        # A record that the model damages is not durable, as long as no real disk was asked.
+        doubtful = (harm for harm in director.untried - director.shown if harm.kind is None)
+        if undecided := spans.union(span for harm in doubtful for span in self._harmful[harm]):
+            execution.decided = spans.subtract(execution.decided, undecided)
+            coverage.exhaustive = False

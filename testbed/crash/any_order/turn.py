@@ -1,0 +1,171 @@
+"""The turn of `any-order` in one cell: which execution it models, and what it does where there can be no model."""
+
+from dataclasses import replace
+
+from testbed.capture.directed import NotReplayed
+from testbed.capture.schedules import ANY_ORDER, FILE_BY_FILE, QUIET
+from testbed.capture.supervision import Setting
+from testbed.check.runner import NotBuilt
+from testbed.crash import schedule_turns
+from testbed.crash.any_order.exploration import ModelExploration
+from testbed.crash.executions import Executions, NotCaptured
+from testbed.crash.session import CellSession
+from testbed.judge.evidence import Execution, ScheduleOutcome
+from testbed.spaces.followed import CannotFollow, Followed, lasting_nodes
+from testbed.spaces.posix import Posix
+from testbed.store.cell_folder import BASELINE_TRACE
+from testbed.syscalls import posix_trace
+from testbed.syscalls.model import CallModel
+from testbed.syscalls.patch import UnknownData
+from testbed.workload import remote
+
+MODEL_TRACE = "model"
+
+_STEPPED_TRACE = "stores"
+_UNORDERED_STORES = (
+    "Recovery reads a mapped file whose stores could not all be followed one by one. A page may have held something "
+    "between two of them that no crash state has, so no record is called durable."
+)
+
+
+def run(executions: Executions, setting: Setting) -> ScheduleOutcome:
+    setting = replace(setting, schedule=QUIET)
+    if not executions.session.cell.has_disk:
+        return _step_through_stores(executions, setting)
+    try:
+        return _explore_the_model(executions, _follow(executions, setting))
+    except CannotFollow as error:
+        return _without_a_model(executions, setting, error.why)
+
+
+def _step_through_stores(executions: Executions, setting: Setting) -> ScheduleOutcome:
+    """The cell's state space has every order already, but for those of stores to a mapping."""
+    session = executions.session
+    if not _stores_to_a_mapping(_posix(session, BASELINE_TRACE).model.states.calls):
+        return ScheduleOutcome("skipped", f"{session.cell.space} has every order, so it is the same as quiet")
+    try:
+        executions.capture(_STEPPED_TRACE, replace(setting, steps_stores=True))
+    except NotCaptured as problem:
+        return _replaced(executions, f"with its mappings write-protected, {problem}")
+    space = _posix(session, _STEPPED_TRACE)
+    executions.explore(explored := Execution(_STEPPED_TRACE, schedule=ANY_ORDER.name))
+    _doubt_unordered_stores(executions, space, explored)
+    return schedule_turns.outcome_of(None, explored.basic_decided)
+
+
+def _posix(session: CellSession, trace: str) -> Posix:
+    space = session.space(trace)
+    assert type(space) is Posix
+    return space
+
+
+def _follow(executions: Executions, setting: Setting) -> Followed:
+    """The quiet execution; or, if it stores to a mapping, another in which each store is seen by itself."""
+    session = executions.session
+
+    def follow(trace: str) -> Followed:
+        return Followed(session.recovery, session.folder, trace, session.folder.base(trace))
+
+    followed, final = follow(BASELINE_TRACE), session.prepared.final
+    if _stores_to_a_mapping(followed.calls):
+        try:
+            final = executions.capture(_STEPPED_TRACE, replace(setting, steps_stores=True)).recorder.live
+            followed = follow(_STEPPED_TRACE)
+        except NotCaptured:  # a call that fills a write-protected page fails
+            pass
+    assert final
+    followed.require_the_whole_story(final)
+    return followed
+
+
+def _stores_to_a_mapping(calls: CallModel) -> bool:
+    stored = {effect.node for effect in calls.effects if effect.call.call.is_store}
+    return not lasting_nodes(calls).isdisjoint([*stored, *(one.node for one in calls.unseen_mappings)])
+
+
+def _explore_the_model(executions: Executions, followed: Followed) -> ScheduleOutcome:
+    session, result = executions.session, executions.result
+    explored, before = Execution(MODEL_TRACE, schedule=ANY_ORDER.name), len(result.evidence.executions)
+    try:
+        space = _load(session, followed)
+        exploration = ModelExploration(session, result, explored, space)
+        exploration.run()
+    except (CannotFollow, NotBuilt, NotReplayed, UnknownData) as error:
+        if len(result.evidence.executions) > before + 1:  # a directed execution has shown something
+            return ScheduleOutcome("left-out", _why(error))
+        del result.evidence.executions[before:]
+        result.uncount(ANY_ORDER.name)
+        session.folder.drop_trace(MODEL_TRACE)
+        raise CannotFollow(_why(error)) from None
+    result.followed = followed
+    result.model_suffices = explored.basic_decided and not exploration.director.refusals
+    _doubt_unordered_stores(executions, space, explored)
+    return schedule_turns.outcome_of(None, explored.basic_decided)
+
+
+def _load(session: CellSession, followed: Followed) -> Posix:
+    """Store the model's trace, and make sure that recovery takes its last tree for the real one."""
+    folder = session.folder
+    model = followed.model(session.cell.filesystem.orders, folder, MODEL_TRACE)
+    posix_trace.empty_disk(model.states).save(folder.base_path(MODEL_TRACE))
+    folder.share_base(followed.trace, folder.files_disk_path(MODEL_TRACE))
+    session.oracle.add_trace(MODEL_TRACE, model.trace, session.prepared.baseline)
+    last = {part: version for changes in model.states.changes.values() for part, version in changes}
+    scenario = remote.at_the_end(session.cell, model.trace)[0]
+    seen = followed.checks.view(
+        session.recovery, model.states.crashed(last.get), scenario
+    ).checked.observation
+    if session.oracle.baseline_problem(replace(session.prepared.baseline, after_run=seen, trace=MODEL_TRACE)):
+        raise CannotFollow(
+            "recovery depends on something that the model lacks, such as the order of a directory"
+        )
+    space = session.spaces[MODEL_TRACE] = Posix(model, followed.checks)
+    return space
+
+
+def _why(error: Exception) -> str:
+    if isinstance(error, CannotFollow):
+        return error.why
+    if isinstance(error, UnknownData):
+        return "a tree of the model needs data that the record lacks"
+    return (
+        f"a tree of the model could not be built ({error.error})"
+        if isinstance(error, NotBuilt)
+        else str(error)
+    )
+
+
+def _doubt_unordered_stores(executions: Executions, space: Posix, explored: Execution) -> None:
+    states = space.model.states
+    lasting = lasting_nodes(states.calls)
+    unordered = {
+        part
+        for part, effect in states.data
+        if (call := states.calls.effects[effect].call.call).is_store
+        and not call.is_stepped
+        and part.node in lasting
+    }
+    if any(("sector", part) in view.answers for view in space.checks.views for part in unordered):
+        explored.decided = []
+        executions.result.schedule_coverage[ANY_ORDER.name].exhaustive = False
+        executions.result.notes.append(_UNORDERED_STORES)
+
+
+def _without_a_model(executions: Executions, setting: Setting, why: str) -> ScheduleOutcome:
+    """The fixed schedules write back all that is dirty at once. These two put each file ahead of each other one."""
+    if not {"commit", "writeback", "both"} <= set(executions.session.cell.schedules):
+        return ScheduleOutcome("left-out", why)
+    for trace, schedule in FILE_BY_FILE.items():
+        executions.capture(trace, replace(setting, schedule=schedule))
+        executions.explore(explored := Execution(trace, schedule=ANY_ORDER.name))
+        if not explored.basic_decided:
+            return schedule_turns.outcome_of(None, basic_decided=False)
+    return _replaced(executions, why)
+
+
+def _replaced(executions: Executions, why: str) -> ScheduleOutcome:
+    executions.result.notes.append(
+        f"The model of any-order cannot follow this program: {why}. Only a few fixed orders of its writes were "
+        "tried, so no record is called durable."
+    )
+    return ScheduleOutcome("replaced", why)

@@ -1,0 +1,161 @@
+"""Checks on the trees of a model. One decides every tree that is the same in what recovery looked at.
+
+The tree is built on the cell's filesystem, and mounted anew. The guest then says which names recovery looked up, and
+the blocks that it read say which pages.
+"""
+
+import posixpath
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from testbed.base.limits import MiB
+from testbed.check.check import Check, Checked, Mounted
+from testbed.check.runner import RecoveryRunner
+from testbed.disk.overlay import Overlay, ReadableDisk
+from testbed.errors import Inconclusive
+from testbed.syscalls.content import PAGE
+from testbed.syscalls.crashed import Crashed, Question, Reads
+from testbed.syscalls.patch import patch
+from testbed.syscalls.posix import PosixStates
+from testbed.syscalls.tree import ROOT, Tree
+from testbed.vm.agent.files import Extent, Lookups, TreeDigest
+from testbed.workload.remote import Scenario
+
+_LARGEST_WITHOUT_READ_AHEAD = 16 * MiB  # of a tree. Page by page, a larger one takes too long to read
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """What one recovery saw of a tree, and what it made of that."""
+
+    answers: Mapping[Question, Hashable]
+    checked: Checked
+
+    @property
+    def nodes(self) -> set[int]:
+        return {question[1] for question in self.answers if question[0] == "node"}
+
+    def fits(self, tree: Crashed) -> bool:
+        return all(tree.answer(question) == answer for question, answer in self.answers.items())
+
+
+class TreeChecks:
+    """The checks of one execution. All its models share them, since they number their nodes alike."""
+
+    def __init__(self, start: Overlay) -> None:
+        """`start` is the disk on which the execution started."""
+        self.start = start
+        self.recoveries = 0
+        self._views: dict[str | None, list[View]] = {}  # by scenario
+        self._by_name: dict[TreeDigest | None, View] = {}
+
+    @property
+    def views(self) -> Iterator[View]:
+        return (view for views in self._views.values() for view in views)
+
+    def known(self, tree: Crashed, scenario: Scenario) -> View | None:
+        return next((view for view in self._views.get(scenario.name, ()) if view.fits(tree)), None)
+
+    def view(self, recovery: RecoveryRunner, tree: Crashed, scenario: Scenario) -> View:
+        return self.known(tree, scenario) or self.check(recovery, tree, scenario)
+
+    def view_of(self, checked: Checked) -> View:
+        """The one that gave this result."""
+        return self._by_name[checked.tree]
+
+    def check(self, recovery: RecoveryRunner, crashed: Crashed, scenario: Scenario) -> View:
+        """Build the tree, and run recovery on it. Any thread may call this."""
+        states, tree = crashed.states, crashed.tree()
+        paths, sizes = tree.paths(), {node: one.content.size for node, one in tree.nodes.items()}
+        large = [node for node in paths if node in states.sectors_of and sizes[node] > PAGE]
+        large = large if recovery.cell.filesystem.traits.maps_extents else []
+        disk, extents = recovery.build(self.start, patch(states.calls.base, tree), [paths[n] for n in large])
+        check = _WatchedCheck(
+            _WatchedDisk(disk),
+            scenario,
+            reads_ahead=not large or sum(sizes[node] for node in paths) > _LARGEST_WITHOUT_READ_AHEAD,
+            runs_fsck=False,
+            paths=_varying_paths(states, tree),
+        )
+        checked = recovery.check(check)
+        self.recoveries += 1
+        if checked.observation.failure == "unmountable" and not checked.is_erratic:
+            failure = checked.observation.detail
+            raise Inconclusive(f"the disk on which a tree of the model was built does not mount.\n{failure}")
+        unread = {
+            (node, page) for node, own in zip(large, extents, strict=True) for page in check.disk.unread(own)
+        }
+        lookups = None if checked.is_erratic else check.lookups
+        reads = _reads(
+            tree, lookups or Lookups(check.paths, list(paths.values())), unread if lookups else set()
+        )
+        answers = {question: crashed.answer(question) for question in crashed.questions(reads)}
+        name = TreeDigest("", f"{id(self)} {id(answers)}")
+        view = self._by_name[name] = View(answers, replace(checked, tree=name))
+        if not checked.is_erratic:
+            self._views.setdefault(scenario.name, []).append(view)
+        return view
+
+
+class _WatchedDisk:
+    """A disk that notes which pages are read."""
+
+    def __init__(self, disk: ReadableDisk) -> None:
+        self.size = disk.size
+        self.sector = disk.sector
+        self._disk = disk
+        self._read: set[int] = set()
+
+    def read(self, offset: int, length: int) -> bytes:
+        self._read.update(range(offset // PAGE, -(-(offset + length) // PAGE)))
+        return self._disk.read(offset, length)
+
+    def unread(self, extents: list[Extent]) -> Iterator[int]:
+        """The pages of a file that lie wholly in one of its extents, and were not read."""
+        for start, place, length in extents:
+            for page in range(-(-start // PAGE), min(start + length, self.size) // PAGE):
+                at = place + page * PAGE - start
+                if self._read.isdisjoint((at // PAGE, (at + PAGE - 1) // PAGE)):
+                    yield page
+
+
+@dataclass
+class _WatchedCheck(Check):
+    disk: _WatchedDisk
+    paths: list[str] = field(kw_only=True)
+    lookups: Lookups | None = None
+
+    def look(self, mounted: Mounted) -> Checked:
+        mounted.guest.files.watch_lookups()
+        checked = mounted.recover()
+        self.lookups = mounted.guest.files.lookups(self.paths)
+        return checked
+
+
+def _varying_paths(states: PosixStates, tree: Tree) -> list[str]:
+    """Those at which another state may have something else."""
+    folders = tree.paths()
+    paths = [path for path, _, node in tree.walk() if node in states.nodes]
+    paths += (
+        posixpath.join(folders[folder], name) for folder, name in states.calls.by_entry if folder in folders
+    )
+    return list(dict.fromkeys(paths))
+
+
+def _reads(tree: Tree, lookups: Lookups, unread: set[tuple[int, int]]) -> Reads:
+    def nodes(paths: list[str]) -> frozenset[int]:
+        return frozenset(node for node in map(tree.find, paths) if node is not None)
+
+    # Where nothing is known, the directories on the way are not listed by themselves.
+    paths = {path[:end] for path in lookups.looked_up for end in _ends(path)}
+    entries = ((tree.find(folder), name) for folder, name in map(posixpath.split, paths))
+    return Reads(
+        frozenset((folder, name) for folder, name in entries if folder is not None),
+        nodes(lookups.listed),
+        nodes(list(paths)) | {ROOT},
+        frozenset(unread),
+    )
+
+
+def _ends(path: str) -> list[int]:
+    return [*(at for at, character in enumerate(path) if character == "/"), len(path)]

@@ -1,0 +1,235 @@
+"""The model `posix`, narrowed to the orders that one real filesystem keeps.
+
+A crash state chooses three things: up to which call the metadata was committed; how far each file had been written
+back by then; and, where data is overwritten in place, a version of each sector.
+"""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+from testbed.base.spans import NEVER
+from testbed.syscalls import flags
+from testbed.syscalls.content import PAGE
+from testbed.syscalls.crashed import Choice, Crashed
+from testbed.syscalls.effects import Effect, Naming, Resize, Write, Zeroing
+from testbed.syscalls.model import CallModel, Sync
+from testbed.syscalls.orders import Orders
+from testbed.syscalls.parts import Part, Version, last_up_to
+from testbed.syscalls.posix import PosixStates
+from testbed.syscalls.record import RecordedCall
+
+COMMIT = Part(-1, "commit")
+# How far syncs have forced the commit, while later metadata is still pending.
+LEAST_COMMIT = Part(-1, "commit", 1)
+
+
+class OrderedStates(PosixStates):
+    """A file's part `size` says how far it was written back."""
+
+    lower_bounds = {COMMIT: LEAST_COMMIT}
+
+    def __init__(self, calls: CallModel, orders: Orders) -> None:
+        super().__init__(calls, PAGE)
+        self.orders = orders
+        self.resizes: dict[int, list[Version]] = defaultdict(list)
+        self.write_backs: dict[int, list[Version]] = defaultdict(list)
+        self.replacings: dict[int, list[Version]] = defaultdict(list)
+        # By sector: the versions that appends gave it, and of those the ones that began a new block.
+        self.appends: dict[Part, list[Version]] = defaultdict(list)
+        self.allocations: dict[Part, list[Version]] = defaultdict(list)
+        self._commits: dict[int, list[Effect]] = defaultdict(list)
+        self._out_of_order = set(_written_back_out_of_order(calls))
+        for effect in calls.effects:
+            self._index(effect)
+        self.changes = {effect: list(self._narrowed(effect)) for effect in calls.effects}
+        self.parts = sorted({LEAST_COMMIT, *(part for made in self.changes.values() for part, _ in made)})
+
+    def crashed(self, chosen: Choice) -> "OrderedCrash":
+        return OrderedCrash(self, chosen)
+
+    def after(self, count: int) -> "OrderedCrash":
+        """The files with all of so many effects."""
+        effects = self.calls.effects[:count]
+        return self.crashed({part: version for one in effects for part, version in self.changes[one]}.get)
+
+    def implied_by(self, sync: Sync, covered: Mapping[Part, Version]) -> dict[Part, Version]:
+        """To keep a size, or a file's own metadata, a sync commits all that came before."""
+        effects = [version.effect for part, version in covered.items() if part.kind == "size"]
+        if self.orders.syncs_names and sync.node is not None:
+            own = self._commits.get(sync.node, [])
+            count = bisect_right(own, sync.call.began, key=lambda effect: effect.call.ended)
+            if count and sync.call.call.name == "fsync":
+                effects.append(own[count - 1].number)
+            elif count and isinstance(own[0], Naming) and own[0].verb == "create":
+                effects.append(own[0].number)
+        return {COMMIT: Version(max(effects), NEVER)} if effects else {}
+
+    def _index(self, effect: Effect) -> None:
+        node = effect.node
+        if isinstance(effect, Resize):
+            self.resizes[node].append(Version(effect.number, effect.size))
+        if not isinstance(effect, Write):
+            self._commits[node].append(effect)
+            if isinstance(effect, Naming) and self.orders.replacing_writes_back and self._replaces(effect):
+                self.replacings[node].append(Version(effect.number))
+            return
+        self.write_backs[node] += self._write_backs(effect)
+        if node in self._out_of_order or effect.offset + effect.length <= effect.old_size:
+            return
+        for part, version in self.changes[effect]:
+            if part.kind == "sector" and (part.number + 1) * PAGE > effect.old_size:
+                self.appends[part].append(version)
+                if part.number * PAGE >= effect.old_size:
+                    self.allocations[part].append(version)
+
+    def _replaces(self, naming: Naming) -> bool:
+        target = naming.call.call.files[-1]
+        return naming.verb == "rename" and naming.entries[0].node is None and bool(target and target.mode)
+
+    def _write_backs(self, write: Write) -> list[Version]:
+        if self.orders.data == "in place":
+            return [version for part, version in self.changes[write] if part.kind == "size"]
+        unit, end = self.orders.write_bytes, write.offset + write.length
+        cuts = () if isinstance(write, Zeroing) else range(write.offset // PAGE * PAGE + unit, end, unit)
+        return [Version(write.number, cut) for cut in (*cuts, end)]
+
+    def _narrowed(self, effect: Effect) -> Iterator[tuple[Part, Version]]:
+        commit = COMMIT, Version(effect.number, NEVER)
+        write_backs = self._write_backs(effect) if isinstance(effect, Write) else []
+        if self.orders.data == "journaled":
+            yield from ((COMMIT, version) for version in write_backs[:-1])
+            yield commit
+            return
+        if write_backs or not isinstance(effect, Write):
+            yield commit
+        if self.orders.data == "in place":
+            yield from (
+                one for one in self.changes[effect] if one[0].kind == "sector" and self._is_free(one[0])
+            )
+        yield from ((Part(effect.node, "size"), version) for version in write_backs)
+
+    def _is_free(self, part: Part) -> bool:
+        """Otherwise it is in the file just if the append that wrote it is."""
+        history, resizes = self.history[part], self.resizes.get(part.node)
+        is_only_appended = len(history) == 1 and part in self.allocations
+        return not is_only_appended or bool(resizes and resizes[-1].effect > history[0].effect)
+
+
+class OrderedCrash(Crashed):
+    states: OrderedStates
+
+    def __init__(self, states: OrderedStates, chosen: Choice) -> None:
+        super().__init__(states, chosen)
+        self._written: dict[int, Version | None] = {}
+
+    @cached_property
+    def commit(self) -> Version | None:
+        return _later(self.chosen(COMMIT), self.chosen(LEAST_COMMIT))
+
+    def written(self, node: int) -> Version | None:
+        """How far a file had been written back at the commit."""
+        if node not in self._written:
+            states = self.states
+            versions = states.write_backs.get(node, ())
+            most = last_up_to(versions, self.commit) if versions else None
+            least = most and last_up_to(versions, last_up_to(states.replacings.get(node, ()), self.commit))
+            if most and least != most and states.orders.data != "journaled":
+                chosen = self.chosen(Part(node, "size"))
+                most = _later(least, chosen and min(chosen, most))
+            self._written[node] = most
+        return self._written[node]
+
+    def last_naming(self, folder: int, name: str) -> Naming | None:
+        namings = self.states.calls.by_entry.get((folder, name), [])
+        count = (
+            namings and self.commit and bisect_right(namings, self.commit.effect, key=lambda one: one.number)
+        )
+        return namings[count - 1] if count else None
+
+    def version(self, part: Part) -> Version | None:
+        if not (history := self.states.history.get(part)):
+            return None
+        if part.kind == "attribute":
+            return last_up_to(history, self.commit)
+        written = self.written(part.node)
+        if part.kind == "size":
+            resizes = self.states.resizes.get(part.node, ())
+            return _later(last_up_to(history, written), last_up_to(resizes, self.commit))
+        if self.states.orders.data != "in place":
+            return _reached(history, part, written)
+        least, most = self._least(part, written), self._most(part, history)
+        if not most or least == most:
+            return most
+        chosen = self.chosen(part)
+        return _later(least, chosen and min(chosen, most))
+
+    def _least(self, part: Part, written: Version | None) -> Version | None:
+        """A size comes after the blocks that it covers. Within the last block, it may come before an append."""
+        states = self.states
+        is_last = written and part.number == (written.size - 1) // PAGE
+        by_part = states.allocations if is_last and not states.orders.size_follows_data else states.appends
+        return _reached(by_part.get(part, []), part, written)
+
+    def _most(self, part: Part, history: list[Version]) -> Version | None:
+        """Until a truncation is committed, the file has its old blocks, and later data goes to others."""
+        shrinks = self.states.shrinks.get(part.node, ())
+        for place in range(
+            bisect_right(shrinks, self.commit) if shrinks and self.commit else 0, len(shrinks)
+        ):
+            if shrinks[place].size <= part.number * PAGE:
+                return last_up_to(history, Version(shrinks[place].effect))
+        return history[-1]
+
+
+def _later(first: Version | None, second: Version | None) -> Version | None:
+    return max(first, second) if first and second else first or second
+
+
+def _reached(versions: list[Version], sector: Part, written: Version | None) -> Version | None:
+    """The last of a sector's versions that a write-back has taken along."""
+    return written and last_up_to(versions, Version(written.effect - (sector.number * PAGE >= written.size)))
+
+
+def _written_back_out_of_order(calls: CallModel) -> Iterator[int]:
+    """The files whose size the program itself can bring to the disk, ahead of data that it has appended."""
+    syncs: dict[RecordedCall, list[Sync]] = defaultdict(list)
+    for sync in calls.syncs:
+        syncs[sync.call].append(sync)
+    effects = {effect.call: effect for effect in calls.effects}
+    dirty: dict[int, tuple[int, int]] = {}  # by node: what has been appended, and not written back
+
+    def skips(node: int, first: int, last: int) -> bool:
+        if node not in dirty or last < dirty[node][0]:
+            return False
+        start, end = dirty.pop(node)
+        if (rest := (last // PAGE + 1) * PAGE) < end:
+            dirty[node] = rest, end
+        return start // PAGE < first // PAGE
+
+    for one in calls.record.calls.values():
+        call, effect = one.call, effects.get(one)
+        if isinstance(effect, Write) and not isinstance(effect, Zeroing):
+            end = effect.offset + effect.length
+            if end > effect.old_size:
+                dirty[effect.node] = dirty.get(effect.node, (effect.offset, 0))[0], end
+            if (call.flags or 0) & flags.O_DIRECT and skips(effect.node, effect.offset, end - 1):
+                yield effect.node
+        elif call.name in ("truncate", "ftruncate", "fallocate") and not isinstance(effect, Resize):
+            yield from dirty.keys() & calls.nodes_of.get(
+                one, ()
+            )  # ext4 then commits the size that it has in memory
+        for sync in syncs.get(one, ()):
+            if sync.node is None:
+                dirty.clear()
+            elif (part := _range_written_back(sync)) and skips(sync.node, *part):
+                yield sync.node
+
+
+def _range_written_back(sync: Sync) -> tuple[int, int] | None:
+    call = sync.call.call
+    if call.name == "sync_file_range":
+        _, offset, length, how = call.arguments[:4]
+        return (offset, offset + length - 1 if length else NEVER) if how & 2 else None
+    return (sync.part or (0, NEVER)) if call.syncs else None
