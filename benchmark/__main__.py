@@ -15,8 +15,7 @@ def main(parts: tuple[str, ...]) -> None:
     missed = False
     for name in parts or PARTS:
         for row in PARTS[name]():
-            met = {True: "yes", False: "no", None: ""}[row.met]
-            click.echo(f"| {row.what} | {row.measured} | {row.target} | {met} |")
+            click.echo(str(row))
             missed |= row.met is False
     sys.exit(missed)
 

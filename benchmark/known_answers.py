@@ -1,4 +1,4 @@
-"""Programs that are known to be safe, or unsafe only if the kernel acts between two calls, under all schedules."""
+"""Programs that are known to be safe, or unsafe only if the kernel acts between two calls, with no budget."""
 
 import subprocess
 import tempfile
@@ -18,7 +18,7 @@ _ALL = [*_IN_PLACE, "btrfs"]
 def known_answers() -> Iterator[Row]:
     """Each plan expects its answers, and `command` stops the benchmark at a wrong one."""
     with tempfile.TemporaryDirectory() as folder:
-        pair, group = (_compiled(name, Path(folder)) for name in ("pair", "group_commit"))
+        pair, group = (compiled(name, Path(folder)) for name in ("pair", "group_commit"))
         in_c, in_shell = _pair(pair, "/files/pair"), _pair(_WORKLOADS / "pair.sh", "sh /files/pair.sh")
         grouped = f"""guest.files = "{group}"
             workload = {{ setup = ": > log", run = "/files/group_commit", recover = "tr -d '\\\\0' < log" }}"""
@@ -30,7 +30,7 @@ def known_answers() -> Iterator[Row]:
         yield _row("a right group commit", grouped, ["count-first"], _ALL, "pass")
 
 
-def _compiled(name: str, folder: Path) -> Path:
+def compiled(name: str, folder: Path) -> Path:
     subprocess.run(["cc", "-static", "-pthread", "-o", folder / name, _WORKLOADS / f"{name}.c"], check=True)
     return folder / name
 
@@ -43,7 +43,7 @@ def _pair(file: Path, program: str) -> str:
 def _row(what: str, workload: str, ways: Sequence[str], filesystems: Sequence[str], verdict: str) -> Row:
     plan = f"""{workload}
         matrix = {{ filesystem = {list(filesystems)}, way = {list(ways)} }}
-        crash = {{ schedules = "all", checks = 30 }}
+        crash.checks = 0
         expect.verdict = "{verdict}"
         """
     cells = command(plan).result.cells

@@ -13,6 +13,7 @@ from benchmark.checks_needed import appends, postgresql, records, rocksdb, sqlit
 from benchmark.explaining import explaining
 from benchmark.generated import generated
 from benchmark.known_answers import known_answers
+from benchmark.orders import busy_host, orders
 from benchmark.own_environment import installs, own_environment
 from benchmark.posix import posix_note, posix_trees
 from benchmark.rig import APPEND_LOG, FIVE_APPENDS, Row, command, prepared
@@ -176,6 +177,8 @@ PARTS = {
         records,
         inference,
         known_answers,
+        orders,
+        busy_host,
         without_marks,
         explaining,
         posix_note,

@@ -45,6 +45,10 @@ class Row:
     target: str = ""
     met: bool | None = None
 
+    def __str__(self) -> str:
+        met = {True: "yes", False: "no", None: ""}[self.met]
+        return f"| {self.what} | {self.measured} | {self.target} | {met} |"
+
 
 @dataclass(frozen=True)
 class Timed:

@@ -93,7 +93,7 @@ class Exploration:
         """The states of a directed execution stand for one of the model's, which is counted already."""
         coverage, execution = self.states.coverage, self.states.execution
         if execution.is_directed:
-            coverage = Coverage(checks=coverage.checks, inference=coverage.inference)
+            coverage = Coverage(checks=coverage.checks, inference=coverage.inference, exhaustive=True)
         self._result.count(coverage, execution.schedule)
 
     def _search_and_confirm(self, suspects: list[Probe]) -> bool:

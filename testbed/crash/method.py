@@ -42,7 +42,8 @@ class CrashResult:
         """Add one exploration to `coverage`, and to its schedule's."""
         _add(self.coverage, part)
         if schedule:
-            _add(self.schedule_coverage.setdefault(schedule, Coverage(exhaustive=part.exhaustive)), part)
+            _add(own := self.schedule_coverage.setdefault(schedule, Coverage(exhaustive=True)), part)
+            own.exhaustive &= part.exhaustive
 
     def uncount(self, schedule: ScheduleName) -> None:
         """Its executions have left the evidence. The checks that they took still count."""

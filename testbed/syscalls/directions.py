@@ -25,12 +25,20 @@ class Directions:
     withheld: list[str] = field(default_factory=list)
 
 
-def towards(tree: OrderedCrash, cut: int, read: Collection[int]) -> Directions:
-    """`cut` is the model's crash point, and `read` are the nodes that recovery looks at."""
+def towards(tree: OrderedCrash, cut: int, read: Collection[int], commits_late: bool = False) -> Directions:
+    """`cut` is the model's crash point, and `read` are the nodes that recovery looks at.
+
+    Data that fills a hole shows only after a commit, and the model does not know where the holes are. So with
+    `commits_late`, the commit waits until just before the next change of metadata.
+    """
     effects, directions = tree.states.calls.effects, Directions(cut, read=read)
-    in_order = tree.states.after(tree.states.calls.count(cut))
-    if tree.commit and (tree.commit != in_order.commit or not _is_synced(effects[tree.commit.effect], cut)):
-        directions.commit = effects[tree.commit.effect]
+    count, last = tree.states.calls.count(cut), tree.commit.effect if tree.commit else -1
+    in_order = tree.states.after(count)
+    if commits_late:
+        later = (number for number in range(last + 1, count) if tree.states.needs_a_commit(effects[number]))
+        last = next(later, count) - 1
+    if last >= 0 and (tree.commit != in_order.commit or not _is_synced(effects[last], cut) or commits_late):
+        directions.commit = effects[last]
     for node in tree.states.calls.by_node:
         pages: dict[Effect, list[Span]] = defaultdict(list)
         for effect, part in _write_backs(tree, node):

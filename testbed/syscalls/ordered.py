@@ -54,6 +54,9 @@ class OrderedStates(PosixStates):
         effects = self.calls.effects[:count]
         return self.crashed({part: version for one in effects for part, version in self.changes[one]}.get)
 
+    def needs_a_commit(self, effect: Effect) -> bool:
+        return any(part == COMMIT for part, _ in self.changes[effect][:1])
+
     def implied_by(self, sync: Sync, covered: Mapping[Part, Version]) -> dict[Part, Version]:
         """To keep a size, or a file's own metadata, a sync commits all that came before."""
         effects = [version.effect for part, version in covered.items() if part.kind == "size"]

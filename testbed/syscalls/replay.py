@@ -19,7 +19,12 @@ from testbed.syscalls.tree import ROOT
 
 _WRITE_BYTES = 4 * MiB  # in one step
 _WAIT_WRITE_WAIT = 7
-_SHARE_BLOCKS = ("ioctl", "copy_file_range")
+
+
+def may_share_blocks(effect: Effect) -> bool:
+    """It is a copy from one file on the disk to another."""
+    call = effect.call.call
+    return isinstance(effect, Write) and call.name in ("ioctl", "copy_file_range") and all(call.files)
 
 
 def write_back(node: int, first_page: int = 0, pages: int = 0) -> Step:
@@ -114,7 +119,7 @@ class Steps:
             yield Step(("store", *place) if call.is_store else ("write", *place, is_direct), piece)
         # To share blocks, the filesystem writes them first.
         nodes = self._calls.nodes_of.get(write.call, ())
-        if start < end and self._shares_blocks and call.name in _SHARE_BLOCKS and all(call.files):
+        if start < end and self._shares_blocks and may_share_blocks(write):
             yield from map(write_back, nodes)
 
     def _other_change(self, one: RecordedCall, effects: list[Effect]) -> Iterator[Step]:

@@ -73,7 +73,7 @@ class Program:
 PROGRAMS = {path.stem: Program.read(path) for path in sorted(CORPUS.glob("*_*.*"))}
 
 
-def plan_for(programs, folder):
+def plan_for(programs, folder, crash=None):
     """Build them in the folder, and return the text of a plan that runs one after the other."""
     (built := folder / "programs").mkdir(exist_ok=True)
     run = [
@@ -85,7 +85,7 @@ def plan_for(programs, folder):
         "run": "\nsync\n".join(run),
         "recover": "\n".join(f"cd /data/{one.name}; echo {one.name} $({one.recover})" for one in programs),
     }
-    crash = {
+    crash = crash or {
         "schedules": programs[0].schedule,
         "checks": max(int(one.checks) for one in programs),
     }

@@ -57,9 +57,12 @@ class Suspect:
             trees = (_ordered(model, model.state(self.cut, contents | one)) for one in tried)
             return next(filter(self.view.fits, trees))
 
-        early, late = first_that_fits(variants), first_that_fits(reversed(variants))
-        for tree in [early] if early.commit == late.commit else [early, late]:
-            yield directions.towards(tree, self.cut, self.view.nodes)
+        yield (early := directions.towards(first_that_fits(variants), self.cut, self.view.nodes))
+        late = directions.towards(
+            first_that_fits(reversed(variants)), self.cut, self.view.nodes, commits_late=True
+        )
+        if late != early:
+            yield late
 
 
 class Suspects:

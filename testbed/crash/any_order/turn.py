@@ -17,6 +17,7 @@ from testbed.store.cell_folder import BASELINE_TRACE
 from testbed.syscalls import posix_trace
 from testbed.syscalls.model import CallModel
 from testbed.syscalls.patch import UnknownData
+from testbed.syscalls.replay import may_share_blocks
 from testbed.workload import remote
 
 MODEL_TRACE = "model"
@@ -98,7 +99,11 @@ def _explore_the_model(executions: Executions, followed: Followed) -> ScheduleOu
         session.folder.drop_trace(MODEL_TRACE)
         raise CannotFollow(_why(error)) from None
     result.followed = followed
-    result.model_suffices = explored.basic_decided and not exploration.director.refusals
+    # The model has no rule for blocks that two files share.
+    has_clones = session.cell.filesystem.traits.shares_blocks and any(
+        map(may_share_blocks, followed.calls.effects)
+    )
+    result.model_suffices = explored.basic_decided and not (exploration.director.refusals or has_clones)
     _doubt_unordered_stores(executions, space, explored)
     return schedule_turns.outcome_of(None, explored.basic_decided)
 

@@ -1,0 +1,144 @@
+"""The schedule `any-order` on real kernels: the model finds a tree, and the filesystem is directed to leave it."""
+
+from dataclasses import replace
+
+import pytest
+from support.driving import classes, compile_static, kinds
+from support.models import ORDERS
+
+from benchmark import orders
+from benchmark.real_trees import compare, direct
+
+pytestmark = pytest.mark.guest
+
+INDEX_FIRST = """
+    crash.checks = 0
+    [workload]
+    setup = "touch log index"
+    run = "{}head -c 4096 /dev/zero >> log; echo 4096 >> index; sync log index"
+    check = 'test ! -s index || test "$(wc -c < log)" = "$(cat index)"'
+    """
+
+
+def statuses(cell):
+    return {one["name"]: one["status"] for one in cell["schedules"]}
+
+
+def test_an_index_that_is_written_back_before_its_log(testbed):
+    run = testbed.run(INDEX_FIRST.format(""))
+    (violation,) = run.cell()["violations"]
+    assert (run.status, violation["schedule"], violation["cause"]) == (1, "any-order", "wrong-order")
+    assert "wrote `index` back, and not `log`" in violation["explanation"]
+    assert statuses(run.cell())["both"] == "skipped" and testbed("verify", run.folder).status == 0
+    assert testbed("inspect", run.folder, violation["id"], "--save-disk", "disk").status in (0, 1)
+    assert (testbed.folder / "disk").stat().st_size == 1 << 30
+    assert testbed("inspect", run.folder, violation["id"]).status == 1
+    fixed = testbed("fix", run.folder, "--json", "--jobs", 1)
+    assert fixed.status == 0 and [sync["path"] for sync in fixed.cells[0]["syncs"]] == ["log"]
+
+
+def test_the_same_is_found_where_the_model_cannot_follow(testbed):
+    shift = "fallocate -l 8K x; fallocate -c -o 0 -l 4K x; rm x; "
+    (cell,) = testbed.run(INDEX_FIRST.format(shift)).cells
+    assert (cell["verdict"], statuses(cell)["any-order"], statuses(cell)["both"]) == (
+        "fail",
+        "replaced",
+        "explored",
+    )
+
+
+@pytest.mark.parametrize(
+    ("ways", "axes"),
+    [
+        (["backup", "two-stores"], {}),
+        (["long-write", "two-copies"], {"filesystem": "xfs", "bytes": 1 << 20, "safe": "no"}),
+        (["index-first"], {"filesystem": "btrfs", "safe": "no"}),
+        (["index-first"], {"noise": 400, "safe": "no"}),
+    ],
+    ids=["ext4", "large", "btrfs", "noise"],
+)
+def test_awkward_orders_in_static_c(testbed, ways, axes):
+    run = testbed.run(orders.plan(compile_static("orders", testbed.folder), ways, **axes))
+    assert run.status == 0, [(cell["params"], cell["verdict"], cell["reason"]) for cell in run.cells]
+    # Recovery never looks at the unrelated files.
+    assert all(cell["coverage"]["checks"] < 120 for cell in run.cells)
+
+
+@pytest.mark.parametrize("make", ["truncate -s 8K", "fallocate -l 8K"])
+def test_data_that_fills_a_hole_gets_the_commit_that_it_needs(testbed, make):
+    (cell,) = testbed.run(f"""
+        crash.checks = 0
+        [workload]
+        setup = "{make} log; {make} index"
+        run = "echo record 1<> log; echo filled 1<> index; sync log index"
+        check = "! grep -q filled index || grep -q record log"
+        """).cells
+    assert [(v["schedule"], v["cause"]) for v in cell["violations"]] == [("any-order", "wrong-order")]
+
+
+def test_a_sync_that_only_seems_to_commit_a_rename(testbed):
+    """If the log was committed already, its fsync has nothing left to commit."""
+    (cell,) = testbed.run("""
+        crash.checks = 0
+        [workload]
+        setup = "echo old > value; echo new > next; touch log"
+        run = "echo renaming >> log; mv next value; sync -d log"
+        state = "cat value"
+        """).cells
+    assert [(v["kind"], v["schedule"], v["cause"]) for v in cell["violations"]] == [
+        ("lost", "any-order", "directory-not-synced")
+    ]
+
+
+def test_a_tree_that_the_filesystem_refuses_fails_nothing(testbed):
+    """ext4 writes a truncated file back when it is closed. The model does not know that."""
+    (cell,) = testbed.run("""
+        [workload]
+        setup = "echo old > value"
+        run = "echo new > value; sleep 1; touch done; sync"
+        check = "test ! -e done || grep -q new value"
+        """).cells
+    assert (cell["verdict"], cell["violations"], statuses(cell)["both"]) == ("pass", [], "explored")
+    assert any("relies on" in note for note in cell["notes"])
+
+
+def test_a_user_on_ext4_is_told_that_xfs_leaves_the_file_empty(testbed):
+    (cell,) = testbed.run("""
+        [workload]
+        setup = "echo old > value"
+        run = "echo new > next; mv next value"
+        state = "cat value"
+        """).cells
+    assert (kinds(cell), classes(cell)) == ({"lost"}, {"unsynced"})
+    (note,) = cell["notes"]
+    assert "a real xfs does worse" in note and "did not write `next` back" in note
+
+
+@pytest.mark.parametrize("looks", ["test -e done", "ls | grep -q done", "mv done gone", "! rmdir d"])
+def test_each_way_to_learn_of_a_name_is_in_the_read_set(testbed, looks):
+    (cell,) = testbed.run(f"""
+        crash = {{ checks = 0, schedules = "any-order" }}
+        [workload]
+        setup = "mkdir d; touch value"
+        run = "echo new >> value; touch done d/done; sync value ."
+        check = "if {looks}; then test -s value; fi"
+        """).cells
+    assert (cell["verdict"], cell["coverage"]["inference"]) == ("fail", "used")
+
+
+@pytest.mark.parametrize(("filesystem", "seeds"), [("ext4", [1, 100, 101]), ("xfs", [7, 102, 103])])
+def test_every_tree_that_a_real_filesystem_leaves_is_one_of_the_models(filesystem, seeds):
+    found = compare(filesystem, seeds, 30)
+    assert found.exceptions == [] and found.incomplete > 10
+
+
+@pytest.mark.parametrize(
+    ("filesystem", "wrong"), [("ext4", ORDERS["xfs"]), ("xfs", replace(ORDERS["xfs"], data="journaled"))]
+)
+def test_that_comparison_catches_an_order_that_the_filesystem_does_not_keep(filesystem, wrong):
+    assert compare(filesystem, [100, 101], 15, wrong).exceptions
+
+
+def test_calls_of_every_kind_can_be_made_again_and_directed():
+    found = direct("xfs", [7, 8, 9], 10)
+    assert len(found.exceptions) < found.incomplete / 2
