@@ -14,8 +14,11 @@ WAYS = ["index-first", "backup", "long-write", "two-copies", "impatient", "group
 
 _BUSY_PROCESSES, _REPEATS = 4, 10
 _VARIANTS: list[dict[str, object]] = [
-    *({"filesystem": name} for name in ("ext4", "xfs", "btrfs")),
-    *({"filesystem": name, "bytes": 4 << 20} for name in ("ext4", "btrfs")),
+    {"filesystem": "ext4"},
+    {"filesystem": "xfs"},
+    {"filesystem": "btrfs"},
+    {"filesystem": "ext4", "bytes": 4 << 20},
+    {"filesystem": "btrfs", "bytes": 4 << 20},
     {"noise": 2000},
 ]
 

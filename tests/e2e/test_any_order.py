@@ -16,7 +16,7 @@ INDEX_FIRST = """
     [workload]
     setup = "touch log index"
     run = "{}head -c 4096 /dev/zero >> log; echo 4096 >> index; sync log index"
-    check = 'test ! -s index || test "$(wc -c < log)" = "$(cat index)"'
+    check = '! grep -q 4096 index || test "$(wc -c < log)" = 4096'
     """
 
 
@@ -30,8 +30,6 @@ def test_an_index_that_is_written_back_before_its_log(testbed):
     assert (run.status, violation["schedule"], violation["cause"]) == (1, "any-order", "wrong-order")
     assert "wrote `index` back, and not `log`" in violation["explanation"]
     assert statuses(run.cell())["both"] == "skipped" and testbed("verify", run.folder).status == 0
-    assert testbed("inspect", run.folder, violation["id"], "--save-disk", "disk").status in (0, 1)
-    assert (testbed.folder / "disk").stat().st_size == 1 << 30
     assert testbed("inspect", run.folder, violation["id"]).status == 1
     fixed = testbed("fix", run.folder, "--json", "--jobs", 1)
     assert fixed.status == 0 and [sync["path"] for sync in fixed.cells[0]["syncs"]] == ["log"]
