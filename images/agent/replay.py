@@ -7,6 +7,7 @@ import fcntl
 import mmap
 import os
 import stat
+import struct
 import time
 
 from agent import linux, paths, provoke
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _FOLLOW, _EXCHANGE = 0x400, 2
+_FICLONERANGE = 0x4020940D
 _PAGE = 4096
 
 
@@ -97,6 +99,13 @@ class Replay:
         with mmap.mmap(self._fd(file), offset % _PAGE + length, offset=offset - offset % _PAGE) as mapping:
             mapping[offset % _PAGE :] = self._next(length)
 
+    def copy(self, file: int, source: int, start: int, length: int, offset: int) -> None:
+        if os.copy_file_range(self._fd(source), self._fd(file), length, start, offset) < length:
+            raise OSError("a copy was cut short")
+
+    def clone(self, file: int, source: int, start: int, length: int, offset: int) -> None:
+        fcntl.ioctl(self._fd(file), _FICLONERANGE, struct.pack("4Q", self._fd(source), start, length, offset))
+
     def truncate(self, file: int, size: int) -> None:
         os.ftruncate(self._fd(file), size)
 
@@ -158,7 +167,10 @@ class Replay:
         opened = self._opened.setdefault(file, {})
         if flags not in opened:
             is_folder = stat.S_ISDIR(os.fstat(self._handles[file]).st_mode)
-            opened[flags] = os.open(self._path(file), os.O_RDONLY if is_folder else os.O_RDWR | flags)
+            try:
+                opened[flags] = os.open(self._path(file), os.O_RDONLY if is_folder else os.O_RDWR | flags)
+            except PermissionError:  # chattr +a
+                opened[flags] = os.open(self._path(file), os.O_RDWR | os.O_APPEND | flags)
         return opened[flags]
 
     def _next(self, length: int) -> memoryview:

@@ -156,6 +156,10 @@ static enum reading read_open(struct call *call) {
 static void read_write(pid_t thread, struct call *call) {
     const uint64_t *offset = argument(call, 'o'), *pointer = argument(call, 'O');
     uint64_t options = call->type->number == SYS_pwritev2 ? call->arguments[5] : 0;
+    if (call->type->number == SYS_copy_file_range && call->arguments[1])
+        call->source_offset = word_at(thread, call->arguments[1]);
+    else if (call->type->number == SYS_copy_file_range)
+        read_position(thread, call->arguments[0], &call->flags, &call->source_offset);
     read_position(thread, call->descriptor, &call->flags, &call->offset);
     if ((call->flags & O_APPEND && !(options & RWF_NEVER_APPENDS)) || options & RWF_APPENDS)
         call->offset = call->file[call->target].status.st_size;

@@ -79,6 +79,8 @@ void record_call(struct thread *thread, bool others_may_run, bool pause) {
         put(",\"flags\":%ld", call->flags);
     if (call->offset >= 0)
         put(",\"offset\":%ld", call->offset);
+    if (!strcmp(name_of(call), "copy_file_range") && call->source_offset > 0)
+        put(",\"source_offset\":%ld", call->source_offset);
     if (call->descriptor >= 0)
         put(",\"descriptor\":%d", call->descriptor);
     if (call->syncs)

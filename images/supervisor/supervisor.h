@@ -62,6 +62,7 @@ struct call {
     int target; /* which of the files it changes */
     int descriptor; /* the target's, or -1 if the target is a path */
     long flags, offset; /* the open flags and the place of a write; -1 where there are none */
+    long source_offset; /* of copy_file_range */
 };
 
 struct code_range {

@@ -131,19 +131,14 @@ class _Directed:
         first, rest = self._steps.change(one, directions.splits.get(effects[0]) if effects else None)
         self._placed.append((one, one.call, self._recorder.cut))
         self._take(first)
-        if rest:
+        if rest or one.call.syncs:  # a commit must come before a write's own sync
             self._direct(one, effects, "within")
             self._take(rest)
         if one.call.syncs and self.crash_point < 0 and not one.had_returned(directions.cut):
             self._unfinished.append(one)
-        elif one.call.syncs and not rest:  # a commit must come before a write's own sync, too
-            self._direct(one, effects, "within")
-            self._finish(one)
-            return
         else:
-            self._take(self._steps.sync(one))
-            self._place_the_return(one)
-        if not rest:
+            self._finish(one)
+        if not rest and not one.call.syncs:
             self._direct(one, effects, "after")
         if not self._unfinished:
             self._take(self._steps.after(one))

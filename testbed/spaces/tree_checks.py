@@ -21,6 +21,7 @@ from testbed.syscalls.tree import ROOT, Tree
 from testbed.vm.agent.files import Extent, Lookups, TreeDigest
 from testbed.workload.remote import Scenario
 
+_TELLING_QUESTIONS = 4
 _LARGEST_WITHOUT_READ_AHEAD = 16 * MiB  # of a tree. Page by page, a larger one takes too long to read
 
 
@@ -30,13 +31,21 @@ class View:
 
     answers: Mapping[Question, Hashable]
     checked: Checked
+    # The questions that last told another tree from this one. They mostly tell the next one too.
+    _telling: list[Question] = field(default_factory=list)
 
     @property
     def nodes(self) -> set[int]:
         return {question[1] for question in self.answers if question[0] == "node"}
 
     def fits(self, tree: Crashed) -> bool:
-        return all(tree.answer(question) == answer for question, answer in self.answers.items())
+        if any(tree.answer(question) != self.answers[question] for question in self._telling):
+            return False
+        for question, answer in self.answers.items():
+            if tree.answer(question) != answer:
+                self._telling[:] = question, *self._telling[: _TELLING_QUESTIONS - 1]
+                return False
+        return True
 
 
 class TreeChecks:

@@ -77,6 +77,12 @@ class Crashed:
             self._answers[question] = self._work_out(question)
         return self._answers[question]
 
+    def last_effect(self, question: Question) -> Effect | None:
+        """The one to which an answer goes back."""
+        if question[0] == "entry":
+            return self.last_naming(*question[1:])
+        return self._effect(question[1] if question[0] == "sector" else Part(question[1], "size"))
+
     def tree(self, only: Collection[int] | None = None) -> Tree:
         """With `only`, all other nodes have just their names."""
         states = self.states

@@ -46,6 +46,14 @@ class Sync:
     node: int | None  # None for the whole filesystem
     part: Span | None = None  # the bytes, if not all
 
+    @property
+    def covers_attributes(self) -> bool:
+        call = self.call.call
+        is_full_write = (call.flags or 0) & flags.O_SYNC == flags.O_SYNC or (
+            call.name == "pwritev2" and bool(call.arguments[5] & flags.RWF_SYNC)
+        )
+        return call.name == "fsync" or is_full_write
+
 
 class _NotFollowed(Exception):
     """What a call did to the files cannot be known."""
@@ -258,6 +266,8 @@ class CallModel:
             raise _NotFollowed
         offset, length = one.call.offset, one.returned.result
         self._store(one, offset, length, one.data if len(one.data) == length else None)
+        if one.call.name == "copy_file_range" and all(one.call.files):
+            self._node(one.call.files[0])  # a replay needs the source
         if one.call.syncs and length:
             # Linux syncs the range of this write, and not what other descriptors have written elsewhere.
             self._cover(Sync(one, self._node(one.call.file), (offset, offset + length - 1)))
@@ -358,10 +368,7 @@ class CallModel:
         if sync.node is None:
             self._coverage.sync_all(sync.call)
             return
-        is_full_write = (call.flags or 0) & flags.O_SYNC == flags.O_SYNC or (
-            call.name == "pwritev2" and bool(call.arguments[5] & flags.RWF_SYNC)
-        )
-        self._coverage.sync(sync.call, sync.node, call.name == "fsync" or is_full_write, sync.part)
+        self._coverage.sync(sync.call, sync.node, sync.covers_attributes, sync.part)
 
 
 def _mapped_part(msync: RecordedCall) -> Span:

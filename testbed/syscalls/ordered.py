@@ -6,7 +6,7 @@ back by then; and, where data is overwritten in place, a version of each sector.
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 from testbed.base.spans import NEVER
@@ -16,6 +16,7 @@ from testbed.syscalls.crashed import Choice, Crashed
 from testbed.syscalls.effects import Effect, Naming, Resize, Write, Zeroing
 from testbed.syscalls.model import CallModel, Sync
 from testbed.syscalls.orders import Orders
+from testbed.syscalls.own_syncs import OwnSyncs
 from testbed.syscalls.parts import Part, Version, last_up_to
 from testbed.syscalls.posix import PosixStates
 from testbed.syscalls.record import RecordedCall
@@ -23,6 +24,8 @@ from testbed.syscalls.record import RecordedCall
 COMMIT = Part(-1, "commit")
 # How far syncs have forced the commit, while later metadata is still pending.
 LEAST_COMMIT = Part(-1, "commit", 1)
+# Where a sync commits nothing: the moment at which the last one has returned.
+LAST_SYNC = Part(-1, "commit", 2)
 
 
 class OrderedStates(PosixStates):
@@ -40,11 +43,18 @@ class OrderedStates(PosixStates):
         self.appends: dict[Part, list[Version]] = defaultdict(list)
         self.allocations: dict[Part, list[Version]] = defaultdict(list)
         self._commits: dict[int, list[Effect]] = defaultdict(list)
+        self.own_syncs = None if orders.syncs_commit else OwnSyncs(calls, orders.syncs_names)
+        self.own_changes = {
+            node: [effect for effect in effects if not isinstance(effect, Naming)]
+            for node, effects in calls.by_node.items()
+        }
         self._out_of_order = set(_written_back_out_of_order(calls))
         for effect in calls.effects:
             self._index(effect)
         self.changes = {effect: list(self._narrowed(effect)) for effect in calls.effects}
-        self.parts = sorted({LEAST_COMMIT, *(part for made in self.changes.values() for part, _ in made)})
+        self.parts = sorted(
+            {LEAST_COMMIT, LAST_SYNC, *(part for made in self.changes.values() for part, _ in made)}
+        )
 
     def crashed(self, chosen: Choice) -> "OrderedCrash":
         return OrderedCrash(self, chosen)
@@ -57,8 +67,11 @@ class OrderedStates(PosixStates):
     def needs_a_commit(self, effect: Effect) -> bool:
         return any(part == COMMIT for part, _ in self.changes[effect][:1])
 
-    def implied_by(self, sync: Sync, covered: Mapping[Part, Version]) -> dict[Part, Version]:
-        """To keep a size, or a file's own metadata, a sync commits all that came before."""
+    def made_durable(self, sync: Sync, covered: Mapping[Part, Version]) -> dict[Part, Version]:
+        """To keep a size, or a file's own metadata, a journal commits all that came before."""
+        if self.own_syncs and sync.node is not None:
+            promised = {part: version for part, version in covered.items() if part != COMMIT}
+            return promised | {LAST_SYNC: Version(sync.call.ended)}
         effects = [version.effect for part, version in covered.items() if part.kind == "size"]
         if self.orders.syncs_names and sync.node is not None:
             own = self._commits.get(sync.node, [])
@@ -67,7 +80,8 @@ class OrderedStates(PosixStates):
                 effects.append(own[count - 1].number)
             elif count and isinstance(own[0], Naming) and own[0].verb == "create":
                 effects.append(own[0].number)
-        return {COMMIT: Version(max(effects), NEVER)} if effects else {}
+        commit = _later(covered.get(COMMIT), Version(max(effects), NEVER) if effects else None)
+        return {**covered, COMMIT: commit} if commit else dict(covered)
 
     def _index(self, effect: Effect) -> None:
         node = effect.node
@@ -92,10 +106,13 @@ class OrderedStates(PosixStates):
         return naming.verb == "rename" and naming.entries[0].node is None and bool(target and target.mode)
 
     def _write_backs(self, write: Write) -> list[Version]:
+        """A write that passes the page cache gets its size at once."""
+        is_whole = isinstance(write, Zeroing) or (write.call.call.flags or 0) & flags.O_DIRECT
         if self.orders.data == "in place":
-            return [version for part, version in self.changes[write] if part.kind == "size"]
+            sizes = [version for part, version in self.changes[write] if part.kind == "size"]
+            return sizes[-1:] if is_whole else sizes
         unit, end = self.orders.write_bytes, write.offset + write.length
-        cuts = () if isinstance(write, Zeroing) else range(write.offset // PAGE * PAGE + unit, end, unit)
+        cuts = () if is_whole else range(write.offset // PAGE * PAGE + unit, end, unit)
         return [Version(write.number, cut) for cut in (*cuts, end)]
 
     def _narrowed(self, effect: Effect) -> Iterator[tuple[Part, Version]]:
@@ -131,12 +148,25 @@ class OrderedCrash(Crashed):
     def commit(self) -> Version | None:
         return _later(self.chosen(COMMIT), self.chosen(LEAST_COMMIT))
 
+    def commit_of(self, node: int) -> Version | None:
+        """How far a file's own metadata is committed."""
+        return self._reach(self.states.own_changes.get(node, []))
+
+    def _reach(self, effects: Sequence[Effect]) -> Version | None:
+        """For the effects of one file or one entry."""
+        own_syncs, commit = self.states.own_syncs, self.commit
+        if not own_syncs or not effects or (commit and commit.effect >= effects[-1].number):
+            return commit
+        moment = self.chosen(LAST_SYNC) if own_syncs.is_ever_kept(effects[0]) else None
+        last = own_syncs.last(effects, moment.effect) if moment else -1
+        return _later(commit, Version(last, NEVER) if last >= 0 else None)
+
     def written(self, node: int) -> Version | None:
         """How far a file had been written back at the commit."""
         if node not in self._written:
             states = self.states
             versions = states.write_backs.get(node, ())
-            most = last_up_to(versions, self.commit) if versions else None
+            most = last_up_to(versions, self.commit_of(node)) if versions else None
             least = most and last_up_to(versions, last_up_to(states.replacings.get(node, ()), self.commit))
             if most and least != most and states.orders.data != "journaled":
                 chosen = self.chosen(Part(node, "size"))
@@ -146,20 +176,19 @@ class OrderedCrash(Crashed):
 
     def last_naming(self, folder: int, name: str) -> Naming | None:
         namings = self.states.calls.by_entry.get((folder, name), [])
-        count = (
-            namings and self.commit and bisect_right(namings, self.commit.effect, key=lambda one: one.number)
-        )
+        reach = self._reach(namings) if namings else None
+        count = reach and bisect_right(namings, reach.effect, key=lambda one: one.number)
         return namings[count - 1] if count else None
 
     def version(self, part: Part) -> Version | None:
         if not (history := self.states.history.get(part)):
             return None
         if part.kind == "attribute":
-            return last_up_to(history, self.commit)
+            return last_up_to(history, self.commit_of(part.node))
         written = self.written(part.node)
         if part.kind == "size":
             resizes = self.states.resizes.get(part.node, ())
-            return _later(last_up_to(history, written), last_up_to(resizes, self.commit))
+            return _later(last_up_to(history, written), last_up_to(resizes, self.commit_of(part.node)))
         if self.states.orders.data != "in place":
             return _reached(history, part, written)
         least, most = self._least(part, written), self._most(part, history)
@@ -178,9 +207,8 @@ class OrderedCrash(Crashed):
     def _most(self, part: Part, history: list[Version]) -> Version | None:
         """Until a truncation is committed, the file has its old blocks, and later data goes to others."""
         shrinks = self.states.shrinks.get(part.node, ())
-        for place in range(
-            bisect_right(shrinks, self.commit) if shrinks and self.commit else 0, len(shrinks)
-        ):
+        commit = self.commit_of(part.node) if shrinks else None
+        for place in range(bisect_right(shrinks, commit) if commit else 0, len(shrinks)):
             if shrinks[place].size <= part.number * PAGE:
                 return last_up_to(history, Version(shrinks[place].effect))
         return history[-1]

@@ -44,9 +44,9 @@ class PosixStates:
     def crashed(self, chosen: Choice) -> Crashed:
         return Crashed(self, chosen)
 
-    def implied_by(self, sync: Sync, covered: Mapping[Part, Version]) -> dict[Part, Version]:
-        """What a sync makes durable beyond its promise, which is `covered`."""
-        return {}
+    def made_durable(self, sync: Sync, covered: Mapping[Part, Version]) -> dict[Part, Version]:
+        """`covered` is what the sync promises."""
+        return dict(covered)
 
     def page_of(self, part: Part) -> tuple[int, int]:
         return part.node, part.number * self.sector // PAGE

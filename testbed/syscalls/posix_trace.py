@@ -74,6 +74,7 @@ class _Writer:
         for one in states.calls.syncs:
             if one.call.call.syncs:
                 self._syncs[one.call].append(one)
+        self._changed = {part for made in states.changes.values() for part, _ in made}
         self._durable: dict[int, Version] = {}
         self._pending: dict[int, list[Version]] = {}
         self._pending_of: dict[int, set[int]] = defaultdict(set)  # those sectors, by node
@@ -89,6 +90,8 @@ class _Writer:
         covered: dict[int, Version] = {}
         for part, version in self._covered_by(call).items():
             sector, pending = self._sectors[part], self._pending.get(self._sectors[part])
+            if part not in self._changed:  # only syncs write it
+                covered[sector] = self._durable[sector] = version
             if not pending or version < pending[0] or version == self._durable.get(sector):
                 continue
             bound = self._states.lower_bounds.get(part)
@@ -104,7 +107,7 @@ class _Writer:
             covered[sector] = self._durable[sector] = version
         if not covered:
             return
-        if not self._pending:
+        if not self._pending and all(self._states.parts[sector] in self._changed for sector in covered):
             self.trace.flush()
             return
         for first, last in self._runs(sorted(covered)):
@@ -126,7 +129,7 @@ class _Writer:
             cover(self._states.changes[effect])
         for sync in self._syncs.get(call, ()):
             cover(self._in_its_range(sync))
-            cover(self._states.implied_by(sync, covered).items())
+            covered = self._states.made_durable(sync, covered)
         return covered
 
     def _in_its_range(self, sync: Sync) -> Iterator[tuple[Part, Version]]:

@@ -72,6 +72,7 @@ class Call:
     descriptor: int | None = None  # the target's
     flags: Unsigned | None = None  # with which the target was opened
     offset: Offset | None = None  # where in it the data goes
+    source_offset: Offset = 0  # where copy_file_range takes it from
     text: Name = ""  # a symbolic link's target, or an attribute's name
     syncs: bool = False
     mapped_parts: list[MappedPart] | None = (

@@ -4,6 +4,7 @@ A second run of the program itself might make other calls, or make them in anoth
 """
 
 import stat
+import struct
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -17,7 +18,7 @@ from testbed.syscalls.patch import Step
 from testbed.syscalls.record import RecordedCall
 from testbed.syscalls.tree import ROOT
 
-_WRITE_BYTES = 4 * MiB  # in one step
+_WRITE_BYTES = 32 * MiB  # in one step
 _WAIT_WRITE_WAIT = 7
 
 
@@ -58,6 +59,8 @@ class Steps:
         effects = self.effects.get(one, [])
         steps = list(self._unnamed_files(one))
         if effects and isinstance(write := effects[0], Write) and one.call.name != "fallocate":
+            if self._shares_blocks and may_share_blocks(write):
+                return [*steps, self._share(write)], []
             end = write.offset + write.length
             steps += self._write(write, write.offset, split or end)
             return steps, list(self._write(write, split or end, end))
@@ -74,7 +77,7 @@ class Steps:
                 yield Step((call.name, sync.node, *call.arguments[1:4]))
             elif not call.syncs:
                 continue
-            elif sync.part and (call.flags or 0) & flags.O_SYNC != flags.O_SYNC:
+            elif sync.part and not sync.covers_attributes:
                 yield Step(("msync", sync.node, sync.part[0], sync.part[1] + 1 - sync.part[0]))
             else:
                 yield Step(("fdatasync" if call.name == "fdatasync" else "fsync", sync.node))
@@ -117,10 +120,13 @@ class Steps:
             piece = data[at - write.offset : min(end, at + _WRITE_BYTES) - write.offset]
             place = write.node, at, len(piece)
             yield Step(("store", *place) if call.is_store else ("write", *place, is_direct), piece)
-        # To share blocks, the filesystem writes them first.
-        nodes = self._calls.nodes_of.get(write.call, ())
-        if start < end and self._shares_blocks and may_share_blocks(write):
-            yield from map(write_back, nodes)
+
+    def _share(self, write: Write) -> Step:
+        one, call = write.call, write.call.call
+        source = next((node for node in self._calls.nodes_of[one] if node != write.node), write.node)
+        if call.name == "copy_file_range":
+            return Step(("copy", write.node, source, call.source_offset, write.length, write.offset))
+        return Step(("clone", write.node, source, *struct.unpack("<8x3Q", one.data or bytes(32))))
 
     def _other_change(self, one: RecordedCall, effects: list[Effect]) -> Iterator[Step]:
         call, nodes = one.call, self._nodes(one)

@@ -152,7 +152,7 @@ def test_where_it_cannot_run_the_result_is_inconclusive_and_says_why(testbed):
         {"unproven"},
         False,
     )
-    assert [one["status"] for one in cell["schedules"]] == ["explored", *["left-out"] * 4]
+    assert [one["status"] for one in cell["schedules"]] == ["explored", *["left-out"] * 5]
     assert "commit, writeback, both and slow were not explored" in cell["reason"] and "x32" in cell["reason"]
 
 

@@ -140,3 +140,44 @@ def test_that_comparison_catches_an_order_that_the_filesystem_does_not_keep(file
 def test_calls_of_every_kind_can_be_made_again_and_directed():
     found = direct("xfs", [7, 8, 9], 10)
     assert len(found.exceptions) < found.incomplete / 2
+
+
+CALLS = """
+import fcntl, mmap, os, sys
+way, runs = os.environ["WAY"], sys.argv[1] == "run"
+def opened(name, flags=0):
+    return os.open(name, os.O_RDWR | os.O_CREAT | flags)
+if way == "clone" and runs:
+    fcntl.ioctl(value := opened("value"), 0x40049409, opened("next")), os.fsync(value)
+elif way == "clone":
+    assert len(set(os.read(opened("value"), 8192))) == 1
+elif way == "direct" and runs:
+    (aligned := mmap.mmap(-1, 8192)).write(b"x" * 8192)
+    os.write(log := opened("log", os.O_DIRECT), aligned), os.fsync(log)
+elif way == "direct":
+    assert os.read(opened("log"), 9000) in (b"", b"x" * 8192)
+elif runs:
+    os.rename("value", "backup"), os.rename("next", "value")
+    os.write(log := opened("log"), b"renamed"), os.fsync(log)
+else:
+    assert os.path.exists("value") or not os.path.getsize("log")
+"""
+
+
+@pytest.mark.parametrize(
+    ("way", "filesystem", "verdict"),
+    [("clone", "xfs", "pass"), ("direct", "ext4", "pass"), ("two-renames", "btrfs", "fail")],
+)
+def test_what_only_some_calls_and_filesystems_keep_together(testbed, way, filesystem, verdict):
+    """A clone and a direct append are not cut in two. A sync on btrfs commits no other file's name."""
+    testbed.write("calls.py", CALLS)
+    (cell,) = testbed.run(f"""
+        guest.files = "calls.py"
+        matrix = {{ way = "{way}", filesystem = "{filesystem}" }}
+        crash = {{ checks = 0, schedules = "any-order" }}
+        [workload]
+        setup = "printf %8192s > value; tr ' ' n < value > next; touch log"
+        run = "python3 -S /files/calls.py run"
+        check = "python3 -S /files/calls.py check"
+        """).cells
+    assert cell["verdict"] == verdict, cell["violations"] or cell["reason"]

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.guest
 # Each unsafe way, with the schedule that first shows it, and what its explanation says of the kernel.
 UNSAFE = {
     "truncate-rewrite": (
-        "commit",
+        "any-order",
         "committed its metadata right after `openat(log, O_WRONLY|O_CREAT|O_TRUNC)`",
     ),
     "unlink-create": ("commit", "committed its metadata right after `unlink"),
@@ -46,7 +46,7 @@ def test_a_static_program_with_threads(testbed):
     assert_caught(unsafe, *UNSAFE["truncate-rewrite"])
     assert unsafe["schedules"][0]["coverage"]["violating"] == "0"  # the quiet execution alone would pass
     assert (safe["verdict"], classes(safe), safe["coverage"]["exhaustive"]) == ("pass", {"durable"}, True)
-    assert [one["status"] for one in safe["schedules"]] == ["explored"] * 5
+    assert [one["status"] for one in safe["schedules"]] == ["explored"] * 2 + ["skipped"] * 3 + ["explored"]
     assert testbed("verify", run.folder).status == 0
     assert testbed("inspect", run.folder, unsafe["violations"][0]["id"]).status == 1
 

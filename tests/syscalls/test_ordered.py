@@ -32,6 +32,18 @@ TWO_PAGES = [("write", 0, 0, b"x" * 6000)]
         ("ext4", [("name", "unlink", "a"), NEW[0]], ["a", "new"], {(OLD, None), (None, None), (None, b"")}),
         # New data cannot go into the blocks of a file whose truncation is lost.
         ("xfs", [("open", 1, "a", os.O_TRUNC), ("write", 1, 0, b"new")], ["a"], {(OLD,), (b"",), (b"new",)}),
+        (
+            "btrfs",
+            [("name", "unlink", "d/b"), *APPEND, ("sync", 0)],
+            ["d/b", "a"],
+            {(b"b", OLD + b"more"), (None, OLD + b"more")},
+        ),
+        (
+            "btrfs",
+            [("mkdir", "e"), ("open", 1, "e/a"), ("write", 1, 0, b"x"), ("sync", 1)],
+            ["e/a"],
+            {(b"x",)},
+        ),
         # A sync commits what came before the change that it covers, and not what came after it.
         ("xfs", [("name", "unlink", "d/b"), *APPEND, ("sync", 0)], ["d/b"], {(None,)}),
         ("xfs", [*APPEND, ("name", "unlink", "d/b"), ("sync", 0)], ["d/b"], {(None,), (b"b",)}),

@@ -1,5 +1,7 @@
 """Making the real filesystem leave the trees that fail in the model. Only what it then shows is evidence."""
 
+from collections import Counter
+from collections.abc import Hashable
 from functools import partial
 
 from testbed.capture import directed
@@ -16,6 +18,8 @@ from testbed.syscalls.posix_trace import PosixCrashModel
 
 # Of suspects that cannot change the verdict: they may only harm a further key, or break what is not promised.
 _MOST_FOR_DETAIL = 12
+# After so many, the filesystem is taken to keep that order between those call sites, and the model is narrowed.
+_REFUSALS_OF_AN_ORDER = 3
 
 
 class Director:
@@ -23,7 +27,7 @@ class Director:
 
     def __init__(self, session: CellSession, result: CrashResult, model: PosixCrashModel) -> None:
         self.suspects = Suspects()
-        self.refusals = 0
+        self.refusals = Counter[Hashable]()  # by the order that the filesystem has kept
         self.shown: set[Harm] = set()  # on a real disk, under any schedule
         self.untried: set[Harm] = set()
         self._session = session
@@ -50,11 +54,14 @@ class Director:
         return any(kind and self._session.oracle.is_promised(kind) for kind in kinds)
 
     def _try(self, suspect: Suspect, wanted: set[Harm]) -> None:
+        order = suspect.order(self._model), frozenset(harm.kind for harm in wanted)
+        if self.refusals[order] >= _REFUSALS_OF_AN_ORDER:
+            return
         for directions in suspect.ways(self._model):
             self._direct(directions)
-            if not wanted.isdisjoint(self.shown):
+            if wanted <= self.shown:
                 return
-        self.refusals += 1
+        self.refusals[order] += 1
 
     def _direct(self, directions: Directions) -> None:
         session, model, executions = self._session, self._model, self._result.evidence.executions

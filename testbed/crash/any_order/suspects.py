@@ -1,6 +1,6 @@
 """The trees of a model on which recovery goes wrong. None counts until a real filesystem has left it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from testbed.judge.history import History
 from testbed.spaces.tree_checks import View
 from testbed.syscalls import directions
 from testbed.syscalls.directions import Directions
-from testbed.syscalls.ordered import COMMIT, OrderedCrash
+from testbed.syscalls.ordered import COMMIT, OrderedCrash, OrderedStates
 from testbed.syscalls.posix_trace import PosixCrashModel
 
 
@@ -63,6 +63,21 @@ class Suspect:
         )
         if late != early:
             yield late
+
+    def order(self, model: PosixCrashModel) -> Hashable:
+        """What it asks of the filesystem: to lose changes from these call sites, just after a call from that one."""
+        states = model.states
+        assert isinstance(states, OrderedStates)
+        whole = states.after(states.calls.count(self.cut))
+        lost = (
+            whole.last_effect(asked)
+            for asked, seen in self.view.answers.items()
+            if whole.answer(asked) != seen
+        )
+        begun = (one for one in reversed(states.calls.record.calls.values()) if one.had_begun(self.cut))
+        return frozenset(one.call.call.site for one in lost if one), next(
+            (one.call.site for one in begun), None
+        )
 
 
 class Suspects:

@@ -92,7 +92,8 @@ def _explore_the_model(executions: Executions, followed: Followed) -> ScheduleOu
         exploration = ModelExploration(session, result, explored, space)
         exploration.run()
     except (CannotFollow, NotBuilt, NotReplayed, UnknownData) as error:
-        if len(result.evidence.executions) > before + 1:  # a directed execution has shown something
+        # A tree has failed, and the real filesystem has either shown that or could not be asked.
+        if isinstance(error, NotReplayed) or len(result.evidence.executions) > before + 1:
             return ScheduleOutcome("left-out", _why(error))
         del result.evidence.executions[before:]
         result.uncount(ANY_ORDER.name)

@@ -79,11 +79,11 @@ _FAT_MERELY_DIRTY = (
 )
 FILESYSTEMS = {
     "ext2": _EXT,
-    "ext3": replace(_EXT, syncs_names=True, timer_option=_RARE_COMMITS),
+    "ext3": replace(_EXT, syncs_names=True, orders=Orders(syncs_commit=True), timer_option=_RARE_COMMITS),
     "ext4": replace(
         _EXT,
         syncs_names=True,
-        orders=Orders(replacing_writes_back=True),
+        orders=Orders(replacing_writes_back=True, syncs_commit=True),
         is_modelled=True,
         has_jbd2=True,
         preloaded=True,
@@ -95,7 +95,7 @@ FILESYSTEMS = {
         "xfs_repair",
         300 * MiB,
         syncs_names=True,
-        orders=Orders(size_follows_data=True),
+        orders=Orders(size_follows_data=True, syncs_commit=True),
         is_modelled=True,
         shares_blocks=True,
         mount_first=True,
@@ -212,6 +212,8 @@ class Filesystem(Table):
         orders = replace(self.traits.orders, syncs_names=self.traits.syncs_names)
         if self.journals_data:
             return replace(orders, data="journaled")
+        if "fast_commit" in self.mkfs or "^has_journal" in self.mkfs:
+            orders = replace(orders, syncs_commit=False)
         return replace(orders, replacing_writes_back=False) if "noauto_da_alloc" in self.mount else orders
 
     @property
