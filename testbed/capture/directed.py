@@ -134,7 +134,7 @@ class _Directed:
         if rest or one.call.syncs:  # a commit must come before a write's own sync
             self._direct(one, effects, "within")
             self._take(rest)
-        if one.call.syncs and self.crash_point < 0 and not one.had_returned(directions.cut):
+        if one.call.syncs and self.crash_point < 0 and not directions.has_returned(one):
             self._unfinished.append(one)
         else:
             self._finish(one)

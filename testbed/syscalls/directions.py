@@ -8,8 +8,9 @@ from testbed.base import spans
 from testbed.base.spans import Span
 from testbed.syscalls.content import PAGE
 from testbed.syscalls.effects import Effect, Write
-from testbed.syscalls.ordered import OrderedCrash
+from testbed.syscalls.ordered import LAST_SYNC, OrderedCrash
 from testbed.syscalls.parts import Part, Version, last_up_to
+from testbed.syscalls.record import RecordedCall
 
 
 @dataclass
@@ -17,12 +18,24 @@ class Directions:
     """Each step comes right after an effect; or, for a write that is split, after its first part."""
 
     cut: int  # the model's crash point
+    last_sync: int = (
+        -1
+    )  # the tree has what the syncs up to this moment cover, even one that returns at that very point
     commit: Effect | None = None
     write_backs: dict[Effect, list[Span]] = field(default_factory=dict)  # pages of that effect's file
     splits: dict[Effect, int] = field(default_factory=dict)  # the offset at which the first part ends
     # For the explanation: the files that recovery reads, and of those the paths of the ones that lack data.
     read: Collection[int] = ()
     withheld: list[str] = field(default_factory=list)
+
+    def has_returned(self, sync: RecordedCall) -> bool:
+        return sync.had_returned(self.cut) or sync.ended <= self.last_sync
+
+    def is_synced(self, effect: Effect) -> bool:
+        """By the crash; or, if it comes before the commit, by then. A later sync would commit more to write it."""
+        if self.commit and effect.number <= self.commit.number:
+            return effect.covered_by(self.commit.call.call.cut) is not None
+        return any(map(self.has_returned, effect.syncs.values()))
 
 
 def towards(tree: OrderedCrash, cut: int, read: Collection[int], commits_late: bool = False) -> Directions:
@@ -32,21 +45,20 @@ def towards(tree: OrderedCrash, cut: int, read: Collection[int], commits_late: b
     `commits_late`, the commit waits until just before the next change of metadata.
     """
     effects, directions = tree.states.calls.effects, Directions(cut, read=read)
+    directions.last_sync = moment.effect if (moment := tree.chosen(LAST_SYNC)) else -1
     count, last = tree.states.calls.count(cut), tree.commit.effect if tree.commit else -1
     in_order = tree.states.after(count)
     if commits_late:
         later = (number for number in range(last + 1, count) if tree.states.needs_a_commit(effects[number]))
         last = next(later, count) - 1
-    if last >= 0 and (tree.commit != in_order.commit or not _is_synced(effects[last], cut) or commits_late):
+    if last >= 0 and (
+        tree.commit != in_order.commit or not directions.is_synced(effects[last]) or commits_late
+    ):
         directions.commit = effects[last]
     for node in tree.states.calls.by_node:
         pages: dict[Effect, list[Span]] = defaultdict(list)
         for effect, part in _write_backs(tree, node):
-            # A sync after the commit would commit more, if it still found this to write.
-            commit = directions.commit
-            if not _is_synced(
-                effect, commit.call.call.cut if commit and effect.number <= commit.number else cut
-            ):
+            if not directions.is_synced(effect):
                 pages[effect].append(part)
         directions.write_backs |= {effect: spans.union(parts) for effect, parts in pages.items()}
         if written := tree.written(node):
@@ -56,10 +68,6 @@ def towards(tree: OrderedCrash, cut: int, read: Collection[int], commits_late: b
         if node in read and (lost := _lost_write(tree, in_order, node)):
             directions.withheld.append(lost.path)
     return directions
-
-
-def _is_synced(effect: Effect, cut: int) -> bool:
-    return effect.covered_by(cut) is not None
 
 
 def _write_backs(tree: OrderedCrash, node: int) -> Iterator[tuple[Effect, Span]]:
