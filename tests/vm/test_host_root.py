@@ -35,7 +35,8 @@ def by_thread(cell):
 
 @pytest.mark.guest
 def test_each_missing_sync_is_caught_and_blamed_on_its_thread(testbed, slots):
-    matrix = 'omit = ["nothing", "msync", "fsync"]\n[crash]\nchecks = 60'
+    """No model follows its io_uring, so under any-order no record would be durable."""
+    matrix = 'omit = ["nothing", "msync", "fsync"]\n[crash]\nchecks = 60\nschedules = "quiet writeback"'
     run = testbed.run(PLAN.format(hypervisor="qemu", matrix=matrix))
     control, no_msync, no_fsync = run.cells
     assert control["verdict"] == "pass", control["reason"]
