@@ -29,6 +29,8 @@ from testbed.workload import remote
 
 Status = Callable[[Probe], tuple[str, float]]  # what is being done, and the share of the work that is done
 
+# The tree that it aims at is among the first few. Only a write that passes the page cache must be lost from the disk's.
+_STATES_OF_A_DIRECTED_EXECUTION = 20
 _CLOSING_CHECKS = 10  # about as many as the audit and the confirmations take
 
 
@@ -134,6 +136,8 @@ class Exploration:
         cell, states = self._session.cell, self.states
         is_sample = cell.coverage == "sample" and not states.execution.is_directed
         basic = states.explorer.basic(shuffled=is_sample)
+        if states.execution.is_directed:
+            del basic[_STATES_OF_A_DIRECTED_EXECUTION:]
         if not is_sample and states.number == 0 and not pool.checks:
             self._forecast(pool, basic)
         offered = 0
