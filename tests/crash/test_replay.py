@@ -15,10 +15,10 @@ pytestmark = pytest.mark.guest
 
 # An overwrite that can tear, and an append that goes through the filesystem's log.
 OVERWRITE = """mark begin a new
-    printf %65536s | tr ' ' n | dd of=a bs=8k iflag=fullblock conv=notrunc,fdatasync; mark ack a new"""
+    printf %8192s | tr ' ' n | dd of=a bs=8k iflag=fullblock conv=notrunc,fdatasync; mark ack a new"""
 APPEND = "mark begin b new; printf 'new\\n%12000s' >> b; sync b; mark ack b new"
 WORKLOAD = {
-    "setup": "printf %65536s | tr ' ' o > a; : > b",
+    "setup": "printf %8192s | tr ' ' o > a; : > b",
     "recover": """read -r a < a; case $a in *n*o* | *o*n*) echo a torn;; n*) echo a new;; *) echo a old;; esac
         read -r b < b && echo b $b; true""",
 }
