@@ -24,12 +24,11 @@ _VARIANTS: list[dict[str, object]] = [
 
 
 def plan(program: Path, ways: Sequence[str] = WAYS, **axes: object) -> str:
-    """btrfs writes no data in place, so a copy cannot tear within 32 KiB."""
+    """btrfs shows data only with a commit, which has the backup's rename too. It tears no write within 32 KiB."""
     steps = ", ".join(f'{step} = "/files/orders {step}"' for step in ("setup", "run", "recover"))
     matrix = {"filesystem": "ext4", "way": list(ways), "safe": ["no", "yes"], "bytes": 8192} | axes
-    can_tear = [way for way in ways if way in ("backup", "long-write", "two-copies")]
-    is_spared = matrix["filesystem"] == "btrfs" and matrix["bytes"] == 8192
-    unsafe = [way for way in ways if not (is_spared and way in can_tear)]
+    spared = ["backup", "long-write", "two-copies"] if matrix["bytes"] == 8192 else ["backup"]
+    unsafe = [way for way in ways if matrix["filesystem"] != "btrfs" or way not in spared]
     return f"""
         guest.files = "{program}"
         workload = {{ {steps} }}
