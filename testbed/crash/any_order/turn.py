@@ -16,6 +16,7 @@ from testbed.spaces.posix import Posix
 from testbed.store.cell_folder import BASELINE_TRACE
 from testbed.syscalls import posix_trace
 from testbed.syscalls.model import CallModel
+from testbed.syscalls.ordered import OrderedStates
 from testbed.syscalls.patch import UnknownData
 from testbed.syscalls.replay import may_share_blocks
 from testbed.workload import remote
@@ -116,11 +117,10 @@ def _load(session: CellSession, followed: Followed) -> Posix:
     posix_trace.empty_disk(model.states).save(folder.base_path(MODEL_TRACE))
     folder.share_base(followed.trace, folder.files_disk_path(MODEL_TRACE))
     session.oracle.add_trace(MODEL_TRACE, model.trace, session.prepared.baseline)
-    last = {part: version for changes in model.states.changes.values() for part, version in changes}
+    assert isinstance(model.states, OrderedStates)
+    last = model.states.after(len(model.states.calls.effects))
     scenario = remote.at_the_end(session.cell, model.trace)[0]
-    seen = followed.checks.view(
-        session.recovery, model.states.crashed(last.get), scenario
-    ).checked.observation
+    seen = followed.checks.view(session.recovery, last, scenario).checked.observation
     if session.oracle.baseline_problem(replace(session.prepared.baseline, after_run=seen, trace=MODEL_TRACE)):
         raise CannotFollow(
             "recovery depends on something that the model lacks, such as the order of a directory"
