@@ -14,6 +14,7 @@ from functools import partial
 from agent import linux, paths
 from agent.channel import Channel
 from agent.outside import Outside
+from agent.piecewise import Piecewise
 from agent.provoke import provoke, sync
 from agent.sandbox import Sandbox
 from agent.supervisor import Supervisor
@@ -59,6 +60,7 @@ class Command:
         environment["TESTBED_MARKS"] = "/run/testbed/marks"
         ends = [pairs[0][1], pairs[-1][1]]
         self._outside = Outside(request["root"], request["plants"]) if request.get("outside") else None
+        self._piecewise = Piecewise(request["withheld"]) if request.get("piecewise") else None
         self._sandbox = Sandbox(
             request["command"],
             environment,
@@ -99,7 +101,11 @@ class Command:
                 os.close(self._calls)
             for end in (self._marks, *self._sockets):
                 end.close()
-        return {"oom": _oom_kills() != self._oom_kills, **(self._outside.changes() if self._outside else {})}
+        return {
+            "oom": _oom_kills() != self._oom_kills,
+            **(self._outside.changes() if self._outside else {}),
+            **({"piecewise": self._piecewise.notes()} if self._piecewise else {}),
+        }
 
     def _watch(self, fd: int, handler: Callable[[], None]) -> None:
         self._handlers[fd] = handler
@@ -117,12 +123,14 @@ class Command:
     def _obey(self) -> None:
         message, blob = self._channel.receive()
         if message["op"] == "provoke":
-            provoke(blob.decode().split())
+            self._provoke(blob.decode().split())
             self._send("provoked")
         with suppress(OSError, KeyError):  # the asker may be gone
             if message["op"] == "resume" and self._supervisor:
                 if message["steps"]:
-                    provoke(str(message["steps"]).split(), self._sandbox.path_to(blob) if blob else None)
+                    self._provoke(
+                        str(message["steps"]).split(), self._sandbox.path_to(blob) if blob else None
+                    )
                 for name, path in message["syncs"]:
                     result = sync(name, self._sandbox.path_to(path.encode("latin-1")))
                     self._channel.send({"event": "synced", "result": result})
@@ -143,6 +151,12 @@ class Command:
                 self._drop(self._connections.pop(int(str(message["connection"]))))
             elif message["op"] == "end":
                 self._sandbox.signal(bool(message["kill"]))
+
+    def _provoke(self, steps: list[str], file: bytes | None = None) -> None:
+        if not self._piecewise:
+            provoke(steps, file)
+        elif steps:
+            self._piecewise.step(file)
 
     def _paused(self, doorbell: socket.socket) -> None:
         """The supervisor waits until the host has read its record, and has answered."""

@@ -6,7 +6,6 @@ The kernel may do either at any moment, so neither changes what a correct progra
 from __future__ import annotations
 
 import os
-import stat
 import time
 from contextlib import suppress
 
@@ -24,8 +23,6 @@ def provoke(steps: list[str], file: bytes | None = None) -> None:
             for disk in testdisk.mounted():
                 with suppress(OSError):  # a timer, too, does nothing for a filesystem that has failed
                     disk.commit()
-        elif step in ("forwards", "backwards"):
-            _write_back_each_file(step == "backwards")
         else:
             with suppress(OSError):
                 if file:
@@ -45,21 +42,6 @@ def sync(name: str, path: bytes) -> int:
     except OSError as error:
         return -(error.errno or 1)
     return 0
-
-
-def _write_back_each_file(backwards: bool) -> None:
-    """Each that has dirty data is committed before the next is written."""
-    disk = testdisk.mounted()[0]
-    found = (
-        os.path.join(folder, name) for folder, _, names in os.walk(os.fsencode(disk.place)) for name in names
-    )
-    for path in sorted(found, reverse=backwards):
-        with suppress(OSError):
-            if stat.S_ISREG(os.lstat(path).st_mode):
-                before = disk.writes()
-                _write_back_file(path)
-                if disk.writes() != before:
-                    disk.commit()
 
 
 def _write_back_file(path: bytes) -> None:

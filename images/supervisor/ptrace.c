@@ -114,7 +114,8 @@ static void enter_call(struct thread *thread) {
         take_turn(thread);
     note_file(thread);
     bool can_race = call->syncs || changes(call);
-    record_call(thread, can_race && others_may_run(thread, call->syncs), options.acts && call->syncs);
+    bool may_sync = call->syncs || !strcmp(name_of(call), "io_uring_enter");
+    record_call(thread, can_race && others_may_run(thread, call->syncs), options.acts && may_sync);
     note_call(thread);
     if (!call->syncs || changes(call) || !begin_hold(thread, BEFORE_SYNC))
         resume(thread, PTRACE_SYSCALL, 0);

@@ -44,6 +44,6 @@ bool ring_hides_changes(pid_t thread, int number, const uint64_t arguments[6]) {
     if (reports == MAX_REPORTS || !(uint32_t)arguments[1])
         return false;
     bool hides = arguments[3] & REGISTERED_RING || !has_only_harmless_requests(thread, arguments[0]);
-    reports += hides;
+    reports += hides && !options.acts; /* a schedule may act before each */
     return hides;
 }

@@ -9,7 +9,7 @@ from testbed.results import ScheduleName
 from testbed.syscalls.record import Call
 
 _ASYNCHRONOUS_IO = ("io_setup", "io_uring_setup", "io_uring_enter")
-_FILE_SYNCS = ("fsync", "fdatasync")
+FILE_SYNCS = ("fsync", "fdatasync")
 _SHORT_SERIES = 4  # of writes to one file; any further one is a repeat
 
 # Each action adds a flush or two, and with it crash states.
@@ -51,7 +51,7 @@ class Activity:
         self._just_written = None
 
     def on_call(self, call: Call, sees_result: bool) -> None:
-        self.on_event(call.file.inode if call.name in _FILE_SYNCS and call.file else None)
+        self.on_event(call.file.inode if call.name in FILE_SYNCS and call.file else None)
         self.syncs += call.syncs
         self.calls += 1
         self.others_may_run |= call.others_may_run and call.syncs

@@ -5,8 +5,8 @@ from typing import Literal
 
 from testbed.results import ScheduleName
 
-# The last two write back one file at a time, in or against the order of their paths, and commit after each.
-Provocation = Literal["commit", "writeback", "forwards", "backwards"]
+# The last writes back one file at a time, in pieces, and commits after each piece.
+Provocation = Literal["commit", "writeback", "piecewise"]
 Method = Literal["ptrace", "notify"]  # how the supervisor stops the workload
 
 
@@ -38,8 +38,5 @@ SCHEDULES = {
         Schedule("slow", holds_syncs=True),
     )
 }
-# What `any-order` does for a program that its model cannot follow, by the name of the trace.
-FILE_BY_FILE = {
-    "forwards": Schedule("any-order", ("forwards",), waits_for_syncs=True),
-    "backwards": Schedule("any-order", ("backwards",), waits_for_syncs=True),
-}
+# What `any-order` does for a program that its model cannot follow.
+PIECEWISE = Schedule("any-order", ("piecewise",), waits_for_syncs=True)

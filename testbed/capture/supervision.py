@@ -6,7 +6,7 @@ from random import Random
 from typing import IO, Literal
 
 from testbed.base import limits
-from testbed.capture.activity import Activity, Shares
+from testbed.capture.activity import FILE_SYNCS, Activity, Shares
 from testbed.capture.added_syncs import AddedSyncs, Adding, way_to_the_file
 from testbed.capture.call_recorder import CallRecorder
 from testbed.capture.holding import Holding, HoldLog, Holds
@@ -30,6 +30,7 @@ class Setting:
     seed: int = 0
     records_the_end: bool = False  # also what a server does as it is shut down, after the trace has closed
     steps_stores: bool = False  # each store to a mapped file is recorded by itself
+    withheld: str = ""  # the file that the step `piecewise` leaves alone
     adding: Adding | None = None
     most_calls: int = limits.CALLS
 
@@ -58,7 +59,14 @@ class Supervision:
         pauses = bool(setting.schedule.steps or setting.adding)
         numbers = (int(pauses), int(setting.records_the_end), int(setting.steps_stores))
         options = [setting.method, *map(str, numbers), *setting.holding.options]
-        supervisor = Supervisor(setting.program, options, self._on_pause, self._on_synced)
+        supervisor = Supervisor(
+            setting.program,
+            options,
+            self._on_pause,
+            self._on_synced,
+            setting.schedule.waits_for_syncs,
+            setting.withheld,
+        )
         return replace(command, supervisor=supervisor, on_calls=self._on_record)
 
     def at_mark(self, cut: int, disk_requests: int) -> Sequence[Provocation]:
@@ -100,8 +108,11 @@ class Supervision:
             self._running[call.id] = call
         if call.is_noticed_later:  # the workload has long gone on, so the kernel cannot act on it
             return
-        if self.activity.has_unseen_changes and (call.syncs or not sees_result):
-            self._resumption = Resumption(self._act("before", call))
+        if self.activity.has_unseen_changes and (_may_sync(call) or not sees_result):
+            is_named = self._setting.schedule.waits_for_syncs and call.name in FILE_SYNCS
+            self._resumption = Resumption(
+                self._act("before", call), way_to_the_file(call) if is_named else None
+            )
         self.activity.on_call(call, sees_result)
         self.holds.on_call(call)
 
@@ -134,9 +145,13 @@ class Supervision:
         steps = list(self._setting.schedule.steps)
         if call and moment == "after" and call.effect == "metadata":
             steps = [step for step in steps if step != "writeback"]
-        if self._setting.schedule.waits_for_syncs and call and (moment == "after" or not call.syncs):
+        if self._setting.schedule.waits_for_syncs and call and (moment == "after" or not _may_sync(call)):
             return []
         if not steps or (moment != "end" and self._random.random() >= share):
             return []
         self._calls.store(Action("action", steps, moment, self._recorder.cut, call.id if call else None))
         return steps
+
+
+def _may_sync(call: Call) -> bool:
+    return call.syncs or call.name == "io_uring_enter"

@@ -12,8 +12,7 @@ from testbed.trace.format import Trace
 _STEPS = {
     "commit": "committed its metadata",
     "writeback": "wrote dirty data back",
-    "forwards": "wrote back one file at a time",
-    "backwards": "wrote back one file at a time",
+    "piecewise": "wrote back only some of the dirty data",
 }
 
 

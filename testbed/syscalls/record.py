@@ -160,7 +160,7 @@ class Action:
     """The host had the kernel commit or write back."""
 
     event: Literal["action"]
-    steps: list[Literal["commit", "writeback", "forwards", "backwards"]]
+    steps: list[Literal["commit", "writeback", "piecewise"]]
     moment: Literal["after", "before", "within", "mark", "end"]  # of a call; at a mark; or at the end
     cut: int  # at which it began
     call: int | None = None

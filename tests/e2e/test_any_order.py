@@ -35,14 +35,46 @@ def test_an_index_that_is_written_back_before_its_log(testbed):
     assert fixed.status == 0 and [sync["path"] for sync in fixed.cells[0]["syncs"]] == ["log"]
 
 
-def test_the_same_is_found_where_the_model_cannot_follow(testbed):
-    shift = "fallocate -l 8K x; fallocate -c -o 0 -l 4K x; rm x; "
-    (cell,) = testbed.run(INDEX_FIRST.format(shift)).cells
-    assert (cell["verdict"], statuses(cell)["any-order"], statuses(cell)["both"]) == (
-        "fail",
-        "replaced",
-        "explored",
-    )
+SHIFT = "fallocate -l 8K x; fallocate -c -o 0 -l 4K x; rm x; "
+WHOLE_OR_NOTHING = "case $(wc -c < log) in 0|16384) ;; *) false; esac"
+
+
+@pytest.mark.parametrize(
+    ("run", "check", "verdict", "said"),
+    [
+        ("dd if=/dev/zero of=log bs=16K count=1 conv=fsync", WHOLE_OR_NOTHING, "fail", ""),
+        (
+            "dd if=/dev/zero of=log bs=16K count=1 oflag=sync",
+            WHOLE_OR_NOTHING,
+            "inconclusive",
+            "a long append",
+        ),
+        (
+            "echo 1 >> log; sync other; echo 1 >> index; sync log index",
+            "test -s log || test ! -s index",
+            "fail",
+            "",
+        ),
+        (
+            "echo 1 >> log; sync log; echo 1 >> index; sync index",
+            "test -s log || test ! -s index",
+            "pass",
+            "",
+        ),
+    ],
+    ids=["long", "long-and-synced", "a-sync-between", "safe"],
+)
+def test_with_no_model_a_cell_passes_only_if_the_kernel_has_no_further_order(
+    testbed, run, check, verdict, said
+):
+    (cell,) = testbed.run(f"""
+        crash.checks = 0
+        [workload]
+        setup = "touch log index other"
+        run = "{SHIFT}{run}"
+        check = "{check}"
+        """).cells
+    assert cell["verdict"] == verdict and said in (cell["reason"] or "")
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from testbed.errors import HostError
 from testbed.plan.tables.filesystems import Filesystem
 from testbed.syscalls.tree import ROOT, Node, Tree
 from testbed.trace import marks
-from testbed.vm.agent.command import Command, Stop
+from testbed.vm.agent.command import Command, PiecewiseNotes, Stop
 from testbed.vm.agent.files import Listing
 
 SECTOR = 4096
@@ -29,6 +29,7 @@ class FakeRunning:
 
     out_of_memory, refused_mark, output, errors = False, None, "", ""
     outside = ()
+    piecewise = PiecewiseNotes()
 
     def __init__(self, command: Command, steps: Iterator[str | bytes | dict[str, object]] | None) -> None:
         self._command, self._steps = command, steps

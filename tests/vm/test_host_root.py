@@ -48,6 +48,15 @@ def test_each_missing_sync_is_caught_and_blamed_on_its_thread(testbed, slots):
 
 
 @pytest.mark.guest
+def test_a_safe_user_of_io_uring_passes_with_no_model(testbed, slots):
+    (cell,) = testbed.run(
+        PLAN.format(hypervisor="qemu", matrix='omit = "nothing"\n[crash]\nchecks = 0')
+    ).cells
+    assert cell["verdict"] == "pass", cell["reason"]
+    assert by_thread(cell) == {"mapped": {"unproven"}, "ring": {"unproven"}}
+
+
+@pytest.mark.guest
 @pytest.mark.parametrize("hypervisor", ["qemu", "libvirt"])
 def test_the_host_is_readable_but_not_writable_and_is_back_after_a_reset(tmp_path, hypervisor):
     note = tmp_path / "note"

@@ -1,12 +1,13 @@
-"""The turn of `any-order` in one cell: which execution it models, and what it does where there can be no model."""
+"""The turn of `any-order` in one cell: which execution it models."""
 
 from dataclasses import replace
 
 from testbed.capture.directed import NotReplayed
-from testbed.capture.schedules import ANY_ORDER, FILE_BY_FILE, QUIET
+from testbed.capture.schedules import ANY_ORDER, QUIET
 from testbed.capture.supervision import Setting
 from testbed.check.runner import NotBuilt
 from testbed.crash import schedule_turns
+from testbed.crash.any_order import without_a_model
 from testbed.crash.any_order.exploration import ModelExploration
 from testbed.crash.executions import Executions, NotCaptured
 from testbed.crash.session import CellSession
@@ -35,9 +36,11 @@ def run(executions: Executions, setting: Setting) -> ScheduleOutcome:
     if not executions.session.cell.has_disk:
         return _step_through_stores(executions, setting)
     try:
-        return _explore_the_model(executions, _follow(executions, setting))
+        followed, problem = _follow(executions, setting)
+        outcome = _explore_the_model(executions, followed)
+        return _unstepped(problem) if problem else outcome
     except CannotFollow as error:
-        return _without_a_model(executions, setting, error.why)
+        return without_a_model.run(executions, setting, error.why)
 
 
 def _step_through_stores(executions: Executions, setting: Setting) -> ScheduleOutcome:
@@ -48,7 +51,7 @@ def _step_through_stores(executions: Executions, setting: Setting) -> ScheduleOu
     try:
         executions.capture(_STEPPED_TRACE, replace(setting, steps_stores=True))
     except NotCaptured as problem:
-        return _replaced(executions, f"with its mappings write-protected, {problem}")
+        return _unstepped(problem)
     space = _posix(session, _STEPPED_TRACE)
     executions.explore(explored := Execution(_STEPPED_TRACE, schedule=ANY_ORDER.name))
     _doubt_unordered_stores(executions, space, explored)
@@ -61,23 +64,30 @@ def _posix(session: CellSession, trace: str) -> Posix:
     return space
 
 
-def _follow(executions: Executions, setting: Setting) -> Followed:
-    """The quiet execution; or, if it stores to a mapping, another in which each store is seen by itself."""
+def _follow(executions: Executions, setting: Setting) -> tuple[Followed, NotCaptured | None]:
+    """The quiet execution; or, if it stores to a mapping, another in which each store is seen by itself.
+
+    Also gives the reason if there could be no such other.
+    """
     session = executions.session
 
     def follow(trace: str) -> Followed:
         return Followed(session.recovery, session.folder, trace, session.folder.base(trace))
 
-    followed, final = follow(BASELINE_TRACE), session.prepared.final
+    followed, final, problem = follow(BASELINE_TRACE), session.prepared.final, None
     if _stores_to_a_mapping(followed.calls):
         try:
             final = executions.capture(_STEPPED_TRACE, replace(setting, steps_stores=True)).recorder.live
             followed = follow(_STEPPED_TRACE)
-        except NotCaptured:  # a call that fills a write-protected page fails
-            pass
+        except NotCaptured as error:  # a call that fills a write-protected page fails
+            problem = error
     assert final
     followed.require_the_whole_story(final)
-    return followed
+    return followed, problem
+
+
+def _unstepped(problem: NotCaptured) -> ScheduleOutcome:
+    return ScheduleOutcome("sampled", f"with its mappings write-protected, {problem}")
 
 
 def _stores_to_a_mapping(calls: CallModel) -> bool:
@@ -155,23 +165,3 @@ def _doubt_unordered_stores(executions: Executions, space: Posix, explored: Exec
         explored.decided = []
         executions.result.schedule_coverage[ANY_ORDER.name].exhaustive = False
         executions.result.notes.append(_UNORDERED_STORES)
-
-
-def _without_a_model(executions: Executions, setting: Setting, why: str) -> ScheduleOutcome:
-    """The fixed schedules write back all that is dirty at once. These two put each file ahead of each other one."""
-    if not {"commit", "writeback", "both"} <= set(executions.session.cell.schedules):
-        return ScheduleOutcome("left-out", why)
-    for trace, schedule in FILE_BY_FILE.items():
-        executions.capture(trace, replace(setting, schedule=schedule))
-        executions.explore(explored := Execution(trace, schedule=ANY_ORDER.name))
-        if not explored.basic_decided:
-            return schedule_turns.outcome_of(None, basic_decided=False)
-    return _replaced(executions, why)
-
-
-def _replaced(executions: Executions, why: str) -> ScheduleOutcome:
-    executions.result.notes.append(
-        f"The model of any-order cannot follow this program: {why}. Only a few fixed orders of its writes were "
-        "tried, so no record is called durable."
-    )
-    return ScheduleOutcome("replaced", why)

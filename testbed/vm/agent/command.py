@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum
 
+from pydantic import BaseModel, ValidationError
+
 from testbed.base import limits, text
 from testbed.errors import GuestLost, Inconclusive, SupervisorFailed
 from testbed.trace import marks
@@ -50,6 +52,17 @@ class Supervisor:
     options: Sequence[str]
     on_pause: Callable[[], Resumption]
     on_synced: Callable[[int], None]  # gets the result of each of its syncs
+    is_piecewise: bool = False  # that is its only step
+    withheld: str = ""  # the file that this step leaves alone, as `PiecewiseNotes` names it
+
+
+class PiecewiseNotes(BaseModel):
+    """What the agent saw at the steps `piecewise` of one command."""
+
+    overlapping: list[str] = []  # each of these files had unsynced data at the same time as another
+    most_at_once: int = 0
+    was_too_late: bool = False  # a long append, or writes to two files, were synced between two steps
+    has_withheld: bool = False  # it found that file
 
 
 @dataclass(frozen=True)
@@ -81,6 +94,7 @@ class Running:
         self.out_of_memory = False  # known after `end`
         # With `lists_outside`, after `end`: what it changed outside the test disk, up to a limit.
         self.outside: tuple[OutsideFile, ...] = ()
+        self.piecewise = PiecewiseNotes()  # known after `end`
         self.refused_mark: str | None = None
         self._channel, self._command, self._last_request = channel, command, last_request
         self._output = {"stdout": b"", "stderr": b""}
@@ -90,6 +104,8 @@ class Running:
         request = {"command": command.line, "environment": dict(command.environment), "root": root}
         request["outside"] = "yes" if command.lists_outside else ""
         supervisor = command.supervisor
+        if supervisor and supervisor.is_piecewise:
+            request |= {"piecewise": "yes", "withheld": supervisor.withheld}
         lists = {"ports": list(command.ports), "supervisor": list(supervisor.options) if supervisor else []}
         plants = {
             path: None if data is None else data.decode("latin-1") for path, data in command.plants.items()
@@ -215,6 +231,10 @@ class Running:
                 self.status = self.status if self._ending else status
             case "done" if "error" not in message:
                 self._done, self.out_of_memory = True, bool(message.get("oom"))
+                try:
+                    self.piecewise = PiecewiseNotes.model_validate(message.get("piecewise", {}))
+                except ValidationError:
+                    raise GuestLost("the agent failed: a malformed message") from None
                 if self._command.lists_outside:
                     self.outside = outside.parse(message.get("outside"), blob)
                 if not self._ending and self._command.supervisor and not self.out_of_memory:
