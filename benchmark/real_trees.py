@@ -41,7 +41,7 @@ _MIXTURE: Sequence[tuple[Provocation, ...]] = (
     ("writeback",),
     ("commit", "writeback"),
     ("writeback", "commit"),
-    ("backwards",),
+    ("piecewise",),
 )
 
 

@@ -153,10 +153,10 @@ class Command:
                 self._sandbox.signal(bool(message["kill"]))
 
     def _provoke(self, steps: list[str], file: bytes | None = None) -> None:
-        if not self._piecewise:
+        if steps == ["piecewise"]:
+            (self._piecewise or Piecewise("")).step(file)
+        else:
             provoke(steps, file)
-        elif steps:
-            self._piecewise.step(file)
 
     def _paused(self, doorbell: socket.socket) -> None:
         """The supervisor waits until the host has read its record, and has answered."""
