@@ -43,7 +43,8 @@ def slow(cell):
         long("flusher", "", WRITE),
         long("rename", "", "held a thread just before `rename(other, log)`"),
         *(long("impatient", more, TIMEOUT) for more in (", changes = 2000", ', traces = "yes"')),
-        *(long("group-commit", more, WRITE) for more in (", changes = 2000", ', traces = "yes"')),
+        long("group-commit", ", changes = 2000", WRITE),
+        long("group-commit", ', traces = "yes"', "just before `pwrite64(log)`"),  # it has no results
     ],
 )
 def test_a_race_is_caught_and_its_twin_passes(testbed, way, more, sentence):
@@ -52,8 +53,9 @@ def test_a_race_is_caught_and_its_twin_passes(testbed, way, more, sentence):
     first = unsafe["violations"][0]
     assert (unsafe["verdict"], kinds(unsafe), first["schedule"]) == ("fail", {"lost"}, "slow")
     assert sentence in held_call.sentence(record_of(run, unsafe, first["trace"]), first["cut"])
-    # The twin of `rename` has one thread at each sync, and waits for the other at the rename.
-    assert (safe["verdict"], slow(safe)["status"]) == ("pass", "skipped" if way == "rename" else "explored")
+    # The twin of `rename` has one thread at each sync, unless the other has not quite exited.
+    assert safe["verdict"] == "pass"
+    assert slow(safe)["status"] in (("skipped", "explored") if way == "rename" else ("explored",))
 
 
 @pytest.mark.parametrize("way", [long("spin"), long("yield")])
