@@ -166,7 +166,8 @@ def test_every_tree_that_a_real_filesystem_leaves_is_one_of_the_models(filesyste
     ("filesystem", "wrong"), [("ext4", ORDERS["xfs"]), ("xfs", replace(ORDERS["xfs"], data="journaled"))]
 )
 def test_that_comparison_catches_an_order_that_the_filesystem_does_not_keep(filesystem, wrong):
-    assert compare(filesystem, [100, 101], 15, wrong).exceptions
+    # On ext4, about one sampled state in five is beyond the wrong model.
+    assert compare(filesystem, [100, 101, 102, 103], 40, wrong).exceptions
 
 
 def test_calls_of_every_kind_can_be_made_again_and_directed():
