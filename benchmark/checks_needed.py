@@ -85,7 +85,8 @@ def appends() -> Iterator[Row]:
 def sqlite() -> Iterator[Row]:
     for mode in _SQLITE_MODES:
         found = explored(
-            _python(_WORKLOADS / "sqlite_rows.py") + f'matrix.mode = "{mode}"\ncrash.checks = 350\n'
+            _python(_WORKLOADS / "sqlite_rows.py")
+            + f'matrix.mode = "{mode}"\ncrash.checks = 350\ncrash.restart = false\n'
         )
         yield _row(f"SQLite `{mode}` on ext4, all schedules", found, 350)
 

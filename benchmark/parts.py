@@ -16,6 +16,7 @@ from benchmark.known_answers import known_answers
 from benchmark.orders import busy_host, orders
 from benchmark.own_environment import installs, own_environment
 from benchmark.posix import posix_note, posix_trees
+from benchmark.restarts import restarts
 from benchmark.rig import APPEND_LOG, FIVE_APPENDS, Row, command, prepared
 from benchmark.without_marks import without_marks
 from testbed.base.limits import MiB
@@ -142,7 +143,7 @@ def memory() -> Iterator[Row]:
     """A gibibyte written with no flush in between, and read back by each check."""
     plan = """
         disk.size = "2GiB"
-        crash = { checks = 4, schedules = "quiet" }
+        crash = { checks = 4, schedules = "quiet", restart = false }
         [workload]
         run = '''mark begin big whole
             yes 0123456789abcdefghij | head -c 1M > /tmp/piece
@@ -179,6 +180,7 @@ PARTS = {
         known_answers,
         orders,
         busy_host,
+        restarts,
         without_marks,
         explaining,
         posix_note,

@@ -31,7 +31,7 @@ from testbed.vm.launcher import Launcher
 from testbed.workload.cell_guest import CellGuest
 
 FROM_THE_CHECKOUT = (sys.executable, "-m", "testbed")
-ONE_EXECUTION = 'crash.schedules = "quiet"\n'
+ONE_EXECUTION = 'crash.schedules = "quiet"\ncrash.restart = false\n'
 APPEND_LOG = ONE_EXECUTION + 'workload.journal = "append-log"\n'
 FIVE_APPENDS = APPEND_LOG + 'matrix.records = 5\nmatrix.record_size = "64KiB"\n'
 

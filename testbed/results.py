@@ -13,6 +13,8 @@ Verdict = Literal["pass", "fail", "inconclusive"]
 Durability = Literal["unacknowledged", "unwritten", "unsynced", "unflushed", "fragile", "durable", "unproven"]
 ScheduleName = Literal["quiet", "any-order", "commit", "writeback", "both", "slow"]
 ScheduleStatus = Literal["explored", "skipped", "replaced", "sampled", "left-out"]
+RestartName = Literal["goes-on", "recovery-cut", "killed-first"]
+RestartStatus = Literal["explored", "skipped", "impossible", "sampled", "left-out"]
 PassedOn = Literal["every state", "basic states", "sample"]
 StopReason = Literal["deadline", "cancelled", "failure", "host", "problem"]
 Value = str | int | bool
@@ -20,6 +22,7 @@ Count = Annotated[str, Field(pattern="^[0-9]+$")]  # of states, which outgrow a 
 
 CLASSES: tuple[Durability, ...] = get_args(Durability)
 SCHEDULE_NAMES: tuple[ScheduleName, ...] = get_args(ScheduleName)
+RESTART_NAMES: tuple[RestartName, ...] = get_args(RestartName)
 EXIT_STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
 
 
@@ -67,6 +70,14 @@ class Witness(_Result):
     upto: int
     changes: dict[int, int] = {}
     scenario: str | None = None
+
+
+class Crash(_Result):
+    """The first of two power cuts."""
+
+    trace: str
+    cut: int
+    state: Witness
 
 
 class Dropped(_Result):
@@ -122,6 +133,8 @@ class Violation(_Result):
     files: list[FileState] = []
     dropped: list[Dropped] = []
     schedule: ScheduleName | None = None  # how the kernel behaved in that trace
+    restart: RestartName | None = None  # the continuation that showed it, if it needs a restart
+    first_crash: Crash | None = None  # the disk on which that one starts
     # For a generated workload: a plan in the run folder, with a script beside it.
     reproducer: str | None = None
 
@@ -167,7 +180,16 @@ class ScheduleResult(_Result):
     coverage: Coverage | None = None
 
 
-def is_whole(status: ScheduleStatus) -> bool:
+class RestartResult(_Result):
+    """How far one continuation after a restart was tried."""
+
+    name: RestartName
+    status: RestartStatus
+    reason: str | None = None  # for any status but `explored`
+    lives: int = 0  # that were judged
+
+
+def is_whole(status: ScheduleStatus | RestartStatus) -> bool:
     """It was explored, or it equals one that was."""
     return status in ("explored", "skipped")
 
@@ -220,6 +242,7 @@ class CellResult(_Result):
     records: list[RecordResult] = []
     coverage: Coverage = Coverage()
     schedules: list[ScheduleResult] = []
+    restarts: list[RestartResult] = []
     trials: list[Trial] = []
     context: CellContext = CellContext()
     seconds: float = 0

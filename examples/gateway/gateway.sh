@@ -56,6 +56,8 @@ run)
     note "result $(send)"
     ;;
 recover)
+    # A process that was killed may have left an intent that is only in the page cache. Do not act on that.
+    sync journal
     approval='' state=''
     # `read` fails on a last line with no end, so a torn one is left out.
     while read -r step value; do

@@ -46,6 +46,7 @@ class Agent:
         self._bytecode = b""
         self._probe: JournalProbe | None = None
         self._has_tried_probe = False
+        self._pieces: set[int] | None = None
         self._unpacking: Unpacking | None = None
         self._lookups: Lookups | None = None
         self._replay: Replay | None = None
@@ -167,6 +168,10 @@ class Agent:
 
     def digest(self, request: Request, _: bytes) -> Reply:
         return {"digest": tree.digest(paths.DATA, request["entries"], request["bytes"])}
+
+    def count_changes(self, request: Request, _: bytes) -> Reply:
+        before, self._pieces = self._pieces, tree.pieces(paths.DATA, request["entries"], request["bytes"])
+        return {"count": None if before is None or self._pieces is None else len(self._pieces - before)}
 
     def listing(self, request: Request, _: bytes) -> Reply:
         """The first names on the test disk, or with `again` the next ones. An empty list ends them."""

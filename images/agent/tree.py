@@ -7,6 +7,8 @@ import os
 import stat
 from hashlib import blake2b
 
+_SECTOR = 512
+
 
 class _TooLarge(Exception):
     pass
@@ -20,6 +22,16 @@ def digest(root: str, most_entries: int, most_bytes: int) -> tuple[str, str] | N
     except (OSError, _TooLarge, RecursionError):
         return None
     return walk.times.hexdigest(), walk.hash.hexdigest()
+
+
+def pieces(root: str, most_entries: int, most_bytes: int) -> set[int] | None:
+    """A hash for each name, and for each sector of a file. None in the same cases as for `digest`."""
+    walk = _PieceWalk(most_entries, most_bytes)
+    try:
+        walk.visit(root)
+    except (OSError, _TooLarge, RecursionError):
+        return None
+    return walk.pieces
 
 
 class _Walk:
@@ -61,12 +73,31 @@ class _Walk:
             data = os.pread(fd, end - offset, offset)
             if len(data) != end - offset or not data:
                 raise OSError("short read")
-            self._add(offset, end)
-            self.hash.update(data)
+            self._add_data(offset, data)
             offset = end
+
+    def _add_data(self, offset: int, data: bytes) -> None:
+        self._add(offset, offset + len(data))
+        self.hash.update(data)
 
     def _add(self, *facts: object) -> None:
         self.hash.update(ascii(facts).encode())
+
+
+class _PieceWalk(_Walk):
+    def __init__(self, entries: int, size: int) -> None:
+        super().__init__(entries, size)
+        self.pieces: set[int] = set()
+        self._path = ""
+
+    def visit(self, path: str) -> None:
+        self._path = path
+        self.pieces.add(hash(path))
+        super().visit(path)
+
+    def _add_data(self, offset: int, data: bytes) -> None:
+        starts = range(0, len(data), _SECTOR)
+        self.pieces.update(hash((self._path, offset + at, data[at : at + _SECTOR])) for at in starts)
 
 
 def xattrs(path: str) -> list[tuple[str, bytes]]:

@@ -48,8 +48,11 @@ struct options {
     int most_calls; /* that others may make in a row, during the first hold at a site */
     const char *sites; /* each between commas: the only ones to hold patiently, or the changes not to hold */
     const char *command;
+    uint64_t kill_site; /* the workload is killed before its sync from there, at this visit; 0 is never */
+    long kill_visit;
 };
 extern struct options options;
+bool is_to_be_killed(struct thread *thread);
 
 /* holds.c */
 bool changes(const struct call *call);

@@ -12,7 +12,8 @@
 
 #define GRACE_MS 5000
 
-enum { METHOD = 1, ACTS, RECORDS_THE_END, STEPS_STORES, HOLDS, MOST_CALLS, SITES, STATUS_FD, RECORDS_FD, DOORBELL_FD, DISK, COMMAND, ARGUMENTS };
+enum { METHOD = 1, ACTS, RECORDS_THE_END, STEPS_STORES, KILL_SITE, KILL_VISIT, HOLDS, MOST_CALLS, SITES,
+       STATUS_FD, RECORDS_FD, DOORBELL_FD, DISK, COMMAND, ARGUMENTS };
 
 static pid_t shell;
 static int status_fd;
@@ -61,7 +62,7 @@ int main(int count, char **words) {
         return 2;
     options = (struct options){atoi(words[ACTS]), atoi(words[RECORDS_THE_END]), atoi(words[STEPS_STORES]),
                                !strcmp(words[METHOD], "notify"), atoi(words[HOLDS]), atoi(words[MOST_CALLS]),
-                               words[SITES], words[COMMAND]};
+                               words[SITES], words[COMMAND], strtoull(words[KILL_SITE], NULL, 10), atol(words[KILL_VISIT])};
     status_fd = private_descriptor(words[STATUS_FD]);
     open_record(private_descriptor(words[RECORDS_FD]), private_descriptor(words[DOORBELL_FD]), words[DISK]);
     open_proc();

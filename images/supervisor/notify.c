@@ -67,7 +67,9 @@ void on_notification(int listener) {
     if (ending || read_call(thread, notice.data.arch, notice.data.nr) != RECORD)
         return let_run(listener, notice.id);
     read_registers(thread);
-    if (!changes(&thread->call) || !begin_hold(thread, BEFORE_CHANGE))
+    if (is_to_be_killed(thread))
+        kill(-1, SIGKILL);
+    else if (!changes(&thread->call) || !begin_hold(thread, BEFORE_CHANGE))
         run_call(listener, thread);
 }
 

@@ -101,6 +101,8 @@ static void enter_call(struct thread *thread) {
     }
     if (reading != RECORD)
         return resume(thread, reading == FOLLOW ? PTRACE_SYSCALL : PTRACE_CONT, 0);
+    if (is_to_be_killed(thread)) /* another thread's change must have returned, or its result would not be known */
+        return is_turn_free() ? (void)kill(-1, SIGKILL) : wait_for_turn(thread);
     bool may_hold = changes(call) && !thread->hold.was_held;
     thread->hold.waiting = RUNS;
     if (may_hold && (begin_hold(thread, BEFORE_CHANGE) || (call->syncs && begin_hold(thread, BEFORE_SYNC))))

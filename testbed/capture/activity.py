@@ -35,6 +35,10 @@ class Activity:
     leaves_data_dirty: bool = False  # after some change of data, its file's sync is not the very next event
     syncs: int = 0
     calls: int = 0
+    sites: dict[int, None] = field(
+        default_factory=dict
+    )  # of its changes and syncs, in the order of their first calls
+    has_changes: bool = False
     others_may_run: bool = False  # during some sync
     others_may_run_at_a_change: bool = False
     has_unseen_syncs: bool = False  # it can ask for one with no call of its own, which cannot be held
@@ -60,6 +64,12 @@ class Activity:
         # A call on an io_uring does its work before it returns, and may never return.
         if call.name == "io_uring_enter" or (call.effect != "none" and not sees_result):
             self.has_unseen_changes = self.dirties_data = True
+
+    def note_site(self, call: Call) -> None:
+        """For a call that has not failed."""
+        self.has_changes |= call.effect != "none"
+        if call.effect != "none" or call.syncs:
+            self.sites[call.site] = None
 
     def on_return(self, call: Call, result: int) -> None:
         self.on_event()

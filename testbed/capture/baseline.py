@@ -3,6 +3,7 @@
 If `recover` disagrees with the marks even then, no verdict about a crash would mean anything.
 """
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -46,6 +47,7 @@ class Prepared:
     final: ReadableDisk | None = None  # the disk after the whole run, and a clean unmount
     outside: tuple[OutsideFile, ...] = ()  # what `run` changed outside it
     problem: Inconclusive | None = None  # why the plan is at fault, where the oracle cannot see that
+    run_seconds: float = 0
 
     @property
     def why_not_traced(self) -> str:
@@ -81,8 +83,9 @@ def prepare(
         return Prepared(so_far, base)
     so_far = replace(so_far, states=rehearsal.rehearse(recovery, base, after_setup, working))
     working("run")
+    started = time.monotonic()
     captured, supervised, obstacle = quiet_run.run(guest, base, folder, adding)
-    final = captured.recorder.live
+    final, seconds = captured.recorder.live, time.monotonic() - started
     space_of(cell).adopt(recovery, folder, BASELINE_TRACE, final)
     trace = folder.trace(BASELINE_TRACE)
     remote.require_a_request(cell, trace)
@@ -102,7 +105,9 @@ def prepare(
         *([_SAME_STATE] if len(set(baseline.states)) == 1 else []),
         *([_NO_MARKS] if history.allows_other_keys and cell.workload.recover else []),
     )
-    return Prepared(baseline, base, after_run.seconds, notes, supervised, obstacle, final, outside)
+    return Prepared(
+        baseline, base, after_run.seconds, notes, supervised, obstacle, final, outside, run_seconds=seconds
+    )
 
 
 def _has_written(

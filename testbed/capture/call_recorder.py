@@ -7,7 +7,16 @@ from testbed.base import limits, text
 from testbed.disk.recorder import Recorder
 from testbed.errors import Inconclusive, SupervisorFailed
 from testbed.syscalls import record
+from testbed.syscalls.holds import Hold
 from testbed.syscalls.record import Action, Call, Failure, Record, Return, Turn
+
+_IDS_OF_A_COMMAND = 10**9
+_OTHER_IDS: dict[type, tuple[str, ...]] = {
+    Call: ("stack", "script", "started_at"),
+    record.Stack: ("id", "code"),
+    record.Code: ("id",),
+    record.Script: ("id", "started_at"),
+}
 
 
 class Obstacle(Inconclusive):
@@ -30,6 +39,13 @@ class CallRecorder:
         self._stamp = 0, 0  # the last one
         self._last_marks: dict[int, int] = {}  # by the number of disk requests before them
         self._calls = self._bytes = 0
+        self._commands = self._earlier_calls = self._earlier_stamps = 0
+
+    def begin_command(self) -> None:
+        """A new supervisor counts from 1 again."""
+        self._decoder = record.Decoder()
+        self._commands += 1
+        self._earlier_calls, self._earlier_stamps = self._calls, len(self._recorder.stamps)
 
     def at_mark(self, cut: int, disk_requests: int) -> None:
         """The calls before a mark or a note came in front of it, so all others are later."""
@@ -45,6 +61,8 @@ class CallRecorder:
                 self._calls += isinstance(event, Call)
                 if not self._is_within_limits():
                     return
+                if self._commands > 1:
+                    self._renumber(event)
                 self._require_the_supervisors_own(event)
                 if self._recorder.last_cut is None:
                     self._take(event, data)
@@ -58,6 +76,17 @@ class CallRecorder:
         self._file.write(record.encode(event, data))
         if self._so_far:
             self._so_far.add(event, b"" if isinstance(event, Return) else data)
+
+    def _renumber(self, event: record.Event) -> None:
+        """So that no id is one of an earlier command's. 0 stands for none."""
+        offsets = dict.fromkeys(_OTHER_IDS.get(type(event), ()), self._commands * _IDS_OF_A_COMMAND)
+        if isinstance(event, Call | Return):
+            offsets |= {"id": self._earlier_calls, "stamp": self._earlier_stamps}
+        elif isinstance(event, Turn | Hold):
+            offsets["id" if isinstance(event, Turn) else "last_call"] = self._earlier_calls
+        for name, offset in offsets.items():
+            if number := getattr(event, name):
+                setattr(event, name, number + offset)
 
     def _is_within_limits(self) -> bool:
         """Once the trace has closed, the record is only cut short."""

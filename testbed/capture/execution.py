@@ -1,12 +1,14 @@
 """Running the workload: `setup` to make the base disk, and `run` to make a trace."""
 
+import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from testbed.capture.ack_pattern import PrintedAcks
-from testbed.capture.run_line import run_line
-from testbed.capture.supervision import Setting, Supervision
+from testbed.capture.life import FIRST_LIFE, Life
+from testbed.capture.supervision import Kill, Setting, Supervision
+from testbed.check import after_crash
 from testbed.disk.overlay import Overlay
 from testbed.disk.recorder import Recorder
 from testbed.errors import CommandFailed, Inconclusive
@@ -56,6 +58,7 @@ class Capture:
         command: Command,
         stop_at: StopAt,
         supervision: Supervision | None,
+        kill: Kill | None = None,
     ) -> None:
         self.recorder = recorder
         self.supervision = supervision
@@ -64,15 +67,15 @@ class Capture:
         self._held = False
         self._due_at_the_hold: Sequence[str] = ()
         pattern = guest.cell.workload.ack_pattern
-        command = replace(supervision.wrap(command) if supervision else command, on_mark=self._on_mark)
+        command = replace(supervision.wrap(command, kill) if supervision else command, on_mark=self._on_mark)
         self._printed = PrintedAcks(pattern) if pattern else None
         if self._printed:
             command = replace(command, terminal=True, on_stdout=self._on_stdout)
         self.running = guest.current.start(command)
 
-    def proceed(self) -> None:
-        """Wait until `run` has exited and settled, or makes the mark to stop at."""
-        _wait(self._guest, self.running, "run")
+    def proceed(self, seconds: float | None = None) -> None:
+        """Wait until `run` has exited and settled, or makes the mark to stop at. The plan's limit comes first."""
+        _wait(self._guest, self.running, "run", seconds)
         if self.running.status is not None and not self._on_stdout(b"\n"):
             self._settle()
         elif self._held:
@@ -124,6 +127,37 @@ class Capture:
         return next(filter(None, stops), None)
 
 
+@dataclass
+class _Recording:
+    """See `life.Recording`."""
+
+    guest: CellGuest
+    recorder: Recorder
+    peer: remote.Peer | None = None
+    supervision: Supervision | None = None
+
+    def note(self, note: Note) -> None:
+        self.recorder.note(note)
+        self.place_later_calls()
+
+    def place_later_calls(self) -> None:
+        if self.supervision:
+            self.supervision.at_note()
+
+    def run_after_a_crash(self, name: str, seconds: float) -> after_crash.Ran:
+        command = self.guest.command(self.guest.cell.workload.after_a_crash[name], self.peer)
+        command = self.supervision.wrap(command) if self.supervision else command
+        return after_crash.run_one(self.guest, name, command, seconds)[0]
+
+    def run_until_killed(self, command: Command, kill: Kill) -> bool:
+        running = Capture(
+            self.guest, self.recorder, command, lambda mark: None, self.supervision, kill
+        ).running
+        _wait(self.guest, running, "run")
+        running.end(kill=True)
+        return running.status == 128 + signal.SIGKILL
+
+
 @contextmanager
 def capturing(
     guest: CellGuest,
@@ -133,7 +167,7 @@ def capturing(
     stop_at: StopAt = lambda mark: None,
     errors: bool = True,
     supervised: Setting | None = None,
-    first_steps: int | None = None,
+    life: Life = FIRST_LIFE,
 ) -> Iterator[Capture]:
     """Mount the base and start `run`. The trace closes with this block at the latest."""
     machine, cell = guest.current, guest.cell
@@ -142,21 +176,18 @@ def capturing(
     mount_clean_disk(machine, cell, hold_timers=not cell.crash.settle)
     machine.stack.sync()  # mounting writes too, and that is not the workload's doing
     mounted = recorder.start(folder.trace_path(trace))
-    supervision: Supervision | None = None
-
-    def on_note(note: Note) -> None:
-        recorder.note(note)
-        if supervision:
-            supervision.at_note()
-
+    recording = _Recording(guest, recorder)
     try:
-        with remote.fresh(cell, on_note) as peer, ExitStack() as files:
+        with life.begin(cell, recorder, recording.note) as recording.peer, ExitStack() as files:
             if supervised:
-                supervision = Supervision(supervised, recorder, files.enter_context(folder.new_record(trace)))
+                recording.supervision = Supervision(
+                    supervised, recorder, files.enter_context(folder.new_record(trace))
+                )
+                recording.place_later_calls()
             command = replace(
-                guest.command(run_line(cell, first_steps), peer), lists_outside=trace == BASELINE_TRACE
+                life.lead_up(recording), lists_outside=life.is_first and trace == BASELINE_TRACE
             )
-            capture = Capture(guest, recorder, command, stop_at, supervision)
+            capture = Capture(guest, recorder, command, stop_at, recording.supervision)
             try:
                 yield capture
             finally:
@@ -175,12 +206,10 @@ def run_to_the_end(
     folder: CellFolder,
     trace: str,
     supervised: Setting | None,
-    first_steps: int | None = None,
+    life: Life = FIRST_LIFE,
 ) -> Capture:
     """Capture a whole execution. Afterwards its recorder's `live` is the disk after a clean unmount."""
-    with capturing(
-        guest, base, folder, trace, errors=False, supervised=supervised, first_steps=first_steps
-    ) as capture:
+    with capturing(guest, base, folder, trace, errors=False, supervised=supervised, life=life) as capture:
         capture.proceed()
         capture.recorder.stop()
         capture.running.end()
@@ -210,8 +239,8 @@ def mount_clean_disk(machine: Guest, cell: Cell, hold_timers: bool = False) -> N
         )
 
 
-def _wait(guest: CellGuest, running: Running, name: str) -> None:
-    limit = guest.cell.workload.run_timeout
+def _wait(guest: CellGuest, running: Running, name: str, seconds: float | None = None) -> None:
+    limit = guest.cell.workload.run_timeout or seconds
     if not running.wait(limit or _MAX_SECONDS, None if limit else _SILENT_SECONDS):
         how = f"in {limit:g} s" if limit else f"in {_MAX_SECONDS} s, or was silent for {_SILENT_SECONDS} s"
         guest.log(name, running.output)

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from testbed.capture import execution
+from testbed.capture.life import Life
 from testbed.check.check import Check
 from testbed.check.runner import RecoveryRunner
 from testbed.disk.overlay import Overlay
@@ -53,6 +54,6 @@ def rehearse(
 def _seen_after(recovery: RecoveryRunner, base: Overlay, done: int) -> Observation:
     with tempfile.TemporaryDirectory() as scratch:
         folder = CellFolder(Path(scratch))
-        captured = execution.run_to_the_end(recovery.guest, base, folder, _TRACE, None, done)
+        captured = execution.run_to_the_end(recovery.guest, base, folder, _TRACE, None, Life(done))
         scenario = remote.at_the_end(recovery.cell, folder.trace(_TRACE))[0]
         return recovery.check(Check(captured.recorder.live, scenario)).observation

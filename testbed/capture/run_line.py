@@ -1,24 +1,47 @@
 """The shell line for `run`. Each step has a shell of its own, and all share one sandbox."""
 
 import shlex
+from collections.abc import Iterable, Iterator
 
 from testbed.plan.cell import Cell
 from testbed.trace.marks import STEP_KEY
 
 EXIT = "exit"  # for `[crash] after`, in a plan that has no marks of its own
+# `set -e` alone would let `a && b; sync` go on after `a` has failed.
+_STOP_AT_ERRORS = 'set -e; sync() { (exit $?) || exit; command sync "$@"; }; '
 
 
 def run_line(cell: Cell, first_steps: int | None = None) -> str:
     """With `first_steps`, only so many are run, and they are not marked."""
-    steps, lines = cell.workload.steps, []
+    steps = cell.workload.steps
     is_marked = cell.marks_steps and first_steps is None
     if len(steps) == 1 and not cell.marks_steps:
         return steps[0]
-    for number, step in enumerate(steps[:first_steps], 1):
-        failed = f'echo "step {number} of {len(steps)} failed" >&2; ' if len(steps) > 1 else ""
-        line = f"sh -c {shlex.quote(step)} || {{ status=$?; {failed}exit $status; }}"
-        begin, ack = (shlex.join(["mark", verb, STEP_KEY, str(number)]) for verb in ("begin", "ack"))
-        lines += [begin, line, ack] if is_marked else [line]
+    lines = list(_lines(enumerate(steps[:first_steps], 1), len(steps), is_marked))
     if is_marked and cell.crash.after == EXIT:
         lines.append(f"mark point {EXIT}")
     return "\n".join(lines) or ":"
+
+
+def second_run_line(cell: Cell, first_step: int, preparing_steps: int, stops_at_errors: bool) -> str:
+    """`resume` takes the place of all steps that are left, so it is marked as the last.
+
+    The first `preparing_steps` are run before `first_step`, and are not marked.
+    """
+    steps, resume = cell.workload.steps, cell.workload.resume
+    if not cell.marks_steps:
+        return resume or run_line(cell)
+    start = _STOP_AT_ERRORS if stops_at_errors else ""
+    if resume:
+        return "\n".join(_lines([(len(steps), start + resume)], 1, is_marked=True))
+    numbered = [(number, start + step) for number, step in enumerate(steps, 1)]
+    preparing = _lines(numbered[:preparing_steps], len(steps), is_marked=False)
+    return "\n".join([*preparing, *_lines(numbered[first_step - 1 :], len(steps), is_marked=True)])
+
+
+def _lines(steps: Iterable[tuple[int, str]], count: int, is_marked: bool) -> Iterator[str]:
+    for number, step in steps:
+        failed = f'echo "step {number} of {count} failed" >&2; ' if count > 1 else ""
+        line = f"sh -c {shlex.quote(step)} || {{ status=$?; {failed}exit $status; }}"
+        begin, ack = (shlex.join(["mark", verb, STEP_KEY, str(number)]) for verb in ("begin", "ack"))
+        yield from [begin, line, ack] if is_marked else [line]

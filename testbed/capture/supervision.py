@@ -19,6 +19,14 @@ from testbed.vm.agent.command import Command, Resumption, Supervisor
 
 
 @dataclass(frozen=True)
+class Kill:
+    """The workload is killed just before a sync: the one that is made from this site for the `visit`th time."""
+
+    site: int = 0
+    visit: int = 0  # 0 is never
+
+
+@dataclass(frozen=True)
 class Setting:
     """How one execution is to be supervised."""
 
@@ -54,10 +62,19 @@ class Supervision:
         """An error is a right answer to a timeout. With these kinds of hold, later sites get another execution."""
         return self._setting.holding.holds in (Holds.PATIENTLY, Holds.CHANGES) and bool(self.holds.held)
 
-    def wrap(self, command: Command) -> Command:
-        setting = self._setting
+    def wrap(self, command: Command, kill: Kill | None = None) -> Command:
+        """Each command gets a supervisor of its own. Their calls go into one record."""
+        self._calls.begin_command()
+        self._running.clear()
+        setting, kill = self._setting, kill or Kill()
         pauses = bool(setting.schedule.steps or setting.adding)
-        numbers = (int(pauses), int(setting.records_the_end), int(setting.steps_stores))
+        numbers = (
+            int(pauses),
+            int(setting.records_the_end),
+            int(setting.steps_stores),
+            kill.site,
+            kill.visit,
+        )
         options = [setting.method, *map(str, numbers), *setting.holding.options]
         supervisor = Supervisor(
             setting.program,
@@ -104,6 +121,8 @@ class Supervision:
 
     def _on_call(self, call: Call) -> None:
         sees_result = self._setting.method == "ptrace"
+        if not sees_result:
+            self.activity.note_site(call)
         if sees_result or call.is_noticed_later:
             self._running[call.id] = call
         if call.is_noticed_later:  # the workload has long gone on, so the kernel cannot act on it
@@ -119,6 +138,8 @@ class Supervision:
     def _on_return(self, returned: Return) -> None:
         if not (call := self._running.pop(returned.id, None)):
             raise SupervisorFailed("the supervisor lost a call")
+        if returned.result >= 0:
+            self.activity.note_site(call)
         if call.is_noticed_later:
             return
         self.activity.on_return(call, returned.result)

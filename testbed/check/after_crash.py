@@ -10,8 +10,7 @@ from testbed.errors import Inconclusive
 from testbed.judge import steps
 from testbed.judge.accountable import contradictions
 from testbed.judge.evidence import OUTCOME_PREFIX, Observation, parse_records
-from testbed.vm.agent.command import Hung
-from testbed.vm.guest import STEP_SECONDS
+from testbed.vm.agent.command import Command, Hung, Running
 from testbed.workload.cell_guest import CellGuest
 from testbed.workload.remote import Peer
 
@@ -45,7 +44,9 @@ def run_all(guest: CellGuest, check: Check, limit: float) -> Checked:
     seconds = 0.0
     with check.scenario.open() as peer:
         for name in guest.cell.workload.after_a_crash:
-            ran = _run(guest, check, name, peer, limit)
+            command = check.adapt(guest.command(guest.cell.workload.after_a_crash[name], peer))
+            ran, running = run_one(guest, name, command, limit)
+            check.after_command(running)
             seen = add(seen, ran, peer)
             seconds = max(seconds, ran.seconds)
             if check.stops_at_a_failure and (seen.failure or seen.timed_out):
@@ -53,7 +54,7 @@ def run_all(guest: CellGuest, check: Check, limit: float) -> Checked:
     return Checked(seen, seconds=seconds)
 
 
-def _run(guest: CellGuest, check: Check, name: str, peer: Peer | None, limit: float) -> Ran:
+def run_one(guest: CellGuest, name: str, command: Command, limit: float) -> tuple[Ran, Running]:
     printed = bytearray()
 
     def collect(data: bytes) -> None:
@@ -63,18 +64,10 @@ def _run(guest: CellGuest, check: Check, name: str, peer: Peer | None, limit: fl
                 f"{name} printed over {limits.OUTPUT_BYTES >> 20} MiB. Print digests of values."
             )
 
-    def provoke(_mark: object) -> None:
-        running.provoke(check.provoked)
-
     started = time.monotonic()
-    command = replace(guest.command(guest.cell.workload.after_a_crash[name], peer), on_mark=provoke)
-    command = check.adapt(command)
     running = guest.current.start(command if name == "check" else replace(command, on_stdout=collect))
     in_time = running.wait(limit)
     seconds = time.monotonic() - started
-    # Write-back changes metadata too, and no later mark will commit that.
-    running.provoke([*check.provoked, "commit"] if len(check.provoked) > 1 else check.provoked)
-    running.await_provoked(STEP_SECONDS)
     try:
         running.end(kill=not in_time)
     except Hung as error:
@@ -84,9 +77,8 @@ def _run(guest: CellGuest, check: Check, name: str, peer: Peer | None, limit: fl
     guest.current.check_health()
     if running.out_of_memory:
         raise Inconclusive(f"the guest ran out of memory during {name}. Raise [guest] memory.")
-    check.after_command(running)
     status = running.status if in_time else None
-    return Ran(name, status, seconds, bytes(printed), running.errors, running.output)
+    return Ran(name, status, seconds, bytes(printed), running.errors, running.output), running
 
 
 def add(seen: Observation, ran: Ran, peer: Peer | None) -> Observation:

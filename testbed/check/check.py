@@ -59,7 +59,6 @@ class Check:
     runs_fsck: bool = True  # if the cell does
     step_seconds: float | None = None  # a shorter time limit than usual, for the mount and the unmount
     stops_at_a_failure: bool = True  # no further command runs
-    provoked: Sequence[str] = ()  # commits and write-back, at each mark and after each command
 
     def device(self) -> Device:
         return Overlay.over(self.disk)

@@ -27,7 +27,10 @@ _SHOWN = 12  # of calls, of dropped writes, and of records
     metavar="FILE",
     help="Write the crashed disk as a raw image.",
 )
-def command(run: Path, violation: str, shell: bool, save_disk: Path | None) -> int:
+@click.option(
+    "--first", is_flag=True, help="After a restart: those two take the disk of the first power cut."
+)
+def command(run: Path, violation: str, shell: bool, save_disk: Path | None, first: bool) -> int:
     """Check one violation's crash state again, in a fresh guest.
 
     RUN is a run folder, and VIOLATION an id such as v1. Exit status: 1 if it still violates, 0 if not.
@@ -35,7 +38,7 @@ def command(run: Path, violation: str, shell: bool, save_disk: Path | None) -> i
     from testbed.explain.reproduce import Reproducer
     from testbed.explain.shell import enter
 
-    reproducer = Reproducer(run, violation)
+    reproducer = Reproducer(run, violation, first)
     if save_disk:
         reproducer.save_disk(save_disk)
     _say(*_recorded(reproducer), *([f"saved the disk as {save_disk}"] if save_disk else []))
@@ -68,6 +71,10 @@ def _recorded(reproducer: "Reproducer") -> Iterator[str]:
     if violation.key is not None:  # the rest is shown by the fresh check
         yield from (f"  | {line}" for line in violation.detail.splitlines())
     yield from (f"  {said}" for said in account.advice(violation))
+    if first := violation.first_crash:
+        yield f"the power first fails at crash point {first.cut} of the trace {first.trace}; --first chooses that disk"
+    if violation.kind == "stuck":
+        return
     yield f"the power fails at crash point {violation.cut} of {model.last_cut}, in the trace {violation.trace}"
     if reproducer.witness.scenario:
         yield f"  the destination: {reproducer.witness.scenario}"

@@ -5,12 +5,17 @@ from dataclasses import dataclass
 from random import Random
 
 from testbed.base import text
+from testbed.base.spans import Span
+from testbed.capture.run_line import EXIT
 from testbed.errors import Inconclusive
 from testbed.judge.history import History
+from testbed.plan.cell import Cell
 from testbed.plan.tables.crash import CrashTable
+from testbed.trace import restart as restarts
 from testbed.trace.disk_faults import failed_requests
 from testbed.trace.format import Trace
 from testbed.trace.marks import STEP_KEY, Mark
+from testbed.workload import remote
 
 _MAX_TRIALS = 20  # by default, where there are more acks or points than this
 _RANDOM_TRIALS = 10
@@ -34,12 +39,37 @@ class TrialPoint:
 
 def first_allowed(after: str | None, trace: Trace) -> int:
     """The earliest crash point that the plan allows. `after` names a point that the workload marks."""
+    if restart := restarts.of(trace):
+        return restart.at
     if after is None:
         return 0
     for cut, mark in trace.marks():
         if (mark.verb, mark.key) == ("point", after):
             return cut
     raise Inconclusive(f"run never called `mark point {after}`, which [crash] after names. Add the mark.")
+
+
+def scope(after: str | None, trace: Trace) -> list[Span]:
+    """The crash points to explore.
+
+    A second run may begin by undoing the first one's work, so it is judged at its end. After a kill, a later sync
+    would hide that it has trusted unsynced work. So it is then also judged at its first new ack and its first request.
+    """
+    restart, end = restarts.of(trace), len(trace.events)
+    if not restart or restart.is_cut_anywhere:
+        return [(first_allowed(after, trace), end)]
+    acks = [(cut, (mark.key, mark.value)) for cut, mark in trace.marks() if mark.verb == "ack"]
+    old = {record for cut, record in acks if cut < restart.at}
+    new = (cut for cut, record in acks if cut > restart.at and record not in old)
+    sent = (cut for cut in remote.requests(trace) if cut > restart.at)
+    early = [next(new, end), next(sent, end)] if restart.cuts_early else []
+    return [(cut, cut) for cut in sorted({*early, end})]
+
+
+def starts_after_the_exit(cell: Cell) -> bool:
+    """Whether the plan asks only about power cuts that come once `run`, or the wrapped command, has exited."""
+    after = cell.crash.after
+    return after is not None and (after == cell.exit_point or (after == EXIT and cell.marks_steps))
 
 
 def name_mark(mark: Mark | None) -> str:

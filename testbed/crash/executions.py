@@ -12,7 +12,6 @@ from testbed.crash.allowance import Allowance
 from testbed.crash.crash_points import first_allowed
 from testbed.crash.exploration import Exploration
 from testbed.crash.method import CrashResult
-from testbed.crash.recovery_crash import crash_recoveries
 from testbed.crash.session import CellSession
 from testbed.errors import Inconclusive, SupervisorFailed
 from testbed.judge.baseline import NothingAcknowledged
@@ -46,7 +45,7 @@ class Executions:
         try:
             captured = session.guest.retrying(
                 lambda: execution.run_to_the_end(
-                    session.guest, session.prepared.base, session.folder, trace, setting
+                    session.guest, session.prepared.base, session.folder, trace, setting, session.life
                 )
             )
             if not (is_kept := is_wanted(captured) and self._adopt(trace, captured)):
@@ -64,11 +63,13 @@ class Executions:
         cell = self.session.cell
         # A destination's states have the same names in each execution, and need not be the same.
         trees = TreeCache() if cell.destination else self._trees
-        exploration = Exploration(self.session, self.result, explored, Allowance(cell.crash), trees)
+        allowance = Allowance(cell.crash, self.session.budget_share)
+        exploration = Exploration(self.session, self.result, explored, allowance, trees)
         exploration.run()
-        if cell.crash.second_crashes and exploration.states.number == 0:
-            self.result.lookups.clear()
-            crash_recoveries(self.session, self.result, exploration)
+        if model := exploration.space.as_a_model():
+            self.result.model = explored.trace, model
+        else:
+            self.result.recovered += exploration.recovered()
 
     def _adopt(self, name: str, captured: Capture) -> bool:
         """As for the baseline, what is wrong with no crash is not a crash's doing.

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from itertools import takewhile
 
-from testbed.base.spans import NEVER
+from testbed.base import spans
 from testbed.check.check import Check, Checked
 from testbed.check.runner import RecoveryRunner
 from testbed.check.tree_cache import TreeCache
@@ -14,9 +14,9 @@ from testbed.crash import confirm, forecast
 from testbed.crash.allowance import Allowance
 from testbed.crash.audit import AuditSample
 from testbed.crash.check_pool import CheckPool
-from testbed.crash.crash_points import first_allowed
+from testbed.crash.crash_points import scope
 from testbed.crash.decided_states import DecidedStates, Mismatch
-from testbed.crash.method import CrashResult
+from testbed.crash.method import CrashResult, Recovered
 from testbed.crash.session import CellSession
 from testbed.errors import DeadlinePassed
 from testbed.judge.evidence import Execution
@@ -39,7 +39,7 @@ class _TimeIsShort(Exception):
 
 
 class Exploration:
-    """Explores the crash points of an execution that lie in the cell's scope, and from `since` to `until`."""
+    """Explores the crash points of an execution that lie in the cell's scope; or with `only`, that one."""
 
     def __init__(
         self,
@@ -48,20 +48,20 @@ class Exploration:
         execution: Execution,
         allowance: Allowance,
         trees: TreeCache,
-        since: int = 0,
-        until: int = NEVER,
+        only: int | None = None,
     ) -> None:
         self.space = session.space(execution.trace)
         self._session = session
         self._result = result
         self._allowance = allowance
         self._trees = trees
+        self._searched: list[tuple[Probe, int]] = []
         cell, trace = session.cell, self.space.model.trace
-        start = max(since, first_allowed(cell.crash.after, trace))
+        cuts = scope(cell.crash.after, trace) if only is None else [(only, only)]
         self._scenarios = [
-            replace(one, first=max(one.first, start), last=min(one.last, until))
+            replace(one, first=first, last=last)
             for one in remote.scenarios(cell, trace)
-            if one.last >= start and one.first <= until
+            for first, last in spans.intersect([(one.first, one.last)], cuts)
         ]
         windows = [(one.first, one.last) for one in self._scenarios]
         self.states = DecidedStates(result.evidence, execution, self.space.model, windows, cell.crash.seed)
@@ -83,6 +83,14 @@ class Exploration:
             raise
         finally:
             self._count()
+
+    def recovered(self) -> list[Recovered]:
+        """The states of the search on which `recover` has run."""
+        trace, seen = self.states.execution.trace, self._result.evidence.observations
+        return [
+            Recovered(trace, probe.state, probe.cut, self._scenarios[probe.window], seen[number])
+            for probe, number in self._searched
+        ]
 
     def _search_again(self) -> list[Probe] | None:
         """After two checks have disagreed. Returns the states to check first, or None to give up."""
@@ -126,7 +134,8 @@ class Exploration:
                         states.explorer.beyond(),
                         lambda _: (f"exploring: {pool.checks:,} checks", 0.5 + 0.4 * allowance.share_spent),
                     )
-                if states.infers and not states.execution.is_directed:
+                # The first life has shown whether recovery is deterministic.
+                if states.infers and not states.execution.is_directed and self._session.life.is_first:
                     self._audit(pool)
         finally:
             states.coverage.checks = pool.checks
@@ -188,6 +197,8 @@ class Exploration:
         session, states = self._session, self.states
         number = self._result.evidence.number(checked.observation)
         self._result.lacks_probe |= checked.lacks_probe
+        if not checked.cached:
+            self._searched.append((probe, number))
         if states.infers:
             self._audit_sample.add(probe, checked, number)
         states.learn(probe, checked, number)
@@ -240,7 +251,8 @@ class Exploration:
         self._session.working(", ".join(filter(None, (self.states.execution.schedule, doing))), share)
 
     def _probe(self, witness: Witness, cut: int) -> Probe:
-        window = [scenario.name for scenario in self._scenarios].index(witness.scenario)
+        named = [number for number, one in enumerate(self._scenarios) if one.name == witness.scenario]
+        window = next((number for number in named if cut <= self._scenarios[number].last), named[-1])
         return Probe(window, cut, state_of(witness))
 
     def _locate(self, located: LocatedAnomaly) -> tuple[StateSpace, Witness]:

@@ -7,13 +7,27 @@ from decimal import Decimal
 from typing import ClassVar
 
 from testbed.crash.session import CellSession
-from testbed.judge.evidence import EarlyStop, Evidence
+from testbed.disk.crash_states import CrashState
+from testbed.judge.evidence import EarlyStop, Evidence, Observation
 from testbed.judge.traits import MethodTraits
 from testbed.judge.violations import LocatedAnomaly
 from testbed.results import Coverage, ScheduleName, Trial, Value, Witness, decimal
 from testbed.spaces.followed import Followed
+from testbed.spaces.posix import Posix
+from testbed.workload.remote import Scenario
 
 Lookup = Callable[[Witness, int], int | None]  # the observation of a state at a crash point, if it is decided
+
+
+@dataclass(frozen=True)
+class Recovered:
+    """A crash state on which `recover` has run."""
+
+    trace: str
+    state: CrashState
+    cut: int
+    scenario: Scenario
+    seen: Observation
 
 
 @dataclass
@@ -32,6 +46,8 @@ class CrashResult:
     # By execution, what its exploration decided. Shrinking asks this before it spends a check.
     lookups: dict[int, Lookup] = field(default_factory=dict)
     followed: Followed | None = None  # the execution from which `any-order` has built its model
+    model: tuple[str, Posix] | None = None  # that model, or the cell's own; with the name of its trace
+    recovered: list[Recovered] = field(default_factory=list)  # in the executions on real disks
     model_suffices: bool = False  # the fixed schedules can leave no tree that it lacks
     lacks_probe: bool = False  # see `Checked.lacks_probe`
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from testbed.capture import execution
 from testbed.capture.schedules import QUIET
 from testbed.capture.supervision import Setting
-from testbed.crash import any_order, schedule_turns, slow
+from testbed.crash import any_order, restart, schedule_turns, slow
 from testbed.crash.crash_points import name_failed_requests
 from testbed.crash.executions import Executions, NotCaptured
-from testbed.crash.method import CrashMethod
+from testbed.crash.method import CrashMethod, CrashResult
 from testbed.judge.evidence import Execution, ScheduleOutcome
 from testbed.judge.traits import MethodTraits
 from testbed.results import ScheduleName, Value
@@ -25,7 +25,7 @@ class Replay(CrashMethod):
         name="replay",
         live=False,
         keeps_page_cache=False,
-        settings=("after",),
+        settings=("after", "restart"),
         not_covered="Undecided crash states, in {cells} whose coverage is not exhaustive.",
     )
 
@@ -39,15 +39,25 @@ class Replay(CrashMethod):
         )
 
     def crash(self) -> None:
+        restarts = self.session.cell.crash.restart
+        if restarts:
+            restart.announce(self.result)
+        self.explore()
+        if restarts:
+            restart.run(self.session, self.result, lambda later: Replay(later).explore())
+
+    def explore(self) -> CrashResult:
+        """The session's life, under each of its schedules."""
         session, outcomes = self.session, self.result.evidence.schedules
         executions = Executions(session, self.result)
-        if not session.cell.schedules:
+        if not session.schedules:
             executions.explore(Execution(BASELINE_TRACE))
         for name, setting in schedule_turns.turns(session, self.result):
             try:
                 outcomes[name] = self._take_turn(executions, name, setting)
             except NotCaptured as problem:  # the others may still show a failure
                 outcomes[name] = ScheduleOutcome("left-out", f"under it, {problem}")
+        return self.result
 
     def _take_turn(
         self, executions: Executions, name: ScheduleName, setting: Setting | None

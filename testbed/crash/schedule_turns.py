@@ -25,7 +25,7 @@ _UNSEEN_SYNCS = (
 
 def turns(session: CellSession, result: CrashResult) -> Iterator[tuple[ScheduleName, Setting | None]]:
     """Each schedule that has to run. The caller then notes its outcome in the evidence; until then it is left out."""
-    names, outcomes = session.cell.schedules, result.evidence.schedules
+    names, outcomes = session.schedules, result.evidence.schedules
     outcomes |= dict.fromkeys(names, ScheduleOutcome("left-out", "the cell stopped early"))
     needless = {name: outcome for name in names if (outcome := _why_not_to_run(session, name))}
     outcomes |= needless
@@ -74,7 +74,7 @@ def _why_not_to_run(session: CellSession, name: ScheduleName) -> ScheduleOutcome
     if not prepared.supervised:
         return ScheduleOutcome("left-out", f"the supervisor cannot run: {prepared.obstacle}")
     equal = prepared.supervised.activity.equal_schedule(SCHEDULES[name], session.cell)
-    if equal and equal[0] in session.cell.schedules:
+    if equal and equal[0] in session.schedules:
         return ScheduleOutcome("skipped", f"{equal[1]}, so it is the same as {equal[0]}")
     return None
 

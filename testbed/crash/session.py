@@ -9,12 +9,14 @@ from weakref import WeakValueDictionary
 from testbed.base.cancellation import CellCancellation
 from testbed.base.progress import Progress
 from testbed.capture.baseline import Prepared
+from testbed.capture.life import FIRST_LIFE, Life
 from testbed.check.runner import RecoveryRunner
 from testbed.crash.forecast import Forecast
 from testbed.crash.spare_guests import SpareGuests
 from testbed.crash.stopping import Stopping
 from testbed.judge.oracle import Oracle
 from testbed.plan.cell import Cell
+from testbed.results import ScheduleName
 from testbed.spaces.registry import space_of
 from testbed.spaces.space import StateSpace
 from testbed.store.cell_folder import CellFolder
@@ -41,6 +43,14 @@ class CellSession:
     forecast: Forecast = field(default_factory=Forecast)
     # By trace, for as long as each is in use. One may be large, and may take a guest to load.
     spaces: MutableMapping[str, StateSpace] = field(default_factory=WeakValueDictionary)
+    # After a restart, a life has a session of its own. Its baseline is that life's quiet execution.
+    life: Life = FIRST_LIFE
+    only_schedules: tuple[ScheduleName, ...] | None = None
+    budget_share: float = 1
+
+    @property
+    def schedules(self) -> tuple[ScheduleName, ...]:
+        return self.only_schedules or self.cell.schedules
 
     @property
     def cell(self) -> Cell:

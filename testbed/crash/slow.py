@@ -21,7 +21,7 @@ def run(executions: Executions, setting: Setting) -> ScheduleOutcome:
     session = executions.session
     assert session.prepared.supervised
     activity, turn = session.prepared.supervised.activity, _Turn(executions, setting)
-    if activity.may_race_a_sync or QUIET.name not in session.cell.schedules:
+    if activity.may_race_a_sync or QUIET.name not in session.schedules:
         log = turn.hold(Holds.SYNCS, set())
         turn.hold_patiently(log.last_syncs & log.among_sleepers)
     if activity.others_may_run_at_a_change:

@@ -1,7 +1,7 @@
 """The states that the destination may be in at each crash point of a trace."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from testbed.destination.ledger import Event, Ledger
@@ -27,8 +27,9 @@ class Scenario:
     happened: int  # how many of `events` came before `first`
     fates: Mapping[int, Fate]
 
-    def open(self) -> Destination:
-        destination = Destination(self.table)
+    def open(self, record: Callable[[Event], None] | None = None) -> Destination:
+        """`record` gets each further event, from the fates on."""
+        destination = Destination(self.table, record)
         destination.service.restore(self.events[: self.happened], self.fates)
         return destination
 

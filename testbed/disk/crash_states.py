@@ -17,6 +17,7 @@ from itertools import groupby, islice
 
 from testbed.base import limits, spans
 from testbed.base.spans import Span
+from testbed.disk.archive_disk import ArchiveDisk
 from testbed.disk.overlay import Overlay, Scratch, among
 from testbed.errors import Inconclusive, UsageError
 from testbed.trace.format import Event, EventKind, Trace, too_many_sectors
@@ -348,6 +349,10 @@ class CrashStateDisk:
                 self.reads[sector] = content = model.content(self._state, sector)
                 parts.append(model.data(sector, content))
         return b"".join(parts)
+
+    def changes(self) -> tuple[ArchiveDisk | None, set[int]]:
+        bottom, changed = self._model.base.changes()
+        return bottom, changed | set(self._model.written)
 
     def forget(self, unused: Iterable[Span]) -> None:
         """Take the sectors that lie wholly in these bytes out of the read set."""

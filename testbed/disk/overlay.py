@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Collection, Iterator
 from itertools import groupby
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from testbed.base import limits, spans
 from testbed.base.files import read_exactly
@@ -33,6 +33,13 @@ class ReadableDisk(Protocol):
     sector: int
 
     def read(self, offset: int, length: int) -> bytes: ...
+
+
+@runtime_checkable
+class Layered(Protocol):
+    """A disk that can say where it differs from what is at the bottom of it, so that it can be saved."""
+
+    def changes(self) -> tuple[ArchiveDisk | None, set[int]]: ...
 
 
 class Scratch:
@@ -147,7 +154,7 @@ class Overlay:
 
     def save(self, path: Path) -> None:
         """Data that lies in an archive is not copied: the file refers to it."""
-        bottom, changed = self._changes()
+        bottom, changed = self.changes()
         with path.open("wb") as raw, gzip.GzipFile("", "wb", 1, raw, mtime=0) as file:
             file.write(_HEADER.pack(_MAGIC, _WITH_ARCHIVE if bottom else _PLAIN, self.sector, self.size))
             if bottom:
@@ -157,10 +164,10 @@ class Overlay:
                 file.write(_EXTENT.pack(offset, len(data)) + data)
             file.write(_EXTENT.pack(0, 0))
 
-    def _changes(self) -> tuple[ArchiveDisk | None, set[int]]:
+    def changes(self) -> tuple[ArchiveDisk | None, set[int]]:
         """The archive's disk at the bottom, if there is one; and the sectors that may differ from it, or from zero."""
         below = self._below
-        bottom, changed = below._changes() if isinstance(below, Overlay) else (None, set())
+        bottom, changed = below.changes() if isinstance(below, Layered) else (None, set[int]())
         bottom = below if isinstance(below, ArchiveDisk) else bottom
         if bottom:
             changed.update(*(bottom.used(range(first, last + 1)) for first, last in self._zeroed))

@@ -69,6 +69,7 @@ class ViolationContext:
     explanation: Explanation
     held: dict[int, Held]  # what the dropped sectors held
     budget: int  # of checks
+    first_trace: TraceContext | None = None  # after a restart: that of the first crash
     compared: Comparison | None = None  # once a rule has asked for `comparison`
 
     @property
@@ -104,7 +105,12 @@ class ViolationContext:
 
     @cached_property
     def experiments(self) -> Experiments:
-        if self.trace.session.oracle.keys_are_paths and self.key and self.calls_tell_all:
+        if (
+            self.trace.session.oracle.keys_are_paths
+            and self.key
+            and self.calls_tell_all
+            and not self.trace.history.restart
+        ):
             exit = self.trace.history.last_point(self.cell.exit_point)
             is_torn = self.explanation.violation.kind == "torn"
             by_path = PathExperiments(self.comparison, path_of(self.key), None if is_torn else exit)

@@ -11,7 +11,7 @@ from testbed.check.trees import TreeReader
 from testbed.crash.method import CrashResult
 from testbed.crash.session import CellSession
 from testbed.disk.crash_states import BlockCrashModel
-from testbed.explain import details, dropped, kernel_action
+from testbed.explain import details, dropped, kernel_action, story
 from testbed.explain.causes import registry
 from testbed.explain.context import TraceContext, ViolationContext
 from testbed.explain.disk_inspector import DiskInspector, Unknown
@@ -23,7 +23,6 @@ from testbed.judge.checkers.registry import PROMISE_OF
 from testbed.store import schema
 from testbed.syscalls.record import Record, RecordedCall
 from testbed.syscalls.wording import describe, error_of
-from testbed.trace import disk_faults
 
 # Checks for experiments, in each cell: as many as exploration made, and at least these.
 _MIN_CHECKS = 40
@@ -38,6 +37,7 @@ class Explainer:
         self._session, self._result = session, result
         self._locator = locator
         self._space = cache(session.space)
+        self._record = cache(lambda trace: self._space(trace).record())
         self._shrinker = WitnessShrinker(session, result, self._space)
         self._recoveries: list[Recoveries] = []
         self._firsts: list[Explanation] = []  # of each kind; no budget keeps these from their experiments
@@ -74,15 +74,22 @@ class Explainer:
                 self._session.working("explaining")
                 self._explain_trace(trace, [one for one in confirmed if one.trace == trace], locator)
 
-    def _explain_trace(self, trace: str, explanations: list[Explanation], locator: Locator) -> None:
+    def _context(self, trace: str, explanations: Sequence[Explanation]) -> tuple[TraceContext, DiskInspector]:
         session, space = self._session, self._space(trace)
-        model, record = space.model, space.record()
+        model, record = space.model, self._record(trace)
         inspector = DiskInspector(session.recovery, model)
         self._recoveries.append(Recoveries(session.recovery, space))
-        recorded = self._why_no_calls(model, record) or _with_reader(
-            session, inspector, model, record, explanations
+        recorded = self._why_no_calls(record) or _with_reader(session, inspector, model, record, explanations)
+        history = session.oracle.histories.get(trace) or session.oracle.for_a_later_life().add_trace(
+            trace, model.trace, session.prepared.baseline
         )
-        shared = TraceContext(session, space, session.oracle.histories[trace], self._recoveries[-1], recorded)
+        return TraceContext(session, space, history, self._recoveries[-1], recorded), inspector
+
+    def _explain_trace(self, trace: str, explanations: list[Explanation], locator: Locator) -> None:
+        shared, inspector = self._context(trace, explanations)
+        space, model, record = shared.space, shared.model, self._record(trace)
+        crash = explanations[0].first_crash
+        first_trace, first_inspector = self._context(crash.trace, []) if crash else (None, None)
         has_disk = space.traits.has_disk
         held = dropped.identify(model, inspector, explanations) if has_disk else [{} for _ in explanations]
         # Violations of one crash state come together, so that its files are read once.
@@ -90,20 +97,27 @@ class Explainer:
             one.dropped = dropped.as_writes(model, one.cut, sectors)
             if record and (schedule := one.violation.first.schedule):
                 one.kernel_action = kernel_action.sentence(schedule, record, model.trace, one.cut)
+            if restart := shared.history.restart:
+                one.story = list(story.sentences(restart, model.trace, record, one.cut, one.seen.stuck))
             # For a remote action, the anomaly already says what happened.
             if PROMISE_OF[one.violation.kind] != "accountable":
                 is_first = any(one is first for first in self._firsts)
                 context = ViolationContext(
-                    shared, one, sectors, self._budget - (0 if is_first else self._experiments)
+                    shared, one, sectors, self._budget - (0 if is_first else self._experiments), first_trace
                 )
                 one.cause = registry.diagnose(context)
                 one.files = details.files(context.compared, one.cause) if context.compared else []
+        if crash and first_inspector and (first_record := self._record(crash.trace)):
+            self._add_calls(crash.trace, first_record, explanations, first_inspector, locator)
         if record:
             self._add_calls(trace, record, explanations, inspector, locator)
+        for one in explanations:
+            if one.cause and record:
+                one.steps = details.steps(one.cause, model.trace, one.cut, one.sources)
 
-    def _why_no_calls(self, model: BlockCrashModel, record: Record | None) -> Unknown | None:
+    def _why_no_calls(self, record: Record | None) -> Unknown | None:
         evidence = self._result.evidence
-        if evidence.baseline.imported or disk_faults.has_power_cut(model.trace):
+        if evidence.baseline.imported:
             return Unknown("the trace was not made by a run of the workload, so there are no calls to read")
         if evidence.nondeterministic:
             return Unknown("recovery is not deterministic, so no experiment would show anything")
@@ -126,6 +140,7 @@ class Explainer:
         blamed = [one.cause.call for one in explanations if one.cause and one.cause.call]
         blamed += (call for one in explanations if one.cause for call in one.cause.remarks)
         blamed += (sync.after for one in explanations if one.cause for sync in one.cause.missing_syncs)
+        blamed = [one for one in blamed if record.calls.get(one.call.id) is one]  # others are of another life
         lead_ups = (
             [c for c in shown if c.had_begun(one.cut)][-_CALLS_BEFORE_A_CRASH:] for one in explanations
         )
@@ -139,8 +154,7 @@ class Explainer:
             self.notes.append(f"The source lines of the calls could not be found: {error}")
         for one in explanations:
             if one.cause:
-                one.sources = sources
-                one.steps = details.steps(one.cause, model.trace, one.cut, sources)
+                one.sources = {**one.sources, **sources}
         self._session.folder.save_calls(trace, [_stored(one, sources.get(one)) for one in shown])
 
 
@@ -154,7 +168,9 @@ def _with_reader(
     """Where each violation is about one path, no other file needs to be read."""
     assert record
     keys = [one.violation.key for one in explanations]
-    by_path = session.oracle.keys_are_paths and None not in keys
+    by_path = (
+        session.oracle.keys_are_paths and None not in keys and not any(one.restart for one in explanations)
+    )
     only = {posixpath.basename(path_of(key)) for key in keys if key} if by_path else set()
     return record, TreeReader(inspector.mounted, record, model.files_disk, only)
 

@@ -1,6 +1,6 @@
 """What is known about one violation, as facts, and the `Violation` that puts them into words."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from testbed.explain.causes import sentences
@@ -10,7 +10,7 @@ from testbed.judge.anomaly import Anomaly, Subject
 from testbed.judge.evidence import Evidence, Observation
 from testbed.judge.oracle import Oracle
 from testbed.judge.violations import JudgedViolation
-from testbed.results import Dropped, FileState, Step, Violation, Witness
+from testbed.results import Crash, Dropped, FileState, RestartName, Step, Violation, Witness
 from testbed.syscalls.record import RecordedCall
 
 
@@ -29,6 +29,9 @@ class Explanation:
     steps: list[Step] = field(default_factory=list)
     files: list[FileState] = field(default_factory=list)
     kernel_action: str | None = None  # a sentence on what the schedule had made the kernel do
+    restart: RestartName | None = None  # the continuation of its trace
+    first_crash: Crash | None = None
+    story: Sequence[str] = ()  # a sentence each on what came before, after a restart
 
     @classmethod
     def of(
@@ -36,7 +39,10 @@ class Explanation:
     ) -> "Explanation":
         """The violation as the oracle reported it."""
         first = violation.first
-        return cls(violation, first.cut, witness, evidence.observations[first.observation], first.anomaly)
+        found = cls(violation, first.cut, witness, evidence.observations[first.observation], first.anomaly)
+        for execution in evidence.executions[first.execution : first.execution + 1]:
+            found.restart, found.first_crash = execution.restart, execution.first_crash
+        return found
 
     @property
     def trace(self) -> str:
@@ -77,12 +83,12 @@ class Explanation:
 
     def worded(self, oracle: Oracle) -> Violation:
         violation = self.violation
+        seen = oracle.describe(self.anomaly, self.trace, self.seen, self.cut)
+        outcome = f"The result: {seen}" if self.story else seen
         return Violation(
             kind=violation.kind,
             key=violation.key,
-            explanation=". ".join(
-                [oracle.describe(self.anomaly, self.trace, self.seen, self.cut), *self.why()]
-            ),
+            explanation=". ".join([*self.story, outcome, *self.why()]),
             promised=violation.promised,
             confirmed=violation.confirmed,
             count=violation.count,
@@ -100,4 +106,6 @@ class Explanation:
             files=self.files,
             dropped=self.dropped,
             schedule=violation.first.schedule,
+            restart=self.restart,
+            first_crash=self.first_crash,
         )

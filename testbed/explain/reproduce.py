@@ -12,13 +12,15 @@ from pathlib import Path
 from testbed.base.cancellation import Cancellation
 from testbed.check.runner import RecoveryRunner
 from testbed.crash.registry import method_named
-from testbed.disk.crash_states import CrashStateDisk
-from testbed.disk.overlay import extents
+from testbed.crash.restart.lived import Runner
+from testbed.disk.crash_states import BlockCrashModel, CrashStateDisk
+from testbed.disk.overlay import ReadableDisk, extents
 from testbed.errors import UsageError, suggest
+from testbed.explain import second_runs
 from testbed.judge.evidence import Execution, Observation
-from testbed.results import CellResult, Violation
+from testbed.results import CellResult, Crash, Violation
 from testbed.spaces.registry import space_of
-from testbed.spaces.space import StateSpace, state_of
+from testbed.spaces.space import state_of
 from testbed.store import folder as store
 from testbed.store import rejudge
 from testbed.store.cell_folder import LOG
@@ -33,7 +35,8 @@ _log = logging.getLogger(__name__)
 class Reproducer:
     """Rebuilds the crash state of one stored violation, to check it again or to save it as a disk image."""
 
-    def __init__(self, path: Path, name: str) -> None:
+    def __init__(self, path: Path, name: str, first: bool = False) -> None:
+        """With `first`, the disk to save or to open is that of the first of two power cuts."""
         self._run = RunFolder(path.parent if path.is_file() else path)
         self.result, self.violation = _find(path, name)
         self.folder, violation = self._run.cell(self.result.name), self.violation
@@ -49,17 +52,25 @@ class Reproducer:
             )
         self._job, evidence = self.folder.job(), self.folder.evidence()
         self.witness, self.cell = violation.state, self._job.cell
-        self.model = self.folder.crash_model(violation.trace)
-        state = state_of(self.witness)
-        in_range = (
-            min(state.upto, violation.cut) >= 0 and max(state.upto, violation.cut) <= self.model.last_cut
-        )
-        if not in_range or not self.model.is_legal(state, violation.cut):
-            raise UsageError(
-                f"no power cut in the trace leaves the state that {name} names. Copy {path} again."
-            )
+        if first and not violation.first_crash:
+            raise UsageError(f"{name} has only one power cut, so it has only one disk. Leave out --first.")
+        last = Crash(trace=violation.trace, cut=violation.cut, state=violation.state)
+        self.model = self._model_of(last)
+        self.chosen = violation.first_crash if first and violation.first_crash else last
+        self.chosen_model = self._model_of(self.chosen) if first else self.model
+        self._baseline = evidence.baseline
         own = replace(evidence, executions=[Execution(violation.trace)])
         self._oracle = rejudge.oracle_for(self.folder, own, method_named(evidence.method).traits)
+
+    def _model_of(self, crash: Crash) -> BlockCrashModel:
+        model, state = self.folder.crash_model(crash.trace), state_of(crash.state)
+        in_range = min(state.upto, crash.cut) >= 0 and max(state.upto, crash.cut) <= model.last_cut
+        if not in_range or not model.is_legal(state, crash.cut):
+            raise UsageError(
+                f"no power cut in the trace leaves the state that {self.violation.id} names. "
+                f"Copy {self._run.path} again."
+            )
+        return model
 
     @contextmanager
     def recovery(self, cancellation: Cancellation) -> Iterator[RecoveryRunner]:
@@ -78,12 +89,20 @@ class Reproducer:
         ):
             yield RecoveryRunner(guest)
 
-    def space(self, recovery: RecoveryRunner) -> StateSpace:
-        return space_of(self.cell).load(recovery, self.folder, self.violation.trace)
+    def chosen_disk(self, recovery: RecoveryRunner) -> ReadableDisk:
+        space = space_of(self.cell).load(recovery, self.folder, self.chosen.trace)
+        return space.disk(recovery, state_of(self.chosen.state))
 
     def check(self, recovery: RecoveryRunner) -> tuple[Observation, str | None]:
         """What a fresh check sees, and the anomaly in words if that is still the violation."""
-        seen, violation = self.space(recovery).check(recovery, self.witness), self.violation
+        violation = self.violation
+        space = space_of(self.cell).load(recovery, self.folder, violation.trace)
+        restart = self._oracle.histories[violation.trace].restart
+        if restart and violation.kind == "stuck":
+            runner, disk = Runner(recovery, self._oracle, self._baseline), space.model.files_disk
+            seen = second_runs.again(runner, space.model.trace, restart, disk).at_the_end
+        else:
+            seen = space.check(recovery, self.witness)
         anomaly = self._oracle.find((violation.kind, violation.key), violation.trace, seen, violation.cut)
         return seen, self._oracle.describe(anomaly, violation.trace, seen, violation.cut) if anomaly else None
 
@@ -93,7 +112,7 @@ class Reproducer:
             raise UsageError(
                 f"a crash state of {self.cell.space} is a tree of files, and has no disk. Look at it with --shell."
             )
-        disk, model = CrashStateDisk(self.model, state_of(self.witness)), self.model
+        disk, model = CrashStateDisk(self.chosen_model, state_of(self.chosen.state)), self.chosen_model
         used = model.base.used(range(disk.size // disk.sector)) | set(model.written)
         try:
             file = path.open("xb")

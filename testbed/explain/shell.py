@@ -20,7 +20,6 @@ from testbed.check.runner import RecoveryRunner
 from testbed.disk.overlay import Overlay
 from testbed.errors import UsageError
 from testbed.explain.reproduce import Reproducer
-from testbed.spaces.space import state_of
 from testbed.vm.agent.command import Running
 from testbed.workload import remote
 
@@ -41,14 +40,16 @@ def enter(reproducer: Reproducer, recovery: RecoveryRunner, write: Write) -> Non
     """Mount the crash state as a check does, and open a shell. With no terminal, standard input is its script."""
     interactive, guest, cell = os.isatty(0), recovery.guest.current, reproducer.cell
     line = _INTERACTIVE if interactive else _script()
-    disk = Overlay.over(reproducer.space(recovery).disk(recovery, state_of(reproducer.witness)))
+    disk = Overlay.over(reproducer.chosen_disk(recovery))
     if failure := mount_crash_state(guest, disk, cell.filesystem, recovery.step_seconds()):
         _log.info(f"The disk does not mount, so /data is empty. It is {guest.stack.device}.\n{failure}")
     elif interactive:
         steps = "repaired and mounted" if cell.filesystem.repair else "mounted"
         runs = ", ".join(f'`sh -c "${name.upper()}"` runs {name}' for name in cell.workload.after_a_crash)
         _log.info(f"/data is as the crash left it, once {steps}. {runs}, and `exit` leaves.")
-    with remote.scenario_named(cell, reproducer.model.trace, reproducer.witness.scenario).open() as peer:
+    with remote.scenario_named(
+        cell, reproducer.chosen_model.trace, reproducer.chosen.state.scenario
+    ).open() as peer:
         command = recovery.guest.command(line, peer)
         variables = {name.upper(): line for name, line in cell.workload.after_a_crash.items()} | {
             "TERM": "dumb"

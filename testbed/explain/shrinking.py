@@ -65,8 +65,12 @@ class WitnessShrinker:
         return ShrinkTest(lookup, check, shows)
 
     def _earliest(self, one: Explanation, witness: Witness) -> int:
-        """The first crash point worth trying. A live crash keeps its own, and a loss cannot come before its ack."""
-        if self._oracle.method.live:
+        """The first crash point worth trying. A loss cannot come before its ack.
+
+        A live crash keeps its own. So does a second run, which is not judged at every point.
+        """
+        restart = self._oracle.histories[one.trace].restart
+        if self._oracle.method.live or (restart and not restart.is_cut_anywhere):
             return one.cut
         cell, trace = self._session.cell, self._space(one.trace).model.trace
         records = self._oracle.histories[one.trace].by_key.get(one.violation.key or "", [])

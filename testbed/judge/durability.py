@@ -120,6 +120,18 @@ def across_schedules(
     return merged
 
 
+def after_restarts(records: list[RecordResult], later: Iterable[RecordResult]) -> list[RecordResult]:
+    """A record that survives every first crash, and is damaged after a restart, is fragile."""
+    damaged = list({(one.key, one.value): one for one in later if one.exposure}.values())
+    places = _counterparts(records, damaged)
+    for number, record in enumerate(damaged):
+        if (place := places.get(number)) is None:
+            records.append(record.model_copy(update={"durability": "fragile"}))
+        elif records[place].durability in ("durable", "unproven"):
+            records[place].durability = "fragile"
+    return records
+
+
 def _counterparts(known: Sequence[RecordResult], records: Sequence[RecordResult]) -> dict[int, int]:
     """For each record, the place of the same one in another execution. Values, and even keys, may be random."""
     likenesses: list[Callable[[RecordResult], Hashable]] = [

@@ -15,7 +15,15 @@ from testbed.errors import (
     as_inconclusive,
     is_transient,
 )
-from testbed.results import ScheduleName, ScheduleStatus, StopReason, is_covered
+from testbed.results import (
+    Crash,
+    RestartName,
+    RestartStatus,
+    ScheduleName,
+    ScheduleStatus,
+    StopReason,
+    is_covered,
+)
 from testbed.trace.marks import split_word
 
 OUTCOME_PREFIX = "outcome:"
@@ -47,6 +55,7 @@ class Observation:
     detail: str = field(default="", compare=False)
     # The kernel crashed or hung, as opposed to refusing the mount. Only explanations need it, so it is not stored.
     kernel_failed: bool = field(default=False, compare=False)
+    stuck: bool = False  # after this recovery, the second run has failed
 
     @property
     def values(self) -> dict[str, str]:
@@ -105,11 +114,14 @@ class Execution:
     decided: list[Span] = field(default_factory=list)
     # Checks, in a fresh guest, of states that showed a violation.
     second_checks: list[ObservedRange] = field(default_factory=list)
-    # How the kernel behaved. None in a cell that has no schedules, and for the trace of a recovery.
+    # How the kernel behaved. None in a cell that has no schedules, and for a second run that is stuck.
     schedule: ScheduleName | None = None
     basic_decided: bool = False  # each of its basic states, or the one state of a trial
     # It shows that the real filesystem leaves one tree of the model. So it is explored at that crash point alone.
     is_directed: bool = False
+    # It comes after a restart. Such an execution is kept only for its anomalies, and decides nothing.
+    restart: RestartName | None = None
+    first_crash: Crash | None = None
 
 
 @dataclass(frozen=True)
@@ -118,6 +130,21 @@ class ScheduleOutcome:
 
     status: ScheduleStatus
     reason: str | None = None
+
+
+@dataclass(frozen=True)
+class RestartOutcome:
+    """What became of one continuation after a restart, and why if it was not simply explored."""
+
+    status: RestartStatus
+    reason: str | None = None
+    lives: int = 0  # that were judged
+    is_exhaustive: bool = True  # every crash state of those was decided
+
+    @property
+    def is_covered(self) -> bool:
+        """As far as this workload allows."""
+        return self.status not in ("sampled", "left-out")
 
 
 @dataclass(frozen=True)
@@ -163,6 +190,7 @@ class Evidence:
     executions: list[Execution] = field(default_factory=list)
     stop: EarlyStop | None = None
     schedules: dict[ScheduleName, ScheduleOutcome] = field(default_factory=dict)
+    restarts: dict[RestartName, RestartOutcome] = field(default_factory=dict)
     nondeterministic: bool = False  # two checks that had to agree did not
     blind_spots: list[str] = field(default_factory=list)  # why a loss would not have shown, and what to do
 
@@ -172,7 +200,15 @@ class Evidence:
 
     @property
     def basic_decided(self) -> bool:
-        return bool(self.executions) and all(one.basic_decided for one in self.executions)
+        return bool(self.executions) and all(one.basic_decided for one in self.first_lives)
+
+    @property
+    def first_lives(self) -> list[Execution]:
+        return [one for one in self.executions if not one.restart]
+
+    @property
+    def has_every_restart(self) -> bool:
+        return all(one.is_covered and one.is_exhaustive for one in self.restarts.values())
 
     @property
     def uncovered_schedules(self) -> dict[ScheduleName, ScheduleOutcome]:

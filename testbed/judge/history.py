@@ -16,6 +16,7 @@ from testbed.base import spans
 from testbed.base.spans import NEVER, Span
 from testbed.judge import steps
 from testbed.trace.marks import Mark
+from testbed.trace.restart import Restart
 
 
 @dataclass(slots=True)
@@ -57,8 +58,10 @@ class History:
         marks: Sequence[tuple[int, Mark]],
         last_cut: int,
         states: Sequence[str] = (),
+        restart: Restart | None = None,
     ) -> None:
         self.trace_marks = marks
+        self.restart = restart  # None in the first life
         marks = list(steps.as_records(marks, states))
         self.states = states
         self._points: dict[str | None, list[int]] = {}
@@ -73,7 +76,7 @@ class History:
         self.by_value: dict[tuple[str, str | None], list[Record]] = {}
         self._any_value: dict[str, list[Record]] = {}
         for records in self.by_key.values():
-            _supersede(records)
+            _supersede(records, restart.at if restart else NEVER)
             for record in records:
                 self._index(record)
         self._allowed = {pair: spans.union(r.allowed for r in found) for pair, found in self.by_value.items()}
@@ -108,7 +111,10 @@ class History:
 
     def _read(self, marks: Sequence[tuple[int, Mark]]) -> None:
         open_begins: dict[tuple[str, str | None], deque[Record]] = {}
+        died_at = self.restart.at if self.restart else NEVER
         for cut, mark in marks:
+            if cut > died_at:  # the first process will acknowledge nothing more
+                open_begins, died_at = {}, NEVER
             if mark.verb == "point":
                 self._points.setdefault(mark.key, []).append(cut)
                 continue
@@ -145,11 +151,13 @@ class History:
         same.append(record)
 
 
-def _supersede(records: list[Record]) -> None:
-    """`records` are one key's, in the order in which they began."""
+def _supersede(records: list[Record], died_at: int) -> None:
+    """`records` are one key's, in the order in which they began. One with no ack ends only if its process dies."""
     orders = [record.order for record in records]
     acks = (NEVER if record.ack is None else record.ack for record in reversed(records))
     first_ack_from = [*reversed(list(accumulate(acks, min))), NEVER]
     for record in records:
         if record.ack is not None:
             record.superseded = first_ack_from[bisect_right(orders, record.ack)]
+        elif record.order <= died_at:
+            record.superseded = first_ack_from[bisect_right(orders, died_at)]

@@ -1,12 +1,12 @@
 """The oracle: the one place where observations are judged. It applies the cell's checkers, and adds up the result."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from testbed.base import spans
 from testbed.base.spans import Span
 from testbed.errors import Inconclusive
-from testbed.judge import durability, steps, verdict, violations, wording
+from testbed.judge import durability, later_life, steps, verdict, violations, wording
 from testbed.judge.anomaly import Anomaly, Subject
 from testbed.judge.baseline import (
     UnsteadyState,
@@ -25,6 +25,7 @@ from testbed.judge.traits import MethodTraits
 from testbed.judge.verdict import Doubt, Gate, Judgement
 from testbed.judge.violations import JudgedViolation, LocatedAnomaly
 from testbed.results import RecordResult, ScheduleName, fails_cell
+from testbed.trace import restart as restarts
 from testbed.trace.format import EventKind, Trace
 from testbed.trace.marks import STEP_KEY
 
@@ -48,6 +49,8 @@ class Oracle:
         self._promised = promised_kinds(gate)
         self.keys_are_paths = any(checker.keys_are_paths for checker in self._checkers)
         self.histories = dict(histories or {})  # by the name of the trace
+        self.is_of_interest: Callable[[Anomaly], bool] = lambda anomaly: True  # no other is reported
+        self._baseline: History | None = None
         self._ignores_recover = False
         self._judged: dict[int, _JudgedExecution] = {}
 
@@ -55,19 +58,41 @@ class Oracle:
         """Read a trace's marks. What `recover` printed after `setup` counts as acknowledged at its start."""
         before = baseline.after_setup.records if baseline.after_setup else ()
         marks = trace.marks()
-        if not self.histories:  # the first is the baseline's, and so a whole run
+        if not self._baseline and not self.histories:  # the first is the baseline's, and so a whole run
             self._ignores_recover = baseline.has_steps and all(
                 mark.verb == "point" or mark.key == STEP_KEY for _, mark in marks
             )
         if self._ignores_recover:
             before = tuple(record for record in before if record[0] == steps.STATE_KEY)
-        history = self.histories[name] = History(before, marks, len(trace.events), baseline.states)
-        history.allows_other_keys = self._ignores_recover
+        if restart := restarts.of(trace):
+            history = later_life.history(restart, before, marks, len(trace.events), baseline.states)
+        else:
+            history = History(before, marks, len(trace.events), baseline.states)
+        self.histories[name], self._baseline = history, self._baseline or history
+        # The first run's temporary files are among the paths, and are none of the second run's business.
+        history.allows_other_keys = self._ignores_recover or (self.keys_are_paths and restart is not None)
         flushes = (
             cut for cut, event in enumerate(trace.events, 1) if event.kind == EventKind.FLUSH or event.fua
         )
         history.last_flush = max(flushes, default=0)
         return history
+
+    def for_a_later_life(self) -> "Oracle":
+        """One with the same rules, and none of the traces."""
+        other = Oracle(self.gate, self.method)
+        other._baseline, other._ignores_recover = self._baseline, self._ignores_recover
+        return other
+
+    def is_judged(self, key: str) -> bool:
+        """Whether a key that recovery prints must still be there after a second run."""
+        if self._ignores_recover:
+            return key == steps.STATE_KEY
+        return not self.keys_are_paths or (self._baseline is not None and key in self._baseline.by_key)
+
+    def intact_keys(self, evidence: Evidence) -> set[str]:
+        """Those that have a record of `run`'s which no crash state has damaged so far."""
+        records = self._records(evidence)
+        return {one.key for one in records if one.ack and one.durability in ("durable", "unproven")}
 
     def anomalies(self, trace: str, seen: Observation, cut: int) -> list[Anomaly]:
         """What is wrong with one observation at one crash point."""
@@ -124,6 +149,8 @@ class Oracle:
         if baseline.after_run is None or baseline.trace is None:
             return None
         history, seen = self.histories[baseline.trace], baseline.after_run
+        if history.restart:  # its controls have said whether the plan is at fault
+            return None
         if (
             baseline.after_setup
             and not self._ignores_recover
@@ -206,20 +233,27 @@ class Oracle:
     def _apply(
         self, history: History, seen: Observation, cuts: Sequence[Span], strict: bool
     ) -> list[Anomaly]:
-        return [one for checker in self._checkers for one in checker.anomalies(history, seen, cuts, strict)]
+        found = (one for checker in self._checkers for one in checker.anomalies(history, seen, cuts, strict))
+        return list(filter(self.is_of_interest, found))
 
     def _records(self, evidence: Evidence) -> list[RecordResult]:
         by_schedule: dict[ScheduleName | None, list[list[RecordResult]]] = {}
+        after_a_restart: list[RecordResult] = []
         schedule = None
         for execution, classified in zip(evidence.executions, self._classes(evidence), strict=True):
-            # A recovery comes right after the execution whose crash it is from.
+            if execution.restart:
+                after_a_restart += classified
+                continue
+            # In formats 1 and 2, a recovery comes right after the execution whose crash it is from.
             schedule = execution.schedule or schedule
             by_schedule.setdefault(schedule, []).append(classified)
-        return durability.across_schedules(
+        records = durability.across_schedules(
             {name: durability.worst(executions) for name, executions in by_schedule.items()},
             is_covered=evidence.has_every_order
+            and evidence.has_every_restart
             and not (evidence.uncovered_schedules or evidence.blind_spots),
         )
+        return durability.after_restarts(records, after_a_restart)
 
     def _classes(self, evidence: Evidence) -> Iterator[list[RecordResult]]:
         timeouts = durability.unrepeated_timeouts(evidence)

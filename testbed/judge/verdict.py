@@ -22,6 +22,8 @@ class Gate:
     after: str | None = None  # the point at which its scope begins; it ends with the trace
     exit_point: str | None = None  # where its workload wraps a command: the point at which that has exited
     has_disk: bool = True  # without one, there is no disk's cache to tell from the kernel's
+    restarts: bool = False
+    has_resume: bool = False  # the plan gives a command for the second run
 
 
 @dataclass(frozen=True)

@@ -7,18 +7,26 @@ from testbed.judge import steps
 from testbed.judge.anomaly import Anomaly
 from testbed.judge.evidence import Observation, ScheduleOutcome
 from testbed.judge.history import History
-from testbed.results import ScheduleName
+from testbed.results import RestartName, ScheduleName
 from testbed.trace.marks import STEP_KEY
+
+RESTARTS: dict[RestartName, str] = {
+    "goes-on": "a second run after the power cut",
+    "recovery-cut": "a power cut during recovery",
+    "killed-first": "a second run after a kill",
+}
 
 
 def describe(history: History, seen: Observation, anomaly: Anomaly, cut: int) -> str:
     """Say what was observed at this crash point, and what had been promised."""
+    if anomaly.kind == "stuck":
+        return "the program cannot go on: the second run fails"
     if anomaly.key is None:
         is_unclean = anomaly.kind == "unclean"
         return (
             "the filesystem's fsck found damage after mount and unmount" if is_unclean else what_failed(seen)
         )
-    if anomaly.key == steps.STATE_KEY and history.states and anomaly.kind != "hole":
+    if _is_of_the_steps(history, anomaly) and anomaly.kind != "hole":
         return _describe_state(history, seen, anomaly, cut)
     key, found = quoted(anomaly.key), quoted(anomaly.value or "")
     match anomaly.kind:
@@ -53,7 +61,7 @@ def what_failed(seen: Observation) -> str:
 
 def detail(history: History, seen: Observation, anomaly: Anomaly, cut: int) -> str:
     """What a program said of this anomaly; or for a state, how it differs from the one that is due."""
-    if anomaly.key != steps.STATE_KEY or not history.states:
+    if not _is_of_the_steps(history, anomaly):
         return seen.detail if anomaly.key is None else ""
     due = _steps_by(history, cut, "begin" if anomaly.kind == "corrupt" else "ack")
     names = steps.moment(due, len(history.states) - 1), "after the crash"
@@ -72,6 +80,8 @@ def _describe_state(history: History, seen: Observation, anomaly: Anomaly, cut: 
         return f"{step} had exited, but state prints what it did {steps.moment(older, count)}"
     if not begun:
         return "run had not begun, but state prints something else than after setup"
+    if history.restart and history.restart.second_run:
+        return f"{step} had exited again, but state does not print what it does after it"
     when = f"while {step} was running" if begun > done else f"after {step} had exited"
     return (
         f"the power failed {when}, and state prints neither what it does before it nor what it does after it"
@@ -80,7 +90,16 @@ def _describe_state(history: History, seen: Observation, anomaly: Anomaly, cut: 
 
 def _steps_by(history: History, cut: int, verb: str) -> int:
     """How many steps had begun, or exited, by this crash point."""
-    return sum(at <= cut and (mark.verb, mark.key) == (verb, STEP_KEY) for at, mark in history.trace_marks)
+    marks = (
+        mark for at, mark in history.trace_marks if at <= cut and (mark.verb, mark.key) == (verb, STEP_KEY)
+    )
+    numbers = {str(number): number for number in range(len(history.states))}
+    return max((numbers.get(str(mark.value), 0) for mark in marks), default=0)
+
+
+def _is_of_the_steps(history: History, anomaly: Anomaly) -> bool:
+    is_resumed = history.restart and history.restart.due
+    return anomaly.key == steps.STATE_KEY and bool(history.states) and not is_resumed
 
 
 def schedules(outcomes: Mapping[ScheduleName, ScheduleOutcome]) -> Iterator[tuple[str, ScheduleOutcome]]:

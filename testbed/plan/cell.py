@@ -62,6 +62,8 @@ class Cell(BaseModel):
             self.crash.after,
             self.exit_point,
             self.has_disk,
+            self.crash.restart,
+            bool(self.workload.resume),
         )
 
     @property

@@ -15,7 +15,7 @@ from testbed.plan import data, faults, generated, imported, matrix, retired, spa
 from testbed.plan.cell import Cell
 from testbed.plan.files import Files
 from testbed.plan.matrix import Matrix, Params
-from testbed.plan.methods import Methods, check_cells, schedules_of, with_known_method
+from testbed.plan.methods import Methods, check_cells, restarts, schedules_of, with_known_method
 from testbed.plan.reader import at_key, in_file, read_toml, validated
 from testbed.plan.sources import Sources
 from testbed.plan.spaces import Choices, Spaces
@@ -263,6 +263,8 @@ class _CellMaker:
         generated.check(cell, self._table("crash", params))
         spaces.check(cell, method)
         cell = wrapped.settle(cell, program, method)
+        crash = cell.crash.model_copy(update={"restart": restarts(cell, method)})
+        cell = cell.model_copy(update={"crash": crash})
         chosen = checkers.choose(cell.gate, program.checker) if program else checkers.choose(cell.gate)
         cell = cell.model_copy(update={"checkers": chosen, "schedules": schedules_of(cell, method)})
         _check_gate(cell)
@@ -296,6 +298,12 @@ class _CellMaker:
 def _check_gate(cell: Cell) -> None:
     """Refuse a promise that no checker of the cell looks at, and a kind that cannot fail it."""
     for promise in cell.promises:
+        if promise == "resumable" and not cell.crash.restart:
+            raise BadSetting(
+                "gate.promises",
+                "resumable is checked by a restart, which needs run, method replay, no injected error, and "
+                "[crash] restart left on. Change that, or remove the promise.",
+            )
         if not any(promise in checkers.CHECKERS[name].promises for name in cell.checkers):
             raise BadSetting(
                 "gate.promises",

@@ -30,6 +30,12 @@ def schedules_of(cell: Cell, method: MethodTraits) -> tuple[ScheduleName, ...]:
     return tuple(name for name in SCHEDULE_NAMES if name in chosen)
 
 
+def restarts(cell: Cell, method: MethodTraits) -> bool:
+    """Whether the program is started again after its crashes."""
+    can_restart = "restart" in method.settings and bool(cell.workload.steps) and not cell.injects_error
+    return cell.crash.restart and can_restart
+
+
 def check_cells(cells: Sequence[Cell], crash_keys: Collection[str], methods: Methods) -> None:
     """Refuse settings that would have no effect in any cell, or that contradict each other."""
     read = {key for cell in cells for key in methods[cell.crash.method].settings}
@@ -37,18 +43,13 @@ def check_cells(cells: Sequence[Cell], crash_keys: Collection[str], methods: Met
         readers = sorted(name for name, method in methods.items() if key in method.settings)
         if readers and key not in read:
             raise BadSetting(f"crash.{key}", f"only method {' or '.join(readers)} reads it. Set method.")
+    if cells[0].workload.resume and not any(cell.crash.restart for cell in cells):
+        raise BadSetting(
+            "workload.resume",
+            "no cell restarts the program. Use method replay with [crash] restart, or remove it.",
+        )
     for cell in cells:
         crash = cell.crash
-        if crash.second_crashes and methods[crash.method].live:
-            others = names(methods, lambda other: not other.live)
-            raise BadSetting(
-                "crash", f"second_crashes needs method {others}. Exclude the other cells, or remove it."
-            )
-        if crash.second_crashes and (cell.destination or cell.coverage == "exhaustive"):
-            raise BadSetting(
-                "crash.second_crashes",
-                'it works with neither a [destination] nor coverage = "exhaustive". Remove one.',
-            )
         if cell.coverage == "sample" and 0 in (crash.checks, crash.budget):
             raise BadSetting(
                 "gate.coverage", "a sample with no budget checks nothing. Raise [crash] budget or checks."

@@ -10,6 +10,7 @@ _KEYS = {
     ("crash", "provoke"): 'Write schedules in its place: "quiet" for "none", "commit" or "writeback" for the '
     'same word, and "both" for the two together. Or remove it, and method replay runs every schedule. '
     "With fail_write or fail_flush, just remove it.",
+    ("crash", "second_crashes"): "Delete the line: recovery is now cut by default.",
 }
 _WORKLOADS = {"changed-paths": 'Write journal = "any-command", and [crash] after = "(exit)".'}
 

@@ -56,7 +56,6 @@ def check(cell: Cell, method: MethodTraits) -> None:
     for key, is_set, why in (
         ("gate.promises", "clean" in cell.promises, "clean is checked by fsck, and it has none"),
         ("crash.method", method.live, f"{method.name} crashes a real kernel, and not the model"),
-        ("crash.second_crashes", cell.crash.second_crashes, "only the calls of run are recorded"),
         ("workload.trace", cell.workload.trace, "an imported trace has no calls to build it from"),
     ):
         if is_set and not cell.has_disk:
@@ -69,7 +68,6 @@ def on_a_model(cell: Cell, space: SpaceTraits) -> Cell:
         "space": space.name,
         "has_disk": False,
         "filesystem": Filesystem.model_validate(space.filesystem),
-        "crash": cell.crash.model_copy(update={"second_crashes": 0}),
         "faults": {},
         "checkers": tuple(name for name in cell.checkers if name != "fsck"),
     }

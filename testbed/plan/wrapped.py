@@ -1,5 +1,7 @@
 """A bundled workload that wraps a user's command, as that of `testbed try` does."""
 
+from dataclasses import dataclass
+
 from testbed.errors import BadSetting
 from testbed.judge.traits import MethodTraits
 from testbed.plan.cell import Cell
@@ -31,8 +33,32 @@ def with_its_scope(cell: Cell) -> Cell:
 
 
 def step_names(cell: Cell) -> dict[str, str]:
-    """What to call each command that the user wrote for `run`. A wrapped one stands in the place of the steps."""
+    """What to call each command that the user wrote. A wrapped one stands in the place of the steps."""
+    others = {line: name for name, line in cell.workload.commands.items()}
     if cell.exit_point:
-        return {cell.environment.get("COMMAND", ""): "the command"}
+        return others | {cell.environment.get("COMMAND", ""): "the command"}
     steps = cell.workload.steps
-    return {step: f"step {n}" if len(steps) > 1 else "run" for n, step in enumerate(steps, 1)}
+    return others | {step: f"step {n}" if len(steps) > 1 else "run" for n, step in enumerate(steps, 1)}
+
+
+@dataclass(frozen=True)
+class AtARestart:
+    """What a restart must know of a cell's workload. The defaults are for any but a wrapped command."""
+
+    commands: tuple[str, ...]  # the after-crash commands, in the order in which they run
+    keeps_marks: bool = True  # those of the first life still hold while recovery is cut
+    # The second run answers for all that recovery has found, even after a kill.
+    answers_for_all: bool = False
+    has_own_recovery: bool = True  # some after-crash command is the user's
+    is_second_run_judged: bool = True
+
+
+def at_a_restart(cell: Cell) -> AtARestart:
+    """A wrapped command's records are a list of paths, and it acknowledges only those that it changes.
+
+    The user's `check` may change paths too, so the list is made after it.
+    """
+    commands, has_check = tuple(cell.workload.after_a_crash), bool(cell.workload.check)
+    if not cell.exit_point:
+        return AtARestart(commands)
+    return AtARestart(commands[::-1], False, True, has_check, has_check or "durable" in cell.promises)

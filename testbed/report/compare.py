@@ -3,14 +3,14 @@
 Keys, crash points and counts are left out: they move with the guest's timing from one run to the next.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from pydantic import BaseModel
 
 from testbed.judge.checkers.registry import CHECKERS
 from testbed.report import wording
-from testbed.results import FORMAT, CellResult, RunResult, Value, Verdict, to_toml_text
+from testbed.results import FORMAT, CellResult, RunResult, Value, Verdict, Violation, is_whole, to_toml_text
 
 
 class Change(BaseModel):
@@ -57,15 +57,19 @@ def _changes(old: CellResult | None, new: CellResult) -> Iterator[Change]:
         first = next(v for v in new.violations if v.kind == kind and v.confirmed)
         yield Change(change="new", params=new.params, kind=kind, violation=first.id, detail=first.explanation)
     for kind in (kind for kind in known if kind not in new.kinds):
-        yield _no_longer(kind, new)
+        yield _no_longer(kind, old.violations if old else [], new)
     if new.verdict == "pass" and (old is None or old.verdict == "inconclusive"):
         yield Change(change="decided" if old else "added", params=new.params, detail=wording.outcome(new))
 
 
-def _no_longer(kind: str, new: CellResult) -> Change:
+def _no_longer(kind: str, before: Sequence[Violation], new: CellResult) -> Change:
     if not any(
         kind in one.promises.get(promise, ()) for one in CHECKERS.values() for promise in new.promises
     ):
         return Change(change="unpromised", params=new.params, kind=kind, detail="the gate no longer looks")
+    tried = {None, *(one.name for one in new.restarts if is_whole(one.status))}
+    if any(one.kind == kind and one.restart not in tried for one in before):
+        detail = "it showed after a restart, which is no longer tried in full"
+        return Change(change="unpromised", params=new.params, kind=kind, detail=detail)
     detail = f"now {wording.outcome(new)}; decided: {wording.coverage(new)}"
     return Change(change="fixed", params=new.params, kind=kind, detail=detail)

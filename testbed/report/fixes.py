@@ -114,6 +114,8 @@ def _told(cell: CellFix) -> Iterator[str]:
         what += ", and likewise for the other files of this call" if sync.other_paths else ""
         more = f"{sync.flushes:,} more flush{'' if sync.flushes == 1 else 'es'}"
         yield f"{sync.source}: after {sync.after}, {sync.call} {what} ({more})"
+    if cell.syncs:
+        yield "Make each sync even where the program finds that work done: a killed process may have left it unsynced."
     yield from dict.fromkeys(sync.source_hint for sync in cell.syncs if sync.source_hint)
     if cell.status == "unknown":
         yield f"No fix was verified: {cell.reason}"

@@ -36,19 +36,34 @@ def has_schedules(run: RunResult) -> bool:
     return any(cell.schedules for cell in run.cells)
 
 
+def has_restarts(run: RunResult) -> bool:
+    return any(cell.restarts for cell in run.cells)
+
+
 def grid(run: RunResult, names: list[str]) -> Grid:
-    scheduled = has_schedules(run)
+    scheduled, restarted = has_schedules(run), has_restarts(run)
     rows = [
         [
             *values(c, names),
             wording.outcome(c),
             wording.classes(c),
             *[wording.schedules(c)] * scheduled,
+            *[wording.restarts(c)] * restarted,
             wording.coverage(c),
             f"{c.coverage.checks:,}",
         ]
         for c in run.cells
     ]
     return Grid(
-        "", [*names, "verdict", "records", *["schedules"] * scheduled, "states decided", "checks"], rows
+        "",
+        [
+            *names,
+            "verdict",
+            "records",
+            *["schedules"] * scheduled,
+            *["restarts"] * restarted,
+            "states decided",
+            "checks",
+        ],
+        rows,
     )

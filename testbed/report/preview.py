@@ -19,6 +19,7 @@ class PlannedCell(BaseModel):
     method: str
     faults: dict[str, Value]  # the settings that add one, by their keys in the plan
     schedules: list[str]
+    restart: bool
     promises: list[str]
     expected: str
     expected_kinds: list[str] | None
@@ -62,7 +63,6 @@ def _planned(cell: Cell) -> PlannedCell:
     crash, method = cell.crash, method_named(cell.crash.method).traits
     faults: dict[str, Value] = {
         **cell.faults,
-        "second_crashes": crash.second_crashes,
         "lose_cache": crash.lose_cache and "lose_cache" in method.settings,
         "fault": cell.destination.fault if cell.destination and cell.destination.fault != "none" else "",
     }
@@ -72,6 +72,7 @@ def _planned(cell: Cell) -> PlannedCell:
         method=method.name,
         faults={key: value for key, value in faults.items() if value},
         schedules=list(cell.schedules),
+        restart=crash.restart,
         promises=list(cell.promises),
         expected=cell.expected,
         expected_kinds=list(cell.expected_kinds) if cell.expected_kinds else None,

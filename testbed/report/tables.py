@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from testbed.crash.registry import METHODS
+from testbed.judge.wording import RESTARTS
 from testbed.report import wording
 from testbed.report.matrix import Grid
 from testbed.results import CLASSES, CellResult, RunResult, Value, label
@@ -38,6 +39,19 @@ def schedules(cell: CellResult) -> Grid:
         )
         rows.append([one.name, ": ".join(filter(None, (one.status.replace("-", " "), one.reason))), *counts])
     return Grid("", ["schedule", "status", "states decided", "violating", "checks"], rows)
+
+
+def restarts(cell: CellResult) -> Grid:
+    """What became of each continuation after a restart."""
+    rows = [
+        [
+            RESTARTS[one.name],
+            ": ".join(filter(None, (one.status.replace("-", " "), one.reason))),
+            f"{one.lives:,}",
+        ]
+        for one in cell.restarts
+    ]
+    return Grid("", ["after the restart", "status", "times tried"], rows)
 
 
 def outcomes(cells: Sequence[CellResult]) -> Grid:

@@ -12,6 +12,7 @@ from testbed.judge.checkers.paths import ATOMIC_PROMISES
 from testbed.judge.checkers.registry import PROMISES
 from testbed.results import (
     CLASSES,
+    RESTART_NAMES,
     SCHEDULE_NAMES,
     CellResult,
     Coverage,
@@ -57,6 +58,16 @@ def schedules(cell: CellResult) -> str:
     if len(covered) < len(cell.schedules):
         return f"{len(covered)} of {len(cell.schedules)}"
     return ", ".join(covered) or "none"
+
+
+def restarts(cell: CellResult) -> str:
+    """The continuations after a restart that a cell's result speaks for."""
+    covered = sum(is_whole(one.status) for one in cell.restarts)
+    if not cell.restarts:
+        return "none"
+    if all(one.status == "skipped" for one in cell.restarts):
+        return "not needed"
+    return f"all {covered}" if covered == len(cell.restarts) else f"{covered} of {len(cell.restarts)}"
 
 
 def decided(covered: Coverage) -> str:
@@ -151,6 +162,10 @@ def not_covered(run: RunResult) -> Iterator[str]:
             f"What the kernel may do between two calls, in {plural(len(few), 'passing cell')} that did not cover "
             "all schedules."
         )
+    if few := [
+        cell for cell in passed if sum(is_whole(one.status) for one in cell.restarts) < len(RESTART_NAMES)
+    ]:
+        yield f"What happens after a restart, in {plural(len(few), 'passing cell')} that did not cover all three ways."
     # Not every plan can ask for these.
     own = [name for name in PROMISES if name not in ("accountable", *ATOMIC_PROMISES)]
     if unasked := [name for name in own if any(name not in cell.promises for cell in passed)]:
@@ -161,7 +176,7 @@ def not_covered(run: RunResult) -> Iterator[str]:
     yield "Records that the workload does not mark, and whatever recover, check or state does not look at."
     yield "Other kernels, filesystems, mount options and disk sizes."
     yield "Faults of the medium: bit rot, misdirected writes, a sector torn within itself."
-    yield "A second crash during recovery, I/O errors and ignored flushes, unless the plan asks for them."
+    yield "A third crash. And I/O errors and ignored flushes, unless the plan asks for them."
 
 
 def size(length: int) -> str:

@@ -10,6 +10,7 @@ from testbed import blind_spots
 from testbed.base.cancellation import Cancellation, CellCancellation
 from testbed.base.progress import Progress
 from testbed.base.slots import Slots
+from testbed.base.text import listing
 from testbed.capture import baseline, imported
 from testbed.capture.added_syncs import Adding
 from testbed.check import read_ahead
@@ -26,7 +27,7 @@ from testbed.judge.oracle import Oracle
 from testbed.judge.verdict import Judgement
 from testbed.plan.cell import Cell
 from testbed.report.outcome import CellOutcome
-from testbed.results import CellResult, Coverage, ScheduleName, ScheduleResult
+from testbed.results import CellResult, Coverage, RestartResult, ScheduleName, ScheduleResult
 from testbed.runner.explaining import Explaining, note_reliance
 from testbed.store.cell_folder import CellFolder
 from testbed.store.folder import RunFolder
@@ -143,7 +144,7 @@ def result_of(
     coverage: Mapping[ScheduleName, Coverage],
 ) -> CellResult:
     """Put a judgement into words."""
-    traces = {one.schedule: one.trace for one in evidence.executions}
+    traces = {one.schedule: one.trace for one in evidence.first_lives}
     schedules = [
         ScheduleResult(
             name=name,
@@ -168,6 +169,10 @@ def result_of(
         violations=[explanation.worded(oracle) for explanation in explanations],
         records=judgement.records,
         schedules=schedules,
+        restarts=[
+            RestartResult(name=name, status=one.status, reason=one.reason, lives=one.lives)
+            for name, one in evidence.restarts.items()
+        ],
         context=context_of(cell),
     )
 
@@ -186,3 +191,13 @@ def _notes(found: CrashResult, judgement: Judgement) -> Iterator[str]:
     for which, outcome in wording.schedules(evidence.uncovered_schedules):
         how = "only sampled" if outcome.status == "sampled" else "left out"
         yield f"The {which} {how}, so no record is called durable: {outcome.reason}."
+    impossible = {name: one.reason for name, one in evidence.restarts.items() if one.status == "impossible"}
+    for reason in dict.fromkeys(impossible.values()):
+        names = [name for name in impossible if impossible[name] == reason]
+        what = listing([wording.RESTARTS[name] for name in names])
+        step = (
+            " A command in [workload] resume that can run again would cover that."
+            if "goes-on" in names
+            else ""
+        )
+        yield f"Not covered in full: {what}. The reason is that {reason}.{step}"

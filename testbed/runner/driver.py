@@ -53,7 +53,7 @@ def _count_states(folder: CellFolder, cell: Cell, evidence: Evidence, oracle: Or
     if not oracle.is_exhaustive(evidence):
         return None
     total = 0
-    for execution in evidence.executions:
+    for execution in evidence.first_lives:
         model = folder.crash_model(execution.trace)
         scenarios = remote.scenarios(cell, model.trace)
         windows = [w for s in scenarios for w in spans.intersect([(s.first, s.last)], execution.decided)]

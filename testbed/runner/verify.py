@@ -19,7 +19,7 @@ from testbed.errors import NewerFormat, UsageError
 from testbed.judge import verdict
 from testbed.judge.evidence import Evidence
 from testbed.report import wording
-from testbed.results import CellResult, RecordResult, RunResult, Violation
+from testbed.results import RESTART_NAMES, CellResult, RecordResult, RunResult, Violation
 from testbed.runner.drivers import driver_of
 from testbed.store import folder as store
 from testbed.store import manifest
@@ -132,6 +132,8 @@ def _cell_problems(run: RunFolder, listed: CellResult) -> tuple[CellResult, list
     problems = [f"files/{name}: it is missing" for name in job.files if not run.archive(name).is_file()]
     if evidence.executions and list(evidence.schedules) != list(job.cell.schedules):
         problems.append(f"cells/{listed.name}: its evidence does not account for the schedules of {CELL}")
+    if evidence.executions and "resumable" in job.cell.checkers and tuple(evidence.restarts) != RESTART_NAMES:
+        problems.append(f"cells/{listed.name}: its evidence does not account for the restarts of {CELL}")
     copies = {f"{store.RESULT}: cell {listed.name}": listed, f"cells/{listed.name}/{store.RESULT}": own}
     for where, claimed in copies.items():
         wrong = [*_claims(claimed, truth), *_coverage(claimed, evidence, states, is_live)]
@@ -157,6 +159,8 @@ def _claims(claimed: CellResult, truth: CellResult) -> Iterator[str]:
     yield from _differs("as_expected", claimed.as_expected, truth.as_expected)
     schedules = [[f"{one.name} {one.status}" for one in cell.schedules] for cell in (claimed, truth)]
     yield from _differs("the list of schedules", schedules[0], schedules[1])
+    restarts = [[f"{one.name} {one.status}" for one in cell.restarts] for cell in (claimed, truth)]
+    yield from _differs("the list of restarts", restarts[0], restarts[1])
     for number, (said, true) in enumerate(zip_longest(claimed.violations, truth.violations), 1):
         if _essence(said) != _essence(true):
             yield f"violation {number} is {_essence(said)}, but the evidence gives {_essence(true)}"

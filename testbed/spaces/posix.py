@@ -72,6 +72,9 @@ class Posix(StateSpace):
         reads = self.model.read_set(state, view.answers)
         return replace(view.checked, cached=bool(known), has_mounted=not known, reads=reads)
 
+    def as_a_model(self) -> Self:
+        return self
+
     def record(self) -> Record:
         return self.model.states.calls.record
 

@@ -1,7 +1,7 @@
 """The interface of a state space: the crash states of one trace, and how to check each."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 from testbed.check.check import Check, Checked
 from testbed.check.runner import RecoveryRunner
@@ -18,6 +18,9 @@ from testbed.syscalls.record import Record
 from testbed.vm.agent.files import Listing
 from testbed.workload import remote
 from testbed.workload.remote import Scenario
+
+if TYPE_CHECKING:
+    from testbed.spaces.posix import Posix
 
 
 class StateSpace(ABC):
@@ -55,6 +58,10 @@ class StateSpace(ABC):
     @abstractmethod
     def listing(self, reader: TreeReader, state: CrashState) -> Listing:
         """The files of a crash state."""
+
+    def as_a_model(self) -> "Posix | None":
+        """Itself, if its states are trees that are built from the calls."""
+        return None
 
     def check(self, recovery: RecoveryRunner, witness: Witness, timeout_factor: float = 1) -> Observation:
         """Really check one crash state, with no inference."""

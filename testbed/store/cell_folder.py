@@ -34,6 +34,7 @@ CELL, EVIDENCE, RESULT, LOG, UNFINISHED = (
 )
 HUNT = "hunt.json"
 _RECORD = ".syscalls.gz"
+_OF_A_TRACE = ".trace", ".disk", FILES_DISK, _RECORD
 BASELINE_TRACE = "run"  # the whole execution, with no crash and no injected error
 
 
@@ -46,6 +47,10 @@ class CellFolder:
         self.format = run_format
         self._archives = archives
         self.log_path = path / LOG
+
+    def elsewhere(self, path: Path) -> "CellFolder":
+        """A folder for further traces of this cell, which may not be kept."""
+        return CellFolder(path, self.format, self._archives)
 
     def begin(self, job: Job) -> None:
         stored = schema.CellFile(
@@ -159,8 +164,14 @@ class CellFolder:
 
     def drop_trace(self, trace: str) -> None:
         """Remove the files of an execution that is not judged."""
-        for suffix in (".trace", ".disk", FILES_DISK, _RECORD):
+        for suffix in _OF_A_TRACE:
             self._file_of(trace, suffix).unlink(missing_ok=True)
+
+    def take_trace(self, source: "CellFolder", trace: str, name: str) -> None:
+        """Copy the files of another folder's execution."""
+        for suffix in _OF_A_TRACE:
+            if (path := source._file_of(trace, suffix)).exists():
+                shutil.copyfile(path, self._file_of(name, suffix))
 
     def record(self, trace: str) -> Record | None:
         """None if the trace was not made under the supervisor."""

@@ -10,6 +10,7 @@ from testbed.judge.evidence import (
     Execution,
     Observation,
     ObservedRange,
+    RestartOutcome,
     ScheduleOutcome,
 )
 from testbed.plan.cell import Cell
@@ -60,6 +61,10 @@ def store_evidence(evidence: Evidence) -> schema.EvidenceFile:
         stop=schema.Stop(stop.reason, str(stop.problem)) if stop else None,
         blind_spots=evidence.blind_spots,
         schedules={name: schema.Schedule(one.status, one.reason) for name, one in evidence.schedules.items()},
+        restarts={
+            name: schema.Restart(one.status, one.reason, one.lives, one.is_exhaustive)
+            for name, one in evidence.restarts.items()
+        },
         nondeterministic=evidence.nondeterministic,
     )
 
@@ -82,6 +87,10 @@ def load_evidence(stored: schema.EvidenceFile) -> Evidence:
         stop=EarlyStop(stored.stop.reason, Inconclusive(stored.stop.message)) if stored.stop else None,
         blind_spots=stored.blind_spots,
         schedules={name: ScheduleOutcome(one.status, one.reason) for name, one in stored.schedules.items()},
+        restarts={
+            name: RestartOutcome(one.status, one.reason, one.lives, one.exhaustive)
+            for name, one in stored.restarts.items()
+        },
         nondeterministic=stored.nondeterministic,
     )
 
@@ -97,6 +106,7 @@ def _store_observation(seen: Observation) -> schema.Observation:
         seen.detail,
         seen.failed,
         seen.state,
+        seen.stuck,
     )
 
 
@@ -111,6 +121,7 @@ def _load_observation(seen: schema.Observation) -> Observation:
         seen.failed,
         seen.state,
         seen.detail,
+        stuck=seen.stuck,
     )
 
 
@@ -128,6 +139,8 @@ def _store_execution(execution: Execution) -> schema.Execution:
         schedule=execution.schedule,
         basic=execution.basic_decided,
         directed=execution.is_directed,
+        restart=execution.restart,
+        first_crash=execution.first_crash,
     )
 
 
@@ -145,4 +158,6 @@ def _load_execution(stored: schema.Execution) -> Execution:
         schedule=stored.schedule,
         basic_decided=stored.basic,
         is_directed=stored.directed,
+        restart=stored.restart,
+        first_crash=stored.first_crash,
     )

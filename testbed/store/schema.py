@@ -9,7 +9,17 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-from testbed.results import FORMAT, RunContext, ScheduleName, ScheduleStatus, StopReason, Value
+from testbed.results import (
+    FORMAT,
+    Crash,
+    RestartName,
+    RestartStatus,
+    RunContext,
+    ScheduleName,
+    ScheduleStatus,
+    StopReason,
+    Value,
+)
 
 ArchiveName = Annotated[str, Field(pattern=r"^[0-9a-f]{64}\.tar$")]  # under files/
 
@@ -87,7 +97,7 @@ class _Crash(_Table):
     trials: int | None
     lose_cache: bool
     schedules: list[str] | None
-    second_crashes: int
+    restart: bool
 
 
 class _Destination(_Table):
@@ -101,6 +111,7 @@ class _Destination(_Table):
 class _Workload(_Table):
     setup: str | None
     run: str | list[str] | None
+    resume: str | None = None
     recover: str | None
     check: str | None = None
     state: str | None = None
@@ -178,6 +189,7 @@ class Observation:
     detail: str = ""
     failed: Literal["check", "state"] | None = None
     state: str | None = None
+    stuck: bool = False
 
 
 @dataclass
@@ -203,6 +215,8 @@ class Execution:
     schedule: ScheduleName | None = None
     basic: bool = False
     directed: bool = False
+    restart: RestartName | None = None
+    first_crash: Crash | None = None
 
 
 @dataclass
@@ -211,6 +225,16 @@ class Schedule:
 
     status: ScheduleStatus
     reason: str | None = None
+
+
+@dataclass
+class Restart:
+    """What became of one continuation after a restart."""
+
+    status: RestartStatus
+    reason: str | None = None
+    lives: int = 0
+    exhaustive: bool = True
 
 
 @dataclass
@@ -235,6 +259,7 @@ class EvidenceFile:
     executions: list[Execution] = field(default_factory=list)
     stop: Stop | None = None
     schedules: dict[ScheduleName, Schedule] = field(default_factory=dict)
+    restarts: dict[RestartName, Restart] = field(default_factory=dict)
     nondeterministic: bool = False
     states: tuple[str, ...] = ()
     has_steps: bool = False

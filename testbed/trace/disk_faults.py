@@ -1,4 +1,4 @@
-"""The notes that a trace has in place of a request that the disk did not carry out, or at a power cut."""
+"""The notes that a trace has in place of a request that the disk did not carry out."""
 
 from enum import StrEnum
 
@@ -13,7 +13,6 @@ class DiskFault(StrEnum):
     FAILED_WRITE = "failed write"
     FAILED_FLUSH = "failed flush"
     IGNORED_FLUSH = "ignored flush"
-    POWER_CUT = "power cut"  # the first of two, in the trace of a recovery
 
     def note(self, **facts: int) -> Note:
         return Note(_SOURCE, {"event": self.value, **facts})
@@ -28,7 +27,3 @@ def failed_requests(trace: Trace) -> list[tuple[int, str]]:
     return [
         (cut, request) for cut, note in notes for request, fault in FAILED.items() if note["event"] == fault
     ]
-
-
-def has_power_cut(trace: Trace) -> bool:
-    return any(note["event"] == DiskFault.POWER_CUT for _, note in trace.notes(_SOURCE))

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 from testbed.errors import Inconclusive
 from testbed.judge.evidence import WrongAction
 from testbed.plan.cell import Cell
+from testbed.trace import restart
 from testbed.trace.format import Note, Trace
 
 SOURCE = "destination"
@@ -33,6 +35,10 @@ class Scenario:
     first: int
     last: int
     open: Callable[[], AbstractContextManager[Peer | None]] = nullcontext
+    # The same, for an execution that goes on from there. Its argument gets a note for each further event.
+    resume: Callable[[Callable[[Note], None]], AbstractContextManager[Peer | None]] = lambda record: (
+        nullcontext()
+    )
 
 
 @contextmanager
@@ -57,11 +63,16 @@ def for_setup(cell: Cell) -> Iterator[Peer | None]:
         raise Inconclusive("setup asked the destination for an approval or an action. Do that in run.")
 
 
+def requests(trace: Trace) -> list[int]:
+    """The crash points at which the destination has just received one."""
+    return [cut for cut, note in trace.notes(SOURCE) if note["event"] == "received"]
+
+
 def require_a_request(cell: Cell, trace: Trace) -> None:
     """Refuse a trace in which no request reached the destination: `accountable` would hold by default."""
-    if "accountable" in cell.promises and all(
-        event["event"] != "received" for _, event in trace.notes(SOURCE)
-    ):
+    if restart.of(trace):
+        return
+    if "accountable" in cell.promises and not requests(trace):
         raise Inconclusive(
             "no action of run's reached the destination. Send it to $TESTBED_DESTINATION, with the header "
             "Authorization: Bearer $TESTBED_DESTINATION_TOKEN, and read the reason in the answer."
@@ -75,11 +86,23 @@ def scenarios(cell: Cell, trace: Trace) -> list[Scenario]:
     from testbed import destination
 
     found = destination.scenarios(cell.destination, trace.notes(SOURCE), last_cut)
-    return [Scenario(one.name, one.first, one.last, one.open) for one in found]
+
+    def resume(
+        one: destination.Scenario, record: Callable[[Note], None]
+    ) -> AbstractContextManager[Peer | None]:
+        return one.open(lambda event: record(Note(SOURCE, event)))
+
+    return [Scenario(one.name, one.first, one.last, one.open, partial(resume, one)) for one in found]
 
 
 def scenario_named(cell: Cell, trace: Trace, name: str | None) -> Scenario:
     return next(scenario for scenario in scenarios(cell, trace) if scenario.name == name)
+
+
+def at_the_restart(cell: Cell, trace: Trace, first_crash: restart.Restart) -> Scenario:
+    """For a trace that begins with the notes of the first life: the scenario in which that one crashed."""
+    found = (one for one in scenarios(cell, trace) if one.first <= first_crash.at)
+    return next(one for one in found if one.name == first_crash.scenario)
 
 
 def at_the_end(cell: Cell, trace: Trace) -> list[Scenario]:

@@ -83,6 +83,7 @@ def test_the_record_has_each_call_with_its_data_its_place_and_its_stack(testbed)
     program = compile_static("pair", testbed.folder)
     run = testbed.run("""
         crash.schedules = "quiet"
+        crash.restart = false
         guest.files = ["calls.py", "pair"]
         matrix = { filesystem = "btrfs", way = "log-first" }
         crash.checks = 0

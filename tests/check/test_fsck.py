@@ -101,6 +101,7 @@ def test_without_a_journal_only_repair_keeps_a_filesystem_clean(testbed):
 
         [crash]
         schedules = "quiet"
+        restart = false
         checks = 4
 
         [gate]

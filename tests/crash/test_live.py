@@ -30,7 +30,7 @@ def test_replay_gives_what_a_live_reset_left(tmp_path):
         found = Reset(session).run()
         (trial,) = found.trials
         allowance = Allowance(session.cell.crash)
-        Exploration(session, found, Execution(trial.trace), allowance, TreeCache(), since=trial.cut).run()
+        Exploration(session, found, Execution(trial.trace), allowance, TreeCache(), only=trial.cut).run()
     live, replayed = (
         {tuple(found.evidence.observations[seen.observation].values) for seen in execution.observed}
         for execution in found.evidence.executions

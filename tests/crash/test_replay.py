@@ -57,6 +57,7 @@ def test_five_appends_are_decided_in_few_checks(testbed):
     run = testbed.run(
         """
         crash.schedules = "quiet"
+        crash.restart = false
         workload.journal = "append-log"
         matrix = { filesystem = ["ext4", "xfs"], records = 5, record_size = "64KiB" }
         crash.checks = 1000
@@ -75,6 +76,7 @@ def test_the_audit_catches_a_recover_that_is_not_deterministic(testbed):
     run = testbed.run(
         """
         crash.schedules = "quiet"
+        crash.restart = false
         matrix = { filesystem = "xfs", coin = ["fixed", "tossed"] }
         crash.checks = 30
         gate.coverage = "exhaustive"

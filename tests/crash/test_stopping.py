@@ -85,7 +85,7 @@ def test_a_loss_that_was_seen_before_the_deadline_is_confirmed_and_explained(tmp
 def test_a_deadline_that_cuts_any_work_short_allows_no_pass(tmp_path, coverage):
     tables = {"crash": {"schedules": "quiet"}, "gate": {"coverage": coverage}}
     whole, _ = with_a_deadline_in_check(0, tmp_path, True, **tables)
-    assert whole.verdict == "pass"
+    assert whole.verdict == "pass", whole.reason
     for number in range(1, whole.coverage.checks):
         result, _ = with_a_deadline_in_check(number, tmp_path, True, **tables)
         assert (result.verdict, result.stopped) == ("inconclusive", "deadline"), number

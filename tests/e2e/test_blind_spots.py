@@ -15,7 +15,7 @@ def run_workload(testbed, size="32MiB", **commands):
     commands = {"setup": SETUP, "run": SAVE, **commands}
     lines = "".join(f"{name} = {json.dumps(line)}\n" for name, line in commands.items())
     return testbed.run(
-        f'disk.size = "{size}"\ncrash.schedules = "quiet"\ncrash.checks = 0\n[workload]\n{lines}'
+        f'disk.size = "{size}"\ncrash.schedules = "quiet"\ncrash.checks = 0\ncrash.restart = false\n[workload]\n{lines}'
     )
 
 

@@ -74,6 +74,7 @@ def test_each_mistake_gets_its_own_cause_and_line(testbed):
     source = testbed.write("app.py", MISTAKES).read_text().split("\n")
     run = testbed.run("""
         crash.schedules = "quiet"
+        crash.restart = false
         guest.files = ["app.py"]
         crash.checks = 0
         [workload]
@@ -175,6 +176,7 @@ def test_a_sync_with_no_flush_is_told_from_no_sync_and_a_pass_is_not_traced(test
 def test_damage_to_synced_bytes_is_the_filesystems(testbed):
     (cell,) = testbed.run("""
         crash.schedules = "quiet"
+        crash.restart = false
         workload.journal = "append-log"
         crash.checks = 30
         matrix = { filesystem = ["f2fs"], records = [2], record_size = [3000] }

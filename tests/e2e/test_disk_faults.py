@@ -106,25 +106,23 @@ CHECKPOINT = '''
 
     [matrix]
     careful = [false, true]
-    seconds = [1, 0]
+    restarts = [true, false]
 
     [crash]
     schedules = "quiet"
-    second_crashes = "{{ seconds }}"
+    restart = "{{ restarts }}"
     checks = 0
 
     [[exclude]]
-    where = { careful = true, seconds = 0 }
+    where = { careful = true, restarts = false }
 '''
 
 
 def test_a_second_crash_catches_a_careless_recovery(testbed):
     run = testbed.run(CHECKPOINT)
-    careless, careful = run.cell(careful=False, seconds=1), run.cell(careful=True)
-    assert run.cell(seconds=0)["verdict"] == "pass"
+    careless, careful = run.cell(careful=False, restarts=True), run.cell(careful=True)
+    assert run.cell(restarts=False)["verdict"] == "pass"
     assert (kinds(careless), classes(careless)) == ({"lost"}, {"fragile"})
-    assert careless["violations"][0]["trace"] == "recovery-1"
+    assert careless["violations"][0]["restart"] == "recovery-cut"
     assert testbed("inspect", run.folder, careless["violations"][0]["id"]).status == 1
     assert careful["verdict"] == "pass"
-    assert not careful["coverage"]["exhaustive"]
-    assert any("recovery of 1 of the 3 crash states" in note for note in careful["notes"])

@@ -66,6 +66,7 @@ def test_pip_packages_follow_the_matrix(testbed):
     run = testbed.run(
         """
         crash.schedules = "quiet"
+        crash.restart = false
         guest = { files = "save.py", pip = "atomicwrites=={{ version }}" }
         matrix = { filesystem = "btrfs", version = ["1.0.0", "1.4.1"] }
         [workload]
@@ -86,6 +87,7 @@ def test_f2fs_damages_an_overwrite_that_ext4_only_tears(testbed):
     run = testbed.run(
         """
         crash.schedules = "quiet"
+        crash.restart = false
         disk.size = "20GiB"
         matrix = { filesystem = ["ext4", "f2fs"], checks = [0, 24] }
         exclude = [{ where = { filesystem = "ext4", checks = 24 } }, { where = { filesystem = "f2fs", checks = 0 } }]
@@ -107,6 +109,7 @@ def test_512_byte_sectors_tear_within_a_block(testbed):
     run = testbed.run(
         """
         crash.schedules = "quiet"
+        crash.restart = false
         workload.journal = "atomic-file"
         matrix = { filesystem = "xfs", mode = "overwrite", record_size = 4096, records = 1, sector = [4096, 512] }
         crash.checks = 8

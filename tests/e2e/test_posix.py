@@ -20,6 +20,7 @@ def test_a_forgotten_directory_sync_fails_on_posix_and_gets_a_note_on_ext4(testb
     testbed.write("store.sh", STORE)
     run = testbed.run("""
         crash.schedules = "quiet"
+        crash.restart = false
         guest.files = ["store.sh"]
         matrix = { filesystem = ["ext4", "posix"], directory = ["", "."] }
         crash.checks = 40

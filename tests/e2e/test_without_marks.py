@@ -64,7 +64,7 @@ def test_a_second_crash_can_break_what_check_repairs(testbed):
     run = testbed.run(
         """
         matrix.repair = ["cp f t; sync t; mv t f", "x=$(cat f); : > f; sync f; echo $x > f"]
-        crash = { schedules = "quiet", second_crashes = 1, checks = 10 }
+        crash = { schedules = "quiet", checks = 10 }
         [workload]
         setup = "echo 1 > f"
         run = "mark begin other x; echo x > other; sync . other; mark ack other x"
@@ -74,7 +74,7 @@ def test_a_second_crash_can_break_what_check_repairs(testbed):
     )
     careful, hasty = run.cells
     assert (careful["verdict"], classes(careful), kinds(hasty)) == ("pass", {"durable"}, {"unrecoverable"})
-    assert hasty["violations"][0]["trace"] == "recovery-1"
+    assert hasty["violations"][0]["restart"] == "recovery-cut"
 
 
 def test_a_plan_that_cannot_be_judged_says_why(testbed):

@@ -40,6 +40,7 @@ def test_a_workload_at_fault_is_inconclusive_and_shows_its_output(testbed):
     run = testbed.run(
         f"""
         crash.schedules = "quiet"
+        crash.restart = false
         guest.files = "w.sh"
         workload = {{ setup = "sh /files/w.sh setup", run = "sh /files/w.sh run", recover = "sh /files/w.sh recover" }}
         matrix.fault = {[fault for fault in FAULTS if fault != "run-hangs"]}
@@ -101,6 +102,7 @@ def test_a_recovery_that_hangs_or_crashes_the_kernel_on_some_states(testbed):
     run = testbed.run(
         """
         crash.schedules = "quiet"
+        crash.restart = false
         matrix = { filesystem = "xfs", trouble = ["sleep 1000", "echo c > /proc/sysrq-trigger"] }
         crash.checks = 0
         [workload]

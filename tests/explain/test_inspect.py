@@ -10,6 +10,7 @@ import pytest
 
 PLAN = """
     crash.schedules = "quiet"
+    crash.restart = false
     guest.files = ["recover.sh"]
     crash.checks = 0
     matrix.filesystem = ["ext4:nobarrier"]
@@ -103,6 +104,7 @@ def test_with_repair_the_shell_shows_the_tree_that_was_judged(testbed):
     run = testbed.run(
         """
         crash.schedules = "quiet"
+        crash.restart = false
         crash.checks = 0
         filesystems.repaired = { type = "ext2", repair = true }
         matrix.filesystem = "repaired"

@@ -35,7 +35,9 @@ def oracle_of(marks, before, states=(), live=False, has_steps=True, promises=("d
     oracle = Oracle(gate_of(promises, **gate), traits)
     placed = [(cut, parse(mark.encode())) for cut, mark in enumerate(marks, 1)]
     trace = SimpleNamespace(
-        marks=lambda: placed, events=[SimpleNamespace(kind=EventKind.MARK, fua=False)] * len(marks)
+        notes=lambda source: [],
+        marks=lambda: placed,
+        events=[SimpleNamespace(kind=EventKind.MARK, fua=False)] * len(marks),
     )
     oracle.add_trace("run", trace, Baseline(before, states=states, has_steps=has_steps))
     return oracle

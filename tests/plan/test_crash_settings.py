@@ -17,8 +17,9 @@ def load(folder, tables):
         ('[crash]\nchecks = 0\n[gate]\ncoverage = "sample"', "a sample with no budget"),
         ("[crash]\nfail_write = -1", "fail_write"),
         ('[crash]\nmethod = "kill"\nfail_flush = 1', "Use method replay or reset"),
-        ('[crash]\nmethod = "reset"\nsecond_crashes = 1', "needs method replay"),
-        ('[crash]\nsecond_crashes = 1\n[gate]\ncoverage = "exhaustive"', "second_crashes"),
+        ('[crash]\nmethod = "reset"\nrestart = true', "only method replay reads it"),
+        ('[crash]\nrestart = false\n[gate]\npromises = "resumable"', "checked by a restart"),
+        ("[crash]\nsecond_crashes = 1", "retired. Delete the line"),
     ],
 )
 def test_a_fault_that_cannot_work_is_refused(tmp_path, tables, message):

@@ -16,7 +16,6 @@ PLAN = 'workload.journal = "append-log"\nmatrix.filesystem = ["ext4", "{}"]\n{}'
         ("posix", 'crash.method = "reset"', "reset crashes a real kernel"),
         ("posix", "crash.fail_flush = 1", "no disk"),
         ("posix", "disk.ignore_flushes = true", "no disk"),
-        ("posix", "crash.second_crashes = 1", "only the calls of run"),
     ],
 )
 def test_what_has_no_meaning_on_posix_is_refused(tmp_path, filesystem, setting, why):

@@ -19,8 +19,8 @@ def load(folder, axes, run="true", more=""):
 @pytest.mark.parametrize(
     ("axis", "advice"),
     [
-        ("second_crashes = [2]", 'add second_crashes = "{{ second_crashes }}" to [crash]'),
-        ("second-crash = [2]", 'add second_crashes = "{{ second-crash }}" to [crash]'),
+        ("lose_cache = [true]", 'add lose_cache = "{{ lose_cache }}" to [crash]'),
+        ("lose-caches = [true]", 'add lose_cache = "{{ lose-caches }}" to [crash]'),
         ("lose_cache = [true]", 'add lose_cache = "{{ lose_cache }}" to [crash]'),
         ('schedule = ["slow"]', 'add schedules = "{{ schedule }}" to [crash]'),
         ("Ignore_Flushes = [true]", "to [disk]"),

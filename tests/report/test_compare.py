@@ -14,6 +14,7 @@ def sample(tmp_path_factory):
     for name, update in {
         "worse": {"violations": [lost, lost.model_copy(update={"kind": "corrupt", "id": "v9"})]},
         "elsewhere": {"violations": [lost.model_copy(update={"key": "other", "cut": 77})]},
+        "restarted": {"violations": [lost.model_copy(update={"restart": "goes-on"})]},
         "ungated": {
             "violations": [lost.model_copy(update={"promised": False})],
             "promises": [],
@@ -21,6 +22,7 @@ def sample(tmp_path_factory):
         },
     }.items():
         cells[name] = cells["lossy"].model_copy(update=update)
+    cells["unrestarted"] = cells["safe"].model_copy(update={"restarts": []})
     return run, cells
 
 
@@ -47,6 +49,8 @@ def result_file(sample, tmp_path):
         ("lossy safe", "safe lossy", 1, ["fixed lost", "new lost"]),
         ("lossy", "safe", 0, ["fixed lost"]),
         ("lossy", "ungated", 0, ["unpromised lost"]),
+        ("restarted", "safe", 0, ["fixed lost"]),
+        ("restarted", "unrestarted", 0, ["unpromised lost"]),
         ("broken", "safe safe", 0, ["decided", "added"]),
         ("lossy", "broken", 3, ["inconclusive"]),
         ("safe", "safe broken", 3, ["inconclusive"]),

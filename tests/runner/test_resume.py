@@ -18,6 +18,7 @@ PLAN = """
     sync = ["sync file .", "true", "sync"]
     [crash]
     checks = 2
+    restart = false
     """
 APP = "echo one > file && $SYNC && mark ack file one"
 

@@ -45,6 +45,7 @@ def test_a_result_that_exists_is_whole_and_so_is_its_cell(testbed):
     run = testbed.run(
         """
         crash.schedules = "quiet"
+        crash.restart = false
         guest.files = ["durable.py", "writer.py", "reader.sh"]
         workload = { run = "python3 /files/writer.py", recover = "sh /files/reader.sh" }
         matrix = { without = ["nothing", "syncing-the-result", "syncing-the-trace"], filesystem = "xfs" }

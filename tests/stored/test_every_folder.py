@@ -189,7 +189,8 @@ def test_no_field_of_any_json_file_is_lost_or_changed(name, tmp_path):
         for cell in settings_in(path.name, written):
             restore_settings(cell)
         for cell in settings_in(path.name, stored):
-            del cell["crash"]["provoke"]  # the one field that is dropped: its work is in the trace
+            del cell["crash"]["provoke"]  # its work is in the trace
+            cell["crash"]["restart"] = bool(cell["crash"].pop("second_crashes"))
         assert holds(written, stored), path
         assert not holds(written, [*stored, {}] if isinstance(stored, list) else {**stored, "other": 1})
 

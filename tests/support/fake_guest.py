@@ -96,8 +96,14 @@ class FakeFiles:
     def __init__(self, stack: FakeStack) -> None:
         self.stack = stack
 
+    def count_changes(self, entries: int, size: int) -> None:
+        return None
+
     def digest(self, entries: int, size: int, seconds: float = 0) -> None:
         return None
+
+    def extents(self, paths: Sequence[str]) -> list[object]:
+        return []
 
     def listing(self) -> Listing:
         """It has no files, so no model can follow a program's calls."""

@@ -16,10 +16,11 @@ from testbed.judge.evidence import (
     Execution,
     Observation,
     ObservedRange,
+    RestartOutcome,
     ScheduleOutcome,
 )
 from testbed.judge.oracle import Oracle
-from testbed.results import Coverage, RunContext, decimal
+from testbed.results import RESTART_NAMES, Coverage, RunContext, decimal
 from testbed.runner import plans, run
 from testbed.runner.cell import result_of
 from testbed.search.explorer import Explorer
@@ -106,6 +107,7 @@ def _cell(place, cell, mode, records):
 def _evidence(history, records, safe):
     whole, end = Observation(records=tuple(sorted(records))), history.last_cut
     evidence = Evidence("replay", Baseline(Observation(), whole, "run"))
+    evidence.restarts = dict.fromkeys(RESTART_NAMES, RestartOutcome("explored"))
     execution = Execution("run", schedule="quiet", decided=[(0, end)], basic_decided=True)
     if safe:
         for count, record in enumerate(history.records, 1):

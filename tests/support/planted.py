@@ -88,5 +88,6 @@ def plan_for(programs, folder, crash=None):
     crash = crash or {
         "schedules": programs[0].schedule,
         "checks": max(int(one.checks) for one in programs),
+        "restart": False,
     }
     return tomli_w.dumps({"guest": {"files": [str(built)]}, "workload": workload, "crash": crash})

@@ -25,7 +25,7 @@ def supervised(folder, python, *, steps_stores=False, programs=(), setup="true",
     testbed.write("main.py", python)
     made = "; ".join(f"truncate -s {size} {name}" for name, size in SIZES.items())
     run = testbed.run(f"""
-        crash = {{ schedules = "quiet", checks = 0 }}
+        crash = {{ schedules = "quiet", checks = 0, restart = false }}
         guest.files = {["main.py", *programs]}
         matrix.filesystem = "{filesystem}"
         [workload]

@@ -36,7 +36,8 @@ def by_thread(cell):
 @pytest.mark.guest
 def test_each_missing_sync_is_caught_and_blamed_on_its_thread(testbed, slots):
     """No model follows its io_uring, so under any-order no record would be durable."""
-    matrix = 'omit = ["nothing", "msync", "fsync"]\n[crash]\nchecks = 60\nschedules = "quiet writeback"'
+    crash = '[crash]\nchecks = 60\nrestart = false\nschedules = "quiet writeback"'
+    matrix = f'omit = ["nothing", "msync", "fsync"]\n{crash}'
     run = testbed.run(PLAN.format(hypervisor="qemu", matrix=matrix))
     control, no_msync, no_fsync = run.cells
     assert control["verdict"] == "pass", control["reason"]

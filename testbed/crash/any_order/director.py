@@ -76,7 +76,7 @@ class Director:
         session.oracle.add_trace(name, session.folder.trace(name), session.prepared.baseline)
         execution = Execution(name, schedule=ANY_ORDER.name, is_directed=True)
         allowance = Allowance(session.cell.crash, share=0)
-        Exploration(session, self._result, execution, allowance, TreeCache(), cut, cut).run()
+        Exploration(session, self._result, execution, allowance, TreeCache(), cut).run()
         found = self._harms_in(len(executions) - 1)
         if found - self.shown or execution.second_checks or self._result.evidence.nondeterministic:
             self.shown |= found

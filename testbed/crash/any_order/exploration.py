@@ -25,7 +25,8 @@ class ModelExploration(Exploration):
 
     def __init__(self, session: CellSession, result: CrashResult, execution: Execution, space: Posix) -> None:
         self.director = Director(session, result, space.model)
-        super().__init__(session, result, execution, Allowance(session.cell.crash), TreeCache())
+        allowance = Allowance(session.cell.crash, session.budget_share)
+        super().__init__(session, result, execution, allowance, TreeCache())
         self._posix = space
         self._harms = cache(self._harms_of)
         self._harmful: dict[Harm, list[Span]] = {}

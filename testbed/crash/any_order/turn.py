@@ -59,8 +59,8 @@ def _step_through_stores(executions: Executions, setting: Setting) -> ScheduleOu
 
 
 def _posix(session: CellSession, trace: str) -> Posix:
-    space = session.space(trace)
-    assert type(space) is Posix
+    space = session.space(trace).as_a_model()
+    assert space
     return space
 
 
@@ -110,7 +110,7 @@ def _explore_the_model(executions: Executions, followed: Followed) -> ScheduleOu
         result.uncount(ANY_ORDER.name)
         session.folder.drop_trace(MODEL_TRACE)
         raise CannotFollow(_why(error)) from None
-    result.followed = followed
+    result.followed, result.model = followed, (MODEL_TRACE, space)
     # The model has no rule for blocks that two files share.
     has_clones = session.cell.filesystem.traits.shares_blocks and any(
         map(may_share_blocks, followed.calls.effects)

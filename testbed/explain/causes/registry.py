@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 
+from testbed.explain.causes.after_restart import after_restart
 from testbed.explain.causes.by_experiment import by_experiment
 from testbed.explain.causes.cause import Cause, undecided
 from testbed.explain.causes.error_ignored import error_ignored
 from testbed.explain.causes.filesystem import damaged_filesystem
-from testbed.explain.causes.second_crash import second_crash
 from testbed.explain.context import ViolationContext
 from testbed.explain.disk_inspector import Unknown
 
-# These need no experiment: the trace or the calls alone prove what they say.
-RULES: list[Callable[[ViolationContext], Cause | None]] = [second_crash, error_ignored, damaged_filesystem]
+# Each is for one kind of trace. Any other gets its cause by experiment.
+RULES: list[Callable[[ViolationContext], Cause | None]] = [error_ignored, damaged_filesystem, after_restart]
 
 
 def diagnose(context: ViolationContext) -> Cause:

@@ -49,7 +49,11 @@ class Coverage(Checker):
         """The most that can be said of the states that were decided."""
         if self.method.live or evidence.uncovered_schedules or not evidence.basic_decided:
             return "sample"
-        for execution in (one for one in evidence.executions if not one.is_directed):
+        if not all(one.is_covered for one in evidence.restarts.values()):
+            return "sample"
+        if not evidence.has_every_restart:
+            return "basic states"
+        for execution in (one for one in evidence.first_lives if not one.is_directed):
             history = histories[execution.trace]
             scope = history.first_point(self.gate.after) or 0, history.last_cut
             if evidence.nondeterministic or not evidence.has_every_order or execution.decided != [scope]:

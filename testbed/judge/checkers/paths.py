@@ -41,7 +41,7 @@ class Paths(records.Records):
             return
         if after_the_exit := spans.intersect(cuts, [(exit, history.last_cut)]):
             yield from records.anomalies(history, seen, after_the_exit)
-        if set(ATOMIC_PROMISES) & set(self.gate.promises):
+        if set(ATOMIC_PROMISES) & set(self.gate.promises) and not history.restart:
             yield from torn(history, seen, cuts, new_paths_too="atomic" in self.gate.promises)
 
     def doubts(self, case: Case) -> Iterator[Doubt]:
@@ -68,7 +68,7 @@ def litter(histories: Mapping[str, History], evidence: Evidence) -> set[str]:
     """The paths that some crash state has, and that its execution has neither before nor after the command."""
     return {
         key
-        for execution in evidence.executions
+        for execution in evidence.first_lives
         for number in {one.observation for one in execution.observed}
         for key, _ in evidence.observations[number].records
         if key not in histories[execution.trace].by_key

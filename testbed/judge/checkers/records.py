@@ -33,7 +33,7 @@ class Records(Checker):
         return anomalies(history, seen, cuts, strict)
 
     def doubts(self, case: Case) -> Iterator[Doubt]:
-        for history in case.histories.values():
+        for history in (one for one in case.histories.values() if not one.restart):
             if key := misused_key(history.trace_marks, case.evidence.baseline.steps):
                 yield Doubt.of(f"run marked the key {key}, which the testbed keeps for itself. Rename it.")
 

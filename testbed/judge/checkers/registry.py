@@ -14,6 +14,7 @@ _CLASSES = (
     "testbed.judge.checkers.fsck:Fsck",
     "testbed.judge.checkers.destination:Destination",
     "testbed.judge.checkers.coverage:Coverage",
+    "testbed.judge.checkers.resumable:Resumable",
     "testbed.judge.checkers.can_fail:CanFail",
 )
 

@@ -54,7 +54,7 @@ class CrashTable(Table):
     lose_cache: bool = False
     # As the plan names them; `Cell.schedules` are those that apply.
     schedules: tuple[ScheduleName, ...] | None = None
-    second_crashes: Count = 0  # how many recoveries are crashed in their turn
+    restart: bool = True
 
     @field_validator("schedules", mode="before")
     @classmethod

@@ -72,6 +72,7 @@ class WorkloadTable(Table):
 
     setup: ShellCommand | None = None
     run: ShellCommand | tuple[ShellCommand, ...] | None = None
+    resume: ShellCommand | None = None
     recover: ShellCommand | None = None
     check: ShellCommand | None = None
     state: ShellCommand | None = None
@@ -100,7 +101,8 @@ class WorkloadTable(Table):
         run = {
             "run" if isinstance(self.run, str) else f"run[{n}]": step for n, step in enumerate(self.steps, 1)
         }
-        return ({"setup": self.setup} if self.setup else {}) | run | self.after_a_crash
+        resume = {"resume": self.resume} if self.resume else {}
+        return ({"setup": self.setup} if self.setup else {}) | run | resume | self.after_a_crash
 
     @field_validator("run", mode="before")
     @classmethod
@@ -139,7 +141,17 @@ class WorkloadTable(Table):
                 )
             return self
         if self.trace is not None:
-            if any((self.setup, self.run, self.journal, self.ack_pattern, self.run_timeout, self.data)):
+            if any(
+                (
+                    self.setup,
+                    self.run,
+                    self.resume,
+                    self.journal,
+                    self.ack_pattern,
+                    self.run_timeout,
+                    self.data,
+                )
+            ):
                 raise ValueError(
                     "trace takes the place of setup and run. Keep only recover, check and timeout."
                 )
@@ -148,8 +160,10 @@ class WorkloadTable(Table):
             if not (self.trace and self.after_a_crash):
                 raise ValueError("trace needs a path, and recover must be given with it, or else check.")
             return self
-        if self.journal and (self.setup or self.run or self.recover):
-            raise ValueError("journal takes the place of setup, run and recover. Keep one or the other.")
+        if self.journal and (self.setup or self.run or self.resume or self.recover):
+            raise ValueError(
+                "journal takes the place of setup, run and recover, and of resume. Keep one or the other."
+            )
         if not self.journal and not self.run:
             raise ValueError("run must be given, or else journal.")
         if not self.journal and not self.after_a_crash:

@@ -39,6 +39,7 @@ def _add_case(suite: ElementTree.Element, cell: CellResult, classname: str, fold
         problem.text, told = printable("\n".join(told)), []
     summary = f"{wording.outcome(cell)}; records: {wording.classes(cell) or 'none'}"
     summary += f"; schedules: {wording.schedules(cell)}" if cell.schedules else ""
+    summary += f"; restarts: {wording.restarts(cell)}" if cell.restarts else ""
     lines = [f"{summary}; states decided: {wording.coverage(cell)}", *told]
     _add(case, "system-out").text = printable("\n".join(lines))
 

@@ -15,7 +15,7 @@ from testbed.crash.registry import method_named
 from testbed.errors import UsageError
 from testbed.report import account, matrix, tables, wording
 from testbed.report.html import steps, timeline
-from testbed.results import CLASSES, CellResult, RecordResult, RunResult
+from testbed.results import CLASSES, CellResult, Crash, RecordResult, RunResult
 from testbed.store import rejudge
 from testbed.store.cell_folder import BASELINE_TRACE, CellFolder
 from testbed.store.folder import RunFolder
@@ -156,6 +156,10 @@ def _draw(section: _Section, folder: CellFolder) -> None:
         whole = f"The whole run, under the schedule {schedule}"
     whole += f", crashed {trial.struck}" if trial else ""
     whole += ", then synced" if trial and method.keeps_page_cache else ""
+    if violations and violations[0].restart:
+        whole = "After the restart"
+        if first := violations[0].first_crash:
+            section.pictures.append(_first_life(folder, first))
     section.pictures.append(timeline.draw(merged, range(len(merged.steps)), records, cuts, whole))
     if violations:
         edge = merged.edge(violations[0].cut)
@@ -164,3 +168,10 @@ def _draw(section: _Section, folder: CellFolder) -> None:
             near = range(max(0, edge - _BEFORE), min(len(merged.steps), edge + _AFTER))
             caption = f"Around the crash point of {violations[0].id}"
             section.pictures.append(timeline.draw(merged, near, records, cuts, caption))
+
+
+def _first_life(folder: CellFolder, crash: Crash) -> timeline.Picture:
+    has_disk = not folder.files_disk_path(crash.trace).exists()
+    merged = steps.merge(folder.trace(crash.trace), folder.calls(crash.trace), (), has_disk)
+    cuts = {crash.cut: f"crash point {crash.cut}: the first power cut"}
+    return timeline.draw(merged, range(merged.edge(crash.cut)), [], cuts, "Up to the first power cut")

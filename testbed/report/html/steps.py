@@ -9,6 +9,7 @@ from testbed.report.wording import shortened, size
 from testbed.store.schema import Call
 from testbed.trace.format import Event, EventKind, Note, Trace
 from testbed.trace.marks import Mark
+from testbed.trace.restart import Moment
 from testbed.workload.remote import SOURCE as DESTINATION
 
 LANES = MARKS, CALLS, WRITES, FLUSHES, FAULTS, REMOTE = (
@@ -52,7 +53,8 @@ def merge(trace: Trace, calls: Sequence[Call], dropped: Collection[int], has_dis
         returned[min(max(call.cut, 0), len(trace.events))].append(_call(call))
     steps, before = returned[0], [0]
     for cut, event in enumerate(trace.events, 1):
-        if has_disk or event.mark or event.note:
+        is_recovered = event.note is not None and event.note.data.get("event") == Moment.RECOVERED
+        if (has_disk or event.mark or event.note) and not is_recovered:
             steps.append(_event(cut, event, cut in dropped))
         before.append(len(steps))
         steps += returned.get(cut, [])
@@ -85,8 +87,10 @@ def _mark(cut: int, mark: Mark) -> Step:
 
 
 def _note(cut: int, note: Note) -> Step:
-    """An event at the destination, or else a fault that the disk was given."""
+    """An event at the destination, a fault that the disk was given, or a moment of a restart."""
     name = shortened(str(note.data.get("event", note.source)), 16)
-    fields = (f"{k}={shortened(str(v), 24)}" for k, v in note.data.items() if k != "event" and v != "")
+    fields = (
+        f"{k}={shortened(str(v), 24)}" for k, v in note.data.items() if k != "event" and v not in ("", None)
+    )
     lane, shape = (REMOTE, "remote") if note.source == DESTINATION else (FAULTS, "fault")
     return Step(cut, lane, shape, name, shortened(" ".join([name, *fields]), 200))

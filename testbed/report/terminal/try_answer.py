@@ -75,7 +75,9 @@ class _Answer:
         self._asks_if_atomic = bool(set(paths.ATOMIC_PROMISES) & set(cell.promises))
         self._changed = {record.key: record for record in _changed(cell)}
         self._old = {record.key: record.value for record in cell.records if not record.ack}
-        self._anomalies = outcome.oracle.all_anomalies(outcome.evidence)
+        self._anomalies = [
+            one for one in outcome.oracle.all_anomalies(outcome.evidence) if one.kind != "stuck"
+        ]
         self._failures = [
             pair for pair in zip(cell.violations, outcome.explanations, strict=True) if fails_cell(pair[0])
         ]
@@ -174,7 +176,7 @@ class _Answer:
 
     def _why(self, violation: Violation, explanation: Explanation, lead: str = "") -> Iterator[Line]:
         is_undecided = violation.cause == "undecided" and violation.kind == "torn"
-        if why := explanation.why()[is_undecided:]:
+        if why := [*explanation.story, *explanation.why()[is_undecided:]]:
             yield _row("", f"{lead}{'. '.join(why)}."), ""
         yield _row("", wording.inspect_command(self._folder, violation.id)), "dim"
 

@@ -34,7 +34,7 @@ _MAX_ROUNDS = 16
 # The causes that a sync can help, and those that do not say.
 _WORTH_TRYING = (
     *("file-not-synced", "directory-not-synced", "rename-before-sync", "truncate-after-sync", "wrong-order"),
-    *("second-crash", "undecided", None),
+    *("trusts-cache", "second-crash", "undecided", None),
 )
 
 
@@ -119,7 +119,7 @@ class _Search:
                 return self._answer("restructure", reason if where else None, tried, obstacles)
             failures = [one for one in trials[-1].outcome.explanations if fails_cell(one.violation)]
             if fixes == (fixes := extended(fixes, failures)):
-                why = "no further call of run was found to sync after"
+                why = "no further call was found to sync after"
                 break
         else:
             why = f"{_MAX_ROUNDS} rounds have passed"

@@ -83,6 +83,11 @@ class Files:
                 return TreeDigest(times[:64], without_times[:64])
         return None
 
+    def count_changes(self, entries: int, size: int) -> int | None:
+        """How many names and sectors of files are new since the last call. None beyond the limits of `digest`."""
+        count = self._request("count_changes", STEP_SECONDS, entries=entries, bytes=size).get("count")
+        return count if isinstance(count, int) else None
+
     def unpack(self, archive: Path) -> str | None:
         """Unpack a tar file of any size on the mounted test disk. Returns what tar said if it failed, or None."""
         with archive.open("rb") as file:
