@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from benchmark.rig import ONE_EXECUTION, Row, prepared
-from testbed.check.tree_cache import TreeCache
 from testbed.crash.allowance import Allowance
 from testbed.crash.exploration import Exploration
 from testbed.crash.replay import Replay
@@ -55,7 +54,7 @@ def compare(session: CellSession) -> Comparison:
     found = Replay(session).result
     evidence = found.evidence
     execution = Execution(BASELINE_TRACE)
-    exploration = Exploration(session, found, execution, Allowance(session.cell.crash), TreeCache())
+    exploration = Exploration(session, found, execution, Allowance(session.cell.crash))
     exploration.run()
     coverage = exploration.states.coverage
     explorer = exploration.states.explorer
@@ -71,7 +70,7 @@ def compare(session: CellSession) -> Comparison:
             disks += 1
     assert brute.decided == explorer.decided
     disagreements += set(brute.observed()) != set(explorer.observed())
-    return Comparison(disks, coverage.checks - coverage.audited, disagreements, evidence, model)
+    return Comparison(disks, coverage.checks, disagreements, evidence, model)
 
 
 def inference() -> Iterator[Row]:

@@ -167,7 +167,11 @@ class Agent:
         return {}
 
     def digest(self, request: Request, _: bytes) -> Reply:
-        return {"digest": tree.digest(paths.DATA, request["entries"], request["bytes"])}
+        return {"digest": tree.digest(paths.DATA, request["entries"], request["bytes"], request["written"])}
+
+    def reverse_times(self, request: Request, _: bytes) -> Reply:
+        files.reverse_times(paths.DATA)
+        return {}
 
     def count_changes(self, request: Request, _: bytes) -> Reply:
         before, self._pieces = self._pieces, tree.pieces(paths.DATA, request["entries"], request["bytes"])

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import errno
-import fcntl
 import os
 import stat
-import struct
 from contextlib import suppress
+from itertools import islice
 
+from agent.extents import extents_of
 from agent.tree import xattrs
 
 TYPE_CHECKING = False  # importing `typing` would slow every boot
@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
-_FIEMAP, _FIEMAP_SYNC, _LAST_OR_MERGED, _EXTENTS = 0xC020660B, 1, 0x1001, 64
+_MOST_REVERSED = 5000
+_MILLISECOND = 10**6
 _DAMAGE = (errno.EIO, errno.EUCLEAN, errno.EBADMSG, errno.ESTALE, errno.ENOENT)
 
 
@@ -88,13 +89,23 @@ def change(root: str, steps: list[list[Any]], data: bytes) -> None:
 
 def extents(root: str, path: str) -> list[tuple[int, int, int]]:
     """The first few that are plain data: each one's offset in the file, its place on the disk, and its length."""
-    buffer = bytearray(
-        struct.pack("QQIII4x", 0, (1 << 64) - 1, _FIEMAP_SYNC, 0, _EXTENTS) + bytes(56 * _EXTENTS)
-    )
-    with open(_under(root, path), "rb", 0) as file, suppress(OSError):
-        fcntl.ioctl(file, _FIEMAP, buffer)
-    found = list(struct.iter_unpack("QQQ16xI12x", buffer[32:]))[: struct.unpack_from("I", buffer, 20)[0]]
-    return [(start, place, length) for start, place, length, flags in found if not flags & ~_LAST_OR_MERGED]
+    with open(_under(root, path), "rb", 0) as file:
+        return extents_of(file.fileno())
+
+
+def reverse_times(root: str) -> None:
+    """The times stay within the same range, or just before it, so that no file grows much older."""
+    names = (os.path.join(folder, name) for folder, *lists in os.walk(root) for one in lists for name in one)
+    found = []
+    for path in islice(names, _MOST_REVERSED):
+        with suppress(OSError):
+            status = os.lstat(path)
+            found.append((status.st_mtime_ns, path, status.st_atime_ns))
+    found.sort()
+    for rank, (_, path, accessed) in enumerate(found):
+        with suppress(OSError):
+            modified = found[-1 - rank][0] - (1000 + rank) * _MILLISECOND
+            os.utime(path, ns=(accessed, modified), follow_symlinks=False)
 
 
 def _under(root: str, path: str) -> bytes:

@@ -1,6 +1,6 @@
 """What goes into a check, and what comes out of it. `runner.py` makes one in a guest."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -25,6 +25,7 @@ class Checked:
     has_mounted: bool = True  # otherwise it took no guest, and does not count as a check
     seconds: float = 0  # that `recover` took
     tree: TreeDigest | None = None  # of the mounted files, if one was taken
+    view: Hashable = None  # for a tree of a model: what recovery saw of it
     contradicts_its_tree: bool = False  # `recover` has given something else on an equal tree
     lacks_probe: bool = False  # the guest could not tell which blocks of ext4's journal it had used
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from typing import TypeVar
 
 from testbed.check import after_crash, fsck
 from testbed.check.check import Check, Checked
@@ -12,9 +13,10 @@ from testbed.errors import Inconclusive
 from testbed.judge.evidence import Observation
 from testbed.syscalls.patch import Step
 from testbed.vm.agent.command import Hung
-from testbed.vm.agent.files import Extent
 from testbed.vm.guest import STEP_SECONDS, Guest, Oops
 from testbed.workload.cell_guest import CellGuest
+
+T = TypeVar("T")
 
 _BASELINE_SECONDS = 300  # for `recover`, until the baseline has shown how long it needs
 
@@ -55,15 +57,17 @@ class RecoveryRunner:
         mounted = _Mounted(self, self.guest.current, check)
         return self._observing_failure(mounted.look if is_mounted else mounted.mount_and_look)
 
-    def build(
-        self, start: Overlay, steps: Sequence[Step], paths: Sequence[str] = ()
-    ) -> tuple[Overlay, list[list[Extent]]]:
-        """A sound disk after these steps, unmounted; and the extents of these files on it."""
+    def build(self, start: Overlay, steps: Sequence[Step]) -> Overlay:
+        """A sound disk after these steps, unmounted."""
+        return self.build_and_look(start, steps, lambda guest: None)[0]
 
-        def once() -> tuple[Overlay, list[list[Extent]]]:
+    def build_and_look(
+        self, start: Overlay, steps: Sequence[Step], look: Callable[[Guest], T]
+    ) -> tuple[Overlay, T]:
+        def once() -> tuple[Overlay, T]:
             with self._mounted(disk := Overlay.over(start)) as guest:
                 _change(guest, steps)
-                return disk, guest.files.extents(paths)
+                return disk, look(guest)
 
         return self.guest.retrying(once)
 

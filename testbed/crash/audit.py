@@ -1,67 +1,106 @@
-"""Choosing the states for the audit, which tests what inference assumes: that equal files recover alike.
+"""The audit of one cell, which tests what inference assumes: that equal files recover alike, whatever their times.
 
-The audit runs `recover` again on each distinct tree. Where it can, it takes a state that was only inferred to have
-that tree, which tests the read sets too. A cell's further traces often have the same files with other times. Of
-those trees it takes only a few.
+It runs recovery again on a sample of the distinct trees, with the files' times reversed. Where it can, it takes a state
+that was only inferred to have that tree, which tests the read sets too.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, cycle, islice
 from random import Random
+from typing import Protocol
 
-from testbed.base import spans
+from testbed.base import limits
 from testbed.base.spans import Span
-from testbed.check.check import Checked
-from testbed.search.explorer import Explorer, Probe
+from testbed.search.explorer import Probe
 
-_MIN_FIRST, _MIN_LATER, _MAX = 10, 4, 30  # for a cell's first trace, and for each further one
-_CHECKS_PER_EXTRA_AUDIT = 100
+_RECOVERIES_PER_CHECK = 10
+_FEWEST = 8
+# With few trees, one that goes wrong half of the time is then recovered about ten times.
+_FEWEST_RECOVERIES = 24
+_CHECKS_PER_TREE_NOT_AT_STAKE = 8
+_MOST_WAITING_BYTES = 256 * limits.MiB  # of traces. Their explorations stay in memory until the audit
+
+
+class Audited(Protocol):
+    """The exploration of one trace."""
+
+    trace_bytes: int
+
+    def inferred_from(self, probe: Probe, cuts: list[Span], random: Random) -> Probe:
+        """If possible, a state that was decided along with this one, and has not been checked itself."""
+
+    def audit(self, sample: list[Probe]) -> bool:
+        """Returns False if a check has contradicted what was inferred."""
+
+    def leave_unaudited(self) -> None:
+        """None of its crash points then counts as wholly decided."""
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """One check of the search."""
+
+    tree: Hashable  # equal for the same files, in whichever trace
+    probe: Probe
+    cuts: list[Span]  # that allow its read set
+    is_at_stake: bool  # a crash after an ack can leave it
+    has_recovered: bool
 
 
 @dataclass
-class _Group:
-    """The checks that mounted one tree, each with the crash points that allow its read set."""
+class _Tree:
+    sightings: list[tuple[Audited, Sighting]] = field(default_factory=list)
 
-    likeness: Hashable  # equal for the same files in another trace; None if that cannot be told
-    checks: list[tuple[Probe, list[Span]]] = field(default_factory=list)
-    is_at_stake: bool = False  # a crash after an ack can leave it
+    @property
+    def is_at_stake(self) -> bool:
+        return any(one.is_at_stake for _, one in self.sightings)
 
 
-class AuditSample:
-    """The checks of one trace, grouped by the tree that they mounted."""
+class Audit:
+    """Gathers the explorations of a cell's first life."""
 
-    def __init__(self, explorer: Explorer, first_ack: int, seed: int, audited: set[Hashable]) -> None:
-        """`audited` is shared by the cell's traces. It gets the likeness of each tree that is chosen."""
-        self._explorer, self._first_ack, self._audited = explorer, first_ack, audited
-        self._random, self._least = Random(f"audit {seed}"), _MIN_LATER if audited else _MIN_FIRST
-        self._groups: dict[Hashable, _Group] = {}
+    def __init__(self, seed: int) -> None:
+        self._random = Random(f"audit {seed}")
+        self._waiting: list[Audited] = []
+        self._trees: dict[Hashable, _Tree] = {}
+        self._recoveries = self._checks = 0
 
-    def add(self, probe: Probe, checked: Checked, observation: int) -> None:
-        if checked.is_erratic or checked.reads is None:
-            return
-        cuts = self._explorer.cuts_allowing(probe.window, checked.reads)
-        after_an_ack = spans.intersect(cuts, [(self._first_ack, spans.NEVER)])
-        # Where no digest was taken, this is all that tells trees apart.
-        name = probe.window, checked.tree or (observation, bool(after_an_ack))
-        likeness = (checked.tree.without_times, observation) if checked.tree else None
-        group = self._groups.setdefault(name, _Group(likeness))
-        group.checks.append((probe, after_an_ack or cuts))
-        group.is_at_stake |= bool(after_an_ack)
+    def add(self, explored: Audited, sightings: list[Sighting]) -> None:
+        self._waiting.append(explored)
+        for one in sightings:
+            self._trees.setdefault(one.tree, _Tree()).sightings.append((explored, one))
+            self._recoveries += one.has_recovered
 
-    def choose(self, recovered: set[tuple[int, int]], spent_checks: int) -> list[Probe]:
-        """Each new tree once, and then those in which a promise is at stake.
+    @property
+    def is_due(self) -> bool:
+        """Whether it must run before a further trace is explored."""
+        return sum(one.trace_bytes for one in self._waiting) > _MOST_WAITING_BYTES
 
-        `recovered` are the states on which `recover` has run, and `spent_checks` the checks beyond the basic ones.
-        """
-        groups = self._random.sample(list(self._groups.values()), len(self._groups))
-        new = [group for group in groups if group.likeness is None or group.likeness not in self._audited]
-        again = [group for group in groups if group.is_at_stake] or groups
-        count = min(_MAX, max(len(new), self._least + spent_checks // _CHECKS_PER_EXTRA_AUDIT))
-        chosen, used = [], set(recovered)
-        turns = {id(one): cycle(self._random.sample(one.checks, len(one.checks))) for one in groups}
-        for group in islice(chain(new, cycle(again)), count):
-            chosen.append(self._explorer.inferred_from(*next(turns[id(group)]), used, self._random))
-            used.add(self._explorer.identity(chosen[-1]))
-            self._audited.add(group.likeness)
-        return chosen
+    def run(self) -> None:
+        samples: dict[Audited, list[Probe]] = {one: [] for one in self._waiting}
+        for explored, probe in self._sample():
+            samples[explored].append(probe)
+            self._checks += 1
+        if not all(explored.audit(sample) for explored, sample in samples.items()):
+            self.abandon()
+        self._waiting, self._trees = [], {}
+
+    def abandon(self) -> None:
+        for explored in self._waiting:
+            explored.leave_unaudited()
+        self._waiting, self._trees = [], {}
+
+    def _sample(self) -> Iterator[tuple[Audited, Probe]]:
+        """Each tree at most once, until those in which a promise is at stake have all had their turn."""
+        random = self._random
+        due = max(_FEWEST, self._recoveries // _RECOVERIES_PER_CHECK, _FEWEST_RECOVERIES - self._recoveries)
+        count = max(due - self._checks, _FEWEST // 2)
+        trees = random.sample(list(self._trees.values()), len(self._trees))
+        at_stake = [one for one in trees if one.is_at_stake] or trees
+        others = [one for one in trees if not one.is_at_stake and at_stake is not trees]
+        room = max(count // _CHECKS_PER_TREE_NOT_AT_STAKE, count * len(others) // max(count, len(trees)) // 2)
+        turns = {id(one): cycle(random.sample(one.sightings, len(one.sightings))) for one in trees}
+        for tree in islice(chain(others[:room], cycle(at_stake)), count):
+            explored, sighting = next(turns[id(tree)])
+            yield explored, explored.inferred_from(sighting.probe, sighting.cuts, random)

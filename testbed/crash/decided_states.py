@@ -17,7 +17,12 @@ from testbed.search.explorer import Explorer, Probe
 
 
 class Mismatch(Exception):
-    """Two checks disagreed while inference was in use."""
+    """Two checks disagreed while inference was in use. The later one was of this state."""
+
+    def __init__(self, probe: Probe, seen: int, inferred: int | None = None) -> None:
+        self.probe = probe
+        self.seen = seen
+        self.inferred = inferred
 
 
 class DecidedStates:
@@ -50,20 +55,20 @@ class DecidedStates:
             self.recovered.append((probe, observation))
         agrees = self.explorer.learn(probe, None if checked.is_erratic else checked.reads, observation)
         if not agrees or checked.contradicts_its_tree:
-            self._mismatch()
+            self._mismatch(Mismatch(probe, observation))
 
     def compare(self, checks: list[tuple[Probe, int]]) -> bool:
         """Take in real checks of states that were decided already. True if any saw something else."""
         self.recovered += checks
         surprises = [(probe, seen) for probe, seen in checks if self.explorer.lookup(probe) != seen]
         for probe, seen in surprises:
-            self._mismatch()
+            self._mismatch(Mismatch(probe, seen, self.explorer.lookup(probe)))
             self.explorer.learn(probe, None, seen)
         return bool(surprises)
 
     def discard_inference(self, oracle: Oracle) -> list[Probe]:
         """Keep only the real checks. Returns states that were inferred to violate, to check whatever the budget."""
-        self.write_down(oracle, is_audited=False)
+        self.write_down(oracle, is_complete=False)
         suspects = []
         for violation in oracle.violations(self._evidence):
             if ours := [one for one in violation.anomalies if one.execution == self.number]:
@@ -75,24 +80,24 @@ class DecidedStates:
             self.explorer.learn(probe, None, observation)
         return suspects
 
-    def write_down(self, oracle: Oracle, is_audited: bool) -> None:
-        self.write_down_states(is_audited)
+    def write_down(self, oracle: Oracle, is_complete: bool) -> None:
+        self.write_down_states(is_complete)
         violating = oracle.violating_cuts(self._evidence, self.number)
         self.coverage.violating = decimal(self.explorer.states_giving(violating))
 
-    def write_down_states(self, is_audited: bool) -> None:
-        """Unless the inference has passed its audit, no crash point counts as wholly decided."""
+    def write_down_states(self, is_complete: bool) -> None:
+        """Until the search is complete, no crash point counts as wholly decided. The audit may still undo that."""
         explorer, execution, coverage = self.explorer, self.execution, self.coverage
         execution.observed = explorer.observed()
         execution.cache_kept = explorer.kept()
-        execution.decided = explorer.decided_cuts() if is_audited and self.infers else []
+        execution.decided = explorer.decided_cuts() if is_complete and self.infers else []
         execution.decided = [] if execution.is_directed else execution.decided
         coverage.states = decimal(explorer.states)
         coverage.decided = decimal(explorer.decided)
         coverage.exhaustive = bool(execution.decided) and coverage.decided == coverage.states
 
-    def _mismatch(self) -> None:
+    def _mismatch(self, mismatch: Mismatch) -> None:
         self.coverage.inference = "discarded"
         self._evidence.nondeterministic = True
         if self.infers:
-            raise Mismatch
+            raise mismatch

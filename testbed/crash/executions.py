@@ -6,8 +6,7 @@ from dataclasses import replace
 from testbed.capture import execution
 from testbed.capture.execution import Capture
 from testbed.capture.supervision import Setting
-from testbed.check.check import Check
-from testbed.check.tree_cache import TreeCache
+from testbed.check.tree_cache import UnlessKnown
 from testbed.crash.allowance import Allowance
 from testbed.crash.crash_points import first_allowed
 from testbed.crash.exploration import Exploration
@@ -30,7 +29,6 @@ class Executions:
     def __init__(self, session: CellSession, result: CrashResult) -> None:
         self.session = session
         self.result = result
-        self._trees = TreeCache()
 
     def capture(self, trace: str, setting: Setting | None) -> Capture:
         """Raises `NotCaptured`, and then leaves no file of this trace."""
@@ -60,11 +58,8 @@ class Executions:
 
     def explore(self, explored: Execution) -> None:
         """It joins the evidence."""
-        cell = self.session.cell
-        # A destination's states have the same names in each execution, and need not be the same.
-        trees = TreeCache() if cell.destination else self._trees
-        allowance = Allowance(cell.crash, self.session.budget_share)
-        exploration = Exploration(self.session, self.result, explored, allowance, trees)
+        allowance = Allowance(self.session.cell.crash, self.session.budget_share)
+        exploration = Exploration(self.session, self.result, explored, allowance)
         exploration.run()
         if model := exploration.space.as_a_model():
             self.result.model = explored.trace, model
@@ -91,7 +86,8 @@ class Executions:
         session.oracle.add_trace(name, trace, prepared.baseline)
         if has_stopped_early:  # so its end need not be as the baseline's
             return True
-        seen = session.recovery.check(Check(final, remote.at_the_end(cell, trace)[0])).observation
+        check = UnlessKnown(final, remote.at_the_end(cell, trace)[0], trees=session.trees_of_one_execution())
+        seen = session.recovery.check(check).observation
         whole = replace(prepared.baseline, after_run=seen, trace=name, run_output=captured.running.output)
         problem = session.oracle.baseline_problem(whole)
         may_refuse = captured.supervision and captured.supervision.lets_run_fail

@@ -1,23 +1,26 @@
-"""Exploring one trace: its basic states, then others within the allowance, then an audit of what was inferred."""
+"""Exploring one trace: its basic states, then others within the allowance, and later its share of the audit."""
 
 import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
+from random import Random
 
 from testbed.base import spans
+from testbed.base.spans import Span
 from testbed.check.check import Check, Checked
 from testbed.check.runner import RecoveryRunner
-from testbed.check.tree_cache import TreeCache
-from testbed.crash import confirm, forecast
+from testbed.crash import confirm, forecast, surprises
 from testbed.crash.allowance import Allowance
-from testbed.crash.audit import AuditSample
+from testbed.crash.audit import Sighting
 from testbed.crash.check_pool import CheckPool
 from testbed.crash.crash_points import scope
 from testbed.crash.decided_states import DecidedStates, Mismatch
 from testbed.crash.method import CrashResult, Recovered
 from testbed.crash.session import CellSession
+from testbed.crash.surprises import Surprise, WithTimesReversed
 from testbed.errors import DeadlinePassed
 from testbed.judge.evidence import Execution
 from testbed.judge.violations import LocatedAnomaly
@@ -31,7 +34,7 @@ Status = Callable[[Probe], tuple[str, float]]  # what is being done, and the sha
 
 # The tree that it aims at is among the first few. Only a write that passes the page cache must be lost from the disk's.
 _STATES_OF_A_DIRECTED_EXECUTION = 20
-_CLOSING_CHECKS = 10  # about as many as the audit and the confirmations take
+_CLOSING_CHECKS = 5  # about as many as the confirmations take
 
 
 class _TimeIsShort(Exception):
@@ -47,14 +50,13 @@ class Exploration:
         result: CrashResult,
         execution: Execution,
         allowance: Allowance,
-        trees: TreeCache,
         only: int | None = None,
     ) -> None:
         self.space = session.space(execution.trace)
         self._session = session
         self._result = result
         self._allowance = allowance
-        self._trees = trees
+        self._trees = session.trees_of_one_execution()
         self._searched: list[tuple[Probe, int]] = []
         cell, trace = session.cell, self.space.model.trace
         cuts = scope(cell.crash.after, trace) if only is None else [(only, only)]
@@ -65,24 +67,38 @@ class Exploration:
         ]
         windows = [(one.first, one.last) for one in self._scenarios]
         self.states = DecidedStates(result.evidence, execution, self.space.model, windows, cell.crash.seed)
-        first_ack = next((cut for cut, mark in trace.marks() if mark.verb == "ack"), 0)
-        self._audit_sample = AuditSample(self.states.explorer, first_ack, cell.crash.seed, result.audited)
+        self.trace_bytes = trace.path.stat().st_size
+        self._first_ack = next((cut for cut, mark in trace.marks() if mark.verb == "ack"), 0)
+        self._sightings: list[Sighting] = []
+        self._sampled: set[tuple[int, int]] = set()  # the states that the audit has chosen, or has no use for
+        self._counted: Coverage | None = None
 
     def run(self) -> None:
         """Afterwards each violation has had its second check, and the result has the counts."""
-        suspects: list[Probe] | None = []
+        self._run([])
+        if (audit := self._result.audit) and self.states.infers and not self.states.execution.is_directed:
+            self._sampled = {self.states.explorer.identity(probe) for probe, _ in self.states.recovered}
+            audit.add(self, self._sightings)
+
+    def inferred_from(self, probe: Probe, cuts: list[Span], random: Random) -> Probe:
+        found = self.states.explorer.inferred_from(probe, cuts, self._sampled, random)
+        self._sampled.add(self.states.explorer.identity(found))
+        return found
+
+    def audit(self, sample: list[Probe]) -> bool:
         try:
-            while suspects is not None:
-                try:
-                    if self._search_and_confirm(suspects):
-                        return
-                except Mismatch:
-                    suspects = self._search_again()
-        except BaseException:
-            self._write_down(is_audited=False)
-            raise
+            self._audit(sample)
+        except Mismatch as mismatch:
+            self._look_into(mismatch, self._reverses_times)
+            self._run(self._search_again())
         finally:
             self._count()
+        return self.states.infers
+
+    def leave_unaudited(self) -> None:
+        self.states.execution.decided = []
+        self.states.coverage.exhaustive = False
+        self._count()
 
     def recovered(self) -> list[Recovered]:
         """The states of the search on which `recover` has run."""
@@ -92,32 +108,55 @@ class Exploration:
             for probe, number in self._searched
         ]
 
+    def _run(self, suspects: list[Probe] | None) -> None:
+        try:
+            while suspects is not None:
+                try:
+                    if self._search_and_confirm(suspects):
+                        return
+                except Mismatch as mismatch:
+                    self._look_into(mismatch)
+                    suspects = self._search_again()
+        except BaseException:
+            self._write_down(is_complete=False)
+            raise
+        finally:
+            self._count()
+
+    def _look_into(self, mismatch: Mismatch, had_times_reversed: bool = False) -> None:
+        session, seen = self._session, self._result.evidence.observations
+        inferred = None if mismatch.inferred is None else seen[mismatch.inferred]
+        plainly = partial(self._plainly, session.recovery, mismatch.probe)
+        surprise = Surprise(plainly, seen[mismatch.seen], inferred, had_times_reversed)
+        surprises.look_into(replace(session, trees=self._trees), surprise)
+
     def _search_again(self) -> list[Probe] | None:
         """After two checks have disagreed. Returns the states to check first, or None to give up."""
         return self.states.discard_inference(self._session.oracle)
 
-    def _write_down(self, is_audited: bool) -> None:
-        self.states.write_down(self._session.oracle, is_audited)
+    def _write_down(self, is_complete: bool) -> None:
+        self.states.write_down(self._session.oracle, is_complete)
 
     def _count(self) -> None:
         """The states of a directed execution stand for one of the model's, which is counted already."""
         coverage, execution = self.states.coverage, self.states.execution
         if execution.is_directed:
             coverage = Coverage(checks=coverage.checks, inference=coverage.inference, exhaustive=True)
-        self._result.count(coverage, execution.schedule)
+        self._result.count(coverage, execution.schedule, self._counted)
+        self._counted = coverage.model_copy()
 
     def _search_and_confirm(self, suspects: list[Probe]) -> bool:
         """Returns False if the search was interrupted for that, and is to go on."""
         try:
             self._search(suspects)
         except _TimeIsShort:
-            self._confirm(is_audited=False)
+            self._confirm(is_complete=False)
             return False
         except DeadlinePassed:
             if self._session.stopping.has_news:
-                self._confirm(is_audited=False)
+                self._confirm(is_complete=False)
             raise
-        self._confirm(is_audited=True)
+        self._confirm(is_complete=True)
         return True
 
     def _search(self, suspects: list[Probe]) -> None:
@@ -134,9 +173,6 @@ class Exploration:
                         states.explorer.beyond(),
                         lambda _: (f"exploring: {pool.checks:,} checks", 0.5 + 0.4 * allowance.share_spent),
                     )
-                # The first life has shown whether recovery is deterministic.
-                if states.infers and not states.execution.is_directed and self._session.life.is_first:
-                    self._audit(pool)
         finally:
             states.coverage.checks = pool.checks
 
@@ -199,8 +235,8 @@ class Exploration:
         self._result.lacks_probe |= checked.lacks_probe
         if not checked.cached:
             self._searched.append((probe, number))
-        if states.infers:
-            self._audit_sample.add(probe, checked, number)
+        if self._result.audit and states.infers and not checked.is_erratic and checked.reads is not None:
+            self._sightings.append(self._sighting(probe, checked, number))
         states.learn(probe, checked, number)
         if session.stopping.is_limited:
             fixed = None if checked.is_erratic else checked.reads
@@ -215,23 +251,45 @@ class Exploration:
         return self.space.infer(recovery, probe.state, probe.cut, self._scenarios[probe.window], self._trees)
 
     def _really_check(self, recovery: RecoveryRunner, probe: Probe) -> Checked:
-        return recovery.check(Check(self.space.disk(recovery, probe.state), self._scenarios[probe.window]))
+        return recovery.check(self._plainly(recovery, probe))
 
-    def _audit(self, pool: CheckPool) -> None:
-        states = self.states
-        recovered = {states.explorer.identity(probe) for probe, _ in states.recovered}
-        sample = self._audit_sample.choose(recovered, self._allowance.spent_checks)
-        # A state may be there more than once, and each time is a check of its own.
-        for probe, checked in pool.results(
-            iter(sample), lambda _: object(), lambda _: True, self._really_check
-        ):
-            states.coverage.audited += 1
-            self._working("auditing", 0.9)
-            states.compare([(probe, self._result.evidence.number(checked.observation))])
+    def _plainly(self, recovery: RecoveryRunner, probe: Probe) -> Check:
+        return Check(self.space.disk(recovery, probe.state), self._scenarios[probe.window])
 
-    def _confirm(self, is_audited: bool) -> None:
+    def _sighting(self, probe: Probe, checked: Checked, observation: int) -> Sighting:
+        cuts = self.states.explorer.cuts_allowing(probe.window, checked.reads or {})
+        after_an_ack = spans.intersect(cuts, [(self._first_ack, spans.NEVER)])
+        # Where no digest was taken, this is all that tells real trees apart.
+        tree = checked.tree.files if checked.tree else checked.view or (observation, bool(after_an_ack))
+        name = self._scenarios[probe.window].name, tree
+        return Sighting(name, probe, after_an_ack or cuts, bool(after_an_ack), not checked.cached)
+
+    @property
+    def _reverses_times(self) -> bool:
+        """With no disk, there are no real times to fall back on."""
+        return self._session.cell.has_disk and not self._trees.minds_times
+
+    def _audit(self, sample: list[Probe]) -> None:
+        def check(recovery: RecoveryRunner, probe: Probe) -> Checked:
+            plain = self._plainly(recovery, probe)
+            return recovery.check(
+                WithTimesReversed(plain.disk, plain.scenario) if self._reverses_times else plain
+            )
+
+        states, pool = self.states, CheckPool(self._session, self.states.coverage.checks)
+        try:
+            with pool:
+                # A state may be there more than once, and each time is a check of its own.
+                for probe, checked in pool.results(iter(sample), lambda _: object(), lambda _: True, check):
+                    states.coverage.audited += 1
+                    self._session.working("auditing")
+                    states.compare([(probe, self._result.evidence.number(checked.observation))])
+        finally:
+            states.coverage.checks = pool.checks
+
+    def _confirm(self, is_complete: bool) -> None:
         session, result, states = self._session, self._result, self.states
-        self._write_down(is_audited)
+        self._write_down(is_complete)
         with session.cancellation.closing():
             for _ in range(confirm.ROUNDS):
                 checked = []
@@ -240,7 +298,7 @@ class Exploration:
                     checked.append((self._probe(check.witness, check.cut), check.observation))
                 if not states.compare(checked):
                     break
-                self._write_down(is_audited=False)
+                self._write_down(is_complete=False)
             if states.execution.second_checks:  # only shrinking needs it, and it may be large
                 result.lookups[states.number] = lambda witness, cut: states.explorer.lookup(
                     self._probe(witness, cut)

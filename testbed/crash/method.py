@@ -1,11 +1,12 @@
 """The interface of a crash method: it is given a `CellSession`, and returns a `CrashResult`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import ClassVar
 
+from testbed.crash.audit import Audit
 from testbed.crash.session import CellSession
 from testbed.disk.crash_states import CrashState
 from testbed.judge.evidence import EarlyStop, Evidence, Observation
@@ -38,7 +39,7 @@ class CrashResult:
     coverage: Coverage = field(default_factory=Coverage)
     # Each is part of `coverage`.
     schedule_coverage: dict[ScheduleName, Coverage] = field(default_factory=dict)
-    audited: set[Hashable] = field(default_factory=set)  # what `AuditSample` keeps from trace to trace
+    audit: Audit | None = None  # only the first life has one
     trials: list[Trial] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     # The state that each second check mounted: by execution, crash point and observation.
@@ -54,12 +55,16 @@ class CrashResult:
     def witness(self, located: LocatedAnomaly) -> Witness | None:
         return self.witnesses.get((located.execution, located.cut, located.observation))
 
-    def count(self, part: Coverage, schedule: ScheduleName | None = None) -> None:
-        """Add one exploration to `coverage`, and to its schedule's."""
-        _add(self.coverage, part)
+    def count(self, part: Coverage, schedule: ScheduleName | None, before: Coverage | None = None) -> None:
+        """Add one exploration to `coverage`, and to its schedule's, in the place of what it counted `before`."""
+        totals = [self.coverage]
         if schedule:
-            _add(own := self.schedule_coverage.setdefault(schedule, Coverage(exhaustive=True)), part)
+            totals.append(own := self.schedule_coverage.setdefault(schedule, Coverage(exhaustive=True)))
             own.exhaustive &= part.exhaustive
+        for total in totals:
+            if before:
+                _add(total, before, -1)
+            _add(total, part)
 
     def uncount(self, schedule: ScheduleName) -> None:
         """Its executions have left the evidence. The checks that they took still count."""
@@ -72,8 +77,8 @@ def _add(total: Coverage, part: Coverage, sign: int = 1) -> None:
         # Through Decimal, since `int` refuses a string of over 4,300 digits.
         before, more = (int(Decimal(getattr(one, count))) for one in (total, part))
         setattr(total, count, decimal(before + sign * more))
-    total.checks += part.checks
-    total.audited += part.audited
+    total.checks += sign * part.checks
+    total.audited += sign * part.audited
     if total.inference != "discarded":
         total.inference = part.inference
 

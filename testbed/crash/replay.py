@@ -1,15 +1,19 @@
 """Method `replay`: capture whole executions, and explore the disks that a power cut in them could have left."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from testbed.capture import execution
 from testbed.capture.schedules import QUIET
 from testbed.capture.supervision import Setting
+from testbed.check.tree_cache import TreeCache
 from testbed.crash import any_order, restart, schedule_turns, slow
+from testbed.crash.audit import Audit
 from testbed.crash.crash_points import name_failed_requests
 from testbed.crash.executions import Executions, NotCaptured
 from testbed.crash.method import CrashMethod, CrashResult
-from testbed.judge.evidence import Execution, ScheduleOutcome
+from testbed.crash.surprises import Shortcut, StartOver
+from testbed.judge.evidence import Evidence, Execution, ScheduleOutcome
 from testbed.judge.traits import MethodTraits
 from testbed.results import ScheduleName, Value
 from testbed.store.cell_folder import BASELINE_TRACE
@@ -39,10 +43,35 @@ class Replay(CrashMethod):
         )
 
     def crash(self) -> None:
+        given_up: set[Shortcut] = set()
+        while True:
+            trees = TreeCache(Shortcut.IGNORING_TIMES in given_up, self.session.prepared.recover_seconds)
+            self.session = replace(self.session, trees=trees)
+            try:
+                return self._crash_and_restart()
+            except StartOver as problem:
+                given_up.add(problem.shortcut)
+                self._forget_all_but_the_baseline()
+                self.result.notes = [one.value for one in Shortcut if one in given_up]
+
+    def _forget_all_but_the_baseline(self) -> None:
+        session, checks = self.session, self.result.coverage.checks
+        session.folder.drop_traces_but(BASELINE_TRACE)
+        session.oracle.forget_traces_but(BASELINE_TRACE)
+        session.spaces.clear()
+        self.result = CrashResult(Evidence(self.traits.name, session.prepared.baseline))
+        self.result.coverage.checks = checks
+
+    def _crash_and_restart(self) -> None:
         restarts = self.session.cell.crash.restart
         if restarts:
             restart.announce(self.result)
-        self.explore()
+        audit = self.result.audit = Audit(self.session.cell.crash.seed)
+        try:
+            self.explore()
+            audit.run()
+        finally:
+            audit.abandon()
         if restarts:
             restart.run(self.session, self.result, lambda later: Replay(later).explore())
 
@@ -53,6 +82,8 @@ class Replay(CrashMethod):
         if not session.schedules:
             executions.explore(Execution(BASELINE_TRACE))
         for name, setting in schedule_turns.turns(session, self.result):
+            if self.result.audit and self.result.audit.is_due:
+                self.result.audit.run()
             try:
                 outcomes[name] = self._take_turn(executions, name, setting)
             except NotCaptured as problem:  # the others may still show a failure

@@ -11,6 +11,7 @@ from testbed.base.progress import Progress
 from testbed.capture.baseline import Prepared
 from testbed.capture.life import FIRST_LIFE, Life
 from testbed.check.runner import RecoveryRunner
+from testbed.check.tree_cache import TreeCache
 from testbed.crash.forecast import Forecast
 from testbed.crash.spare_guests import SpareGuests
 from testbed.crash.stopping import Stopping
@@ -43,6 +44,7 @@ class CellSession:
     forecast: Forecast = field(default_factory=Forecast)
     # By trace, for as long as each is in use. One may be large, and may take a guest to load.
     spaces: MutableMapping[str, StateSpace] = field(default_factory=WeakValueDictionary)
+    trees: TreeCache = field(default_factory=TreeCache)
     # After a restart, a life has a session of its own. Its baseline is that life's quiet execution.
     life: Life = FIRST_LIFE
     only_schedules: tuple[ScheduleName, ...] | None = None
@@ -59,6 +61,10 @@ class CellSession:
     @property
     def recovery(self) -> RecoveryRunner:
         return RecoveryRunner(self.guest, self.prepared.recover_timeout)
+
+    def trees_of_one_execution(self) -> TreeCache:
+        """A destination's states have the same names in each execution, and need not be the same."""
+        return self.trees.emptied() if self.cell.destination else self.trees
 
     def space(self, trace: str) -> StateSpace:
         space = self.spaces.get(trace) or space_of(self.cell).load(self.recovery, self.folder, trace)

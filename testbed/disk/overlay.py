@@ -144,6 +144,11 @@ class Overlay:
             del self._slots[number]
         self._zeroed = spans.subtract(self._zeroed, [(sectors[0], sectors[-1])])
 
+    @property
+    def own(self) -> list[spans.Span]:
+        """The sectors that it does not take from below."""
+        return spans.union([*self._zeroed, *((number, number) for number in list(self._slots))])
+
     def flush(self) -> None:
         """Do nothing: an overlay has no cache, and flushes matter only in a trace."""
 

@@ -92,7 +92,7 @@ class _Trial:
         if self._guest.cell.filesystem.type == "ext4":
             before.nodes[-1] = Node(stat.S_IFDIR)
             before.set_entry(ROOT, "lost+found", -1)
-        disk, _ = self._recovery.build(empty, patch(before, listing.tree))
+        disk = self._recovery.build(empty, patch(before, listing.tree))
         untouched = remote.Scenario(None, 0, 0, lambda: remote.fresh(session.cell))
         seen = self._recovery.check(Check(disk, untouched, runs_fsck=False)).observation
         return disk if seen == session.prepared.baseline.after_setup else None

@@ -81,7 +81,11 @@ def failures(session: CellSession) -> Iterator[Failure]:
         session.cancellation.check()
         session.working("looking for what the program relies on")
         state, scenario = basic.make(), scenarios[basic.window]
-        view = space.checks.view(session.recovery, model.crashed(state), scenario)
+        view = space.checks.view(session.recovery, crashed := model.crashed(state), scenario)
+        if view.is_borrowed and any(
+            spans.contains(one.cuts, basic.cut) for one in anomalies(view.checked.observation)
+        ):
+            view = space.checks.own_view(session.recovery, crashed, scenario)
         reads = model.read_set(state, view.answers)
         cuts = explorer.cuts_allowing(basic.window, reads)
         for anomaly in anomalies(view.checked.observation):

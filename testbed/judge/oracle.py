@@ -77,6 +77,10 @@ class Oracle:
         history.last_flush = max(flushes, default=0)
         return history
 
+    def forget_traces_but(self, kept: str) -> None:
+        self.histories = {kept: self.histories[kept]}
+        self._judged.clear()
+
     def for_a_later_life(self) -> "Oracle":
         """One with the same rules, and none of the traces."""
         other = Oracle(self.gate, self.method)

@@ -22,6 +22,7 @@ class Explaining:
         self.was_cut_short = False  # from outside, so `--resume` runs the cell again
         self._locator = locator
         self._is_wanted = is_wanted
+        self._found: CrashResult | None = None
         self._explainer: Explainer | None = None
         self._done: dict[Hashable, Explanation] = {}
 
@@ -32,6 +33,8 @@ class Explaining:
         self, session: CellSession | None, found: CrashResult, violations: Sequence[JudgedViolation]
     ) -> list[Explanation]:
         """One for each violation."""
+        if found is not self._found:  # the cell has started over
+            self._found, self._explainer, self._done = found, None, {}
         explanations, new = [], []
         for violation in violations:
             first = violation.first

@@ -3,21 +3,25 @@
 import math
 from collections.abc import Mapping, Sized
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
 from typing import Self
 
+from testbed.base import spans
+from testbed.base.spans import Span
 from testbed.check import read_ahead, tree_cache
 from testbed.check.check import Check, Checked, Mounted
 from testbed.check.runner import RecoveryRunner
 from testbed.check.tree_cache import TreeCache
 from testbed.check.trees import TreeReader
 from testbed.disk.crash_states import CrashState, CrashStateDisk
+from testbed.disk.overlay import Overlay
 from testbed.judge.traits import SpaceTraits
 from testbed.plan.tables.filesystems import Filesystem
 from testbed.spaces.space import StateSpace
 from testbed.store.cell_folder import CellFolder
 from testbed.syscalls.model import CallModel
 from testbed.syscalls.record import Record
-from testbed.vm.agent.files import Listing, TreeDigest
+from testbed.vm.agent.files import Listing, TreeDigest, Written
 from testbed.vm.guest import Guest
 from testbed.workload.remote import Scenario
 
@@ -51,8 +55,18 @@ class Blocks(StateSpace):
             unflushed=self.model.epoch_at(cut).choices,
             trees=trees,
             filesystem=recovery.cell.filesystem,
+            space=self,
         )
         return replace(recovery.check(check), reads=check.disk.reads, lacks_probe=check.lacks_probe)
+
+    def written(self, mounted: Overlay) -> Written:
+        """By the trace, or by the mount of this state. All traces of one folder start on the same files."""
+        size, sectors = self.model.sector, spans.union([*self._written_sectors, *mounted.own])
+        return Written(str(self._folder.path), [(a * size, (b + 1) * size - 1) for a, b in sectors])
+
+    @cached_property
+    def _written_sectors(self) -> list[Span]:
+        return spans.union((number, number) for number in self.model.written)
 
     def record(self) -> Record | None:
         return self._folder.record(self._trace)
@@ -76,7 +90,12 @@ class _InferringCheck(Check):
     ]  # the sectors in which the states of its epoch differ, each with its contents
     trees: TreeCache
     filesystem: Filesystem
+    space: Blocks
     lacks_probe: bool = False
+
+    def device(self) -> Overlay:
+        self._device = Overlay.over(self.disk)
+        return self._device
 
     def after_mount(self, guest: Guest) -> None:
         self.lacks_probe = not read_ahead.leave_out(guest, self.disk, self.filesystem)
@@ -85,8 +104,9 @@ class _InferringCheck(Check):
         if not self.takes_digest:
             return mounted.recover()
         before = self._unflushed_reads()
-        digest = mounted.guest.files.digest(tree_cache.MAX_ENTRIES, tree_cache.MAX_BYTES, mounted.seconds)
-        seen = self.trees.lookup(self.scenario.name, digest)
+        digest = self._digest(mounted)
+        seen = self.trees.lookup(self.scenario.name, digest) if digest else None
+        self.trees.count_a_try(digest, was_known=bool(seen))
         for_the_digest = self._unflushed_reads() - before
         # On a known tree, running `recover` is the slower way, so it must be known to pay.
         saved = for_the_digest & self.trees.unread_sectors if seen else for_the_digest
@@ -97,6 +117,17 @@ class _InferringCheck(Check):
             self.trees.unread_sectors = (self.trees.unread_sectors | for_the_digest) - self._unflushed_reads()
             return checked
         return Checked(seen, cached=True, tree=digest) if seen else self._recover(mounted, digest)
+
+    def _digest(self, mounted: Mounted) -> TreeDigest | None:
+        trees = self.trees
+        if not trees.are_large and (digest := tree_cache.small_digest(mounted)):
+            return digest
+        if not trees.digests_large_trees or not self.filesystem.traits.maps_extents:
+            return None
+        limits = tree_cache.MAX_ENTRIES_OF_A_LARGE_TREE, tree_cache.MAX_WRITTEN_BYTES
+        digest = mounted.guest.files.digest(*limits, mounted.seconds, self.space.written(self._device))
+        trees.are_large |= bool(digest)
+        return digest
 
     def _recover(self, mounted: Mounted, digest: TreeDigest | None) -> Checked:
         checked = replace(mounted.recover(), tree=digest)

@@ -61,16 +61,17 @@ class Posix(StateSpace):
 
     def disk(self, recovery: RecoveryRunner, state: CrashState) -> Overlay:
         steps = patch(self.model.states.calls.base, self.model.tree(state))
-        return recovery.build(self.model.files_disk, steps)[0]
+        return recovery.build(self.model.files_disk, steps)
 
     def infer(
         self, recovery: RecoveryRunner, state: CrashState, cut: int, scenario: Scenario, trees: TreeCache
     ) -> Checked:
         crashed = self.model.crashed(state)
         known = self.checks.known(crashed, scenario)
-        view = known or self.checks.check(recovery, crashed, scenario)
+        view = known or self.checks.check(recovery, crashed, scenario, trees)
         reads = self.model.read_set(state, view.answers)
-        return replace(view.checked, cached=bool(known), has_mounted=not known, reads=reads)
+        is_free = bool(known) or view.is_borrowed
+        return replace(view.checked, view=view, cached=is_free, has_mounted=not is_free, reads=reads)
 
     def as_a_model(self) -> Self:
         return self

@@ -9,8 +9,10 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from testbed.base.limits import MiB
+from testbed.check import tree_cache
 from testbed.check.check import Check, Checked, Mounted
 from testbed.check.runner import RecoveryRunner
+from testbed.check.tree_cache import TreeCache
 from testbed.disk.overlay import Overlay, ReadableDisk
 from testbed.errors import Inconclusive
 from testbed.syscalls.content import PAGE
@@ -19,6 +21,7 @@ from testbed.syscalls.patch import patch
 from testbed.syscalls.posix import PosixStates
 from testbed.syscalls.tree import ROOT, Tree
 from testbed.vm.agent.files import Extent, Lookups, TreeDigest
+from testbed.vm.guest import Guest
 from testbed.workload.remote import Scenario
 
 _TELLING_QUESTIONS = 4
@@ -31,6 +34,8 @@ class View:
 
     answers: Mapping[Question, Hashable]
     checked: Checked
+    # Recovery has run on an equal tree of another trace. What it saw there is not known, so all of it counts.
+    is_borrowed: bool = False
     # The questions that last told another tree from this one. They mostly tell the next one too.
     _telling: list[Question] = field(default_factory=list)
 
@@ -56,7 +61,6 @@ class TreeChecks:
         self.start = start
         self.recoveries = 0
         self._views: dict[str | None, list[View]] = {}  # by scenario
-        self._by_name: dict[TreeDigest | None, View] = {}
 
     @property
     def views(self) -> Iterator[View]:
@@ -68,39 +72,57 @@ class TreeChecks:
     def view(self, recovery: RecoveryRunner, tree: Crashed, scenario: Scenario) -> View:
         return self.known(tree, scenario) or self.check(recovery, tree, scenario)
 
-    def view_of(self, checked: Checked) -> View:
-        """The one that gave this result."""
-        return self._by_name[checked.tree]
+    def own_view(self, recovery: RecoveryRunner, tree: Crashed, scenario: Scenario) -> View:
+        """One that is not borrowed, and so tells what matters to recovery."""
+        views = (view for view in self._views.get(scenario.name, ()) if not view.is_borrowed)
+        return next((view for view in views if view.fits(tree)), None) or self.check(recovery, tree, scenario)
 
-    def check(self, recovery: RecoveryRunner, crashed: Crashed, scenario: Scenario) -> View:
-        """Build the tree, and run recovery on it. Any thread may call this."""
+    def check(
+        self, recovery: RecoveryRunner, crashed: Crashed, scenario: Scenario, trees: TreeCache | None = None
+    ) -> View:
+        """Build the tree, and run recovery on it, unless `trees` has an equal one. Any thread may call this."""
         states, tree = crashed.states, crashed.tree()
         paths, sizes = tree.paths(), {node: one.content.size for node, one in tree.nodes.items()}
         large = [node for node in paths if node in states.sectors_of and sizes[node] > PAGE]
         large = large if recovery.cell.filesystem.traits.maps_extents else []
-        disk, extents = recovery.build(self.start, patch(states.calls.base, tree), [paths[n] for n in large])
+        size = sum(sizes[node] for node in paths)
+        is_small = len(paths) <= tree_cache.MAX_ENTRIES and size <= tree_cache.MAX_BYTES
+
+        def look(guest: Guest) -> tuple[list[list[Extent]], TreeDigest | None]:
+            extents = guest.files.extents([paths[node] for node in large])
+            wants_digest = trees and is_small
+            return extents, guest.files.digest(
+                tree_cache.MAX_ENTRIES, tree_cache.MAX_BYTES
+            ) if wants_digest else None
+
+        disk, (extents, digest) = recovery.build_and_look(self.start, patch(states.calls.base, tree), look)
+        varying = _varying_paths(states, tree)
+        everything = _reads(tree, Lookups(varying, list(paths.values())), set())
+        # Whether recovery reads a mapped file decides what a pass can claim.
+        may_borrow = not states.calls.mappings
+        if trees and digest and may_borrow and (seen := trees.lookup_for_a_model(scenario.name, digest)):
+            return self._keep(crashed, scenario, everything, Checked(seen, cached=True, tree=digest))
+        reads_ahead = not large or size > _LARGEST_WITHOUT_READ_AHEAD
         check = _WatchedCheck(
-            _WatchedDisk(disk),
-            scenario,
-            reads_ahead=not large or sum(sizes[node] for node in paths) > _LARGEST_WITHOUT_READ_AHEAD,
-            runs_fsck=False,
-            paths=_varying_paths(states, tree),
+            _WatchedDisk(disk), scenario, reads_ahead=reads_ahead, runs_fsck=False, paths=varying
         )
-        checked = recovery.check(check)
+        checked = replace(recovery.check(check), tree=digest)
         self.recoveries += 1
         if checked.observation.failure == "unmountable" and not checked.is_erratic:
             failure = checked.observation.detail
             raise Inconclusive(f"the disk on which a tree of the model was built does not mount.\n{failure}")
+        if trees and digest and not checked.is_erratic:
+            trees.add(scenario.name, digest, checked.observation)
+        if checked.is_erratic or not check.lookups:
+            return self._keep(crashed, scenario, everything, checked)
         unread = {
             (node, page) for node, own in zip(large, extents, strict=True) for page in check.disk.unread(own)
         }
-        lookups = None if checked.is_erratic else check.lookups
-        reads = _reads(
-            tree, lookups or Lookups(check.paths, list(paths.values())), unread if lookups else set()
-        )
+        return self._keep(crashed, scenario, _reads(tree, check.lookups, unread), checked)
+
+    def _keep(self, crashed: Crashed, scenario: Scenario, reads: Reads, checked: Checked) -> View:
         answers = {question: crashed.answer(question) for question in crashed.questions(reads)}
-        name = TreeDigest("", f"{id(self)} {id(answers)}")
-        view = self._by_name[name] = View(answers, replace(checked, tree=name))
+        view = View(answers, checked, is_borrowed=checked.cached)
         if not checked.is_erratic:
             self._views.setdefault(scenario.name, []).append(view)
         return view

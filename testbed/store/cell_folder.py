@@ -167,6 +167,11 @@ class CellFolder:
         for suffix in _OF_A_TRACE:
             self._file_of(trace, suffix).unlink(missing_ok=True)
 
+    def drop_traces_but(self, kept: str) -> None:
+        for path in list(self.path.glob("*.trace")):
+            if path.stem != kept:
+                self.drop_trace(path.stem)
+
     def take_trace(self, source: "CellFolder", trace: str, name: str) -> None:
         """Copy the files of another folder's execution."""
         for suffix in _OF_A_TRACE:

@@ -6,7 +6,6 @@ import pytest
 from support.cells import session_of
 from support.driving import classes, kinds
 
-from testbed.check.tree_cache import TreeCache
 from testbed.crash.allowance import Allowance
 from testbed.crash.exploration import Exploration
 from testbed.crash.reset import Reset
@@ -30,7 +29,7 @@ def test_replay_gives_what_a_live_reset_left(tmp_path):
         found = Reset(session).run()
         (trial,) = found.trials
         allowance = Allowance(session.cell.crash)
-        Exploration(session, found, Execution(trial.trace), allowance, TreeCache(), only=trial.cut).run()
+        Exploration(session, found, Execution(trial.trace), allowance, only=trial.cut).run()
     live, replayed = (
         {tuple(found.evidence.observations[seen.observation].values) for seen in execution.observed}
         for execution in found.evidence.executions

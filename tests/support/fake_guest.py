@@ -99,8 +99,10 @@ class FakeFiles:
     def count_changes(self, entries: int, size: int) -> None:
         return None
 
-    def digest(self, entries: int, size: int, seconds: float = 0) -> None:
+    def digest(self, entries: int, size: int, seconds: float = 0, written: object = None) -> None:
         return None
+
+    def reverse_times(self, seconds: float = 0) -> None: ...
 
     def extents(self, paths: Sequence[str]) -> list[object]:
         return []

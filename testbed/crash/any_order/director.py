@@ -1,12 +1,11 @@
 """Making the real filesystem leave the trees that fail in the model. Only what it then shows is evidence."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import partial
 
 from testbed.capture import directed
 from testbed.capture.schedules import ANY_ORDER
-from testbed.check.tree_cache import TreeCache
 from testbed.crash.allowance import Allowance
 from testbed.crash.any_order.suspects import Harm, Suspect, Suspects, harms
 from testbed.crash.exploration import Exploration
@@ -25,7 +24,13 @@ _REFUSALS_OF_AN_ORDER = 3
 class Director:
     """For one model. A directed execution that shows nothing new is a refusal, and leaves no trace."""
 
-    def __init__(self, session: CellSession, result: CrashResult, model: PosixCrashModel) -> None:
+    def __init__(
+        self,
+        session: CellSession,
+        result: CrashResult,
+        model: PosixCrashModel,
+        first_hand: Callable[[Suspect], Suspect],
+    ) -> None:
         self.suspects = Suspects()
         self.refusals = Counter[Hashable]()  # by the order that the filesystem has kept
         self.shown: set[Harm] = set()  # on a real disk, under any schedule
@@ -33,6 +38,7 @@ class Director:
         self._session = session
         self._result = result
         self._model = model
+        self._first_hand = first_hand
         self._kept = self._for_detail = 0
         for number in range(len(result.evidence.executions)):
             self.shown |= self._harms_in(number)
@@ -47,7 +53,7 @@ class Director:
                     self.untried |= wanted
                     continue
             self._session.stopping.check()
-            self._try(suspect, wanted)
+            self._try(self._first_hand(suspect), wanted)
 
     def _may_change_the_verdict(self, wanted: set[Harm]) -> bool:
         kinds = {harm.kind for harm in wanted} - {harm.kind for harm in self.shown}
@@ -76,7 +82,7 @@ class Director:
         session.oracle.add_trace(name, session.folder.trace(name), session.prepared.baseline)
         execution = Execution(name, schedule=ANY_ORDER.name, is_directed=True)
         allowance = Allowance(session.cell.crash, share=0)
-        Exploration(session, self._result, execution, allowance, TreeCache(), cut).run()
+        Exploration(session, self._result, execution, allowance, cut).run()
         found = self._harms_in(len(executions) - 1)
         if found - self.shown or execution.second_checks or self._result.evidence.nondeterministic:
             self.shown |= found

@@ -6,7 +6,6 @@ from functools import cache
 from testbed.base import spans
 from testbed.base.spans import Span
 from testbed.check.check import Checked
-from testbed.check.tree_cache import TreeCache
 from testbed.crash import confirm
 from testbed.crash.allowance import Allowance
 from testbed.crash.any_order.director import Director
@@ -18,17 +17,19 @@ from testbed.judge.evidence import Execution
 from testbed.results import decimal
 from testbed.search.explorer import Probe
 from testbed.spaces.posix import Posix
+from testbed.spaces.tree_checks import View
 
 
 class ModelExploration(Exploration):
     """Its execution gets only the observations that are right, so the model itself can fail no cell."""
 
     def __init__(self, session: CellSession, result: CrashResult, execution: Execution, space: Posix) -> None:
-        self.director = Director(session, result, space.model)
+        self.director = Director(session, result, space.model, self._first_hand)
         allowance = Allowance(session.cell.crash, session.budget_share)
-        super().__init__(session, result, execution, allowance, TreeCache())
+        super().__init__(session, result, execution, allowance)
         self._posix = space
         self._harms = cache(self._harms_of)
+        self._first_seen_at: dict[View, Probe] = {}
         self._harmful: dict[Harm, list[Span]] = {}
 
     def _learn(self, probe: Probe, checked: Checked) -> None:
@@ -36,10 +37,22 @@ class ModelExploration(Exploration):
         cuts = self.states.explorer.cuts_decided_by(probe, reads)
         for harm, where in self._harms(self._result.evidence.number(checked.observation)):
             if harm not in self.director.shown and (both := spans.intersect(cuts, where)):
-                view = self._posix.checks.view_of(checked)
-                self.director.suspects.add(harm, Suspect(view, both[0][0], reads))
+                assert isinstance(checked.view, View)
+                self._first_seen_at.setdefault(checked.view, probe)
+                self.director.suspects.add(harm, Suspect(checked.view, both[0][0], reads))
                 self._harmful.setdefault(harm, []).extend(both)
         super()._learn(probe, checked)
+
+    def _first_hand(self, suspect: Suspect) -> Suspect:
+        """A borrowed view does not tell which parts of the tree the filesystem must be directed to."""
+        if not suspect.view.is_borrowed:
+            return suspect
+        probe, model = self._first_seen_at[suspect.view], self._posix.model
+        scenario = self._scenarios[probe.window]
+        view = self._posix.checks.own_view(self._session.recovery, model.crashed(probe.state), scenario)
+        self.states.coverage.checks += 1
+        self.states.compare([(probe, self._result.evidence.number(view.checked.observation))])
+        return Suspect(view, suspect.cut, model.read_set(probe.state, view.answers))
 
     def _harms_of(self, observation: int) -> list[tuple[Harm, list[Span]]]:
         oracle, trace = self._session.oracle, self.states.execution.trace
@@ -49,20 +62,20 @@ class ModelExploration(Exploration):
     def _search_again(self) -> list[Probe] | None:
         """With no inference, a model has far too many states to check."""
         self.states.infers = self.states.execution.basic_decided = False
-        self._confirm(is_audited=False)
+        self._confirm(is_complete=False)
         return None
 
-    def _confirm(self, is_audited: bool) -> None:
-        self._write_down(is_audited=False)
+    def _confirm(self, is_complete: bool) -> None:
+        self._write_down(is_complete=False)
         with self._session.cancellation.closing():
             self.director.try_the_suspects()
-            self._write_down(is_audited)
+            self._write_down(is_complete)
             confirm.conclude(self._session, self._result)
 
-    def _write_down(self, is_audited: bool) -> None:
+    def _write_down(self, is_complete: bool) -> None:
         states, director, oracle = self.states, self.director, self._session.oracle
         execution, coverage = states.execution, states.coverage
-        states.write_down_states(is_audited)
+        states.write_down_states(is_complete)
         observed, execution.observed, execution.cache_kept = execution.observed, [], []
         real_kinds = {harm.kind for harm in director.shown if harm.kind and oracle.is_promised(harm.kind)}
         violating = {}

@@ -115,7 +115,8 @@ def _explore_the_model(executions: Executions, followed: Followed) -> ScheduleOu
     has_clones = session.cell.filesystem.traits.shares_blocks and any(
         map(may_share_blocks, followed.calls.effects)
     )
-    result.model_suffices = explored.basic_decided and not (exploration.director.refusals or has_clones)
+    lacks_something = exploration.director.refusals or has_clones or session.trees.minds_times
+    result.model_suffices = explored.basic_decided and not lacks_something
     _doubt_unordered_stores(executions, space, explored)
     return schedule_turns.outcome_of(None, explored.basic_decided)
 

@@ -95,7 +95,7 @@ class _Recoveries:
             raise _NothingNew
         digest = recording.guest.current.files.digest(tree_cache.MAX_ENTRIES, tree_cache.MAX_BYTES)
         if digest:
-            if (start := (digest.without_times, sites, step, crash.scenario.name)) in self._starts:
+            if (start := (digest.files, sites, step, crash.scenario.name)) in self._starts:
                 raise _NothingNew
             self._starts.add(start)
 

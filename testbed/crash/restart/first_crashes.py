@@ -60,7 +60,7 @@ class FirstCrash:
 
 def settled_disk(recovery: RecoveryRunner, space: StateSpace, state: CrashState) -> Overlay:
     disk = space.disk(recovery, state)
-    return disk if isinstance(disk, Overlay) else recovery.build(Overlay.over(disk), [])[0]
+    return disk if isinstance(disk, Overlay) else recovery.build(Overlay.over(disk), [])
 
 
 def past_of(cell: Cell, trace: Trace, history: History | None, cut: int, scenario: remote.Scenario) -> Past:

@@ -1,5 +1,6 @@
 """Running one later life to its end, and looking at the disk that it leaves with no further crash."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from testbed.capture import execution
@@ -8,8 +9,8 @@ from testbed.capture.execution import TimedOut
 from testbed.capture.later_lives import Abandoned, LaterLife
 from testbed.capture.life import Recording
 from testbed.capture.supervision import Setting
-from testbed.check.check import Check
 from testbed.check.runner import RecoveryRunner
+from testbed.check.tree_cache import TreeCache, UnlessKnown
 from testbed.crash.session import CellSession
 from testbed.disk.overlay import Overlay
 from testbed.errors import CommandFailed
@@ -50,6 +51,7 @@ class Runner:
     oracle: Oracle
     baseline: Baseline
     run_seconds: float | None = None  # after which a second run is stuck, where the plan does not say
+    trees: Callable[[], TreeCache] = TreeCache
 
     def live(
         self, life: LaterLife, start: Overlay, folder: CellFolder, setting: Setting | None = None
@@ -89,7 +91,8 @@ class Runner:
             seen, wrong = replace(recovered[0], stuck=True, detail=why_stuck), [Anomaly("stuck", None, [])]
         else:
             scenario = remote.at_the_end(guest.cell, trace)[0]
-            seen = self.recovery.check(Check(final, scenario, runs_fsck=False)).observation
+            check = UnlessKnown(final, scenario, runs_fsck=False, trees=self.trees())
+            seen = self.recovery.check(check).observation
             wrong = oracle.anomalies(BASELINE_TRACE, seen, history.last_cut)
         activity = capture.supervision.activity if capture.supervision else None
         return Lived(watched.unwatched(), start, folder, oracle, final, activity, recovered[0], seen, wrong)
@@ -113,4 +116,6 @@ class Runner:
 
 def runner_of(session: CellSession) -> Runner:
     seconds = max(_LEAST_RUN_SECONDS, _RUN_FACTOR * session.prepared.run_seconds)
-    return Runner(session.recovery, session.oracle, session.prepared.baseline, seconds)
+    return Runner(
+        session.recovery, session.oracle, session.prepared.baseline, seconds, session.trees_of_one_execution
+    )

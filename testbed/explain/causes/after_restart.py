@@ -87,7 +87,7 @@ def _left_by_the_first_run(context: ViolationContext, restart: Restart) -> Cause
     for leftover in islice(_leftovers(first, comparison), _MOST_EXPERIMENTS):
         context.trace.recoveries.checks += 1
         try:
-            changed = session.recovery.build(disk, patch(comparison.crashed, leftover.without_it))[0]
+            changed = session.recovery.build(disk, patch(comparison.crashed, leftover.without_it))
             lived = second_runs.again(runner_of(session), context.trace.model.trace, restart, changed)
         except (Abandoned, NotBuilt, UnknownData):
             continue

@@ -63,10 +63,18 @@ class Listing:
 
 
 class TreeDigest(NamedTuple):
-    """The digests of a tree's times, and of all else in it. Two trees are equal if both parts are."""
+    """Two trees are equal if all three parts are."""
 
     times: str
-    without_times: str
+    files: str  # the names and their order, the contents and the attributes
+    inodes: str = ""  # their numbers, and the space that they take
+
+
+class Written(NamedTuple):
+    """Where a disk may differ from the one that it started as, which `start` names. The spans are of bytes."""
+
+    start: str
+    spans: Sequence[spans.Span]
 
 
 class Files:
@@ -76,12 +84,21 @@ class Files:
         self._request = request
         self._root = root
 
-    def digest(self, entries: int, size: int, seconds: float = STEP_SECONDS) -> TreeDigest | None:
-        """Return a digest of the mounted tree, or None if it exceeds these limits or cannot be read."""
-        match self._request("digest", seconds, entries=entries, bytes=size).get("digest"):
-            case [str(times), str(without_times)]:
-                return TreeDigest(times[:64], without_times[:64])
+    def digest(
+        self, entries: int, size: int, seconds: float = STEP_SECONDS, written: Written | None = None
+    ) -> TreeDigest | None:
+        """Return a digest of the mounted tree, or None if it exceeds these limits or cannot be read.
+
+        With `written`, data that lies elsewhere on the disk is not read: its place stands for it.
+        """
+        match self._request("digest", seconds, entries=entries, bytes=size, written=written).get("digest"):
+            case [str(times), str(files), str(inodes)]:
+                return TreeDigest(times[:64], files[:64], inodes[:64])
         return None
+
+    def reverse_times(self, seconds: float = STEP_SECONDS) -> None:
+        """Give each file another time of modification, so that the newest becomes the oldest."""
+        self._request("reverse_times", seconds)
 
     def count_changes(self, entries: int, size: int) -> int | None:
         """How many names and sectors of files are new since the last call. None beyond the limits of `digest`."""
