@@ -16,6 +16,7 @@ from agent.command import Command
 from agent.holders import Holders
 from agent.journal_probe import JournalProbe
 from agent.lookups import Lookups
+from agent.sandbox import Sandbox
 from agent.supervisor import Supervisor
 from agent.unpacking import Unpacking
 
@@ -75,6 +76,7 @@ class Agent:
             file.write(chunk)
         if chunk:
             return {}
+        Sandbox.drop_the_idle_one()
         reply = self.tool({"words": ["tar", "-xpmf", _UPLOAD, "--no-same-owner", "-C", paths.PAYLOAD]}, b"")
         os.unlink(_UPLOAD)
         return reply
@@ -82,6 +84,7 @@ class Agent:
     def enter_container(self, request: Request, _: bytes) -> Reply:
         from agent import container
 
+        Sandbox.drop_the_idle_one()
         container.prepare()
         return {}
 
@@ -242,8 +245,12 @@ class Agent:
         return generated.examine(request["removes"])
 
     def execute(self, request: Request, program: bytes) -> Reply:
-        """With a program, the command runs under that supervisor."""
-        supervisor = Supervisor(program, request["supervisor"], self._disks[0].device) if program else None
+        """The supervisor's program comes only with the first command that runs under it."""
+        if program:
+            Supervisor.install(program)
+        supervisor = (
+            Supervisor(request["supervisor"], self._disks[0].device) if request["supervised"] else None
+        )
         return Command(self._channel, request, supervisor).serve()
 
 
@@ -255,6 +262,8 @@ def _prepare() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (65536, 65536))
     for folder in (paths.PAYLOAD, paths.SANDBOX, paths.SHARED):
         os.makedirs(folder, exist_ok=True)
+    linux.mount(paths.HOME, paths.HOME, flags=linux.MS_BIND)
+    linux.mount("", paths.HOME, flags=linux.MS_SHARED)  # so that an idle sandbox holds no test disk
     linux.mount("tmpfs", paths.PAYLOAD, "tmpfs", options="mode=755")
     for folder in ("data", "files", "usr/bin"):
         os.makedirs(f"{paths.PAYLOAD}/{folder}")

@@ -48,6 +48,9 @@ class Command:
         self._sockets: set[socket.socket] = set()
         self._running = True
         self._oom_kills = _oom_kills()
+        self._outside = Outside(request["root"], request["plants"]) if request.get("outside") else None
+        # First, since its process would inherit the descriptors that follow.
+        self._sandbox = Sandbox.obtain(request["root"], request["ports"], supervisor, self._outside)
         self._marks = self._listen_for_marks()
         self._calls = supervisor.records if supervisor else None
         self._typed = bytearray()  # what the command's terminal has not yet taken
@@ -58,18 +61,8 @@ class Command:
             environment["LANG"] = "C.UTF-8"
         environment |= request["environment"]
         environment["TESTBED_MARKS"] = "/run/testbed/marks"
-        ends = [pairs[0][1], pairs[-1][1]]
-        self._outside = Outside(request["root"], request["plants"]) if request.get("outside") else None
         self._piecewise = Piecewise(request["withheld"]) if request.get("piecewise") else None
-        self._sandbox = Sandbox(
-            request["command"],
-            environment,
-            request["root"],
-            ends,
-            request["ports"],
-            supervisor,
-            self._outside,
-        )
+        self._sandbox.start(request["command"], environment, [pairs[0][1], pairs[-1][1]])
         if supervisor:
             supervisor.started()
             self._sockets.add(supervisor.doorbell)
@@ -94,7 +87,7 @@ class Command:
                     self._relay_calls()
                 self._type()
         finally:
-            self._sandbox.close()
+            self._sandbox.finish()
             for fd in self._outputs:
                 os.close(fd)
             if self._calls is not None:

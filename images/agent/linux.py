@@ -5,7 +5,8 @@ import os
 
 MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC = 1, 2, 4, 8
 MS_REMOUNT, MS_NOATIME, MS_NODIRATIME, MS_BIND, MS_MOVE, MS_REC = 32, 1024, 2048, 4096, 8192, 16384
-MS_PRIVATE, MS_RELATIME, MS_STRICTATIME = 1 << 18, 1 << 21, 1 << 24
+MS_PRIVATE, MS_SLAVE, MS_SHARED, MS_RELATIME, MS_STRICTATIME = 1 << 18, 1 << 19, 1 << 20, 1 << 21, 1 << 24
+MNT_DETACH = 2
 CLONE_NEWNS, CLONE_NEWUTS, CLONE_NEWIPC = 0x20000, 0x4000000, 0x8000000
 CLONE_NEWPID, CLONE_NEWNET = 0x20000000, 0x40000000
 
@@ -23,8 +24,8 @@ def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str
     checked(libc.mount(*arguments), target)
 
 
-def unmount(target: str) -> None:
-    checked(libc.umount2(target.encode(), 0), target)
+def unmount(target: str, flags: int = 0) -> None:
+    checked(libc.umount2(target.encode(), flags), target)
 
 
 def swapoff(path: bytes) -> None:

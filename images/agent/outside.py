@@ -30,10 +30,9 @@ class Outside:
         self._plants = plants
         self._receiver, self._sender = socket.socketpair()
 
-    def keep(self, layers: dict[str, str]) -> None:
+    def keep(self, layers: dict[str, int]) -> None:
         """In the sandbox's first process. It sends the agent each place's folder, which then outlasts it."""
-        fds = [os.open(layer, os.O_RDONLY) for layer in layers.values()]
-        socket.send_fds(self._sender, [os.fsencode("\0".join(layers) + "\0")], fds)
+        socket.send_fds(self._sender, [os.fsencode("\0".join(layers) + "\0")], list(layers.values()))
 
     def plant(self) -> None:
         """In the same process, once it is in its new root."""

@@ -1,40 +1,59 @@
 """A clean start for each command: its own processes, root overlay, /tmp, /run, IPC and loopback.
 
-Only /data carries over, so a recovery cannot learn from an earlier check.
+Only /data carries over, so a recovery cannot learn from an earlier check. A sandbox takes longer to build than many
+commands take to run, so one in which a command has left nothing is used again.
 """
 
 from __future__ import annotations
 
 import fcntl
+import marshal
 import os
 import signal
 import socket
 import struct
 import time
+from contextlib import suppress
 
-from agent import linux, paths
-from agent.outside import Outside
-from agent.supervisor import Supervisor
+from agent import linux, mounts, paths
+from agent.leftovers import Leftovers
+
+TYPE_CHECKING = False  # importing `typing` would slow every boot
+if TYPE_CHECKING:
+    from agent.outside import Outside
+    from agent.supervisor import Supervisor
 
 _SIOCSIFFLAGS = 0x8914
 _GRACE_SECONDS = 5
-_OWN = ("", "data", "dev", "files", "proc", "run", "sys", "tmp")  # the sandbox mounts these itself
 
 
 class Sandbox:
-    """`status` gives one line when the command exits: its exit status, or why it could not start."""
+    """The agent's end. With ports, a supervisor or `outside`, it runs only one command."""
+
+    _idle: Sandbox | None = None
+
+    @classmethod
+    def obtain(
+        cls, root: str, ports: list[int], supervisor: Supervisor | None, outside: Outside | None
+    ) -> Sandbox:
+        if cls._idle and cls._idle._root == root and not (ports or supervisor or outside):
+            sandbox, cls._idle = cls._idle, None
+            return sandbox
+        return cls(root, ports, supervisor, outside)
+
+    @classmethod
+    def drop_the_idle_one(cls) -> None:
+        """Call it before the files under a sandbox's root change."""
+        if cls._idle:
+            cls._idle._destroy()
+        cls._idle = None
 
     def __init__(
-        self,
-        command: str,
-        environment: dict[str, str],
-        root: str,
-        output: list[int],
-        ports: list[int],
-        supervisor: Supervisor | None,
-        outside: Outside | None,
-    ):
-        self.status, report = os.pipe()
+        self, root: str, ports: list[int], supervisor: Supervisor | None, outside: Outside | None
+    ) -> None:
+        self._root = root
+        self._is_killed = False
+        self._control, inside = socket.socketpair()
         own = [os.open(f"/proc/self/ns/{name}", os.O_RDONLY) for name in ("pid", "net")]
         try:
             linux.unshare(linux.CLONE_NEWPID | linux.CLONE_NEWNET)
@@ -42,12 +61,22 @@ class Sandbox:
             self.listeners = {port: socket.create_server(("127.0.0.1", port)) for port in ports}
             self._pid = os.fork()
             if self._pid == 0:
-                _be_init(command, environment, root, output, report, supervisor, outside)
+                self._control.close()
+                _be_init(inside, root, supervisor, outside, is_for_one=bool(ports or outside))
         finally:
-            os.close(report)
+            inside.close()
             for fd in own:
                 linux.setns(fd)
                 os.close(fd)
+
+    def start(self, command: str, environment: dict[str, str], output: list[int]) -> None:
+        """`status` then gives one line when the command exits: its exit status, or why it could not start."""
+        self.status, report = os.pipe()
+        self._is_told_to_end = False
+        request = marshal.dumps((command, environment))
+        socket.send_fds(self._control, [struct.pack("I", len(request))], [*output, report])
+        self._control.sendall(request)
+        os.close(report)
 
     def path_to(self, path: bytes) -> bytes:
         """How the agent reaches what has this absolute path inside."""
@@ -55,14 +84,25 @@ class Sandbox:
 
     def signal(self, kill: bool) -> None:
         """End what is still running. `status` reaches its end once all of it is gone."""
-        os.kill(self._pid, signal.SIGKILL if kill else signal.SIGUSR1)
+        if kill or not self._is_told_to_end:
+            os.kill(self._pid, signal.SIGKILL if kill else signal.SIGUSR1)
+        self._is_told_to_end = True
+        self._is_killed |= kill
 
-    def close(self) -> None:
-        self.signal(kill=True)
-        os.waitpid(self._pid, 0)
+    def finish(self) -> None:
         os.close(self.status)
-        for listener in self.listeners.values():
-            listener.close()
+        with suppress(OSError):
+            if not self._is_killed and self._control.recv(1, socket.MSG_DONTWAIT):
+                Sandbox.drop_the_idle_one()
+                Sandbox._idle = self
+                return
+        self._destroy()
+
+    def _destroy(self) -> None:
+        os.kill(self._pid, signal.SIGKILL)
+        os.waitpid(self._pid, 0)
+        for end in (self._control, *self.listeners.values()):
+            end.close()
 
 
 def _raise_loopback() -> None:
@@ -71,118 +111,74 @@ def _raise_loopback() -> None:
 
 
 def _be_init(
-    command: str,
-    environment: dict[str, str],
+    control: socket.socket,
     root: str,
-    output: list[int],
-    report: int,
     supervisor: Supervisor | None,
     outside: Outside | None,
+    is_for_one: bool,
 ) -> None:
+    report = 2
     try:
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD, signal.SIGUSR1})
-        _enter(root, outside)
-        if outside:
-            outside.plant()
-        if supervisor:
-            supervisor.become(command, environment, output, report)
-        actions = [(os.POSIX_SPAWN_OPEN, 0, "/dev/null", os.O_RDONLY, 0)]
-        child = os.posix_spawn(
-            "/bin/sh",
-            ["sh", "-c", command],
-            environment,
-            file_actions=[*actions, (os.POSIX_SPAWN_DUP2, output[0], 1), (os.POSIX_SPAWN_DUP2, output[1], 2)],
-            setsid=True,
-            setsigmask=(),
-            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT),
-        )
-        _reap_until_told(child, report)
-        _end_the_rest()
+        command, environment, (*output, report) = _next_command(control)
+        data, layers = _enter(root, outside)
+        leftovers = None if is_for_one or supervisor else Leftovers(layers)
+        while True:
+            linux.mount(data, "/data", flags=linux.MS_BIND | linux.MS_REC)
+            os.chdir("/data")
+            if supervisor:
+                supervisor.become(command, environment, output, report)
+            if leftovers:
+                leftovers.begin()
+            _reap_until_told(_spawn(command, environment, output), report)
+            if _reap()[1]:
+                _end_the_rest()
+                return
+            if not leftovers or not leftovers.are_none():
+                return
+            os.chdir("/")
+            linux.unmount("/data")
+            control.sendall(b".")
+            for fd in (*output, report):
+                os.close(fd)
+            report = 2
+            command, environment, (*output, report) = _next_command(control)
     except BaseException as error:
         os.write(report, f"cannot start the command: {error!r}\n".encode())
     finally:
         os._exit(0)
 
 
-def _enter(lower: str, outside: Outside | None) -> None:
+def _next_command(control: socket.socket) -> tuple[str, dict[str, str], list[int]]:
+    length, fds, _, _ = socket.recv_fds(control, 4, 3)
+    for fd in fds:
+        os.set_inheritable(fd, False)
+    command, environment = marshal.loads(control.recv(struct.unpack("I", length)[0], socket.MSG_WAITALL))
+    return command, environment, fds
+
+
+def _enter(root: str, outside: Outside | None) -> tuple[str, dict[str, int]]:
+    """Returns a path that leads to the test disk's mount, and the writable layers."""
     linux.unshare(linux.CLONE_NEWNS | linux.CLONE_NEWIPC | linux.CLONE_NEWUTS)
-    linux.mount("", "/", flags=linux.MS_REC | linux.MS_PRIVATE)
-    linux.mount("tmpfs", paths.SANDBOX, "tmpfs", options="mode=755")
-    os.chdir(paths.SANDBOX)
-    for name in ("upper", "work", "root"):
-        os.mkdir(name)
-    linux.mount(
-        "overlay", "root", "overlay", options=f"lowerdir={paths.PAYLOAD}:{lower},upperdir=upper,workdir=work"
-    )
-    layers = {"": "../upper"}  # by their places, as seen from the new root
-    for number, place in enumerate(_other_partitions() if lower == "/" else []):
-        _overlay_partition(place, str(number))
-        layers[place] = f"../upper{number}"
-    os.chdir("root")
-    is_container = lower == paths.CONTAINER
-    if is_container:
-        _make_mount_points()
-    linux.mount("proc", "proc", "proc")
-    for source, target in (("/sys", "sys"), ("/dev", "dev"), (paths.DATA, "data")):
-        linux.mount(source, target, flags=linux.MS_BIND | linux.MS_REC)
-    for target, mode in (("tmp", "1777"), ("dev/shm", "1777"), ("run", "755")):
-        # An image may have files there, such as a folder for its server's socket.
-        if not is_container or target == "dev/shm":
-            linux.mount("tmpfs", target, "tmpfs", options="mode=" + mode)
-            layers["/" + target] = target
+    home = os.open(paths.HOME, os.O_PATH)
+    layers = mounts.enter(root)
     if outside:
         outside.keep(layers)
-    if not is_container:
-        os.mkdir("run/testbed")
-        os.mkdir("run/lock")
-        os.chmod("run/lock", 0o1777)
-    linux.mount(paths.SHARED, "run/testbed", flags=linux.MS_BIND)
-    for target in ("dev", "run/testbed"):
-        linux.mount("", target, flags=linux.MS_REMOUNT | linux.MS_BIND | linux.MS_RDONLY)
-    if is_container:
-        linux.mount("/", "." + paths.TOOLS, flags=linux.MS_BIND)
-    if lower == "/" and os.path.ismount("/lib/modules"):
-        linux.mount("/lib/modules", "lib/modules", flags=linux.MS_BIND)
-    linux.mount(".", "/", flags=linux.MS_MOVE)
-    os.chroot(".")
-    os.chdir("/data")
+        outside.plant()
+    return f"/proc/self/fd/{home}/{os.path.basename(paths.DATA)}", layers
 
 
-def _make_mount_points() -> None:
-    for name in ("proc", "sys", "dev", "tmp", "run", "run/testbed"):
-        if os.path.islink(name) or not os.path.isdir(name):
-            if os.path.lexists(name):
-                os.unlink(name)
-            os.mkdir(name)
-            os.chmod(name, 0o1777 if name == "tmp" else 0o755)
-
-
-def _other_partitions() -> list[str]:
-    """Where a user's system has mounted its /usr, /var, /opt and the like. An overlay of / lacks them."""
-    places = set()
-    for line in linux.read("/proc/mounts").split("\n"):
-        device, place, kind, *_ = line.split(" ")
-        place = place.replace("\\040", " ")
-        if (
-            (device.startswith("/dev/") or kind == "zfs")
-            and kind != "erofs"
-            and place.split("/")[1] not in _OWN
-        ):
-            places.add(place)
-    return sorted(places)
-
-
-def _overlay_partition(place: str, name: str) -> None:
-    for folder in ("upper", "work"):
-        os.mkdir(folder + name)
-    os.chmod("upper" + name, os.stat(place).st_mode)
-    layers = [layer for layer in (paths.PAYLOAD + place, place) if os.path.isdir(layer)]
-    options = f"lowerdir={':'.join(layers)},upperdir=upper{name},workdir=work{name}"
-    try:
-        linux.mount("overlay", "root" + place, "overlay", options=options)
-    except OSError:  # FAT cannot lie under an overlay, and neither can a single file
-        linux.mount(place, "root" + place, flags=linux.MS_BIND)
-        linux.mount("", "root" + place, flags=linux.MS_REMOUNT | linux.MS_BIND | linux.MS_RDONLY)
+def _spawn(command: str, environment: dict[str, str], output: list[int]) -> int:
+    actions = [(os.POSIX_SPAWN_OPEN, 0, "/dev/null", os.O_RDONLY, 0)]
+    return os.posix_spawn(
+        "/bin/sh",
+        ["sh", "-c", command],
+        environment,
+        file_actions=[*actions, (os.POSIX_SPAWN_DUP2, output[0], 1), (os.POSIX_SPAWN_DUP2, output[1], 2)],
+        setsid=True,
+        setsigmask=(),
+        setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT),
+    )
 
 
 def _reap_until_told(child: int, report: int) -> None:
@@ -211,8 +207,6 @@ def _reap() -> tuple[list[tuple[int, int]], bool]:
 
 def _end_the_rest() -> None:
     """SIGTERM now; the kernel sends SIGKILL to whatever outlives this process."""
-    if not _reap()[1]:
-        return
     os.kill(-1, signal.SIGTERM)
     deadline = time.monotonic() + _GRACE_SECONDS
     while _reap()[1] and time.monotonic() < deadline:

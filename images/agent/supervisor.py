@@ -16,11 +16,13 @@ _PROGRAM = paths.HOME + "/supervisor"
 class Supervisor:
     """`records` is the pipe with its record. It sends a byte on `doorbell` when it pauses, and waits for one."""
 
-    def __init__(self, program: bytes, options: list[str], device: str) -> None:
+    @staticmethod
+    def install(program: bytes) -> None:
         with open(os.open(_PROGRAM, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o700), "wb") as file:
             file.write(program)
+
+    def __init__(self, options: list[str], device: str) -> None:
         self._program = os.open(_PROGRAM, os.O_RDONLY)
-        os.unlink(_PROGRAM)
         self._options, self._disk = options, os.path.basename(device)
         self.records, self._writing = os.pipe()
         os.set_blocking(self.records, False)

@@ -81,7 +81,7 @@ def prepare(
     )
     if oracle.baseline_problem(so_far):
         return Prepared(so_far, base)
-    so_far = replace(so_far, states=rehearsal.rehearse(recovery, base, after_setup, working))
+    so_far = replace(so_far, states=rehearsal.rehearse(recovery, folder, base, after_setup, working))
     working("run")
     started = time.monotonic()
     captured, supervised, obstacle = quiet_run.run(guest, base, folder, adding)

@@ -9,6 +9,8 @@ from testbed.trace.marks import STEP_KEY
 EXIT = "exit"  # for `[crash] after`, in a plan that has no marks of its own
 # `set -e` alone would let `a && b; sync` go on after `a` has failed.
 _STOP_AT_ERRORS = 'set -e; sync() { (exit $?) || exit; command sync "$@"; }; '
+# The two processes are the sandbox's first, and this shell.
+_IF_AT_REST = "set -- /proc/[0-9]*; if [ $# = 2 ] && sync 2>/dev/null; then"
 
 
 def run_line(cell: Cell, first_steps: int | None = None) -> str:
@@ -21,6 +23,18 @@ def run_line(cell: Cell, first_steps: int | None = None) -> str:
     if is_marked and cell.crash.after == EXIT:
         lines.append(f"mark point {EXIT}")
     return "\n".join(lines) or ":"
+
+
+def rehearsal_line(cell: Cell, first_steps: int) -> str:
+    """After each step that leaves no process behind, all is synced, and its number is marked."""
+    steps = cell.workload.steps
+    lines = list(_lines(enumerate(steps[:first_steps], 1), len(steps), is_marked=False))
+    pauses = (f"{_IF_AT_REST} mark point {shlex.quote(at_rest(done))}; fi" for done in range(1, first_steps))
+    return "\n".join(f"{line}\n{pause}" for line, pause in zip(lines, [*pauses, ""], strict=True))
+
+
+def at_rest(steps_done: int) -> str:
+    return f"(at-rest-{steps_done})"
 
 
 def second_run_line(cell: Cell, first_step: int, preparing_steps: int, stops_at_errors: bool) -> str:

@@ -120,7 +120,9 @@ class CellFolder:
             return Job(convert.load_cell(stored.cell), stored.archives, data=stored.data)
 
     def evidence(self) -> Evidence:
-        return convert.load_evidence(upgrade.read(self.path / EVIDENCE, schema.EvidenceFile, self.format))
+        stored = upgrade.read(self.path / EVIDENCE, schema.EvidenceFile, self.format)
+        with upgrade.reading(self.path / EVIDENCE):
+            return convert.load_evidence(stored)
 
     def result(self) -> CellResult:
         return upgrade.read(self.path / RESULT, CellResult, self.format)

@@ -1,6 +1,8 @@
 """Between the stored schemas and the classes that the code works with. Only this file knows both sets of names."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import accumulate, pairwise
 
 from testbed.errors import Inconclusive
 from testbed.judge.evidence import (
@@ -14,7 +16,7 @@ from testbed.judge.evidence import (
     ScheduleOutcome,
 )
 from testbed.plan.cell import Cell
-from testbed.store import schema
+from testbed.store import schema, shared_lines
 
 _DATA = "/data"
 
@@ -48,13 +50,13 @@ def store_evidence(evidence: Evidence) -> schema.EvidenceFile:
     stop = evidence.stop
     return schema.EvidenceFile(
         method=evidence.method,
-        observations=list(map(_store_observation, evidence.observations)),
+        observations=_store_observations(evidence.observations),
         base=_store_observation(baseline.after_setup) if baseline.after_setup else None,
         control=_store_observation(baseline.after_run) if baseline.after_run else None,
         control_trace=baseline.trace,
         run_output=baseline.run_output,
         imported=baseline.imported,
-        states=baseline.states,
+        states=tuple(map(_store_text, baseline.states, ("", *baseline.states))),
         has_steps=baseline.has_steps,
         steps=baseline.steps,
         executions=list(map(_store_execution, evidence.executions)),
@@ -70,6 +72,7 @@ def store_evidence(evidence: Evidence) -> schema.EvidenceFile:
 
 
 def load_evidence(stored: schema.EvidenceFile) -> Evidence:
+    """Raises ValueError."""
     return Evidence(
         method=stored.method,
         baseline=Baseline(
@@ -78,11 +81,11 @@ def load_evidence(stored: schema.EvidenceFile) -> Evidence:
             trace=stored.control_trace,
             run_output=stored.run_output,
             imported=stored.imported,
-            states=stored.states,
+            states=tuple(accumulate(stored.states, lambda last, one: _load_text(one, last), initial=""))[1:],
             has_steps=stored.has_steps,
             steps=stored.steps,
         ),
-        observations=list(map(_load_observation, stored.observations)),
+        observations=_load_observations(stored.observations),
         executions=list(map(_load_execution, stored.executions)),
         stop=EarlyStop(stored.stop.reason, Inconclusive(stored.stop.message)) if stored.stop else None,
         blind_spots=stored.blind_spots,
@@ -93,6 +96,43 @@ def load_evidence(stored: schema.EvidenceFile) -> Evidence:
         },
         nondeterministic=stored.nondeterministic,
     )
+
+
+def _store_observations(observations: Sequence[Observation]) -> list[schema.Observation]:
+    """Each refers to the next shorter one, if that saves anything."""
+    stored = list(map(_store_observation, observations))
+    sizes = [(len(one.records), len(one.state or "")) for one in observations]
+    for like, number in pairwise(sorted(range(len(stored)), key=sizes.__getitem__)):
+        seen, other = observations[number], observations[like]
+        records = tuple(shared_lines.packed(seen.records, other.records))
+        state = seen.state and _store_text(seen.state, other.state or "")
+        if (records, state) != (seen.records, seen.state):
+            stored[number] = replace(stored[number], records=records, state=state, like=like)
+    return stored
+
+
+def _load_observations(stored: Sequence[schema.Observation]) -> list[Observation]:
+    referring: dict[int | None, list[int]] = {}
+    for number, one in enumerate(stored):
+        referring.setdefault(one.like, []).append(number)
+    loaded, ready = dict[int | None, Observation](), referring.get(None, [])
+    for number in ready:
+        loaded[number] = _load_observation(stored[number], loaded.get(stored[number].like))
+        ready += referring.get(number, [])
+    if len(loaded) < len(stored):
+        raise ValueError("an observation refers to one that is not there")
+    return [loaded[number] for number in range(len(stored))]
+
+
+def _store_text(whole: str, other: str) -> schema.Text:
+    lines = tuple(shared_lines.packed(whole.splitlines(keepends=True), other.splitlines(keepends=True)))
+    return whole if all(isinstance(line, str) for line in lines) else lines
+
+
+def _load_text(stored: schema.Text, other: str) -> str:
+    if isinstance(stored, str):
+        return stored
+    return "".join(shared_lines.unpacked(stored, other.splitlines(keepends=True)))
 
 
 def _store_observation(seen: Observation) -> schema.Observation:
@@ -110,16 +150,17 @@ def _store_observation(seen: Observation) -> schema.Observation:
     )
 
 
-def _load_observation(seen: schema.Observation) -> Observation:
+def _load_observation(seen: schema.Observation, like: Observation | None = None) -> Observation:
+    like = like or Observation()
     return Observation(
         seen.failure,
-        seen.records,
+        tuple(shared_lines.unpacked(seen.records, like.records)),
         seen.unclean,
         seen.findings,
         seen.outcomes,
         seen.timed_out,
         seen.failed,
-        seen.state,
+        None if seen.state is None else _load_text(seen.state, like.state or ""),
         seen.detail,
         stuck=seen.stuck,
     )

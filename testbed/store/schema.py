@@ -20,6 +20,7 @@ from testbed.results import (
     StopReason,
     Value,
 )
+from testbed.store.shared_lines import Run
 
 ArchiveName = Annotated[str, Field(pattern=r"^[0-9a-f]{64}\.tar$")]  # under files/
 
@@ -175,21 +176,24 @@ class AgendaFile(BaseModel):
 
 # `evidence.json` leaves out each field that has its default, so these defaults are part of the format too.
 
+Text = str | tuple[str | Run, ...]  # whole, or as its lines. `shared_lines.py` says what a run is
+
 
 @dataclass
 class Observation:
     """What one check saw."""
 
     failure: Literal["unmountable", "unrecoverable"] | None = None
-    records: tuple[tuple[str, str], ...] = ()
+    records: tuple[tuple[str, str] | Run, ...] = ()
     unclean: bool = False
     findings: tuple[tuple[str, str, str], ...] = ()
     outcomes: tuple[tuple[str, str], ...] = ()
     timed_out: bool = False
     detail: str = ""
     failed: Literal["check", "state"] | None = None
-    state: str | None = None
+    state: Text | None = None
     stuck: bool = False
+    like: int | None = None  # the observation to which its runs refer
 
 
 @dataclass
@@ -261,7 +265,7 @@ class EvidenceFile:
     schedules: dict[ScheduleName, Schedule] = field(default_factory=dict)
     restarts: dict[RestartName, Restart] = field(default_factory=dict)
     nondeterministic: bool = False
-    states: tuple[str, ...] = ()
+    states: tuple[Text, ...] = ()  # the runs of each refer to the one before it
     has_steps: bool = False
     steps: int = 0
     blind_spots: list[str] = field(default_factory=list)

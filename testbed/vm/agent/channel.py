@@ -41,6 +41,7 @@ class Channel:
         self._socket, self._watch = connection, watch
         self._incoming, self._outgoing = bytearray(), bytearray()
         self._watched = time.monotonic()
+        self._kept = b""
         self.unfinished: str | None = None  # the exchange that the agent has yet to end with "done"
         connection.setblocking(False)
         self.selector = selectors.PollSelector()  # others may register sockets, with a callable as data
@@ -55,7 +56,7 @@ class Channel:
             if not self._poll(deadline):
                 return False
         del self._incoming[: at + len(_GREETING)]
-        self.unfinished = None
+        self.unfinished, self._kept = None, b""
         return True
 
     def require_idle(self) -> None:
@@ -76,6 +77,11 @@ class Channel:
         if len(self._outgoing) > _MAX_BACKLOG_BYTES:
             raise GuestLost("the guest has stopped reading from the host.")
         self._write()
+
+    def unless_sent(self, program: bytes) -> bytes:
+        """Nothing, if the agent has kept this program from the last time."""
+        before, self._kept = self._kept, program
+        return b"" if before == program else program
 
     def receive(self, deadline: float) -> Message | None:
         """Return the next message, or None once the deadline, on the monotonic clock, has passed."""

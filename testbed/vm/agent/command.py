@@ -110,10 +110,9 @@ class Running:
         plants = {
             path: None if data is None else data.decode("latin-1") for path, data in command.plants.items()
         }
-        channel.send(
-            {"op": "execute", "terminal": command.terminal, "plants": plants, **lists, **request},
-            supervisor.program if supervisor else b"",
-        )
+        flags = {"terminal": command.terminal, "supervised": bool(supervisor)}
+        program = channel.unless_sent(supervisor.program) if supervisor else b""
+        channel.send({"op": "execute", "plants": plants, **flags, **lists, **request}, program)
 
     @property
     def output(self) -> str:
