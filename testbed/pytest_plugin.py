@@ -48,6 +48,7 @@ class PlanRunner:
         jobs: int | None = None,
         deadline: str | None = None,
         fail_fast: bool = False,
+        native: bool = False,
         check: bool = True,
     ) -> "RunResult":
         """Run a plan: a path, which is looked for beside the test's file first, or a bundled plan's name.
@@ -63,11 +64,15 @@ class PlanRunner:
         flags = [f"--only={axis}={to_toml_text(value)}" for axis, value in (only or {}).items()]
         flags += [f"--{name}={v}" for name, v in (("jobs", jobs), ("deadline", deadline)) if v is not None]
         flags += ["--fail-fast"] if fail_fast else []
+        flags += ["--native"] if native else []
         near = self._beside / plan
         found = near if near.is_file() or (near / "plan.toml").is_file() else plan
         # A process of its own, so that the tests' patches, threads and signal handlers cannot sway a verdict.
         command = [sys.executable, "-P", "-m", "testbed", "run", "--json", f"--out={folder}", *flags]
-        done = subprocess.run([*command, "--", found], stdin=subprocess.DEVNULL, capture_output=True)
+        environment = {"TESTBED_RUNS_AT_ONCE": os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"), **os.environ}
+        done = subprocess.run(
+            [*command, "--", found], stdin=subprocess.DEVNULL, capture_output=True, env=environment
+        )
         if problem := _why_no_result(done):
             pytest.fail(f"testbed: {problem}", pytrace=False)
         result = RunResult.model_validate_json(done.stdout)

@@ -28,7 +28,12 @@ jobs:
           tools/powerloss-testbed/bootstrap true
           echo "$PWD/tools/powerloss-testbed/.venv/bin" >> "$GITHUB_PATH"
           # With KVM the guests are faster. They also run without it.
-          if [ -e /dev/kvm ]; then sudo chmod a+rw /dev/kvm; fi
+          # It takes a rule, since udev would undo a chmod when a package is installed.
+          if [ -e /dev/kvm ]; then
+            echo 'KERNEL=="kvm", MODE="0666"' | sudo tee /etc/udev/rules.d/99-power-loss-kvm.rules
+            sudo udevadm control --reload-rules
+            sudo udevadm trigger --settle --name-match=kvm
+          fi
 
       # The newest archive, even if it is out of date. The next step finds out what it lacks.
       - name: Restore the images

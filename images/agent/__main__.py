@@ -1,4 +1,4 @@
-"""The agent's loop. Each request names a method of `Agent`, and gets one reply."""
+"""The agent in a guest: how it starts, and the requests that concern its disks and commands."""
 
 from __future__ import annotations
 
@@ -17,34 +17,27 @@ from agent.holders import Holders
 from agent.journal_probe import JournalProbe
 from agent.lookups import Lookups
 from agent.sandbox import Sandbox
+from agent.service import REPLY_BYTES, Service, prepare
 from agent.supervisor import Supervisor
 from agent.unpacking import Unpacking
 
 TYPE_CHECKING = False  # importing `typing` would slow every boot
 if TYPE_CHECKING:
     from collections.abc import Iterator
-    from typing import Any
 
     from agent.replay import Replay
-
-    Request = dict[str, Any]
-    Reply = dict[str, object]
+    from agent.service import Reply, Request
 
 _RNDRESEEDCRNG = 0x5207
-_REPLY_BYTES = 1 << 19
 _MAX_EVENT_BYTES = 3 << 19  # the host takes no longer message
-_UPLOAD = paths.HOME + "/upload.tar"
 _STOP_UDEV = "udevadm settle </dev/null; udevadm control --stop-exec-queue </dev/null"
 
 
-class Agent:
-    """Carries out the host's requests, one at a time."""
-
+class Agent(Service):
     def __init__(self, channel: Channel) -> None:
-        self._channel = channel
+        super().__init__(channel)
         self._disks = testdisk.disks()
         self._holders = Holders()
-        self._bytecode = b""
         self._probe: JournalProbe | None = None
         self._has_tried_probe = False
         self._pieces: set[int] | None = None
@@ -70,22 +63,11 @@ class Agent:
             "clock": linux.read("/sys/devices/system/clocksource/clocksource0/current_clocksource"),
         }
 
-    def upload(self, request: Request, chunk: bytes) -> Reply:
-        """A tar file, in chunks; an empty one ends it."""
-        with open(_UPLOAD, "ab") as file:
-            file.write(chunk)
-        if chunk:
-            return {}
-        Sandbox.drop_the_idle_one()
-        reply = self.tool({"words": ["tar", "-xpmf", _UPLOAD, "--no-same-owner", "-C", paths.PAYLOAD]}, b"")
-        os.unlink(_UPLOAD)
-        return reply
-
     def enter_container(self, request: Request, _: bytes) -> Reply:
         from agent import container
 
         Sandbox.drop_the_idle_one()
-        container.prepare()
+        container.prepare("/dev/vdc", "erofs", linux.MS_RDONLY)
         return {}
 
     def unpack(self, request: Request, chunk: bytes) -> Reply:
@@ -95,43 +77,6 @@ class Agent:
             return {}
         unpacking, self._unpacking = self._unpacking, None
         return unpacking.finish()
-
-    def compile(self, request: Request, source: bytes) -> Reply:
-        """Compile a module, for `bytecode` to hand out. A child does it, since a huge one may use up the memory."""
-        from agent.bytecode import compiled
-
-        reading, writing = os.pipe()
-        if not (pid := os.fork()):
-            try:
-                with open(writing, "wb") as pipe:
-                    pipe.write(compiled(request["path"], source))
-                os._exit(0)
-            finally:
-                os._exit(1)
-        os.close(writing)
-        with open(reading, "rb") as output:
-            made = output.read()
-        self._bytecode = b"" if os.waitpid(pid, 0)[1] else made
-        return {}
-
-    def bytecode(self, request: Request, _: bytes) -> Reply:
-        """The next chunk of what was last compiled; an empty one ends it."""
-        chunk, self._bytecode = self._bytecode[:_REPLY_BYTES], self._bytecode[_REPLY_BYTES:]
-        return {"blob": chunk}
-
-    def tool(self, request: Request, _: bytes) -> Reply:
-        """Run one of the system's own programs, such as mkfs, outside any sandbox."""
-        reading, writing = os.pipe()
-        actions = [(os.POSIX_SPAWN_DUP2, writing, 1), (os.POSIX_SPAWN_DUP2, writing, 2)]
-        with open(reading, "rb") as output:
-            try:
-                pid = os.posix_spawnp(request["words"][0], request["words"], os.environ, file_actions=actions)
-            except OSError as error:
-                return {"status": 127, "output": f"{request['words'][0]}: {error.strerror}"}
-            finally:
-                os.close(writing)
-            printed = output.read()[-16384:].decode(errors="replace")
-        return {"status": os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), "output": printed}
 
     def probe_journals(self, request: Request, _: bytes) -> Reply:
         """It takes a second, so the host asks for it before it saves a guest."""
@@ -185,7 +130,7 @@ class Agent:
         if not request["again"]:
             self._listing = files.listing(paths.DATA)
         entries, size = [], 0
-        while size < _REPLY_BYTES and (entry := next(self._listing, None)):
+        while size < REPLY_BYTES and (entry := next(self._listing, None)):
             entries.append(json.dumps(entry))
             size += len(entries[-1])
         return {"blob": f"[{','.join(entries)}]".encode()}
@@ -205,13 +150,6 @@ class Agent:
                 ranges[0][0] = os.fsencode(path).decode("latin-1")
         lengths, data = files.read(root, ranges)
         return {"lengths": lengths, "blob": data}
-
-    def change(self, request: Request, data: bytes) -> Reply:
-        try:
-            files.change(paths.DATA, request["steps"], data)
-        except OSError as error:
-            return {"failure": error.strerror}
-        return {}
 
     def extents(self, request: Request, _: bytes) -> Reply:
         return {"blob": json.dumps([files.extents(paths.DATA, path) for path in request["paths"]]).encode()}
@@ -254,25 +192,6 @@ class Agent:
         return Command(self._channel, request, supervisor).serve()
 
 
-def _prepare() -> None:
-    os.umask(0o022)
-    os.environ["PATH"] = paths.SEARCH
-    null = os.open("/dev/null", os.O_RDONLY)
-    os.dup2(null, 0)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (65536, 65536))
-    for folder in (paths.PAYLOAD, paths.SANDBOX, paths.SHARED):
-        os.makedirs(folder, exist_ok=True)
-    linux.mount(paths.HOME, paths.HOME, flags=linux.MS_BIND)
-    linux.mount("", paths.HOME, flags=linux.MS_SHARED)  # so that an idle sandbox holds no test disk
-    linux.mount("tmpfs", paths.PAYLOAD, "tmpfs", options="mode=755")
-    for folder in ("data", "files", "usr/bin"):
-        os.makedirs(f"{paths.PAYLOAD}/{folder}")
-    with open(os.open(paths.PAYLOAD + paths.MARK, os.O_WRONLY | os.O_CREAT, 0o755), "w") as mark:
-        mark.write(f"#!{sys.executable} -IS\n{linux.read(os.path.dirname(__file__) + '/mark.py')}\n")
-    with open("/proc/sys/kernel/panic_on_oops", "w") as setting:
-        setting.write("1")
-
-
 def _open_port() -> Channel:
     deadline = time.monotonic() + 30
     while time.monotonic() < deadline:
@@ -300,21 +219,13 @@ def _take_over_session() -> Channel:
     return channel
 
 
-def serve(channel: Channel) -> None:
-    _prepare()
-    agent = Agent(channel)
-    channel.greet()
-    while True:
-        request, blob = channel.receive()
-        if request["op"] in ("reply", "data", "close", "end", "resume"):
-            continue  # meant for a command that has just ended
-        try:
-            reply = getattr(agent, str(request["op"]))(request, blob)
-        except Exception as error:
-            reply = {"error": f"{request['op']}: {error}"}
-        blob = reply.pop("blob", b"")
-        channel.send({"event": "done", **reply}, blob)
+def _serve(channel: Channel) -> None:
+    resource.setrlimit(resource.RLIMIT_NOFILE, (65536, 65536))
+    with open("/proc/sys/kernel/panic_on_oops", "w") as setting:
+        setting.write("1")
+    prepare()
+    Agent(channel).serve()
 
 
 if __name__ == "__main__":
-    serve(_take_over_session() if sys.argv[1:] == ["ssh"] else _open_port())
+    _serve(_take_over_session() if sys.argv[1:] == ["ssh"] else _open_port())

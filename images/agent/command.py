@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    from agent.native.watcher import Watcher
+
 _MARKS = paths.SHARED + "/marks"
 _CHUNK = 32000
 _TICK_MILLISECONDS = 100
@@ -38,7 +40,13 @@ def _oom_kills() -> str:
 class Command:
     """A shell command that the host has started, until the host ends it."""
 
-    def __init__(self, channel: Channel, request: dict[str, Any], supervisor: Supervisor | None) -> None:
+    def __init__(
+        self,
+        channel: Channel,
+        request: dict[str, Any],
+        supervisor: Supervisor | None = None,
+        watcher: Watcher | None = None,
+    ) -> None:
         self._channel, self._supervisor = channel, supervisor
         self._handlers: dict[int, Callable[[], None]] = {}
         self._poll = select.poll()
@@ -50,7 +58,9 @@ class Command:
         self._oom_kills = _oom_kills()
         self._outside = Outside(request["root"], request["plants"]) if request.get("outside") else None
         # First, since its process would inherit the descriptors that follow.
-        self._sandbox = Sandbox.obtain(request["root"], request["ports"], supervisor, self._outside)
+        self._sandbox = Sandbox.obtain(
+            request["root"], request["ports"], supervisor or watcher, self._outside
+        )
         self._marks = self._listen_for_marks()
         self._calls = supervisor.records if supervisor else None
         self._typed = bytearray()  # what the command's terminal has not yet taken

@@ -8,7 +8,6 @@ import sys
 
 from agent import linux, paths
 
-_DEVICE = "/dev/vdc"
 _LOADER = "/lib64/ld-linux-x86-64.so.2"
 # What a container runtime would supply.
 _SUPPLIED = ("/etc/hosts", "/etc/hostname")
@@ -20,10 +19,10 @@ exec {loader} --inhibit-cache --library-path {tools}/lib/x86_64-linux-gnu {progr
 """
 
 
-def prepare() -> None:
+def prepare(source: str, kind: str, flags: int) -> None:
     """Mount the image, and lay over it `mark` and what else it lacks."""
     os.mkdir(paths.CONTAINER)
-    linux.mount(_DEVICE, paths.CONTAINER, "erofs", linux.MS_RDONLY)
+    linux.mount(source, paths.CONTAINER, kind, flags)
     shutil.copy(paths.PAYLOAD + paths.MARK, paths.SHARED + "/mark.py")
     shutil.rmtree(paths.PAYLOAD + "/usr")  # in the image it may be a link, which a folder would hide
     for name in _SUPPLIED:

@@ -30,7 +30,8 @@ def listing(root: str) -> Iterator[dict[str, object]]:
         try:
             s = os.lstat(whole := os.path.join(os.fsencode(root), path))
             entry |= {"inode": s.st_ino, "mode": s.st_mode, "size": s.st_size, "owner": [s.st_uid, s.st_gid]}
-            entry |= {"device": s.st_rdev, "links": s.st_nlink, "changed_ns": s.st_ctime_ns}
+            entry |= {"device": s.st_rdev, "links": s.st_nlink}
+            entry |= {"changed_ns": s.st_ctime_ns, "modified_ns": s.st_mtime_ns}
             if named := xattrs(os.fsdecode(whole)):
                 entry["xattrs"] = {os.fsencode(n).decode("latin-1"): v.decode("latin-1") for n, v in named}
             if stat.S_ISLNK(s.st_mode):

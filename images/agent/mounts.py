@@ -8,11 +8,19 @@ from agent import linux, paths
 
 _OWN = ("", "data", "dev", "files", "proc", "run", "sys", "tmp")  # the sandbox mounts these itself
 
+_size = ""
+
+
+def limit_each_layer(size: int) -> None:
+    """Otherwise each may take half of the machine's memory."""
+    global _size
+    _size = f",size={size},nr_inodes={size >> 12}"
+
 
 def enter(lower: str) -> dict[str, int]:
     """In a mount namespace of its own. Returns each writable layer, open, by its place. /data is left empty."""
     linux.mount("", "/", flags=linux.MS_REC | linux.MS_SLAVE)  # the test disk comes and goes
-    linux.mount("tmpfs", paths.SANDBOX, "tmpfs", options="mode=755")
+    linux.mount("tmpfs", paths.SANDBOX, "tmpfs", options="mode=755" + _size)
     os.chdir(paths.SANDBOX)
     for name in ("upper", "work", "root"):
         os.mkdir(name)
@@ -33,7 +41,7 @@ def enter(lower: str) -> dict[str, int]:
     for target, mode in (("tmp", "1777"), ("dev/shm", "1777"), ("run", "755")):
         # An image may have files there, such as a folder for its server's socket.
         if not is_container or target == "dev/shm":
-            linux.mount("tmpfs", target, "tmpfs", options="mode=" + mode)
+            linux.mount("tmpfs", target, "tmpfs", options="mode=" + mode + _size)
             layers["/" + target] = target
     opened = {place: os.open(layer, os.O_RDONLY) for place, layer in layers.items()}
     if not is_container:

@@ -20,8 +20,17 @@ from agent.leftovers import Leftovers
 
 TYPE_CHECKING = False  # importing `typing` would slow every boot
 if TYPE_CHECKING:
+    from typing import Protocol
+
     from agent.outside import Outside
-    from agent.supervisor import Supervisor
+
+    class Supervisor(Protocol):
+        """It takes the place of the first process."""
+
+        def become(
+            self, command: str, environment: dict[str, str], output: list[int], report: int
+        ) -> None: ...
+
 
 _SIOCSIFFLAGS = 0x8914
 _GRACE_SECONDS = 5

@@ -8,7 +8,7 @@ from typing import Literal
 
 from testbed.errors import HostError
 
-Part = Literal["cluster", "drgn", "libvirt", "python3-dev", "qemu-utils", "skopeo", "umoci"]
+Part = Literal["bubblewrap", "cluster", "drgn", "libvirt", "python3-dev", "qemu-utils", "skopeo", "umoci"]
 
 _installed: set[Part] = set()
 _installing = threading.Lock()

@@ -26,7 +26,12 @@ rm -rf -- "$1" "$1.ended"; kill -s "$2" 0
 """
 _MAX_FOLDER_LENGTH = 60  # a Unix socket's path holds 108 bytes
 # The tools that few plans need, with their packages.
-_OPTIONAL: dict[str, optional_parts.Part] = {"qemu-img": "qemu-utils", "skopeo": "skopeo", "umoci": "umoci"}
+_OPTIONAL: dict[str, optional_parts.Part] = {
+    "bwrap": "bubblewrap",
+    "qemu-img": "qemu-utils",
+    "skopeo": "skopeo",
+    "umoci": "umoci",
+}
 
 
 class ToolFailed(HostError):
@@ -70,7 +75,8 @@ class ProcessScope:
         )
 
     def spawn(self, words: Sequence[str | Path], **options: Any) -> "subprocess.Popen[bytes]":
-        child = subprocess.Popen(words, stdin=subprocess.DEVNULL, process_group=self._watcher.pid, **options)
+        options.setdefault("stdin", subprocess.DEVNULL)
+        child = subprocess.Popen(words, process_group=self._watcher.pid, **options)
         self._children.append(child)
         return child
 

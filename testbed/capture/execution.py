@@ -147,7 +147,7 @@ class _Recording:
     def run_after_a_crash(self, name: str, seconds: float) -> after_crash.Ran:
         command = self.guest.command(self.guest.cell.workload.after_a_crash[name], self.peer)
         command = self.supervision.wrap(command) if self.supervision else command
-        return after_crash.run_one(self.guest, name, command, seconds)[0]
+        return after_crash.run_one(self.guest.current, name, command, seconds)[0]
 
     def run_until_killed(self, command: Command, kill: Kill) -> bool:
         running = Capture(

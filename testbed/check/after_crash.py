@@ -11,6 +11,8 @@ from testbed.judge import steps
 from testbed.judge.accountable import contradictions
 from testbed.judge.evidence import OUTCOME_PREFIX, Observation, parse_records
 from testbed.vm.agent.command import Command, Hung, Running
+from testbed.vm.guest import Guest
+from testbed.vm.host_sandbox import HostSandbox
 from testbed.workload.cell_guest import CellGuest
 from testbed.workload.remote import Peer
 
@@ -38,14 +40,14 @@ class Ran:
         return f"{self.name} {how}.\n{self.output}".strip()
 
 
-def run_all(guest: CellGuest, check: Check, limit: float) -> Checked:
+def run_all(guest: CellGuest, check: Check, limit: float, machine: Guest | HostSandbox) -> Checked:
     """Each command may take `limit` seconds."""
     seen = Observation()
     seconds = 0.0
     with check.scenario.open() as peer:
         for name in guest.cell.workload.after_a_crash:
             command = check.adapt(guest.command(guest.cell.workload.after_a_crash[name], peer))
-            ran, running = run_one(guest, name, command, limit)
+            ran, running = run_one(machine, name, command, limit)
             check.after_command(running)
             seen = add(seen, ran, peer)
             seconds = max(seconds, ran.seconds)
@@ -54,7 +56,7 @@ def run_all(guest: CellGuest, check: Check, limit: float) -> Checked:
     return Checked(seen, seconds=seconds)
 
 
-def run_one(guest: CellGuest, name: str, command: Command, limit: float) -> tuple[Ran, Running]:
+def run_one(machine: Guest | HostSandbox, name: str, command: Command, limit: float) -> tuple[Ran, Running]:
     printed = bytearray()
 
     def collect(data: bytes) -> None:
@@ -65,7 +67,7 @@ def run_one(guest: CellGuest, name: str, command: Command, limit: float) -> tupl
             )
 
     started = time.monotonic()
-    running = guest.current.start(command if name == "check" else replace(command, on_stdout=collect))
+    running = machine.start(command if name == "check" else replace(command, on_stdout=collect))
     in_time = running.wait(limit)
     seconds = time.monotonic() - started
     try:
@@ -74,7 +76,7 @@ def run_one(guest: CellGuest, name: str, command: Command, limit: float) -> tupl
         if in_time:
             raise
         raise Hung(f"{name} did not finish in {seconds:.0f} s, and {error}") from None
-    guest.current.check_health()
+    machine.check_health()
     if running.out_of_memory:
         raise Inconclusive(f"the guest ran out of memory during {name}. Raise [guest] memory.")
     status = running.status if in_time else None

@@ -26,6 +26,7 @@ class Checked:
     seconds: float = 0  # that `recover` took
     tree: TreeDigest | None = None  # of the mounted files, if one was taken
     view: Hashable = None  # for a tree of a model: what recovery saw of it
+    native_behaviour: str | None = None  # if it has run on the host: see `Accesses.behaviour`
     contradicts_its_tree: bool = False  # `recover` has given something else on an equal tree
     lacks_probe: bool = False  # the guest could not tell which blocks of ext4's journal it had used
 
@@ -43,6 +44,9 @@ class Mounted(Protocol):
 
     def recover(self) -> Checked:
         """Run `recover`, `check` and `state`, as far as the plan has them."""
+
+    def recover_anywhere(self) -> Checked:
+        """The same, but with `--native` on the host. That reads all the files."""
 
     def mount_again(self) -> None:
         """Drop all that the guest has cached, and read nothing ahead from then on."""

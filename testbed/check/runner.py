@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import TypeVar
 
-from testbed.check import after_crash, fsck
+from testbed.check import after_crash, fsck, native
 from testbed.check.check import Check, Checked
 from testbed.check.mount import mount_crash_state
 from testbed.disk.overlay import Overlay, ReadableDisk
@@ -71,6 +71,10 @@ class RecoveryRunner:
 
         return self.guest.retrying(once)
 
+    def copy_of(self, disk: ReadableDisk) -> native.Copy | None:
+        """The files of a sound disk, for the host."""
+        return self.build_and_look(Overlay.over(disk), [], native.copy_of)[1]
+
     def mounted(self, disk: ReadableDisk) -> AbstractContextManager[Guest]:
         """A guest with a sound disk on /data. What it writes is thrown away."""
         return self._mounted(Overlay.over(disk))
@@ -130,7 +134,15 @@ class _Mounted:
 
     def recover(self) -> Checked:
         seconds = self._runner.timeout * self._check.timeout_factor
-        return after_crash.run_all(self._runner.guest, self._check, seconds)
+        return after_crash.run_all(self._runner.guest, self._check, seconds, self.guest)
+
+    def recover_anywhere(self) -> Checked:
+        runner, check = self._runner, self._check
+        # fsck must see what recovery has written.
+        may_move = runner.guest.native.is_on and not (runner.cell.runs_fsck and check.runs_fsck)
+        copy = native.copy_of(self.guest) if may_move else None
+        found = copy and native.recover(runner.guest, None, copy.steps, check.scenario, runner.timeout)
+        return found[0] if found else self.recover()
 
     def mount_again(self) -> None:
         self.guest.stack.release(self.seconds)

@@ -99,7 +99,7 @@ class UnlessKnown(Check):
         digest = None if self.trees.are_large else small_digest(mounted)
         if digest and (seen := self.trees.lookup(self.scenario.name, digest)):
             return Checked(seen, cached=True, tree=digest)
-        checked = replace(mounted.recover(), tree=digest)
+        checked = replace(mounted.recover_anywhere() if digest else mounted.recover(), tree=digest)
         if digest and not checked.is_erratic:
             self.trees.add(self.scenario.name, digest, checked.observation)
         return checked

@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from testbed.base.cancellation import Cancellation
     from testbed.base.progress import Progress
 
+native_option = click.option(
+    "--native", is_flag=True, help="Run most recoveries on the host, in a sandbox. It is weaker than a guest."
+)
+
 
 def duration(_context: click.Context, _parameter: click.Parameter, value: str | None) -> float | None:
     if value is None:

@@ -16,7 +16,8 @@ from testbed.report.terminal import output
 @click.option(
     "--jobs", type=click.IntRange(1, 1024), metavar="N", help="Guests at once. Default: by cores and memory."
 )
-def command(run: Path, as_json: bool, only: tuple[str, ...], jobs: int | None) -> int:
+@_common.native_option
+def command(run: Path, as_json: bool, only: tuple[str, ...], jobs: int | None, native: bool) -> int:
     """Find the fewest syncs that make a run's failing cells pass.
 
     It changes neither the program nor RUN. Exit status: 0 if they were verified under every schedule and on posix,
@@ -27,7 +28,7 @@ def command(run: Path, as_json: bool, only: tuple[str, ...], jobs: int | None) -
     from testbed.runner.fix.search import fix_run
 
     with _common.showing_progress() as progress, _common.interruptible() as cancellation:
-        fixes = Fixes.of(fix_run(run, only, jobs, cancellation, progress))
+        fixes = Fixes.of(fix_run(run, only, jobs, cancellation, progress, native))
     output.say("\n".join(fixes.lines()), sys.stderr if as_json else sys.stdout)
     if as_json:
         output.write(json_of(fixes).encode())

@@ -31,6 +31,7 @@ from testbed.report.terminal import output
 )
 @click.option("--cluster", metavar="ADDRESS", help="Run the cells on the workers of this Dask scheduler.")
 @click.option("--fail-fast", is_flag=True, help="End the run at its first confirmed and explained failure.")
+@_common.native_option
 @click.option("--dry-run", is_flag=True, help="List the cells and what each would do, and start no guest.")
 def command(
     plan: str | None,
@@ -42,6 +43,7 @@ def command(
     resume: Path | None,
     cluster: str | None,
     fail_fast: bool,
+    native: bool,
     dry_run: bool,
 ) -> int:
     """Run a plan: a TOML file, or a bundled plan's name."""
@@ -72,7 +74,12 @@ def command(
     ):
         seconds = 0 if fail_fast else math.inf
         result, folder = start(
-            progress, cancellation, job_count=jobs, executor=executor, seconds_if_failed=seconds
+            progress,
+            cancellation,
+            job_count=jobs,
+            executor=executor,
+            seconds_if_failed=seconds,
+            native=native,
         )
     terminal.print_run(result, folder.path, sys.stderr if as_json else sys.stdout)
     if as_json:

@@ -46,6 +46,7 @@ from testbed.cli import INTERRUPTED, _common
 @click.option(
     "--plan", "only_plan", is_flag=True, help="Print a plan that asks the same, and give no answer."
 )
+@_common.native_option
 @click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help="The run folder: new or empty.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, and the answer on stderr.")
 def command(
@@ -60,6 +61,7 @@ def command(
     atomic: bool,
     check: str | None,
     only_plan: bool,
+    native: bool,
     out: Path | None,
     as_json: bool,
 ) -> int:
@@ -105,7 +107,13 @@ def command(
     ):
         executor = LocalExecutor(progress, cancellation, outcomes.append)
         result, folder = run_plan(
-            plan, progress, cancellation, out, executor=executor, seconds_if_failed=try_plan.SECONDS_IF_FAILED
+            plan,
+            progress,
+            cancellation,
+            out,
+            executor=executor,
+            seconds_if_failed=try_plan.SECONDS_IF_FAILED,
+            native=native,
         )
     console = console_for(sys.stderr if as_json else sys.stdout)
     for line, style in try_answer.lines(result, outcomes, folder.path, bool(check)):

@@ -235,6 +235,7 @@ class Exploration:
         self._result.lacks_probe |= checked.lacks_probe
         if not checked.cached:
             self._searched.append((probe, number))
+            self._result.recovery_seconds += checked.seconds if checked.view else 0
         if self._result.audit and states.infers and not checked.is_erratic and checked.reads is not None:
             self._sightings.append(self._sighting(probe, checked, number))
         states.learn(probe, checked, number)
@@ -262,7 +263,14 @@ class Exploration:
         # Where no digest was taken, this is all that tells real trees apart.
         tree = checked.tree.files if checked.tree else checked.view or (observation, bool(after_an_ack))
         name = self._scenarios[probe.window].name, tree
-        return Sighting(name, probe, after_an_ack or cuts, bool(after_an_ack), not checked.cached)
+        return Sighting(
+            name,
+            probe,
+            after_an_ack or cuts,
+            bool(after_an_ack),
+            not checked.cached,
+            checked.native_behaviour,
+        )
 
     @property
     def _reverses_times(self) -> bool:

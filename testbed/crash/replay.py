@@ -7,12 +7,12 @@ from testbed.capture import execution
 from testbed.capture.schedules import QUIET
 from testbed.capture.supervision import Setting
 from testbed.check.tree_cache import TreeCache
-from testbed.crash import any_order, restart, schedule_turns, slow
+from testbed.crash import any_order, native_trial, restart, schedule_turns, slow
 from testbed.crash.audit import Audit
 from testbed.crash.crash_points import name_failed_requests
 from testbed.crash.executions import Executions, NotCaptured
 from testbed.crash.method import CrashMethod, CrashResult
-from testbed.crash.surprises import Shortcut, StartOver
+from testbed.crash.surprises import TIMES_NOTE, Shortcut, StartOver
 from testbed.judge.evidence import Evidence, Execution, ScheduleOutcome
 from testbed.judge.traits import MethodTraits
 from testbed.results import ScheduleName, Value
@@ -43,16 +43,19 @@ class Replay(CrashMethod):
         )
 
     def crash(self) -> None:
-        given_up: set[Shortcut] = set()
+        native, minds_times = self.session.guest.native, False
+        native_trial.run(self.session)
         while True:
-            trees = TreeCache(Shortcut.IGNORING_TIMES in given_up, self.session.prepared.recover_seconds)
+            trees = TreeCache(minds_times, self.session.prepared.recover_seconds)
             self.session = replace(self.session, trees=trees)
             try:
                 return self._crash_and_restart()
             except StartOver as problem:
-                given_up.add(problem.shortcut)
                 self._forget_all_but_the_baseline()
-                self.result.notes = [one.value for one in Shortcut if one in given_up]
+                if problem.shortcut is Shortcut.THE_HOST:
+                    native.start_over()
+                minds_times |= problem.shortcut is Shortcut.IGNORING_TIMES
+                self.result.notes += [TIMES_NOTE] if minds_times else []
 
     def _forget_all_but_the_baseline(self) -> None:
         session, checks = self.session, self.result.coverage.checks
@@ -72,6 +75,7 @@ class Replay(CrashMethod):
             audit.run()
         finally:
             audit.abandon()
+        native_trial.suggest(self.session, self.result.recovery_seconds)
         if restarts:
             restart.run(self.session, self.result, lambda later: Replay(later).explore())
 

@@ -2,23 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from enum import Enum
+from enum import Enum, auto
 
 from testbed.check import tree_cache
 from testbed.check.check import Check, Checked, Mounted
 from testbed.crash.session import CellSession
 from testbed.judge.evidence import Observation
 
+TIMES_NOTE = (
+    "Recovery depends on the files' times or inode numbers. So the cell was explored again, and trees that differ only "
+    "in those were told apart."
+)
+
 _REPEATS = 6
 
 
 class Shortcut(Enum):
-    """Each value is the note of a cell that has had to do without it."""
-
-    IGNORING_TIMES = (
-        "Recovery depends on the files' times or inode numbers. So the cell was explored again, under each schedule, "
-        "and trees that differ only in those were told apart."
-    )
+    IGNORING_TIMES = auto()
+    THE_HOST = auto()
 
 
 class StartOver(Exception):
@@ -54,6 +55,8 @@ class _WithDigest(Check):
 
 def look_into(session: CellSession, surprise: Surprise) -> None:
     """Raises `StartOver` if a shortcut is at fault. Otherwise recovery is not deterministic."""
+    if session.guest.native.recoveries:
+        raise StartOver(Shortcut.THE_HOST)
     if not session.trees.minds_times and _is_of_the_times(session, surprise):
         raise StartOver(Shortcut.IGNORING_TIMES)
 

@@ -34,6 +34,7 @@ from testbed.store.folder import RunFolder
 from testbed.store.job import Job
 from testbed.vm.launcher import Launcher
 from testbed.workload.cell_guest import CellGuest, context_of
+from testbed.workload.native_use import NativeUse
 
 _NONDETERMINISTIC = (
     "Two checks that should have agreed did not, so recovery is not deterministic here. All that "
@@ -69,14 +70,14 @@ def run_cell(
     explaining = Explaining(varied.locator, varied.explains)
     cancellation = CellCancellation(cancellation)
     stopping = Stopping(cancellation.deadline, job.seconds_if_failed)
-    session = None
+    session, native = None, NativeUse(job.native)
     with ExitStack() as closing:
         try:
             folder.begin(job)
             cancellation.check()
             archives = [run.archive(name) for name in job.archives]
             launcher = Launcher(cell, archives, cancellation, run.archive(job.data) if job.data else None)
-            guest = closing.enter_context(CellGuest(cell, launcher, folder.log_path))
+            guest = closing.enter_context(CellGuest(cell, launcher, folder.log_path, native))
             with SpareGuests(guest, slots) as spares:
                 if not method.traits.live:
                     spares.warm_one_up()
@@ -110,7 +111,7 @@ def run_cell(
     result = result_of(cell, oracle, evidence, judgement, explanations, found.schedule_coverage)
     result.coverage = found.coverage.model_copy(update={"exhaustive": oracle.is_exhaustive(evidence)})
     result.trials = found.trials
-    result.notes = [*cell.notes, *found.notes, *_notes(found, judgement)]
+    result.notes = [*cell.notes, *found.notes, *native.notes, *_notes(found, judgement)]
     result.context = context
     result.seconds = round(time.monotonic() - clock, 1)
     try:

@@ -14,9 +14,10 @@ from testbed.report.outcome import CellOutcome
 from testbed.results import CellResult
 from testbed.runner import jobs
 from testbed.runner.cell import run_cell
+from testbed.runner.native import require_the_host
 from testbed.store.folder import RunFolder
 from testbed.store.job import Job
-from testbed.vm.hypervisor import qemu
+from testbed.vm.hypervisor import accelerator, qemu
 from testbed.vm.launcher import Launcher
 
 _log = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ class Executor(Protocol):
     hosts: set[tuple[str, str]]  # the QEMU version and the accelerator of each, as far as they are known
     progress: Progress
 
-    def get_ready(self, cells: Sequence[Cell]) -> None:
+    def get_ready(self, cells: Sequence[Cell], native: bool) -> None:
         """Build their images, and refuse what cannot run here."""
 
     def default_jobs(self, cells: Sequence[Cell]) -> int: ...
@@ -54,9 +55,11 @@ class LocalExecutor:
         self._on_outcome = on_outcome
         self.hosts: set[tuple[str, str]] = set()
 
-    def get_ready(self, cells: Sequence[Cell]) -> None:
+    def get_ready(self, cells: Sequence[Cell], native: bool) -> None:
         version = qemu.version()
         first, *_ = [Launcher(cell, [], self._cancellation) for cell in cells]
+        if native:
+            require_the_host(cells, self._cancellation)
         _log.info(f"guests run under {first.speed}")
         self.hosts.add((version, first.accelerator))
 
@@ -66,6 +69,8 @@ class LocalExecutor:
     def run_cell(self, job: Job, run: RunFolder, slots: Slots) -> CellResult:
         outcome = run_cell(job, run, run.cell(job.cell.name), slots, self._cancellation, self.progress)
         self._on_outcome(outcome)
+        if accelerator.has_given_up_kvm():
+            self.hosts.add((qemu.version(), "tcg"))
         return outcome.result
 
     def hunters(self, job: Job, run: RunFolder, slots: Slots) -> Hunters:

@@ -13,6 +13,8 @@ from testbed.plan.cell import Cell
 
 T = TypeVar("T")
 
+RUNS_AT_ONCE = "TESTBED_RUNS_AT_ONCE"  # they share the cores and the memory
+
 _OVERHEAD_BYTES = 384 * MiB  # QEMU's own, beside its guest's memory
 
 
@@ -20,7 +22,9 @@ def default_jobs(cells: Sequence[Cell]) -> int:
     cores = len(os.sched_getaffinity(0)) // max(cell.guest.cpus for cell in cells)
     available = re.search(r"MemAvailable: +(\d+) kB", Path("/proc/meminfo").read_text())
     each = max(cell.guest.memory for cell in cells) + _OVERHEAD_BYTES
-    return max(1, min(cores, int(available[1]) * 1024 // each if available else cores))
+    alone = min(cores, int(available[1]) * 1024 // each if available else cores)
+    runs = os.environ.get(RUNS_AT_ONCE, "")
+    return max(1, alone // (max(1, int(runs)) if runs.isdecimal() else 1))
 
 
 def each(cells: Sequence[Cell], jobs: int, work: Callable[[Cell, Slots], T]) -> list[T]:

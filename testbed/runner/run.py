@@ -51,6 +51,7 @@ def run_plan(
     job_count: int | None = None,
     executor: Executor | None = None,
     seconds_if_failed: float = math.inf,
+    native: bool = False,
 ) -> tuple[RunResult, RunFolder]:
     """`seconds_if_failed` limits each cell that fails unexpectedly. With 0, the first such cell ends the run too."""
     started = datetime.now(UTC)
@@ -66,13 +67,15 @@ def run_plan(
         plan=plan.name,
         started=started.isoformat(timespec="seconds"),
     )
-    _get_ready(executor, plan.cells, context)
+    _get_ready(executor, plan.cells, context, native)
     folder = RunFolder.create(plan.name, out, started)
     with folder.locked(), _storing(folder):
         folder.write(store.PLAN, plan.text)
         agenda = Agenda(context, _store_files(plan.cells, folder))
         agenda.save(folder)
-        results = _run_cells(agenda.jobs, folder, job_count, executor, cancellation, seconds_if_failed)
+        results = _run_cells(
+            agenda.jobs, folder, job_count, executor, cancellation, seconds_if_failed, native
+        )
         _note_hosts(executor, context)
         context.seconds = round(time.monotonic() - clock, 1)
         return finish(folder, context, results), folder
@@ -85,6 +88,7 @@ def resume_run(
     job_count: int | None = None,
     executor: Executor | None = None,
     seconds_if_failed: float = math.inf,
+    native: bool = False,
 ) -> tuple[RunResult, RunFolder]:
     """Run the cells that are not finished, from what the run folder holds."""
     folder = RunFolder(path.resolve())  # `latest` may move meanwhile
@@ -97,13 +101,15 @@ def resume_run(
         left = [job for job in agenda.jobs if not kept[job.cell.name]]
         _log.info(f"{len(kept) - len(left)} of {len(kept)} cells are finished")
         if left:
-            _get_ready(executor, [job.cell for job in left], context)
+            _get_ready(executor, [job.cell for job in left], context, native)
             agenda.save(folder)
             for name in (store.MANIFEST, store.RESULT, store.REPORT, store.JUNIT):
                 durable.remove(folder.path / name)  # they tell of files that are about to go
             kept |= {
                 result.name: result
-                for result in _run_cells(left, folder, job_count, executor, cancellation, seconds_if_failed)
+                for result in _run_cells(
+                    left, folder, job_count, executor, cancellation, seconds_if_failed, native
+                )
             }
             _note_hosts(executor, context)
             context.seconds = round(context.seconds + time.monotonic() - clock, 1)
@@ -133,10 +139,10 @@ def _storing(folder: RunFolder) -> Iterator[None]:
         raise HostError(f"cannot write to {folder.path}: {error.strerror}. Make room, then {step}") from None
 
 
-def _get_ready(executor: Executor, cells: Sequence[Cell], context: RunContext) -> None:
+def _get_ready(executor: Executor, cells: Sequence[Cell], context: RunContext, native: bool) -> None:
     """Before any cell starts, so that a misspelt package stops the run at once."""
     with suppress(Cancelled):  # each cell will say why it did not run
-        executor.get_ready(cells)
+        executor.get_ready(cells, native)
     _note_hosts(executor, context)
 
 
@@ -183,6 +189,7 @@ def _run_cells(
     executor: Executor,
     cancellation: Cancellation,
     seconds_if_failed: float,
+    native: bool,
 ) -> list[CellResult]:
     cells, by_name = [job.cell for job in given], _with_pip(given, folder, cancellation)
     executor.progress.planned(len(cells))
@@ -190,7 +197,7 @@ def _run_cells(
     def work(cell: Cell, slots: Slots) -> CellResult:
         seconds = seconds_if_failed if cell.expected == "pass" else math.inf
         result = driver_of(cell).run(
-            replace(by_name[cell.name], seconds_if_failed=seconds), folder, slots, executor
+            replace(by_name[cell.name], seconds_if_failed=seconds, native=native), folder, slots, executor
         )
         executor.progress.finished(result)
         if not seconds_if_failed and verdict.standing(result) == "fail":

@@ -113,10 +113,13 @@ class _InferringCheck(Check):
         if digest and math.prod(len(self.unflushed[sector]) for sector in saved) >= _WORTH_A_SECOND_MOUNT:
             self.disk.reads.clear()
             mounted.mount_again()  # or `recover` would find in the cache all that the digest has read
-            checked = self._recover(mounted, digest)
+            checked = self._remember(mounted.recover(), digest)
             self.trees.unread_sectors = (self.trees.unread_sectors | for_the_digest) - self._unflushed_reads()
             return checked
-        return Checked(seen, cached=True, tree=digest) if seen else self._recover(mounted, digest)
+        if seen:
+            return Checked(seen, cached=True, tree=digest)
+        has_read_all = digest and not self.trees.are_large
+        return self._remember(mounted.recover_anywhere() if has_read_all else mounted.recover(), digest)
 
     def _digest(self, mounted: Mounted) -> TreeDigest | None:
         trees = self.trees
@@ -129,8 +132,8 @@ class _InferringCheck(Check):
         trees.are_large |= bool(digest)
         return digest
 
-    def _recover(self, mounted: Mounted, digest: TreeDigest | None) -> Checked:
-        checked = replace(mounted.recover(), tree=digest)
+    def _remember(self, checked: Checked, digest: TreeDigest | None) -> Checked:
+        checked = replace(checked, tree=digest)
         if (
             not digest
             or checked.is_erratic

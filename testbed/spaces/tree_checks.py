@@ -1,27 +1,30 @@
 """Checks on the trees of a model. One decides every tree that is the same in what recovery looked at.
 
 The tree is built on the cell's filesystem, and mounted anew. The guest then says which names recovery looked up, and
-the blocks that it read say which pages.
+the blocks that it read say which pages. With `--native` it is built on the host, where the system calls say both.
 """
 
 import posixpath
+import threading
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from testbed.base import spans
 from testbed.base.limits import MiB
-from testbed.check import tree_cache
+from testbed.check import native, tree_cache
 from testbed.check.check import Check, Checked, Mounted
 from testbed.check.runner import RecoveryRunner
 from testbed.check.tree_cache import TreeCache
 from testbed.disk.overlay import Overlay, ReadableDisk
 from testbed.errors import Inconclusive
-from testbed.syscalls.content import PAGE
+from testbed.syscalls.content import PAGE, pages_of
 from testbed.syscalls.crashed import Crashed, Question, Reads
 from testbed.syscalls.patch import patch
 from testbed.syscalls.posix import PosixStates
 from testbed.syscalls.tree import ROOT, Tree
 from testbed.vm.agent.files import Extent, Lookups, TreeDigest
 from testbed.vm.guest import Guest
+from testbed.vm.host_sandbox import Accesses
 from testbed.workload.remote import Scenario
 
 _TELLING_QUESTIONS = 4
@@ -38,6 +41,10 @@ class View:
     is_borrowed: bool = False
     # The questions that last told another tree from this one. They mostly tell the next one too.
     _telling: list[Question] = field(default_factory=list)
+
+    @property
+    def is_first_hand(self) -> bool:
+        return not self.is_borrowed and self.checked.native_behaviour is None
 
     @property
     def nodes(self) -> set[int]:
@@ -60,6 +67,8 @@ class TreeChecks:
         """`start` is the disk on which the execution started."""
         self.start = start
         self.recoveries = 0
+        self._copies: list[native.Copy | None] = []  # of `start`, once it has been asked for
+        self._copying = threading.Lock()
         self._views: dict[str | None, list[View]] = {}  # by scenario
 
     @property
@@ -73,14 +82,41 @@ class TreeChecks:
         return self.known(tree, scenario) or self.check(recovery, tree, scenario)
 
     def own_view(self, recovery: RecoveryRunner, tree: Crashed, scenario: Scenario) -> View:
-        """One that is not borrowed, and so tells what matters to recovery."""
-        views = (view for view in self._views.get(scenario.name, ()) if not view.is_borrowed)
-        return next((view for view in views if view.fits(tree)), None) or self.check(recovery, tree, scenario)
+        """One from a recovery of such a tree in a guest."""
+        views = (view for view in self._views.get(scenario.name, ()) if view.is_first_hand)
+        known = next((view for view in views if view.fits(tree)), None)
+        return known or self._check_in_a_guest(recovery, tree, scenario, None)
 
     def check(
         self, recovery: RecoveryRunner, crashed: Crashed, scenario: Scenario, trees: TreeCache | None = None
     ) -> View:
         """Build the tree, and run recovery on it, unless `trees` has an equal one. Any thread may call this."""
+        view = self._check_on_the_host(recovery, crashed, scenario) if recovery.guest.native.is_on else None
+        return view or self._check_in_a_guest(recovery, crashed, scenario, trees)
+
+    def _check_on_the_host(
+        self, recovery: RecoveryRunner, crashed: Crashed, scenario: Scenario
+    ) -> View | None:
+        with self._copying:
+            self._copies = self._copies or [recovery.copy_of(self.start)]
+        states, tree = crashed.states, crashed.tree()
+        steps = patch(states.calls.base, tree)
+        start = self._copies[0]
+        if not start or not (
+            found := native.recover(recovery.guest, start, steps, scenario, recovery.timeout)
+        ):
+            return None
+        self.recoveries += 1
+        checked, accesses = found
+        if not accesses.is_whole:
+            return self._keep(crashed, scenario, _everything(states, tree), checked)
+        varying = set(_varying_paths(states, tree))
+        lookups = Lookups([path for path in accesses.looked_up if path in varying], accesses.listed)
+        return self._keep(crashed, scenario, _reads(tree, lookups, _unread(states, tree, accesses)), checked)
+
+    def _check_in_a_guest(
+        self, recovery: RecoveryRunner, crashed: Crashed, scenario: Scenario, trees: TreeCache | None
+    ) -> View:
         states, tree = crashed.states, crashed.tree()
         paths, sizes = tree.paths(), {node: one.content.size for node, one in tree.nodes.items()}
         large = [node for node in paths if node in states.sectors_of and sizes[node] > PAGE]
@@ -97,7 +133,7 @@ class TreeChecks:
 
         disk, (extents, digest) = recovery.build_and_look(self.start, patch(states.calls.base, tree), look)
         varying = _varying_paths(states, tree)
-        everything = _reads(tree, Lookups(varying, list(paths.values())), set())
+        everything = _everything(states, tree)
         # Whether recovery reads a mapped file decides what a pass can claim.
         may_borrow = not states.calls.mappings
         if trees and digest and may_borrow and (seen := trees.lookup_for_a_model(scenario.name, digest)):
@@ -171,6 +207,23 @@ def _varying_paths(states: PosixStates, tree: Tree) -> list[str]:
         posixpath.join(folders[folder], name) for folder, name in states.calls.by_entry if folder in folders
     )
     return list(dict.fromkeys(paths))
+
+
+def _everything(states: PosixStates, tree: Tree) -> Reads:
+    return _reads(tree, Lookups(_varying_paths(states, tree), list(tree.paths().values())), set())
+
+
+def _unread(states: PosixStates, tree: Tree, accesses: Accesses) -> set[tuple[int, int]]:
+    read: dict[int | None, list[spans.Span]] = {}
+    for path, first, last in accesses.pages:
+        read.setdefault(tree.find(path), []).append((first, last))
+    return {
+        (node, page)
+        for node in tree.paths().keys() & states.sectors_of.keys()
+        if (pages := pages_of(0, tree.nodes[node].content.size))
+        for first, last in spans.subtract([(0, pages[-1])], spans.union(read.get(node, [])))
+        for page in range(first, last + 1)
+    }
 
 
 def _reads(tree: Tree, lookups: Lookups, unread: set[tuple[int, int]]) -> Reads:

@@ -17,6 +17,7 @@ class Job:
     data: str | None = None  # `[workload] data`
     # Once the cell has failed unexpectedly and has run this long, it looks no further. It is not stored.
     seconds_if_failed: float = math.inf
+    native: bool = False  # `--native`. It is never stored, since only a command line may ask for it
 
     @property
     def files(self) -> list[str]:

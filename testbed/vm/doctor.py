@@ -20,7 +20,7 @@ from testbed.base import bundled
 from testbed.base.cancellation import Cancellation
 from testbed.base.processes import ProcessScope, find_tool, run_tool
 from testbed.errors import Cancelled, HostError
-from testbed.image import cache, keyring, rootfs
+from testbed.image import cache, kernel, keyring, rootfs
 from testbed.plan.tables.guest import DEFAULT_IMAGE
 from testbed.vm import disk_image, systems
 from testbed.vm.hypervisor import accelerator, qemu
@@ -195,8 +195,9 @@ def _read(path: Path) -> str:
 
 
 def _optional() -> Iterator[Requirement]:
-    obstacle = accelerator.obstacle()
+    obstacle = accelerator.obstacle() or _why_the_trial_of_kvm_fails()
     yield Requirement("optional", not obstacle, "KVM, for speed", advice=f"{obstacle}; emulation works")
+    yield Requirement("optional", bool(find_tool("bwrap")), "bubblewrap, for --native", ("bubblewrap",))
     yield from _for_libvirt()
     yield Requirement(
         "optional", bool(find_tool(disk_image.TOOL)), "qemu-img, for disk images", ("qemu-utils",)
@@ -213,6 +214,13 @@ def _optional() -> Iterator[Requirement]:
     yield Requirement(
         "optional", "user" in networks.split(), "user networking, for disk images", advice=advice
     )
+
+
+def _why_the_trial_of_kvm_fails() -> str | None:
+    if not find_tool(qemu.PROGRAM):
+        return None
+    kernels = (entry.folder / kernel.IMAGE for entry in cache.entries() if entry.kind == "kernel")
+    return accelerator.why_the_trial_fails(next(kernels, None), Cancellation())
 
 
 def _for_libvirt() -> Iterator[Requirement]:

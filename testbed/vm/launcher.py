@@ -2,26 +2,30 @@
 
 import inspect
 import logging
+import platform
 import re
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from testbed.base import optional_parts
+from testbed.base import optional_parts, text
 from testbed.base.cancellation import Cancellation
 from testbed.base.files import sha256
 from testbed.disk.filling import FillingDisk
 from testbed.disk.overlay import Overlay
-from testbed.errors import HostError, Inconclusive
+from testbed.errors import GuestLost, HostError, Inconclusive
 from testbed.image import cache, initramfs, pip_packages, supervisor
 from testbed.plan.cell import Cell
 from testbed.plan.data import does_not_fit
 from testbed.plan.tables.filesystems import FILESYSTEMS
 from testbed.vm import bytecode, machine
 from testbed.vm.agent.command import Command
+from testbed.vm.agent.root import Root
 from testbed.vm.guest import Guest
+from testbed.vm.host_sandbox import HostSandbox
 from testbed.vm.hypervisor import accelerator, domain_xml, qemu
 from testbed.vm.machine import Hypervisor, KernelBoot, Machine
 from testbed.vm.stack import FORMAT_SECONDS, disks_of
@@ -73,6 +77,8 @@ class Launcher:
         self._has_compiled_wheel = any(map(pip_packages.has_compiled_wheel, archives))
         self._bytecode = bytecode.Archives(self._system.identity, cancellation)
         self.accelerator, self.speed = accelerator.choose(self._system.trusted_kernel, cancellation)
+        self._may_fall_back = self.accelerator == "kvm" and not accelerator.is_chosen_by_the_user()
+        self._first_restore = threading.Lock()
 
     @property
     def image_digest(self) -> str:
@@ -80,7 +86,7 @@ class Launcher:
 
     def start(self, cold: bool = False) -> Guest:
         """A fresh guest: restored, unless `cold` asks for a boot."""
-        guest = self._guest(self._saved.folder, restoring=not cold)
+        guest = self._guest(self._saved.folder, restoring=False) if cold else self._restored()
         try:
             self.upload_payload(guest)
         except BaseException:
@@ -88,10 +94,49 @@ class Launcher:
             raise
         return guest
 
+    def _restored(self) -> Guest:
+        """On some hosts a guest boots under KVM, and cannot be saved or restored."""
+        with self._first_restore:
+            if self._may_fall_back:
+                guest = self._restored_under_kvm_or_not()
+                self._may_fall_back = False
+                return guest
+        return self._guest(self._saved.folder, restoring=True)
+
+    def _restored_under_kvm_or_not(self) -> Guest:
+        try:
+            return self._guest(self._saved.folder, restoring=True)
+        except GuestLost as loss:
+            reason = f"a guest could not be saved and restored under KVM ({text.tail(str(loss).splitlines()[0], 1)})"
+        self.accelerator, self.speed = "tcg", f"emulation, since {reason}"
+        vars(self).pop("_saved", None)
+        guest = self._guest(self._saved.folder, restoring=True)  # if this fails too, KVM was not at fault
+        accelerator.give_up_kvm(reason)
+        _log.info(f"guests now run under {self.speed}. Set {accelerator.SETTING}=tcg to start with that")
+        return guest
+
     def upload_payload(self, guest: Guest) -> None:
-        python = self._system.enter(guest)
+        self._upload_payload(guest.root, guest.kernel)
+
+    @property
+    def can_run_on_the_host(self) -> bool:
+        return bool(self._system.roots)
+
+    def start_on_the_host(self) -> HostSandbox:
+        """Raises `HostError`, whose message is part of a sentence."""
+        cell = self._cell
+        sandbox = HostSandbox(self._system.roots, cell.guest.memory, cell.disk.size, self._cancellation)
+        try:
+            self._upload_payload(sandbox.root, platform.release())
+        except BaseException:
+            sandbox.close()
+            raise
+        return sandbox
+
+    def _upload_payload(self, root: Root, kernel: str) -> None:
+        python = self._system.enter(root, kernel)
         for archive in self.archives:
-            guest.root.upload(self._bytecode.ready_for(python, archive))
+            root.upload(self._bytecode.ready_for(python, archive))
 
     def supervisor(self) -> bytes:
         """The program. Raises `HostError` if this host cannot build it."""

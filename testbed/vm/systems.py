@@ -16,8 +16,8 @@ from testbed.image import cache, container, initramfs, kernel, payload, pip_pack
 from testbed.plan.cell import Cell
 from testbed.plan.tables.guest import HOST_IMAGE, GuestKind
 from testbed.vm import bytecode
+from testbed.vm.agent.root import Root
 from testbed.vm.disk_image import DiskImage
-from testbed.vm.guest import Guest
 from testbed.vm.machine import OVERLAY, DiskBoot, KernelBoot
 
 HOST_PYTHON = "/usr/bin/python3"
@@ -33,6 +33,9 @@ class System(ABC):
     packages: dict[str, str]
     trusted_kernel: Path | None = None  # one that is known to boot, for a trial of KVM
     modules: tuple[str, ...] = ()  # to load before the guest is saved
+    roots: tuple[
+        Path, ...
+    ] = ()  # for a sandbox on the host: the agent's, and then the commands' if that is another
 
     @abstractmethod
     def __init__(self, cell: Cell, cancellation: Cancellation) -> None: ...
@@ -53,9 +56,9 @@ class System(ABC):
     @abstractmethod
     def boot(self, folder: Path, restoring: bool) -> KernelBoot | DiskBoot: ...
 
-    def enter(self, guest: Guest) -> bytecode.Python:
+    def enter(self, root: Root, kernel: str) -> bytecode.Python:
         """Make a guest that has just started ready for commands. Returns the Python that they will find."""
-        return guest.root
+        return root
 
 
 def images(cell: Cell, cancellation: Cancellation) -> list[cache.Entry]:
@@ -86,6 +89,7 @@ class _RecipeSystem(System):
     def __init__(self, cell: Cell, cancellation: Cancellation) -> None:
         self._root, self._kernel, *others = self.images(cell, cancellation)
         self._digest = self._root.files[rootfs.IMAGE]
+        self.roots = (self._root.folder / rootfs.IMAGE,)
         self.label = f"{self._root.label}, {self._kernel.facts['release']}"
         self.identity = {"root": self._root.files, "kernel": self._kernel.files}
         self.trusted_kernel = self._kernel.folder / kernel.IMAGE if cell.kernel.package else None
@@ -132,14 +136,14 @@ class _HostSystem(_RecipeSystem):
         if obstacle := host_obstacle():
             raise HostError(f'image = "host" cannot work here: {obstacle}. Use a recipe\'s image.')
         super().__init__(cell, cancellation)
-        self._cancellation, self._digest = cancellation, HOST_IMAGE
+        self._cancellation, self._digest, self.roots = cancellation, HOST_IMAGE, ()
         self.label, self.packages = f"host, {self._kernel.facts['release']}", {}
 
     def boot(self, folder: Path, restoring: bool) -> KernelBoot:
         return replace(super().boot(folder, restoring), shares_host=True, has_users_programs=True)
 
-    def enter(self, guest: Guest) -> bytecode.Python:
-        guest.root.enter_host(guest.kernel)
+    def enter(self, root: Root, kernel: str) -> bytecode.Python:
+        root.enter_host(kernel)
         return bytecode.HostRootPython(self._cancellation)
 
 
@@ -152,6 +156,7 @@ class _ContainerSystem(_RecipeSystem):
         super().__init__(cell, cancellation)
         self._container = container.obtain(cell.guest.image, cancellation)
         self._digest = self._container.files[rootfs.IMAGE]
+        self.roots += (self._container.folder / rootfs.IMAGE,)
         self.identity |= {"container": self._digest}
         self.label, self.packages = f"{self._container.label}, {self._kernel.facts['release']}", {}
 
@@ -165,9 +170,9 @@ class _ContainerSystem(_RecipeSystem):
         drives = (*boot.drives, self._container.folder / rootfs.IMAGE)
         return replace(boot, drives=drives, has_users_programs=True)
 
-    def enter(self, guest: Guest) -> bytecode.Python:
-        guest.root.enter_container(self._container.facts["environment"])
-        return guest.root
+    def enter(self, root: Root, kernel: str) -> bytecode.Python:
+        root.enter_container(self._container.facts["environment"])
+        return root
 
 
 class _DiskImageSystem(System):

@@ -11,7 +11,9 @@ from testbed.plan.cell import Cell
 from testbed.results import CellContext
 from testbed.vm.agent.command import Command, Hung
 from testbed.vm.guest import Guest, Oops
+from testbed.vm.host_sandbox import HostSandbox
 from testbed.vm.launcher import Launcher
+from testbed.workload.native_use import NativeUse
 from testbed.workload.remote import Peer
 
 T = TypeVar("T")
@@ -23,8 +25,10 @@ _MAX_LOG_BYTES = 4 * limits.MiB
 class CellGuest:
     """One guest at a time for one cell. It is started when first needed, and replaced once it may not be clean."""
 
-    def __init__(self, cell: Cell, launcher: Launcher, log: Path) -> None:
+    def __init__(self, cell: Cell, launcher: Launcher, log: Path, native: NativeUse | None = None) -> None:
         self.cell, self.launcher = cell, launcher
+        self.native = native or NativeUse()
+        self._sandbox: HostSandbox | None = None
         self._log = log
         self._current: Guest | None = None
 
@@ -32,16 +36,27 @@ class CellGuest:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.discard_the_sandbox()
         self.discard()
 
     def another(self) -> "CellGuest":
         """A further guest for the same cell."""
-        return CellGuest(self.cell, self.launcher, self._log)
+        return CellGuest(self.cell, self.launcher, self._log, self.native)
 
     @property
     def current(self) -> Guest:
         self._current = self._current or self.launcher.start()
         return self._current
+
+    @property
+    def on_the_host(self) -> HostSandbox:
+        self._sandbox = self._sandbox or self.launcher.start_on_the_host()
+        return self._sandbox
+
+    def discard_the_sandbox(self) -> None:
+        sandbox, self._sandbox = self._sandbox, None
+        if sandbox:
+            sandbox.close()
 
     def discard(self) -> None:
         """End the current guest, so that the next step gets a fresh one."""

@@ -82,5 +82,6 @@ def test_a_failed_boot_shows_the_end_of_the_console(kernel, tmp_path):
 
 
 def test_an_accelerator_counts_as_working_only_if_a_kernel_runs_under_it(kernel):
-    assert accelerator.boots(kernel, "tcg", 300, Cancellation())
-    assert not accelerator.boots(kernel, "tcg", 0.2, Cancellation())
+    assert accelerator.why_no_boot(kernel, "tcg", 60, Cancellation()) is None
+    assert "silent" in accelerator.why_no_boot(kernel, "tcg", 0.01, Cancellation())
+    assert "nonesuch" in accelerator.why_no_boot(kernel, "nonesuch", 60, Cancellation())

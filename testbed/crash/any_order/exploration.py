@@ -44,14 +44,17 @@ class ModelExploration(Exploration):
         super()._learn(probe, checked)
 
     def _first_hand(self, suspect: Suspect) -> Suspect:
-        """A borrowed view does not tell which parts of the tree the filesystem must be directed to."""
-        if not suspect.view.is_borrowed:
+        """Otherwise a difference on the host would be taken for a refusal by the filesystem."""
+        if suspect.view.is_first_hand:
             return suspect
         probe, model = self._first_seen_at[suspect.view], self._posix.model
         scenario = self._scenarios[probe.window]
         view = self._posix.checks.own_view(self._session.recovery, model.crashed(probe.state), scenario)
         self.states.coverage.checks += 1
         self.states.compare([(probe, self._result.evidence.number(view.checked.observation))])
+        if not suspect.view.is_borrowed:
+            return suspect
+        # A borrowed view does not tell which parts of the tree the filesystem must be directed to.
         return Suspect(view, suspect.cut, model.read_set(probe.state, view.answers))
 
     def _harms_of(self, observation: int) -> list[tuple[Harm, list[Span]]]:

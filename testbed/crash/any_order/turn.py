@@ -131,7 +131,7 @@ def _load(session: CellSession, followed: Followed) -> Posix:
     assert isinstance(model.states, OrderedStates)
     last = model.states.after(len(model.states.calls.effects))
     scenario = remote.at_the_end(session.cell, model.trace)[0]
-    seen = followed.checks.view(session.recovery, last, scenario).checked.observation
+    seen = followed.checks.own_view(session.recovery, last, scenario).checked.observation
     if session.oracle.baseline_problem(replace(session.prepared.baseline, after_run=seen, trace=MODEL_TRACE)):
         raise CannotFollow(
             "recovery depends on something that the model lacks, such as the order of a directory"

@@ -86,7 +86,8 @@ class Cluster:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
-    def get_ready(self, cells: Sequence[Cell]) -> None:
+    def get_ready(self, cells: Sequence[Cell], native: bool) -> None:
+        """A worker that cannot have `--native` uses guests, and its cells say so."""
         _require_portable(cells)
         for cell in cells:
             systems.images(cell, self._cancellation)

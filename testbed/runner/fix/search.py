@@ -23,6 +23,7 @@ from testbed.results import SCHEDULE_NAMES, CellResult, Violation, fails_cell, t
 from testbed.runner import jobs
 from testbed.runner.cell import Variation, run_cell
 from testbed.runner.fix.syncs import Adder, Fix, extended
+from testbed.runner.native import require_the_host
 from testbed.spaces.registry import all_traits
 from testbed.store import folder as store
 from testbed.store.cell_folder import BASELINE_TRACE, CellFolder
@@ -39,17 +40,26 @@ _WORTH_TRYING = (
 
 
 def fix_run(
-    path: Path, only: Sequence[str], job_count: int | None, cancellation: Cancellation, progress: Progress
+    path: Path,
+    only: Sequence[str],
+    job_count: int | None,
+    cancellation: Cancellation,
+    progress: Progress,
+    native: bool = False,
 ) -> list[CellFix]:
     """One answer for each cell that failed. The run folder is only read."""
     result, run = store.read_result(path), RunFolder(path.parent if path.is_file() else path)
     failed = {cell.name: cell for cell in _chosen(result.cells, only) if cell.verdict == "fail"}
     if not (cells := [run.cell(name).job().cell for name in failed]):
         return []
+    if native:
+        require_the_host(cells, cancellation)
 
     def work(cell: Cell, slots: Slots) -> CellFix:
         with tempfile.TemporaryDirectory() as scratch:
-            return _Search(run, failed[cell.name], Path(scratch), slots, cancellation, progress).answer()
+            return _Search(
+                run, failed[cell.name], Path(scratch), slots, cancellation, progress, native
+            ).answer()
 
     return jobs.each(cells, job_count or jobs.default_jobs(cells), work)
 
@@ -88,10 +98,11 @@ class _Search:
         slots: Slots,
         cancellation: Cancellation,
         progress: Progress,
+        native: bool,
     ) -> None:
         self._run, self._failed, self._scratch = run, failed, scratch
         self._slots, self._cancellation, self._progress = slots, cancellation, progress
-        self._job = run.cell(failed.name).job()
+        self._job = replace(run.cell(failed.name).job(), native=native)
         run.require_archives(self._job.files)
         self._locator = Locator(self._job.cell, scratch, cancellation)
         self._cells = _to_verify_on(self._job.cell)

@@ -36,6 +36,7 @@ class _Listed:
     device: int = 0
     links: int = 1
     changed_ns: int = 0
+    modified_ns: int = 0
     target: Name = ""
     xattrs: dict[Name, Name] = field(default_factory=dict)
     error: str | None = None
@@ -60,6 +61,7 @@ class Listing:
     tree: Tree
     unreadable: dict[str, str]  # paths, each with its error
     changed_ns: dict[str, int] = field(default_factory=dict)  # each path's ctime
+    modified_ns: dict[str, int] = field(default_factory=dict)
 
 
 class TreeDigest(NamedTuple):
@@ -115,9 +117,9 @@ class Files:
     def listing(self) -> Listing:
         tree, unreadable = Tree({ROOT: Node(stat.S_IFDIR)}), {}
         folders, by_inode = {"": ROOT}, dict[int, int]()
-        changed_ns = {}
+        changed_ns, modified_ns = {}, {}
         for one in self._entries():
-            changed_ns[one.path] = one.changed_ns
+            changed_ns[one.path], modified_ns[one.path] = one.changed_ns, one.modified_ns
             if one.error:
                 unreadable[one.path] = text.tail(one.error, 1)
             folder, name = posixpath.split(one.path)
@@ -134,7 +136,7 @@ class Files:
             tree.nodes[number] = node
             if name:
                 tree.nodes[folders[folder]].entries[name] = number
-        return Listing(tree, unreadable, changed_ns)
+        return Listing(tree, unreadable, changed_ns, modified_ns)
 
     def read(self, listing: Listing, wanted: Mapping[int, Iterable[int]]) -> None:
         """Fill in these pages of these nodes."""
