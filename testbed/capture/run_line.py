@@ -30,7 +30,7 @@ def rehearsal_line(cell: Cell, first_steps: int) -> str:
     steps = cell.workload.steps
     lines = list(_lines(enumerate(steps[:first_steps], 1), len(steps), is_marked=False))
     pauses = (f"{_IF_AT_REST} mark point {shlex.quote(at_rest(done))}; fi" for done in range(1, first_steps))
-    return "\n".join(f"{line}\n{pause}" for line, pause in zip(lines, [*pauses, ""], strict=True))
+    return "\n".join(f"{line}\n{pause}" for line, pause in zip(lines, [*pauses, ""], strict=False))
 
 
 def at_rest(steps_done: int) -> str:

@@ -3,6 +3,7 @@
 import itertools
 import time
 from random import Random
+from unittest import mock
 
 import pytest
 from support.calls import call, returned, sync
@@ -10,6 +11,7 @@ from support.cells import run_faked
 from support.fake_guest import SECTOR, FakeFiles, FakeLauncher
 
 from testbed.base.cancellation import Cancellation
+from testbed.check import after_crash
 from testbed.check.tree_cache import TreeCache
 from testbed.errors import CommandFailed
 from testbed.report import wording
@@ -225,7 +227,7 @@ def test_a_run_that_fails_only_under_the_supervisor_runs_without_it(tmp_path, ga
     assert "status 124" in (result.reason or result.notes[0])
 
 
-def test_a_further_schedule_audits_each_tree_that_differs_in_more_than_its_times(tmp_path, monkeypatch):
+def test_one_audit_serves_all_schedules_and_trees_that_differ_in_their_times_are_one(tmp_path, monkeypatch):
     """The second sector stands for the files' times, and the third for a tail that `recover` ignores."""
     clock = itertools.count(1)
 
@@ -245,7 +247,11 @@ def test_a_further_schedule_audits_each_tree_that_differs_in_more_than_its_times
     monkeypatch.setattr(FakeFiles, "digest", digest)
     monkeypatch.setattr(TreeCache, "worth_trying", lambda _: True)
     programs = dict.fromkeys(NAMES, writing(b"x")) | {"both": writing(b"y")}
-    assert [one.coverage.audited for one in run(tmp_path, programs).schedules] == [11, 4, 4, 9, 4]
+    with mock.patch.object(after_crash, "run_all", wraps=after_crash.run_all) as recoveries:
+        result = run(tmp_path, programs)
+    trees, baseline = 2 * 9, 2
+    assert result.coverage.audited == sum(one.coverage.audited for one in result.schedules) == 8
+    assert trees <= recoveries.call_count - baseline - result.coverage.audited <= trees + 2
 
 
 @pytest.mark.parametrize(("records", "budget", "is_said"), [(50, 0, True), (50, 1000, False), (5, 0, False)])
