@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from benchmark.rig import APPEND_LOG, FIVE_APPENDS, ONE_EXECUTION, Row, prepared
+from benchmark.rig import FIVE_APPENDS, ONE_EXECUTION, Row, prepared
 from testbed.base import bundled
 from testbed.check.check import Checked
 from testbed.crash.replay import Replay
@@ -96,31 +96,3 @@ def rocksdb() -> Iterator[Row]:
     found = explored(workload + ONE_EXECUTION + "crash.checks = 250\n")
     assert set(found.classes) <= {"durable", "unproven"}
     yield _row("RocksDB, 30 synced puts on ext4", found, 250)
-
-
-def postgresql(boot_seconds: float) -> Row:
-    workload = _python(_WORKLOADS / "postgresql_rows.py", 'guest.packages = "postgresql-15"')
-    found = explored(workload + ONE_EXECUTION + 'matrix.setting = "defaults"\ncrash.after = "ready"\n')
-    boots = found.seconds / boot_seconds
-    met = found.is_all_decided and boots <= 120
-    return Row(
-        "PostgreSQL, three commits on ext4",
-        f"{found}, or {boots:.0f} times (a)",
-        "all, in 120 times (a)",
-        met,
-    )
-
-
-def records() -> Iterator[Row]:
-    few, many = (
-        explored(f"{APPEND_LOG}matrix = {{ records = {count} }}\ncrash.checks = 100000\n", jobs=2)
-        for count in (100, 1000)
-    )
-    yield Row("100 fsynced records on ext4", str(few))
-    growth = many.seconds / few.seconds
-    yield Row(
-        "1,000 fsynced records on ext4",
-        f"{many}: {many.classes['durable']:,} durable, {growth:.1f} times as long",
-        "all durable, at most 15 times as long",
-        many.classes == {"durable": 1000} and growth <= 15,
-    )

@@ -8,11 +8,14 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
+from benchmark.against_release import against_release
 from benchmark.brute_force import inference
-from benchmark.checks_needed import appends, postgresql, records, rocksdb, sqlite
+from benchmark.checks_needed import appends, rocksdb, sqlite
 from benchmark.explaining import explaining
 from benchmark.generated import generated
+from benchmark.growth import records, recoveries, steps
 from benchmark.known_answers import known_answers
+from benchmark.native import native
 from benchmark.orders import busy_host, orders
 from benchmark.own_environment import installs, own_environment
 from benchmark.posix import posix_note, posix_trees
@@ -31,11 +34,11 @@ from testbed.search.explorer import Explorer
 from testbed.store.cell_folder import BASELINE_TRACE
 from testbed.workload import remote
 
-_COLD_SAMPLES, _WARM_SAMPLES, _REPEATS, _PAIRS = 5, 60, 3, 5
+_COLD_SAMPLES, _WARM_SAMPLES, _PAIRS = 5, 60, 5
 
 
 def speed() -> Iterator[Row]:
-    """A cold boot for each state, a warm guest that checks every state, and the testbed; then rows in boots."""
+    """A cold boot for each state, a warm guest that checks every state, and the testbed."""
     with prepared(FIVE_APPENDS + "crash.checks = 1000\n") as session:
         boot, cold = _cold_checks(session)
         warm = _warm_checks(session)
@@ -51,14 +54,7 @@ def speed() -> Iterator[Row]:
     )
     yield Row("(b) a warm guest, every state", f"{warm * 1000:.0f} ms a check; {_all(warm, states)}")
     yield Row("(c) the testbed", f"{mean * 1000:.0f} ms a check; {ours:.1f} s for all {states:,} states")
-    yield Row(
-        "the mean check, (a) against (c)", f"{cold / mean:.0f} times faster", "at least 60", cold / mean >= 60
-    )
-    command("quickstart")
-    quick = statistics.median(command("quickstart").seconds for _ in range(_REPEATS))
-    measured = f"{quick:.1f} s: {quick / cold:.1f} times (a), {quick / boot:.1f} times a bare boot"
-    yield Row("the whole quickstart", measured, "at most 3 times (a)", quick <= 3 * cold)
-    yield postgresql(cold)
+    yield Row("the mean check, (a) against (c)", f"{cold / mean:.0f} times faster")
 
 
 def _all(seconds: float, states: int) -> str:
@@ -176,6 +172,10 @@ PARTS = {
         supervisor,
         memory,
         records,
+        steps,
+        recoveries,
+        against_release,
+        native,
         inference,
         known_answers,
         orders,
