@@ -18,9 +18,15 @@ RUNGS = {
 }
 
 
+def losses(cell):
+    """With no barriers, replay may also tear the journal."""
+    may_tear = (cell["params"]["method"], cell["params"]["filesystem"]) == ("replay", "ext4:nobarrier")
+    return kinds(cell) - ({"unmountable"} if may_tear else set())
+
+
 def outcomes(run):
     axes = ("method", "lose_cache", "filesystem", "mode")
-    return {tuple(cell["params"][axis] for axis in axes): (kinds(cell), classes(cell)) for cell in run.cells}
+    return {tuple(cell["params"][axis] for axis in axes): (losses(cell), classes(cell)) for cell in run.cells}
 
 
 def climb(account, hypervisor, *flags):
