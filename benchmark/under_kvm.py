@@ -8,6 +8,7 @@ import json
 import shlex
 import subprocess
 import sys
+import tempfile
 import tomllib
 from pathlib import Path
 
@@ -16,9 +17,12 @@ import tomli_w
 
 from testbed.base import bundled
 from testbed.base.cancellation import Cancellation
-from testbed.image import cache
+from testbed.image import cache, keyring
+from testbed.image.apt import Apt
+from testbed.plan.cell import Cell
 from testbed.runner import plans
 from testbed.vm.agent.command import Command
+from testbed.vm.guest import Guest
 from testbed.vm.hypervisor.accelerator import SETTING
 from testbed.vm.launcher import Launcher
 
@@ -74,14 +78,25 @@ def _in_a_machine_with_kvm(script: str) -> bytes:
     (cell,) = plans.cells_of(_MACHINE, Path())
     launcher, printed = Launcher(cell, [], Cancellation()), bytearray()
     with launcher.start() as guest:
-        status, output = guest.tool(["modprobe", "kvm_amd"])
-        if status:
-            sys.exit(f"the emulated machine has no KVM: {output}")
+        _load_kvm(guest, cell)
         running = guest.start(Command(script, on_stdout=printed.extend))
         running.wait(_SECONDS)
         running.end()
     click.echo(running.errors, err=True)
     return bytes(printed)
+
+
+def _load_kvm(guest: Guest, cell: Cell) -> None:
+    """kvm_amd needs the driver ccp, which no guest has. So that is taken from the kernel's package."""
+    with tempfile.TemporaryDirectory() as name:
+        folder, sources = Path(name), cell.recipe.sources
+        apt = Apt(sources, keyring.gather(sources, folder, Cancellation()), folder / "apt", Cancellation())
+        apt.unpack([f"linux-image-{guest.kernel}"], folder / "tree")
+        guest.tool(["modprobe", "-q", "rng_core"])
+        guest.tool(["insmod", guest.root.path + str(next(folder.rglob("ccp.ko*")))])
+    status, output = guest.tool(["modprobe", "kvm_amd"])
+    if status:
+        sys.exit(f"the emulated machine has no KVM: {output}")
 
 
 def _answers(steps: tuple[str, ...], printed: bytes) -> Answers:

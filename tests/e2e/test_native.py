@@ -35,11 +35,12 @@ def used_the_host(cell):
     return any(note.startswith("With --native, recovery ran on the host") for note in cell["notes"])
 
 
-def test_the_answers_are_those_of_guests(testbed):
-    both = plan('{ syncs = ["no", "yes"], filesystem = ["xfs", "posix"] }')
+@pytest.mark.parametrize("filesystem", ["xfs", pytest.param("posix", marks=pytest.mark.long)])
+def test_the_answers_are_those_of_guests(testbed, filesystem):
+    both = plan(f'{{ syncs = ["no", "yes"], filesystem = "{filesystem}" }}')
     native, plain = testbed.run(both, "--native"), testbed.run(both)
     assert answers(native) == answers(plain)
-    assert [cell["verdict"] for cell in native.cells] == ["fail", "fail", "pass", "pass"]
+    assert [cell["verdict"] for cell in native.cells] == ["fail", "pass"]
     assert all(map(used_the_host, native.cells)) and not any(map(used_the_host, plain.cells))
     assert testbed("verify", native.folder).status == 0
 
