@@ -146,7 +146,10 @@ def _be_init(
             if not leftovers or not leftovers.are_none():
                 return
             os.chdir("/")
-            linux.unmount("/data")
+            try:
+                linux.unmount("/data")
+            except OSError:  # a loop device or swap space holds it
+                return
             control.sendall(b".")
             for fd in (*output, report):
                 os.close(fd)

@@ -14,6 +14,10 @@ from testbed.vm.guest import Guest
 from testbed.workload.remote import Scenario
 
 
+class StartOver(Exception):
+    """A shortcut does not suit this program. All that was inferred is void, and the cell is to be explored again."""
+
+
 @dataclass(frozen=True)
 class Checked:
     """The result of one check."""
@@ -26,7 +30,7 @@ class Checked:
     seconds: float = 0  # that `recover` took
     tree: TreeDigest | None = None  # of the mounted files, if one was taken
     view: Hashable = None  # for a tree of a model: what recovery saw of it
-    native_behaviour: str | None = None  # if it has run on the host: see `Accesses.behaviour`
+    is_from_the_host: bool = False
     contradicts_its_tree: bool = False  # `recover` has given something else on an equal tree
     lacks_probe: bool = False  # the guest could not tell which blocks of ext4's journal it had used
 

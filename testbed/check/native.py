@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from testbed.base.limits import MiB
 from testbed.check import after_crash
-from testbed.check.check import Check, Checked
+from testbed.check.check import Check, Checked, StartOver
 from testbed.disk.overlay import Overlay
 from testbed.errors import HostError, Inconclusive
 from testbed.syscalls.content import pages_of
@@ -19,6 +19,7 @@ from testbed.workload.remote import Scenario
 
 LARGEST_TREE = 256 * MiB  # it is copied for each check
 
+_NO_DISK = Overlay(0, 512)
 _EMPTY = Tree({ROOT: Node(stat.S_IFDIR)})
 
 
@@ -27,6 +28,10 @@ class Copy:
     """The steps that make a tree in an empty directory."""
 
     steps: Sequence[Step]
+
+
+class HostDisagrees(StartOver):
+    """A guest has made something else of a tree than the host did."""
 
 
 class _NotLaidOut(Inconclusive):
@@ -67,10 +72,18 @@ def recover(
         guest.native.count_a_mishap("on the host, recovery did not finish in time")
         return None
     guest.native.recoveries += 1
-    return replace(checked, native_behaviour=accesses.behaviour), accesses
+    return replace(checked, is_from_the_host=True), accesses
 
 
-_NO_DISK = Overlay(0, 512)
+def is_unproven(guest: CellGuest, accesses: Accesses) -> bool:
+    """Whether a guest has yet to `compare` a recovery that makes such calls. Only few trees may lead to those."""
+    return accesses.behaviour not in guest.native.compared
+
+
+def compare(guest: CellGuest, on_the_host: tuple[Checked, Accesses], in_a_guest: Checked) -> None:
+    if on_the_host[0].observation != in_a_guest.observation:
+        raise HostDisagrees
+    guest.native.compared.add(on_the_host[1].behaviour)
 
 
 def _lay_out(sandbox: HostSandbox, start: Copy | None, steps: Sequence[Step]) -> None:

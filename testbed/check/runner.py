@@ -142,7 +142,12 @@ class _Mounted:
         may_move = runner.guest.native.is_on and not (runner.cell.runs_fsck and check.runs_fsck)
         copy = native.copy_of(self.guest) if may_move else None
         found = copy and native.recover(runner.guest, None, copy.steps, check.scenario, runner.timeout)
-        return found[0] if found else self.recover()
+        if found and not native.is_unproven(runner.guest, found[1]):
+            return found[0]
+        checked = self.recover()
+        if found:
+            native.compare(runner.guest, found, checked)
+        return checked
 
     def mount_again(self) -> None:
         self.guest.stack.release(self.seconds)

@@ -73,12 +73,6 @@ class TreeCache:
                 self._by_files.setdefault((scenario, digest.files), {})[digest] = seen
             return True
 
-    def differs_by_times(self, scenario: str | None, digest: TreeDigest, seen: Observation) -> bool:
-        """Whether the same files have given something else with other times or inodes, and never with these."""
-        with self._lock:
-            alike = self._alike(scenario, digest)
-            return alike.get(digest, seen) == seen and any(other != seen for other in alike.values())
-
     def _alike(self, scenario: str | None, digest: TreeDigest) -> dict[TreeDigest, Observation]:
         return self._by_files.get((scenario, digest.files), {})
 

@@ -46,7 +46,6 @@ class Sighting:
     cuts: list[Span]  # that allow its read set
     is_at_stake: bool  # a crash after an ack can leave it
     has_recovered: bool
-    native_behaviour: str | None = None
 
 
 @dataclass
@@ -56,15 +55,6 @@ class _Tree:
     @property
     def is_at_stake(self) -> bool:
         return any(one.is_at_stake for _, one in self.sightings)
-
-
-def _with_other_behaviours(trees: list[_Tree], chosen: list[_Tree]) -> Iterator[_Tree]:
-    """A difference between the host and a guest may lie on a path through recovery that few trees take."""
-    taken = {None, *(one.native_behaviour for tree in chosen for _, one in tree.sightings)}
-    for tree in trees:
-        if new := {one.native_behaviour for _, one in tree.sightings} - taken:
-            taken |= new
-            yield tree
 
 
 class Audit:
@@ -111,7 +101,6 @@ class Audit:
         others = [one for one in trees if not one.is_at_stake and at_stake is not trees]
         room = max(count // _CHECKS_PER_TREE_NOT_AT_STAKE, count * len(others) // max(count, len(trees)) // 2)
         turns = {id(one): cycle(random.sample(one.sightings, len(one.sightings))) for one in trees}
-        chosen = list(islice(chain(others[:room], cycle(at_stake)), count))
-        for tree in [*chosen, *_with_other_behaviours(trees, chosen)]:
+        for tree in islice(chain(others[:room], cycle(at_stake)), count):
             explored, sighting = next(turns[id(tree)])
             yield explored, explored.inferred_from(sighting.probe, sighting.cuts, random)

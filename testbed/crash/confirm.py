@@ -29,17 +29,17 @@ class SecondCheck:
 
 
 def confirm(
-    session: CellSession, result: CrashResult, locate: Locate, first_execution: int = 0
+    session: CellSession, result: CrashResult, locate: Locate, execution: int | None = None
 ) -> Iterator[SecondCheck]:
     """Check each unconfirmed violation again, each kind in a fresh guest, and add that to the evidence.
 
-    `locate` gives the crash state behind an anomaly, for the executions from `first_execution` on.
+    `locate` gives the crash state behind an anomaly, for that `execution`, or for any.
     """
     confirmed: set[Subject] = set()
     for violation in session.oracle.violations(result.evidence):
         if violation.confirmed:
             continue
-        for located in [one for one in violation.anomalies if one.execution >= first_execution][:_TRIES]:
+        for located in [one for one in violation.anomalies if execution in (None, one.execution)][:_TRIES]:
             if located.anomaly.subject in confirmed:
                 break
             session.working(f"confirming {violation.kind}")

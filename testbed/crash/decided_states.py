@@ -19,10 +19,9 @@ from testbed.search.explorer import Explorer, Probe
 class Mismatch(Exception):
     """Two checks disagreed while inference was in use. The later one was of this state."""
 
-    def __init__(self, probe: Probe, seen: int, inferred: int | None = None) -> None:
+    def __init__(self, probe: Probe, seen: int | None = None) -> None:
         self.probe = probe
-        self.seen = seen
-        self.inferred = inferred
+        self.seen = seen  # its observation, if that came from a check with no inference
 
 
 class DecidedStates:
@@ -55,14 +54,14 @@ class DecidedStates:
             self.recovered.append((probe, observation))
         agrees = self.explorer.learn(probe, None if checked.is_erratic else checked.reads, observation)
         if not agrees or checked.contradicts_its_tree:
-            self._mismatch(Mismatch(probe, observation))
+            self._mismatch(Mismatch(probe))
 
     def compare(self, checks: list[tuple[Probe, int]]) -> bool:
         """Take in real checks of states that were decided already. True if any saw something else."""
         self.recovered += checks
         surprises = [(probe, seen) for probe, seen in checks if self.explorer.lookup(probe) != seen]
         for probe, seen in surprises:
-            self._mismatch(Mismatch(probe, seen, self.explorer.lookup(probe)))
+            self._mismatch(Mismatch(probe, seen))
             self.explorer.learn(probe, None, seen)
         return bool(surprises)
 

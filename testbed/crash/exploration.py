@@ -125,10 +125,11 @@ class Exploration:
 
     def _look_into(self, mismatch: Mismatch, had_times_reversed: bool = False) -> None:
         session, seen = self._session, self._result.evidence.observations
-        inferred = None if mismatch.inferred is None else seen[mismatch.inferred]
         plainly = partial(self._plainly, session.recovery, mismatch.probe)
-        surprise = Surprise(plainly, seen[mismatch.seen], inferred, had_times_reversed)
-        surprises.look_into(replace(session, trees=self._trees), surprise)
+        surprise = Surprise(
+            plainly, None if mismatch.seen is None else seen[mismatch.seen], had_times_reversed
+        )
+        surprises.look_into(session, surprise)
 
     def _search_again(self) -> list[Probe] | None:
         """After two checks have disagreed. Returns the states to check first, or None to give up."""
@@ -269,7 +270,6 @@ class Exploration:
             after_an_ack or cuts,
             bool(after_an_ack),
             not checked.cached,
-            checked.native_behaviour,
         )
 
     @property

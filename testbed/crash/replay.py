@@ -6,13 +6,16 @@ from dataclasses import replace
 from testbed.capture import execution
 from testbed.capture.schedules import QUIET
 from testbed.capture.supervision import Setting
+from testbed.check.check import StartOver
+from testbed.check.native import HostDisagrees
 from testbed.check.tree_cache import TreeCache
 from testbed.crash import any_order, native_trial, restart, schedule_turns, slow
 from testbed.crash.audit import Audit
 from testbed.crash.crash_points import name_failed_requests
 from testbed.crash.executions import Executions, NotCaptured
 from testbed.crash.method import CrashMethod, CrashResult
-from testbed.crash.surprises import TIMES_NOTE, Shortcut, StartOver
+from testbed.crash.surprises import DependsOnTimes
+from testbed.errors import AlreadyFailed, Inconclusive
 from testbed.judge.evidence import Evidence, Execution, ScheduleOutcome
 from testbed.judge.traits import MethodTraits
 from testbed.results import ScheduleName, Value
@@ -43,25 +46,41 @@ class Replay(CrashMethod):
         )
 
     def crash(self) -> None:
-        native, minds_times = self.session.guest.native, False
         native_trial.run(self.session)
+        try:
+            self._crash_until_no_shortcut_fails()
+        finally:
+            self.session.guest.native.is_on = False
+
+    def _crash_until_no_shortcut_fails(self) -> None:
+        minds_times = had_failed = False
         while True:
             trees = TreeCache(minds_times, self.session.prepared.recover_seconds)
-            self.session = replace(self.session, trees=trees)
+            session = self.session = replace(self.session, trees=trees)
             try:
-                return self._crash_and_restart()
+                self._crash_and_restart()
+                break
             except StartOver as problem:
+                self.result.evidence.nondeterministic = False
+                had_failed |= (has_failed := session.oracle.has_failed(self.result.evidence))
+                if has_failed and session.stopping.is_limited:
+                    raise AlreadyFailed("a failure was found.") from None
                 self._forget_all_but_the_baseline()
-                if problem.shortcut is Shortcut.THE_HOST:
-                    native.start_over()
-                minds_times |= problem.shortcut is Shortcut.IGNORING_TIMES
-                self.result.notes += [TIMES_NOTE] if minds_times else []
+                if isinstance(problem, HostDisagrees):
+                    session.guest.native.start_over()
+                minds_times |= isinstance(problem, DependsOnTimes)
+                self.result.notes += [DependsOnTimes.NOTE] if minds_times else []
+        if had_failed and not session.oracle.has_failed(self.result.evidence):
+            raise Inconclusive(
+                "a failure was confirmed, and did not show when the cell started over. Run it again."
+            )
 
     def _forget_all_but_the_baseline(self) -> None:
         session, checks = self.session, self.result.coverage.checks
         session.folder.drop_traces_but(BASELINE_TRACE)
         session.oracle.forget_traces_but(BASELINE_TRACE)
         session.spaces.clear()
+        session.stopping.forget()
         self.result = CrashResult(Evidence(self.traits.name, session.prepared.baseline))
         self.result.coverage.checks = checks
 

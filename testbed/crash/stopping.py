@@ -32,6 +32,11 @@ class Stopping:
         self.has_news = False
         self._has_failed = has_failed
 
+    def forget(self) -> None:
+        """The cell starts over."""
+        self._has_failed = self.has_news = False
+        self._kinds = set()
+
     @property
     def must_confirm_now(self) -> bool:
         return self.has_news and time.monotonic() >= self._hurry_at

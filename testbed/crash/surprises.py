@@ -1,41 +1,33 @@
 """Why a state has given something else than was inferred: a shortcut that does not suit this program, or chance."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from enum import Enum, auto
+from dataclasses import dataclass
 
-from testbed.check import tree_cache
-from testbed.check.check import Check, Checked, Mounted
+from testbed.check.check import Check, Checked, Mounted, StartOver
+from testbed.check.native import HostDisagrees
 from testbed.crash.session import CellSession
 from testbed.judge.evidence import Observation
-
-TIMES_NOTE = (
-    "Recovery depends on the files' times or inode numbers. So the cell was explored again, and trees that differ only "
-    "in those were told apart."
-)
+from testbed.store.cell_folder import BASELINE_TRACE
+from testbed.workload import remote
 
 _REPEATS = 6
 
 
-class Shortcut(Enum):
-    IGNORING_TIMES = auto()
-    THE_HOST = auto()
+class DependsOnTimes(StartOver):
+    """Trees that differ only in their times must be told apart."""
 
-
-class StartOver(Exception):
-    """All that was inferred is void, and the cell is to be explored again without this shortcut."""
-
-    def __init__(self, shortcut: Shortcut) -> None:
-        self.shortcut = shortcut
+    NOTE = (
+        "Recovery depends on the files' times. So the cell was explored again, and trees that differ only in those "
+        "were told apart."
+    )
 
 
 @dataclass(frozen=True)
 class Surprise:
-    """A state that gave `seen`, where `inferred` was due. `plainly` makes a check of it with no inference."""
+    """`plainly` makes a check of the state, with no inference."""
 
     plainly: Callable[[], Check]
-    seen: Observation
-    inferred: Observation | None
+    seen: Observation | None  # what a guest has just made of it, if the surprise came from that
     had_times_reversed: bool = False
 
 
@@ -46,38 +38,35 @@ class WithTimesReversed(Check):
         return mounted.recover()
 
 
-@dataclass
-class _WithDigest(Check):
-    def look(self, mounted: Mounted) -> Checked:
-        digest = tree_cache.small_digest(mounted)
-        return replace(mounted.recover(), tree=digest)
-
-
 def look_into(session: CellSession, surprise: Surprise) -> None:
     """Raises `StartOver` if a shortcut is at fault. Otherwise recovery is not deterministic."""
-    if session.guest.native.recoveries:
-        raise StartOver(Shortcut.THE_HOST)
-    if not session.trees.minds_times and _is_of_the_times(session, surprise):
-        raise StartOver(Shortcut.IGNORING_TIMES)
-
-
-def _is_of_the_times(session: CellSession, surprise: Surprise) -> bool:
+    has_used_the_host = bool(session.guest.native.recoveries)
+    if session.trees.minds_times and not has_used_the_host:
+        return
     session.working("looking into two checks that disagree")
-    plain = surprise.plainly()
-    if not (steady := _steady(session, _WithDigest(plain.disk, plain.scenario))):
+    check = surprise.plainly()
+    if not (both := _as_it_is_and_reversed(session, check)):
+        return
+    if surprise.seen not in (None, both[surprise.had_times_reversed]):
+        return
+    if not session.trees.minds_times and (both[0] != both[1] or _times_matter_with_no_crash(session)):
+        raise DependsOnTimes
+    if has_used_the_host:
+        raise HostDisagrees
+
+
+def _times_matter_with_no_crash(session: CellSession) -> bool:
+    if not (final := session.prepared.final):
         return False
-    if surprise.had_times_reversed and steady.observation == surprise.inferred:
-        again = _steady(session, WithTimesReversed(plain.disk, plain.scenario))
-        return again is not None and again.observation == surprise.seen
-    if not steady.tree:  # a large one has another kind of digest
-        return session.trees.are_large and session.trees.digests_large_trees
-    return session.trees.differs_by_times(
-        plain.scenario.name, steady.tree, replace(steady.observation, unclean=False)
-    )
+    scenario = remote.at_the_end(session.cell, session.folder.trace(BASELINE_TRACE))[0]
+    both = _as_it_is_and_reversed(session, Check(final, scenario))
+    return both is not None and both[0] != both[1]
 
 
-def _steady(session: CellSession, check: Check) -> Checked | None:
-    """Its result, if that is the same each time."""
-    first = session.recovery.check(check)
-    others = (session.recovery.check(check) for _ in range(_REPEATS))
-    return first if all(one.observation == first.observation for one in others) else None
+def _as_it_is_and_reversed(session: CellSession, check: Check) -> tuple[Observation, Observation] | None:
+    """None unless each gives the same every time."""
+    checks = check, WithTimesReversed(check.disk, check.scenario)
+    first, second = (session.recovery.check(one).observation for one in checks)
+    pairs = [(checks[0], first), (checks[1], second)] * _REPEATS
+    is_steady = all(session.recovery.check(one).observation == due for one, due in pairs)
+    return (first, second) if is_steady else None

@@ -19,6 +19,7 @@ from testbed.disk.overlay import Overlay, ReadableDisk
 from testbed.errors import Inconclusive
 from testbed.syscalls.content import PAGE, pages_of
 from testbed.syscalls.crashed import Crashed, Question, Reads
+from testbed.syscalls.parts import TIMES
 from testbed.syscalls.patch import patch
 from testbed.syscalls.posix import PosixStates
 from testbed.syscalls.tree import ROOT, Tree
@@ -44,7 +45,7 @@ class View:
 
     @property
     def is_first_hand(self) -> bool:
-        return not self.is_borrowed and self.checked.native_behaviour is None
+        return not self.is_borrowed and not self.checked.is_from_the_host
 
     @property
     def nodes(self) -> set[int]:
@@ -108,6 +109,10 @@ class TreeChecks:
             return None
         self.recoveries += 1
         checked, accesses = found
+        if native.is_unproven(recovery.guest, accesses):
+            view = self._check_in_a_guest(recovery, crashed, scenario, None)
+            native.compare(recovery.guest, found, view.checked)
+            return view
         if not accesses.is_whole:
             return self._keep(crashed, scenario, _everything(states, tree), checked)
         varying = set(_varying_paths(states, tree))
@@ -134,8 +139,9 @@ class TreeChecks:
         disk, (extents, digest) = recovery.build_and_look(self.start, patch(states.calls.base, tree), look)
         varying = _varying_paths(states, tree)
         everything = _everything(states, tree)
-        # Whether recovery reads a mapped file decides what a pass can claim.
-        may_borrow = not states.calls.mappings
+        # Whether recovery reads a mapped file decides what a pass can claim. And a time that a call has set is data.
+        has_times = any(part.xattr == TIMES for parts in states.attributes_of.values() for part in parts)
+        may_borrow = not (states.calls.mappings or has_times)
         if trees and digest and may_borrow and (seen := trees.lookup_for_a_model(scenario.name, digest)):
             return self._keep(crashed, scenario, everything, Checked(seen, cached=True, tree=digest))
         reads_ahead = not large or size > _LARGEST_WITHOUT_READ_AHEAD

@@ -41,7 +41,7 @@ mkdir -p run/container
 head -c "$7" | tar -x -C run
 exec "$bwrap" --bind root / --bind run /run --proc /proc --dev /dev --chdir / --cap-add ALL \
     --unshare-pid --unshare-net --unshare-ipc --unshare-uts --unshare-cgroup-try --hostname testbed \
-    --new-session --die-with-parent --setenv PYTHONPATH /run \
+    --setenv PYTHONPATH /run \
     /usr/bin/python3 -S -m agent.native "$memory" "$disk"
 """
 

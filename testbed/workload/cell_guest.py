@@ -86,8 +86,10 @@ class CellGuest:
     def described(self) -> CellContext:
         """What the cell runs on."""
         context = context_of(self.cell)
+        context.kernel = (
+            self.current.kernel
+        )  # first, since starting a guest may settle on another accelerator
         context.image, context.packages = self.launcher.image_digest, self.launcher.packages
-        context.kernel = self.current.kernel
         context.time_source = f"{self.current.clock}, set from the host's clock"
         return context
 

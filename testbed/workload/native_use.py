@@ -1,6 +1,6 @@
 """Whether one cell's after-crash commands may run on the host, and how that has gone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from testbed.base.text import plural
 
@@ -14,6 +14,7 @@ class NativeUse:
     is_wanted: bool = False  # with `--native`
     is_on: bool = False  # once the host has recovered the baseline's trees as the guest did
     recoveries: int = 0
+    compared: set[str] = field(default_factory=set)  # each `Accesses.behaviour` that a guest has matched
     why_off: str | None = None  # part of a sentence
     last_mishap: str = ""
     _mishaps: int = 0

@@ -304,3 +304,23 @@ def test_with_no_model_only_the_fixed_schedules_give_a_pass_and_nothing_is_durab
     assert (wording.outcome(result), classes(result)) == (said, ["unproven"])
     assert statuses(result)[:2] == ["explored", status] and "all" not in wording.schedules(result)
     assert "the calls do not tell" in (result.reason or result.notes[0])
+
+
+@pytest.mark.parametrize(
+    "bad_runs", [{n} for n in range(3, 40, 4)] + [{n, n + 12} for n in range(3, 20, 4)], ids=str
+)
+def test_a_rare_loss_is_never_put_down_to_the_files_times(tmp_path, bad_runs):
+    """Whichever check meets it: one of the search under any schedule, a second check, or the audit."""
+    runs, lost = itertools.count(1), []
+
+    def forgetful(disk):
+        lines = list(recover(disk))
+        if next(runs) in bad_runs and lines:
+            lost.append(lines)
+        else:
+            yield from lines
+
+    result = run(tmp_path, recover=forgetful)
+    said = " ".join([result.reason or "", *result.notes])
+    assert "files' times" not in said and "testbed itself" not in said
+    assert (result.verdict == "pass") == (not lost), said

@@ -60,6 +60,22 @@ def test_a_program_that_differs_on_the_host_gets_the_guests_verdict(testbed, syn
     assert why in cell["notes"][-1]
 
 
+def test_a_difference_that_only_a_restart_leads_to_is_noticed(testbed):
+    """Only a power cut within recovery leaves `repairing`."""
+    cell = testbed.run(
+        f"""
+        crash.checks = 0
+        [workload]
+        run = "mark begin k v; echo k v > new; sync new; mv new log; sync .; mark ack k v"
+        recover = '''if [ -e repairing ]; then {ON_THE_HOST} || /bin/false || exit 1; fi
+            : > repairing; sync .; rm repairing; sync .; cat log 2>/dev/null; true'''
+        """,
+        "--native",
+        jobs=2,
+    ).cell()
+    assert kinds(cell) == {"unrecoverable"} and "did not agree" in cell["notes"][-1]
+
+
 def test_it_runs_in_a_container_image(testbed):
     containers.docker_save(testbed.folder / "image.tar", [containers.busybox()], env=["FILE=f"])
     run = testbed.run(

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -148,6 +149,13 @@ def test_its_read_set_has_what_a_command_looks_at_and_no_more(sandbox, line, loo
     assert seen.is_whole and read == pages
     assert set(seen.looked_up) & {"missing", "d", "d/a", "b", "e", "link"} == set(looked_up.split())
     assert listed is None or (set(seen.listed) >= set(listed) and "" not in seen.listed)
+
+
+def test_it_outlives_the_thread_that_started_it():
+    with ThreadPoolExecutor(1) as threads:
+        started = threads.submit(start).result()
+    with started as sandbox:
+        assert run(sandbox, "sleep 0.2").status == 0
 
 
 def test_a_program_in_data_may_have_seen_anything(sandbox):

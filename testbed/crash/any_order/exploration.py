@@ -17,6 +17,7 @@ from testbed.judge.evidence import Execution
 from testbed.results import decimal
 from testbed.search.explorer import Probe
 from testbed.spaces.posix import Posix
+from testbed.spaces.space import witness_of
 from testbed.spaces.tree_checks import View
 
 
@@ -29,7 +30,7 @@ class ModelExploration(Exploration):
         super().__init__(session, result, execution, allowance)
         self._posix = space
         self._harms = cache(self._harms_of)
-        self._first_seen_at: dict[View, Probe] = {}
+        self._window_of: dict[View, int] = {}
         self._harmful: dict[Harm, list[Span]] = {}
 
     def _learn(self, probe: Probe, checked: Checked) -> None:
@@ -38,7 +39,7 @@ class ModelExploration(Exploration):
         for harm, where in self._harms(self._result.evidence.number(checked.observation)):
             if harm not in self.director.shown and (both := spans.intersect(cuts, where)):
                 assert isinstance(checked.view, View)
-                self._first_seen_at.setdefault(checked.view, probe)
+                self._window_of.setdefault(checked.view, probe.window)
                 self.director.suspects.add(harm, Suspect(checked.view, both[0][0], reads))
                 self._harmful.setdefault(harm, []).extend(both)
         super()._learn(probe, checked)
@@ -47,8 +48,8 @@ class ModelExploration(Exploration):
         """Otherwise a difference on the host would be taken for a refusal by the filesystem."""
         if suspect.view.is_first_hand:
             return suspect
-        probe, model = self._first_seen_at[suspect.view], self._posix.model
-        scenario = self._scenarios[probe.window]
+        model, scenario = self._posix.model, self._scenarios[self._window_of[suspect.view]]
+        probe = self._probe(witness_of(suspect.state(model), scenario), suspect.cut)
         view = self._posix.checks.own_view(self._session.recovery, model.crashed(probe.state), scenario)
         self.states.coverage.checks += 1
         self.states.compare([(probe, self._result.evidence.number(view.checked.observation))])

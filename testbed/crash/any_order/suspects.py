@@ -44,10 +44,16 @@ class Suspect:
     cut: int
     reads: dict[int, int]  # the read set of a state that gives it
 
+    def state(self, model: PosixCrashModel) -> CrashState:
+        return model.state(self.cut, self._contents(model))
+
+    def _contents(self, model: PosixCrashModel) -> dict[int, int]:
+        choices = model.epoch_at(self.cut).choices
+        return {sector: next(iter(options)) for sector, options in choices.items()} | self.reads
+
     def ways(self, model: PosixCrashModel) -> Iterator[Directions]:
         """With as early a commit as gives this view, and then with as late a one. Nothing else is written back."""
-        choices = model.epoch_at(self.cut).choices
-        contents = {sector: next(iter(options)) for sector, options in choices.items()} | self.reads
+        choices, contents = model.epoch_at(self.cut).choices, self._contents(model)
         sector = model.sector_of(COMMIT)
         variants: list[dict[int, int]] = [{}]
         if sector is not None and sector in choices:
