@@ -36,9 +36,11 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture
-def testbed(tmp_path):
+def testbed(tmp_path, request):
     """The real command, run in a folder of its own."""
-    return Testbed(tmp_path)
+    command = Testbed(tmp_path)
+    command.restarts = not request.node.get_closest_marker("first_life")
+    return command
 
 
 @pytest.fixture

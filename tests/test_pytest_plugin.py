@@ -41,7 +41,7 @@ def test_the_public_names(tmp_path):
     names = ["CellResult", "PlanRunner", "RecordResult", "RunResult", "Violation", "read_result"]
     assert [getattr(package, name).__name__ for name in dir(package)] == package.__all__ == names
     arguments = inspect.signature(package.PlanRunner.run).parameters
-    assert list(arguments) == ["self", "plan", "only", "jobs", "deadline", "fail_fast", "check"]
+    assert list(arguments) == ["self", "plan", "only", "jobs", "deadline", "fail_fast", "native", "check"]
     assert (run.cells[0].label, run.cells[0].kinds) == ("filesystem=ext4 mode=lossy", ["lost"])
     assert (Path(package.__file__).parent / "py.typed").exists()
     assert not hasattr(package, "Witness")

@@ -17,7 +17,7 @@ from testbed.search.explorer import Probe
 _RECOVERIES_PER_CHECK = 10
 _FEWEST = 8
 # With few trees, one that goes wrong half of the time is then recovered about ten times.
-_FEWEST_RECOVERIES = 24
+_FEWEST_RECOVERIES, _MOST_REPEATS = 22, 10
 _CHECKS_PER_TREE_NOT_AT_STAKE = 8
 _MOST_WAITING_BYTES = 256 * limits.MiB  # of traces. Their explorations stay in memory until the audit
 
@@ -94,11 +94,12 @@ class Audit:
     def _sample(self) -> Iterator[tuple[Audited, Probe]]:
         """Each tree at most once, until those in which a promise is at stake have all had their turn."""
         random = self._random
-        due = max(_FEWEST, self._recoveries // _RECOVERIES_PER_CHECK, _FEWEST_RECOVERIES - self._recoveries)
-        count = max(due - self._checks, _FEWEST // 2)
         trees = random.sample(list(self._trees.values()), len(self._trees))
         at_stake = [one for one in trees if one.is_at_stake] or trees
         others = [one for one in trees if not one.is_at_stake and at_stake is not trees]
+        for_few_trees = min(_FEWEST_RECOVERIES - self._recoveries, _MOST_REPEATS * len(at_stake))
+        due = max(_FEWEST, self._recoveries // _RECOVERIES_PER_CHECK, for_few_trees)
+        count = max(due - self._checks, _FEWEST // 2)
         room = max(count // _CHECKS_PER_TREE_NOT_AT_STAKE, count * len(others) // max(count, len(trees)) // 2)
         turns = {id(one): cycle(random.sample(one.sightings, len(one.sightings))) for one in trees}
         for tree in islice(chain(others[:room], cycle(at_stake)), count):

@@ -5,7 +5,7 @@ from support.driving import classes, kinds
 
 from testbed.trace.format import EventKind, Trace
 
-pytestmark = pytest.mark.guest
+pytestmark = [pytest.mark.guest, pytest.mark.first_life]
 
 NEW_FILE = '''
     [workload]

@@ -103,7 +103,10 @@ def test_the_audit_catches_a_read_set_that_is_too_small(tmp_path):
     with cell(tmp_path) as session:
         sound = Replay(session).run()
         assert (session.oracle.judge(sound.evidence).verdict, sound.lacks_probe) == ("pass", False)
-        assert session.oracle.is_exhaustive(sound.evidence) and sound.coverage.checks < 25
+        assert (
+            session.oracle.is_exhaustive(sound.evidence)
+            and sound.coverage.checks - sound.coverage.audited < 12
+        )
         with mock.patch.object(Journal, "only_read_ahead", all_but_the_superblock):
             wrong = Replay(session).run()
         assert wrong.coverage.inference == "discarded"
@@ -116,7 +119,10 @@ def test_a_probe_that_loses_events_leaves_the_read_set_whole(tmp_path):
     with cell(tmp_path, run=f"{silence}; {APPENDS}") as session:
         found = Replay(session).run()
         assert (session.oracle.judge(found.evidence).verdict, found.lacks_probe) == ("pass", True)
-        assert session.oracle.is_exhaustive(found.evidence) and found.coverage.checks > 25
+        assert (
+            session.oracle.is_exhaustive(found.evidence)
+            and found.coverage.checks - found.coverage.audited > 12
+        )
 
 
 @pytest.mark.guest

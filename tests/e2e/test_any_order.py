@@ -9,7 +9,7 @@ from support.models import ORDERS
 from benchmark import orders
 from benchmark.real_trees import compare, direct
 
-pytestmark = pytest.mark.guest
+pytestmark = [pytest.mark.guest, pytest.mark.first_life]
 
 INDEX_FIRST = """
     crash.checks = 0

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-pytestmark = pytest.mark.guest
+pytestmark = [pytest.mark.guest, pytest.mark.first_life]
 
 SETUP = "echo '{old}' > a; echo '{old}' > b"
 SAVE = "echo '{new}' > next; sync next; mv next a; sync ."

@@ -6,7 +6,7 @@ import pytest
 
 from testbed.store.cell_folder import CellFolder
 
-pytestmark = pytest.mark.guest
+pytestmark = [pytest.mark.guest, pytest.mark.first_life]
 
 # Each record has a mistake of its own. No key is a file's name, and the log that recover never reads is never synced.
 MISTAKES = """

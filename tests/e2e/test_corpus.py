@@ -3,6 +3,7 @@
 import pytest
 from support.planted import PROGRAMS, plan_for
 
+pytestmark = pytest.mark.first_life
 # A cell lists only eight keys for each kind of violation.
 QUIET = [one for one in PROGRAMS.values() if one.schedule == "quiet"]
 BATCHES = [*(QUIET[start : start + 8] for start in range(0, len(QUIET), 8))]

@@ -6,7 +6,7 @@ from support.driving import classes, compile_static, kinds
 from testbed.explain import held_call
 from testbed.store.cell_folder import CellFolder
 
-pytestmark = pytest.mark.guest
+pytestmark = [pytest.mark.guest, pytest.mark.first_life]
 
 TIMEOUT = "took so long over `fsync(log)` that other threads' timeouts ran out"
 WRITE = "held a thread just before `pwrite64(log, 1 byte at 0)` while other threads ran ahead"

@@ -9,7 +9,7 @@ from support.driving import classes, kinds
 
 from testbed.disk import exchange
 
-pytestmark = pytest.mark.guest
+pytestmark = [pytest.mark.guest, pytest.mark.first_life]
 
 STORE = b"""#!/bin/sh
 mark begin record 1

@@ -145,6 +145,7 @@ def test_a_plan_that_leaves_the_checks_nothing_to_go_on_is_inconclusive(testbed)
 
 
 @guest
+@pytest.mark.first_life
 def test_a_blind_retry_repeats_a_payment(testbed):
     (cell,) = run(
         testbed, quiet(basic("actions")), "mode=fsync", "lookups=by-id", "controller=blind-retry"

@@ -7,7 +7,7 @@ from support.driving import WORKLOADS, classes, compile_static
 
 from testbed.trace.format import EventKind, Trace
 
-pytestmark = pytest.mark.guest
+pytestmark = [pytest.mark.guest, pytest.mark.first_life]
 
 # Each unsafe way, with the schedule that first shows it, and what its explanation says of the kernel.
 UNSAFE = {

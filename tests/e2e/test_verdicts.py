@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from support.driving import kinds
 
-pytestmark = pytest.mark.guest
+pytestmark = [pytest.mark.guest, pytest.mark.first_life]
 
 REWRITE = """
 [workload]

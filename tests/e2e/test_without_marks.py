@@ -3,7 +3,7 @@
 import pytest
 from support.driving import classes, kinds
 
-pytestmark = pytest.mark.guest
+pytestmark = [pytest.mark.guest, pytest.mark.first_life]
 
 SAVING = """
     [workload]

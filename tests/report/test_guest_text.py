@@ -104,7 +104,7 @@ def test_the_page_gains_no_element(runs):
 
 @pytest.mark.parametrize("flags", [[], ["--json"]])
 def test_try(cli, runs, monkeypatch, flags):
-    def run_plan(*_, executor, seconds_if_failed):
+    def run_plan(*_, executor, seconds_if_failed, native):
         result = read_result(runs / "new")
         lossy, broken = result.cells
         anomaly = Anomaly("lost", SAID, [(1, 1)])

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
+from support.driving import with_no_restart
 from support.fake_guest import FakeLauncher, read, save
 
 from testbed.base.cancellation import Cancellation, CellCancellation
@@ -26,19 +27,11 @@ from testbed.workload.cell_guest import CellGuest
 WORKLOAD = {"run": "run", "recover": "recover"}
 
 
-def _with_no_restart(tables):
-    """Unless a test asks for it. Only the method replay takes that key."""
-    crash = tables.get("crash", {})
-    if crash.get("method", "replay") != "replay" or "method" in tables.get("matrix", {}):
-        return tables
-    return {**tables, "crash": {"restart": False, **crash}}
-
-
 def run_faked(folder, launcher=None, run=save, recover=read, cancellation=None, **tables):
     """Run a plan's one cell on fake guests. Returns its folder. With no `launcher` there is no supervisor."""
     if not launcher:
         tables["crash"] = {"schedules": "quiet", **tables.get("crash", {})}
-    (cell,) = cells_of({"workload": WORKLOAD, **_with_no_restart(tables)}, folder)
+    (cell,) = cells_of({"workload": WORKLOAD, **with_no_restart(tables)}, folder)
     launcher = launcher or FakeLauncher({"run": run, "recover": recover})
     parent = RunFolder(Path(tempfile.mkdtemp(dir=folder)))
     with mock.patch.object(runner, "Launcher", lambda *_: launcher), mock.patch("os.fsync"):
@@ -50,7 +43,7 @@ def run_faked(folder, launcher=None, run=save, recover=read, cancellation=None, 
 @contextmanager
 def session_of(folder, tables, launcher=None):
     """A cell whose baseline is sound. By default its guests are real."""
-    (cell,) = cells_of(_with_no_restart(tables), folder)
+    (cell,) = cells_of(with_no_restart(tables), folder)
     place, oracle = CellFolder(folder), Oracle(cell.gate, method_named(cell.crash.method).traits)
     with CellGuest(cell, launcher or Launcher(cell, [], Cancellation()), place.log_path) as guest:
         prepared = baseline.prepare(guest, place, oracle, lambda doing: None)

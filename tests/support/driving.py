@@ -6,8 +6,11 @@ import re
 import subprocess
 import sys
 import textwrap
+import tomllib
 from dataclasses import dataclass
 from pathlib import Path
+
+import tomli_w
 
 ROOT = Path(__file__).resolve().parents[2]
 WORKLOADS = ROOT / "tests/support/workloads"
@@ -42,6 +45,7 @@ class Testbed:
         usual = {"PYTHONUNBUFFERED": "", "PYTHONDONTWRITEBYTECODE": ""}
         self.environment = {**os.environ, **usual, "PYTHONPATH": str(ROOT)}
         self.program = [sys.executable, "-m", "testbed"]
+        self.restarts = True  # otherwise a plan that is given as text has none, unless it asks for them
         self._runs = 0
 
     def write(self, name, text):
@@ -71,12 +75,26 @@ class Testbed:
     def run(self, plan, *flags, jobs=1):
         """Run a plan with --json: a path, a bundled plan's name, or the plan's text."""
         if "\n" in str(plan):
-            plan = self.write("plan.toml", plan)
+            plan = self.write("plan.toml", plan if self.restarts else _first_life(plan))
         self._runs += 1
         out = self.folder / f"run-{self._runs}"
         result = self("run", plan, "--json", "--out", out, "--jobs", jobs, *flags)
         result.folder = out
         return result
+
+
+def with_no_restart(tables):
+    """Unless a test asks for it. Only the method replay takes that key."""
+    crash, matrix = tables.get("crash", {}), tables.get("matrix", {})
+    if "replay" not in matrix.get("method", crash.get("method", "replay")) or "generate" in tables.get(
+        "workload", {}
+    ):
+        return tables
+    return {**tables, "crash": {"restart": False, **crash}}
+
+
+def _first_life(text):
+    return tomli_w.dumps(with_no_restart(tomllib.loads(textwrap.dedent(text).lstrip("\n"))))
 
 
 def quiet(text):

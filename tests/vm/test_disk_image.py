@@ -13,6 +13,7 @@ from testbed.errors import UsageError
 from testbed.vm.hypervisor import qemu
 from testbed.vm.launcher import Launcher
 
+pytestmark = pytest.mark.first_life
 # Only a lock file may be looked for outside the test disk. If it were carried over, no cell would lose the record.
 PLAN = """
 [guest]

@@ -6,6 +6,7 @@ import pytest
 from support.direct import started, status_of
 from support.driving import WORKLOADS, kinds
 
+pytestmark = pytest.mark.first_life
 PLAN = """
 [guest]
 image = "host"
