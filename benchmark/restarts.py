@@ -12,11 +12,11 @@ _MOST = 2
 
 
 def restarts() -> Iterator[Row]:
-    command("quickstart")  # or the first run would pay for filling the cache
+    """The cells of SQLite in WAL mode end at their budget of time, so their ratio would say nothing."""
+    command("quickstart", "--only", "mode=write")  # or the first run would pay for filling the cache
     yield _row("the quickstart", "quickstart")
-    yield _row("SQLite's four cells on ext4", "sqlite", "--only", "filesystem=ext4")
     yield _row(
-        "SQLite `delete-extra` alone", "sqlite", "--only", "filesystem=ext4", "--only", "mode=delete-extra"
+        "SQLite `delete-extra`", "sqlite", "--only", "filesystem=ext4", "--only", "mode=delete-extra"
     )
 
 
