@@ -15,9 +15,7 @@ def restarts() -> Iterator[Row]:
     """The cells of SQLite in WAL mode end at their budget of time, so their ratio would say nothing."""
     command("quickstart", "--only", "mode=write")  # or the first run would pay for filling the cache
     yield _row("the quickstart", "quickstart")
-    yield _row(
-        "SQLite `delete-extra`", "sqlite", "--only", "filesystem=ext4", "--only", "mode=delete-extra"
-    )
+    yield _row("SQLite `delete-extra`", "sqlite", "--only", "filesystem=ext4", "--only", "mode=delete-extra")
 
 
 def _row(what: str, name: str, *flags: str) -> Row:

@@ -1,9 +1,15 @@
 """After the restart, on real kernels: the program goes on, its recovery is cut, or it is killed first."""
 
 import shutil
+from unittest import mock
 
 import pytest
+from support.cells import session_of
 from support.driving import ROOT, WORKLOADS, classes, compile_static, kinds
+
+from testbed.capture.later_lives import GoingOn
+from testbed.crash.any_order.exploration import ModelExploration
+from testbed.crash.replay import Replay
 
 pytestmark = pytest.mark.guest
 
@@ -354,3 +360,20 @@ def test_a_server_that_an_earlier_step_starts_is_started_again(testbed):
         state = "grep -ax saved log | uniq"
         """).cells
     assert [(v["restart"], v["cause"]) for v in cell["violations"]] == [("goes-on", "torn-tail-kept")]
+
+
+def test_second_runs_from_the_same_call_sites_are_explored_in_every_order_only_once(tmp_path):
+    run = "for n in 1 2; do mark begin r$n v; echo r$n v > new; sync new; mv new r$n; sync .; mark ack r$n v; done"
+    workload = {"setup": "echo r0 v > r0", "run": f"{run}; echo x > unsynced", "recover": "cat r?"}
+    with (
+        session_of(tmp_path, {"workload": workload, "crash": {"checks": 0, "restart": True}}) as session,
+        mock.patch.object(
+            ModelExploration, "run", autospec=True, side_effect=ModelExploration.run
+        ) as explored,
+    ):
+        evidence = Replay(session).run().evidence
+        assert session.oracle.judge(evidence).verdict == "pass"
+    after_a_cut = [
+        call for call in explored.call_args_list if isinstance(call.args[0]._session.life, GoingOn)
+    ]
+    assert 1 <= len(after_a_cut) <= 2 < evidence.restarts["goes-on"].lives

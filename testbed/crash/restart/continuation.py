@@ -1,7 +1,7 @@
 """Trying the lives of one continuation. Each is explored by itself, and joins the evidence only if it shows harm."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -45,6 +45,8 @@ class Restarts:
         self.result = result
         self._explore = explore
         self._runner = runner_of(session)
+        # The call sites of each second run after a power cut that was explored in every order, and did no harm.
+        self._harmless_in_any_order: set[Hashable] = set()
         self.controls = Controls(session, self._runner)
         self.look_at_the_evidence()
 
@@ -110,7 +112,10 @@ class Restarts:
         )
 
     def explore(self, own: CellSession) -> CrashResult:
-        found = self._explore(replace(own, only_schedules=self._schedules(own)))
+        schedules = self._schedules(own)
+        found = self._explore(replace(own, only_schedules=schedules))
+        if "any-order" in (schedules or ()) and not own.oracle.violations(found.evidence):
+            self._harmless_in_any_order.add(_call_sites(own))
         self.result.coverage.checks += found.coverage.checks
         self.result.evidence.nondeterministic |= found.evidence.nondeterministic
         return found
@@ -122,11 +127,19 @@ class Restarts:
             return None
         if not self.result.model or not own.cell.has_disk:
             return ("quiet",)
+        if (sites := _call_sites(own)) and sites in self._harmless_in_any_order:
+            return ("quiet",)
         calls, cuts = calls_of(own), [first for first, _ in scope(None, trace)]
         is_pending = any(
             not effect.covered_by(cut) for cut in cuts for effect in calls.effects[: calls.count(cut)]
         )
         return ("quiet", "any-order") if is_pending or calls.unfollowed_call else ("quiet",)
+
+
+def _call_sites(own: CellSession) -> tuple[int, ...] | None:
+    """Those of a supervised life that goes on after a power cut."""
+    supervised = own.prepared.supervised
+    return tuple(supervised.activity.sites) if supervised and isinstance(own.life, GoingOn) else None
 
 
 def calls_of(own: CellSession) -> CallModel:
