@@ -9,7 +9,6 @@ from testbed.check import after_crash
 from testbed.check.check import Check, Checked, StartOver
 from testbed.disk.overlay import Overlay
 from testbed.errors import HostError, Inconclusive
-from testbed.syscalls.content import pages_of
 from testbed.syscalls.patch import Step, patch
 from testbed.syscalls.tree import ROOT, Node, Tree
 from testbed.vm.guest import Guest
@@ -40,12 +39,8 @@ class _NotLaidOut(Inconclusive):
 
 def copy_of(guest: Guest) -> Copy | None:
     """Of the mounted tree. None if it is too large, or cannot be read."""
-    listing = guest.files.listing()
-    sizes = {number: node.content.size for number, node in listing.tree.nodes.items()}
-    if sum(sizes.values()) > LARGEST_TREE:
-        return None
-    guest.files.read(listing, {number: pages_of(0, size) for number, size in sizes.items()})
-    if listing.unreadable:
+    listing = guest.files.whole(LARGEST_TREE)
+    if not listing or listing.unreadable:
         return None
     times = (Step(("utime", path, time, time)) for path, time in listing.modified_ns.items())
     return Copy([*patch(_EMPTY, listing.tree), *times])

@@ -17,7 +17,6 @@ from testbed.explain.model_failures import Failure, failures, on_a_model, space_
 from testbed.plan.tables.filesystems import Filesystem
 from testbed.spaces.followed import Followed
 from testbed.store.cell_folder import CellFolder
-from testbed.syscalls.content import pages_of
 from testbed.syscalls.patch import patch
 from testbed.syscalls.tree import ROOT, Node, Tree
 from testbed.vm.launcher import Launcher
@@ -82,11 +81,9 @@ class _Trial:
         """With the files that `setup` left. None if they are too large, or if recovery sees a difference."""
         session = self._modelled
         with session.recovery.mounted(self._model.files_disk) as guest:
-            listing = guest.files.listing()
-            sizes = {number: node.content.size for number, node in listing.tree.nodes.items()}
-            if sum(sizes.values()) > _LARGEST_TREE:
-                return None
-            guest.files.read(listing, {number: pages_of(0, size) for number, size in sizes.items()})
+            listing = guest.files.whole(_LARGEST_TREE)
+        if not listing:
+            return None
         empty = self._guest.launcher.formatted(self._guest.current)
         before = Tree({ROOT: Node(stat.S_IFDIR)})
         if self._guest.cell.filesystem.type == "ext4":

@@ -147,9 +147,7 @@ class Guest:
     def _request(
         self, op: str, seconds: float = STEP_SECONDS, blob: bytes = b"", **arguments: Any
     ) -> dict[str, Any]:
-        self._channel.begin(f"request ({op})")
-        self._channel.send({"op": op, **arguments}, blob)
-        message = self._channel.receive(time.monotonic() + seconds)
+        message = self._channel.ask(op, seconds, blob, arguments)
         self.check_health()
         if message is None:
             raise Hung(self._with_console(f"the guest did not finish {op} in {seconds:.0f} s."))

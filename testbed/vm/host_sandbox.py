@@ -145,9 +145,7 @@ class HostSandbox:
     def _request(
         self, op: str, seconds: float = STEP_SECONDS, blob: bytes = b"", **arguments: Any
     ) -> dict[str, Any]:
-        self._channel.begin(f"request ({op})")
-        self._channel.send({"op": op, **arguments}, blob)
-        message = self._channel.receive(time.monotonic() + seconds)
+        message = self._channel.ask(op, seconds, blob, arguments)
         if message is None or message[0].get("event") != "done" or "error" in message[0]:
             raise GuestLost(text.tail(str(message[0].get("error")), 1) if message else f"{op} did not finish")
         return message[0] | {"blob": message[1]}

@@ -78,6 +78,12 @@ class Channel:
             raise GuestLost("the guest has stopped reading from the host.")
         self._write()
 
+    def ask(self, op: str, seconds: float, blob: bytes, arguments: dict[str, Any]) -> Message | None:
+        """Send a request, and return the next message; or None if that takes longer than `seconds`."""
+        self.begin(f"request ({op})")
+        self.send({"op": op, **arguments}, blob)
+        return self.receive(time.monotonic() + seconds)
+
     def unless_sent(self, program: bytes) -> bytes:
         """Nothing, if the agent has kept this program from the last time."""
         before, self._kept = self._kept, program

@@ -11,7 +11,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from testbed.base import limits, spans, text
 from testbed.errors import GuestLost, Inconclusive
-from testbed.syscalls.content import PAGE, Content
+from testbed.syscalls.content import PAGE, Content, pages_of
 from testbed.syscalls.patch import Step
 from testbed.syscalls.record import Name
 from testbed.syscalls.tree import ROOT, Node, Tree
@@ -154,6 +154,15 @@ class Files:
             pages = tree.edit(number).content.pages
             for at in range(0, len(data), PAGE):
                 pages[(offset + at) // PAGE] = data[at : at + PAGE].ljust(PAGE, b"\0")
+
+    def whole(self, most_bytes: int) -> Listing | None:
+        """The listing, with every file read. None if the files are larger than that together."""
+        listing = self.listing()
+        sizes = {number: node.content.size for number, node in listing.tree.nodes.items()}
+        if sum(sizes.values()) > most_bytes:
+            return None
+        self.read(listing, {number: pages_of(0, size) for number, size in sizes.items()})
+        return listing
 
     def change(self, steps: Sequence[Step]) -> str | None:
         """Returns why a step failed, or None."""
