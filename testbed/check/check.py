@@ -28,6 +28,7 @@ class Checked:
     cached: bool = False  # `recover` did not run, since an equal tree had been seen
     has_mounted: bool = True  # otherwise it took no guest, and does not count as a check
     seconds: float = 0  # that `recover` took
+    recoveries: int = 1  # how often it gave this, on the one mount
     tree: TreeDigest | None = None  # of the mounted files, if one was taken
     view: Hashable = None  # for a tree of a model: what recovery saw of it
     is_from_the_host: bool = False

@@ -10,6 +10,7 @@ from random import Random
 
 from testbed.base import spans
 from testbed.base.spans import Span
+from testbed.check.audit_check import AuditCheck
 from testbed.check.check import Check, Checked
 from testbed.check.runner import RecoveryRunner
 from testbed.crash import confirm, forecast, surprises
@@ -20,7 +21,7 @@ from testbed.crash.crash_points import scope
 from testbed.crash.decided_states import DecidedStates, Mismatch
 from testbed.crash.method import CrashResult, Recovered
 from testbed.crash.session import CellSession
-from testbed.crash.surprises import Surprise, WithTimesReversed
+from testbed.crash.surprises import Surprise
 from testbed.errors import DeadlinePassed
 from testbed.judge.evidence import Execution
 from testbed.judge.violations import LocatedAnomaly
@@ -85,15 +86,16 @@ class Exploration:
         self._sampled.add(self.states.explorer.identity(found))
         return found
 
-    def audit(self, sample: list[Probe]) -> bool:
+    def audit(self, sample: list[Probe], times: int) -> int | None:
         try:
-            self._audit(sample)
+            recoveries = self._audit(sample, times)
         except Mismatch as mismatch:
             self._look_into(mismatch, self._reverses_times)
             self._run(self._search_again())
+            return None
         finally:
             self._count()
-        return self.states.infers
+        return recoveries if self.states.infers else None
 
     def leave_unaudited(self) -> None:
         self.states.execution.decided = []
@@ -277,23 +279,29 @@ class Exploration:
         """With no disk, there are no real times to fall back on."""
         return self._session.cell.has_disk and not self._trees.minds_times
 
-    def _audit(self, sample: list[Probe]) -> None:
+    def _audit(self, sample: list[Probe], times: int) -> int:
         def check(recovery: RecoveryRunner, probe: Probe) -> Checked:
             plain = self._plainly(recovery, probe)
             return recovery.check(
-                WithTimesReversed(plain.disk, plain.scenario) if self._reverses_times else plain
+                AuditCheck(
+                    plain.disk, plain.scenario, reverses_times=self._reverses_times, most_recoveries=times
+                )
             )
 
+        # Reading a file sets its time of access, and no digest has that.
+        times, recoveries = 1 if self._trees.minds_times else times, 0
         states, pool = self.states, CheckPool(self._session, self.states.coverage.checks)
         try:
             with pool:
                 # A state may be there more than once, and each time is a check of its own.
                 for probe, checked in pool.results(iter(sample), lambda _: object(), lambda _: True, check):
                     states.coverage.audited += 1
+                    recoveries += checked.recoveries
                     self._session.working("auditing")
                     states.compare([(probe, self._result.evidence.number(checked.observation))])
         finally:
             states.coverage.checks = pool.checks
+        return recoveries
 
     def _confirm(self, is_complete: bool) -> None:
         session, result, states = self._session, self._result, self.states

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from testbed.check.check import Check, Checked, Mounted, StartOver
+from testbed.check.audit_check import AuditCheck
+from testbed.check.check import Check, StartOver
 from testbed.check.native import HostDisagrees
 from testbed.crash.session import CellSession
 from testbed.judge.evidence import Observation
@@ -29,13 +30,6 @@ class Surprise:
     plainly: Callable[[], Check]
     seen: Observation | None  # what a guest has just made of it, if the surprise came from that
     had_times_reversed: bool = False
-
-
-@dataclass
-class WithTimesReversed(Check):
-    def look(self, mounted: Mounted) -> Checked:
-        mounted.guest.files.reverse_times(mounted.seconds)
-        return mounted.recover()
 
 
 def look_into(session: CellSession, surprise: Surprise) -> None:
@@ -65,7 +59,7 @@ def _times_matter_with_no_crash(session: CellSession) -> bool:
 
 def _as_it_is_and_reversed(session: CellSession, check: Check) -> tuple[Observation, Observation] | None:
     """None unless each gives the same every time."""
-    checks = check, WithTimesReversed(check.disk, check.scenario)
+    checks = check, AuditCheck(check.disk, check.scenario)
     first, second = (session.recovery.check(one).observation for one in checks)
     pairs = [(checks[0], first), (checks[1], second)] * _REPEATS
     is_steady = all(session.recovery.check(one).observation == due for one, due in pairs)

@@ -6,13 +6,17 @@ import pytest
 from support.cells import session_of
 from support.driving import classes, kinds
 
-from testbed.check import after_crash
+from testbed.check import after_crash, audit_check
+from testbed.check.audit_check import AuditCheck
 from testbed.check.tree_cache import TreeCache
+from testbed.crash import audit
 from testbed.crash.replay import Replay
 from testbed.disk.overlay import Overlay
 from testbed.judge.evidence import Observation
+from testbed.store.cell_folder import BASELINE_TRACE
 from testbed.syscalls.patch import Step
 from testbed.vm.agent.files import TreeDigest, Written
+from testbed.workload import remote
 
 APPENDS = "for n in 1 2 3; do mark begin r$n v; echo r$n v >> log; sync log; mark ack r$n v; done"
 
@@ -37,6 +41,7 @@ def test_no_schedule_and_no_model_recovers_a_tree_again(tmp_path):
     with (
         session_of(tmp_path, tables | {"crash": {"checks": 50, "schedules": schedules}}) as session,
         mock.patch.object(after_crash, "run_all", wraps=after_crash.run_all) as recoveries,
+        mock.patch.object(audit, "_QUICK_RECOVERIES", 0),
         mock.patch.object(TreeCache, "add", autospec=True, side_effect=TreeCache.add) as added,
     ):
         found = Replay(session).run()
@@ -104,3 +109,16 @@ def test_the_digest_of_a_large_tree_reads_only_what_was_written_and_sees_each_ch
         assert all(digests) and len(set(digests)) == len(digests)
         assert digest(write(1 << 20, b"b"), write(1 << 20, b"a")) == digests[1]
         assert digest(write(0, bytes(1 << 17))) is None
+
+
+@pytest.mark.guest
+@pytest.mark.parametrize(("recover", "is_repeated"), [("cat log", True), ("cat log; touch log", False)])
+def test_the_audit_repeats_a_recovery_on_one_mount_only_if_it_changes_nothing(tmp_path, recover, is_repeated):
+    tables = {"workload": {"setup": ": > log", "run": APPENDS, "recover": recover}}
+    with (
+        session_of(tmp_path, tables) as session,
+        mock.patch.object(audit_check, "_SECONDS_FOR_REPEATS", 600),
+    ):
+        scenario = remote.at_the_end(session.cell, session.folder.trace(BASELINE_TRACE))[0]
+        checked = session.recovery.check(AuditCheck(session.prepared.final, scenario, most_recoveries=5))
+    assert (checked.recoveries, len(checked.observation.records)) == (5 if is_repeated else 1, 3)

@@ -13,6 +13,7 @@ from support.fake_guest import SECTOR, FakeFiles, FakeLauncher
 from testbed.base.cancellation import Cancellation
 from testbed.check import after_crash
 from testbed.check.tree_cache import TreeCache
+from testbed.crash import audit
 from testbed.errors import CommandFailed
 from testbed.report import wording
 from testbed.vm.agent.files import TreeDigest
@@ -246,6 +247,7 @@ def test_one_audit_serves_all_schedules_and_trees_that_differ_in_their_times_are
 
     monkeypatch.setattr(FakeFiles, "digest", digest)
     monkeypatch.setattr(TreeCache, "worth_trying", lambda _: True)
+    monkeypatch.setattr(audit, "_QUICK_RECOVERIES", 0)
     programs = dict.fromkeys(NAMES, writing(b"x")) | {"both": writing(b"y")}
     with mock.patch.object(after_crash, "run_all", wraps=after_crash.run_all) as recoveries:
         result = run(tmp_path, programs)
