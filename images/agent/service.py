@@ -52,6 +52,18 @@ class Service:
         os.unlink(_UPLOAD)
         return reply
 
+    def speed_up_mark(self, request: Request, program: bytes) -> Reply:
+        path = paths.MARK
+        if request["root"] == paths.CONTAINER:
+            from agent.container import resolved
+
+            path = resolved(paths.CONTAINER, os.path.dirname(path)) + "/mark"
+        Sandbox.drop_the_idle_one()
+        os.rename(paths.PAYLOAD + path, f"{paths.PAYLOAD}{path}-in-python")
+        with open(os.open(paths.PAYLOAD + path, os.O_WRONLY | os.O_CREAT, 0o755), "wb") as file:
+            file.write(program)
+        return {}
+
     def compile(self, request: Request, source: bytes) -> Reply:
         """Compile a module, for `bytecode` to hand out. A child does it, since a huge one may use up the memory."""
         from agent.bytecode import compiled

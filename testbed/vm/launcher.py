@@ -6,6 +6,7 @@ import platform
 import re
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -135,12 +136,22 @@ class Launcher:
 
     def _upload_payload(self, root: Root, kernel: str) -> None:
         python = self._system.enter(root, kernel)
+        if self._quick_mark:
+            root.speed_up_mark(self._quick_mark)
         for archive in self.archives:
             root.upload(self._bytecode.ready_for(python, archive))
 
     def supervisor(self) -> bytes:
         """The program. Raises `HostError` if this host cannot build it."""
         return (supervisor.obtain(self._cancellation).folder / supervisor.PROGRAM).read_bytes()
+
+    @cached_property
+    def _quick_mark(self) -> bytes | None:
+        """With no compiler, `mark` still works. And an imported trace has no `run` to make marks."""
+        with suppress(HostError):
+            if not self._cell.workload.trace:
+                return (supervisor.obtain(self._cancellation).folder / supervisor.MARK).read_bytes()
+        return None
 
     def formatted(self, guest: Guest) -> Overlay:
         """An empty filesystem of the cell's kind."""

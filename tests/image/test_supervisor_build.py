@@ -17,7 +17,7 @@ def empty_cache(tmp_path, monkeypatch):
 
 def test_its_source_has_no_warning():
     flags = ["-fsyntax-only", "-Wall", "-Wextra", "-Wno-missing-field-initializers", "-Werror"]
-    subprocess.run(["cc", *flags, *supervisor.SOURCE.glob("*.c")], check=True)
+    subprocess.run(["cc", *flags, *supervisor.SOURCE.glob("*.c"), supervisor.MARK_SOURCE], check=True)
 
 
 def test_it_is_a_static_program_for_the_guest():

@@ -48,6 +48,10 @@ class Root:
             folders = [*environment["PATH"].split(":"), "/usr/bin", "/bin"]
             self.environment["PATH"] = ":".join(dict.fromkeys(folders))
 
+    def speed_up_mark(self, program: bytes) -> None:
+        """Put the program of images/mark.c in front of `mark`."""
+        self._request("speed_up_mark", blob=program, root=self.path)
+
     def upload(self, archive: Path) -> None:
         if archive.stat().st_size > self._memory // 3:
             raise Inconclusive(
