@@ -79,6 +79,9 @@ class Oracle:
 
     def forget_traces_but(self, kept: str) -> None:
         self.histories = {kept: self.histories[kept]}
+        self.forget_judgements()
+
+    def forget_judgements(self) -> None:
         self._judged.clear()
 
     def for_a_later_life(self) -> "Oracle":

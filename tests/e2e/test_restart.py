@@ -35,7 +35,7 @@ def statuses(cell):
     return [one["status"] for one in cell["restarts"]]
 
 
-def run_the_log(testbed, language, flaw, filesystem="ext4"):
+def run_the_log(testbed, language, flaw, filesystem="ext4", jobs=1):
     if language == "c":
         file, program = compile_static("restarted_log", testbed.folder).name, "/files/restarted_log"
     else:
@@ -43,7 +43,7 @@ def run_the_log(testbed, language, flaw, filesystem="ext4"):
         file, program = "restarted_log.sh", "sh /files/restarted_log.sh"
     checks = 60 if flaw == "none" else 0  # a flaw must show in the basic states
     return testbed.run(
-        LOG.format(file=file, program=program, flaw=flaw, filesystem=filesystem, checks=checks)
+        LOG.format(file=file, program=program, flaw=flaw, filesystem=filesystem, checks=checks), jobs=jobs
     )
 
 
@@ -56,7 +56,7 @@ def line_of(flaw, language):
 @pytest.mark.parametrize("language", ["c", pytest.param("sh", marks=pytest.mark.long)])
 @pytest.mark.parametrize("flaw", FLAWS)
 def test_each_flaw_is_caught_at_its_line(testbed, language, flaw):
-    run = run_the_log(testbed, language, flaw)
+    run = run_the_log(testbed, language, flaw, jobs=2)  # so the kills are tried ahead, in a second guest
     restart, cause, kind = FLAWS[flaw]
     assert run.status == 1, run.cell()["reason"]
     for violation in run.cell()["violations"]:

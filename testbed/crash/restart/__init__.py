@@ -1,8 +1,8 @@
 """After the restart: the program goes on, its recovery is cut, or it is killed first. See docs/restarts.md."""
 
 from testbed.crash.method import CrashResult
-from testbed.crash.restart import after_a_kill, after_a_power_cut
-from testbed.crash.restart.continuation import Continuation, Explore, Restarts
+from testbed.crash.restart import after_a_kill, after_a_power_cut, ahead
+from testbed.crash.restart.continuation import Explore, Restarts
 from testbed.crash.session import CellSession
 from testbed.judge.evidence import RestartOutcome
 from testbed.results import RESTART_NAMES
@@ -31,6 +31,4 @@ def run(session: CellSession, result: CrashResult, explore: Explore) -> None:
         outcome = RestartOutcome("skipped", "the cell has failed, and no record of run's is left to lose")
         evidence.restarts = dict.fromkeys(RESTART_NAMES, outcome)
         return
-    goes_on, recovery_cut, killed_first = (Continuation(name, restarts) for name in RESTART_NAMES)
-    after_a_power_cut.run(restarts, goes_on, recovery_cut)
-    after_a_kill.run(restarts, killed_first)
+    ahead.in_order(restarts, after_a_power_cut.run, after_a_kill.run)

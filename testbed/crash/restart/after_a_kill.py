@@ -29,7 +29,8 @@ from testbed.trace.format import Trace
 from testbed.workload import remote
 
 
-def run(restarts: Restarts, killed_first: Continuation) -> None:
+def run(restarts: Restarts) -> None:
+    killed_first = Continuation("killed-first", restarts)
     session, cell = restarts.session, restarts.session.cell
     if not session.prepared.supervised:
         killed_first.excuse = f"the supervisor cannot run: {session.prepared.obstacle}"
@@ -126,6 +127,7 @@ def _judge_the_second_run(restarts: Restarts, killed_first: Continuation, life: 
             return False
         if lived.is_stuck or restarts.with_its_hidden_error(lived):
             # A power cut can leave the same files, so as a rule `goes-on` has shown that.
+            restarts.await_the_turn()
             if "stuck" not in restarts.kinds:
                 killed_first.cannot_judge_a_stuck_run(f"the second run fails after a kill before {life.sync}")
             return False

@@ -18,7 +18,8 @@ class _NothingNew(Abandoned):
     """A second run from here would add nothing."""
 
 
-def run(restarts: Restarts, goes_on: Continuation, recovery_cut: Continuation) -> None:
+def run(restarts: Restarts) -> None:
+    goes_on, recovery_cut = Continuation("goes-on", restarts), Continuation("recovery-cut", restarts)
     session, cell = restarts.session, restarts.session.cell
     recoveries = _Recoveries(restarts, goes_on)
     rules = at_a_restart(cell)

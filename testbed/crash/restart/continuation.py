@@ -1,6 +1,7 @@
 """Trying the lives of one continuation. Each is explored by itself, and joins the evidence only if it shows harm."""
 
 import tempfile
+import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -35,6 +36,7 @@ Explore = Callable[[CellSession], CrashResult]
 
 _BUDGET_SHARE = 0.25  # for each life
 _LIVES_OF_A_SAMPLE = 3
+_COUNTING = threading.Lock()
 
 
 class Restarts:
@@ -43,7 +45,7 @@ class Restarts:
     def __init__(self, session: CellSession, result: CrashResult, explore: Explore) -> None:
         self.session = session
         self.result = result
-        self._explore = explore
+        self.explore_a_life = explore
         self._runner = runner_of(session)
         # The call sites of each second run after a power cut that was explored in every order, and did no harm.
         self._harmless_in_any_order: set[Hashable] = set()
@@ -55,6 +57,13 @@ class Restarts:
         self.kinds = {one.kind for one in oracle.violations(evidence)}
         self.intact_keys = oracle.intact_keys(evidence)
 
+    def check(self) -> None:
+        """Raises if no further life is wanted."""
+        self.session.stopping.check()
+
+    def await_the_turn(self) -> None:
+        """Call it before anything that depends on what earlier lives have shown. See `ahead.py`."""
+
     def is_news(self, anomaly: Anomaly) -> bool:
         """Whether it could change the verdict, or the class of a record."""
         return anomaly.kind not in self.kinds or anomaly.key in self.intact_keys
@@ -63,9 +72,9 @@ class Restarts:
     def lived(self, life: LaterLife, start: Overlay) -> Iterator[Lived]:
         """Raises `Abandoned`."""
         session, supervised = self.session, self.session.prepared.supervised
-        session.stopping.check()
+        self.check()
         setting = replace(supervised.setting, records_the_end=True) if supervised else None
-        self.result.coverage.checks += 1
+        self._count(1)
         with tempfile.TemporaryDirectory() as scratch:
             try:
                 lived = self._runner.live(life, start, session.folder.elsewhere(Path(scratch)), setting)
@@ -113,12 +122,17 @@ class Restarts:
 
     def explore(self, own: CellSession) -> CrashResult:
         schedules = self._schedules(own)
-        found = self._explore(replace(own, only_schedules=schedules))
+        found = self.explore_a_life(replace(own, only_schedules=schedules))
         if "any-order" in (schedules or ()) and not own.oracle.violations(found.evidence):
             self._harmless_in_any_order.add(_call_sites(own))
-        self.result.coverage.checks += found.coverage.checks
-        self.result.evidence.nondeterministic |= found.evidence.nondeterministic
+        self._count(found.coverage.checks)
+        if found.evidence.nondeterministic:
+            self.result.evidence.nondeterministic = True
         return found
+
+    def _count(self, checks: int) -> None:
+        with _COUNTING:
+            self.result.coverage.checks += checks
 
     def _schedules(self, own: CellSession) -> tuple[ScheduleName, ...] | None:
         """A second run is cut at only a few points. There the kernel has a choice only about what is unsynced."""
@@ -229,6 +243,10 @@ class Continuation:
         session, result = self._restarts.session, self._restarts.result
         if not own.oracle.violations(found.evidence):
             return False
+        self._restarts.await_the_turn()
+        own.oracle.forget_judgements()  # less may be news by now
+        if not own.oracle.violations(found.evidence):
+            return False
         self.has_failed |= own.oracle.has_failed(found.evidence)
         adoption.adopt(session, result, (own, found), self.name, crash)
         self._restarts.look_at_the_evidence()
@@ -237,6 +255,7 @@ class Continuation:
 
     def finish(self, why_none: str) -> None:
         """`why_none` is the reason if it had no life to try."""
+        self._restarts.await_the_turn()
         evidence: Evidence = self._restarts.result.evidence
         is_exhaustive = self._is_exhaustive and not self.has_failed
         if evidence.nondeterministic:
