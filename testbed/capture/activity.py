@@ -35,9 +35,8 @@ class Activity:
     leaves_data_dirty: bool = False  # after some change of data, its file's sync is not the very next event
     syncs: int = 0
     calls: int = 0
-    sites: dict[int, None] = field(
-        default_factory=dict
-    )  # of its changes and syncs, in the order of their first calls
+    # Of its changes and syncs, in the order of their first calls.
+    sites: dict[int, None] = field(default_factory=dict)
     has_changes: bool = False
     others_may_run: bool = False  # during some sync
     others_may_run_at_a_change: bool = False
@@ -49,6 +48,12 @@ class Activity:
     @property
     def may_race_a_sync(self) -> bool:
         return self.others_may_run or self.has_unseen_syncs
+
+    @property
+    def sequence_of_sites(self) -> tuple[int, ...]:
+        """Where threads run side by side, the order is chance, and is left out."""
+        is_chance = self.others_may_run or self.others_may_run_at_a_change
+        return tuple(sorted(self.sites) if is_chance else self.sites)
 
     def on_event(self, synced_inode: int | None = None) -> None:
         self.leaves_data_dirty |= self._just_written not in (None, synced_inode) or self.has_unseen_changes

@@ -81,7 +81,7 @@ class _Recoveries:
     def note(self, crash: FirstCrash, step: int | None, seen: Observation, recording: Recording) -> None:
         """Raises unless a second run from this `step` is wanted, and starts on other files than any so far."""
         activity = recording.supervision.activity if recording.supervision else None
-        sites = tuple(activity.sites) if activity and activity.has_changes else ()
+        sites = activity.sequence_of_sites if activity and activity.has_changes else ()
         self._seen += 1
         if sites:
             changes = _count_changes(recording)

@@ -2,9 +2,9 @@
 
 import tempfile
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -39,6 +39,17 @@ _LIVES_OF_A_SAMPLE = 3
 _COUNTING = threading.Lock()
 
 
+@dataclass(frozen=True)
+class _Sites:
+    """The call sites of one life's changes and syncs, and those of the changes that it leaves unsynced."""
+
+    reached: set[int]
+    unsynced: set[int]
+
+    def is_within(self, other: "_Sites") -> bool:
+        return self.reached <= other.reached and self.unsynced <= other.unsynced
+
+
 class Restarts:
     """What the continuations of one cell share."""
 
@@ -47,8 +58,8 @@ class Restarts:
         self.result = result
         self.explore_a_life = explore
         self._runner = runner_of(session)
-        # The call sites of each second run after a power cut that was explored in every order, and did no harm.
-        self._harmless_in_any_order: set[Hashable] = set()
+        # Of each second run after a power cut that was explored in every order, and did no harm.
+        self._harmless_in_any_order: list[_Sites] = []
         self.controls = Controls(session, self._runner)
         self.look_at_the_evidence()
 
@@ -121,10 +132,10 @@ class Restarts:
         )
 
     def explore(self, own: CellSession) -> CrashResult:
-        schedules = self._schedules(own)
+        schedules, sites = self._schedules(own)
         found = self.explore_a_life(replace(own, only_schedules=schedules))
-        if "any-order" in (schedules or ()) and not own.oracle.violations(found.evidence):
-            self._harmless_in_any_order.add(_call_sites(own))
+        if sites and not own.oracle.violations(found.evidence):
+            self._harmless_in_any_order.append(sites)
         self._count(found.coverage.checks)
         if found.evidence.nondeterministic:
             self.result.evidence.nondeterministic = True
@@ -134,26 +145,31 @@ class Restarts:
         with _COUNTING:
             self.result.coverage.checks += checks
 
-    def _schedules(self, own: CellSession) -> tuple[ScheduleName, ...] | None:
-        """A second run is cut at only a few points. There the kernel has a choice only about what is unsynced."""
+    def _schedules(self, own: CellSession) -> tuple[tuple[ScheduleName, ...] | None, _Sites | None]:
+        """A second run is cut at only a few points. There the kernel has a choice only about what is unsynced.
+
+        Also gives its call sites, if it can stand for later second runs.
+        """
         trace, restart = own.folder.trace(BASELINE_TRACE), own.oracle.histories[BASELINE_TRACE].restart
         if not restart or restart.is_cut_anywhere:
-            return None
+            return None, None
         if not self.result.model or not own.cell.has_disk:
-            return ("quiet",)
-        if (sites := _call_sites(own)) and sites in self._harmless_in_any_order:
-            return ("quiet",)
+            return ("quiet",), None
         calls, cuts = calls_of(own), [first for first, _ in scope(None, trace)]
-        is_pending = any(
-            not effect.covered_by(cut) for cut in cuts for effect in calls.effects[: calls.count(cut)]
-        )
-        return ("quiet", "any-order") if is_pending or calls.unfollowed_call else ("quiet",)
-
-
-def _call_sites(own: CellSession) -> tuple[int, ...] | None:
-    """Those of a supervised life that goes on after a power cut."""
-    supervised = own.prepared.supervised
-    return tuple(supervised.activity.sites) if supervised and isinstance(own.life, GoingOn) else None
+        unsynced = {
+            effect.call.call.site
+            for cut in cuts
+            for effect in calls.effects[: calls.count(cut)]
+            if not effect.covered_by(cut)
+        }
+        if not unsynced and not calls.unfollowed_call:
+            return ("quiet",), None
+        supervised, sites = own.prepared.supervised, None
+        if supervised and isinstance(own.life, GoingOn):
+            sites = _Sites(set(supervised.activity.sites), unsynced)
+            if any(map(sites.is_within, self._harmless_in_any_order)):
+                return ("quiet",), None
+        return ("quiet", "any-order"), sites
 
 
 def calls_of(own: CellSession) -> CallModel:
