@@ -26,7 +26,7 @@ from testbed.errors import DeadlinePassed
 from testbed.judge.evidence import Execution
 from testbed.judge.violations import LocatedAnomaly
 from testbed.results import Coverage, Witness
-from testbed.search.basic import Basic, Kind
+from testbed.search.basic import Basic, Kind, from_sites
 from testbed.search.explorer import Probe
 from testbed.spaces.space import StateSpace, state_of, witness_of
 from testbed.workload import remote
@@ -186,6 +186,8 @@ class Exploration:
         basic = states.explorer.basic(shuffled=is_sample)
         if states.execution.is_directed:
             del basic[_STATES_OF_A_DIRECTED_EXECUTION:]
+        elif self._session.only_sites is not None and self.space.as_a_model():
+            basic = from_sites(basic, self._session.only_sites)
         if not is_sample and states.number == 0 and not pool.checks:
             self._forecast(pool, basic)
         offered = 0

@@ -1,7 +1,7 @@
 """What a crash method is given."""
 
 import time
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, Hashable, MutableMapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
@@ -48,6 +48,7 @@ class CellSession:
     # After a restart, a life has a session of its own. Its baseline is that life's quiet execution.
     life: Life = FIRST_LIFE
     only_schedules: tuple[ScheduleName, ...] | None = None
+    only_sites: frozenset[Hashable] | None = None  # only their changes have basic states
     budget_share: float = 1
 
     @property

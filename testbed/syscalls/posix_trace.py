@@ -240,7 +240,7 @@ class PosixCrashModel(BlockCrashModel):
             cuts_within=[start + n for n in range(1, len(parts)) if parts[n] == parts[n - 1]],
             needs=[self._numbers[part] for part in parts[:1] if part != own[0]],
             is_metadata=not is_write,
-            site=(effect.call.call.name, effect.call.call.site),
+            site=effect.call.call.place,
         )
 
 

@@ -92,6 +92,11 @@ class Call:
         return self.files[self.target] if 0 <= self.target < len(self.files) else None
 
     @property
+    def place(self) -> tuple[str, int]:
+        """Its site. The stores to a mapping may have that of the mmap, so the name is part of it."""
+        return self.name, self.site
+
+    @property
     def is_store(self) -> bool:
         """It is no real call, but a change to a mapped file. Unless it is stepped, its place is the mmap's."""
         return self.name == "store"

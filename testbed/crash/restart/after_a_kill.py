@@ -18,7 +18,8 @@ from testbed.capture.supervision import Kill
 from testbed.check.check import Check
 from testbed.crash.crash_points import first_allowed, scope, starts_after_the_exit
 from testbed.crash.method import CrashResult
-from testbed.crash.restart.continuation import Continuation, Restarts, calls_of
+from testbed.crash.restart.continuation import Continuation, Restarts
+from testbed.crash.restart.extent import calls_of
 from testbed.crash.session import CellSession
 from testbed.plan.wrapped import at_a_restart
 from testbed.store.cell_folder import BASELINE_TRACE

@@ -4,20 +4,19 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from weakref import WeakValueDictionary
 
 from testbed.capture.call_recorder import Obstacle
 from testbed.capture.later_lives import Abandoned, GoingOn, KilledFirst, LaterLife
 from testbed.capture.quiet_run import Supervised
-from testbed.check.trees import TreeReader
 from testbed.crash import confirm
-from testbed.crash.crash_points import scope
 from testbed.crash.forecast import Forecast
 from testbed.crash.method import CrashResult
 from testbed.crash.restart import adoption
 from testbed.crash.restart.controls import Controls
+from testbed.crash.restart.extent import Extents
 from testbed.crash.restart.first_crashes import FirstCrash, is_real, on_the_real_filesystem
 from testbed.crash.restart.inputs import lost_input
 from testbed.crash.restart.lived import Lived, runner_of
@@ -26,28 +25,16 @@ from testbed.crash.stopping import Stopping
 from testbed.disk.overlay import Overlay
 from testbed.judge.anomaly import Anomaly
 from testbed.judge.evidence import Evidence, RestartOutcome
-from testbed.results import RestartName, ScheduleName
+from testbed.results import RestartName
 from testbed.spaces.followed import CannotFollow
 from testbed.spaces.registry import space_of
 from testbed.store.cell_folder import BASELINE_TRACE
-from testbed.syscalls.model import CallModel
 
 Explore = Callable[[CellSession], CrashResult]
 
 _BUDGET_SHARE = 0.25  # for each life
 _LIVES_OF_A_SAMPLE = 3
 _COUNTING = threading.Lock()
-
-
-@dataclass(frozen=True)
-class _Sites:
-    """The call sites of one life's changes and syncs, and those of the changes that it leaves unsynced."""
-
-    reached: set[int]
-    unsynced: set[int]
-
-    def is_within(self, other: "_Sites") -> bool:
-        return self.reached <= other.reached and self.unsynced <= other.unsynced
 
 
 class Restarts:
@@ -58,8 +45,6 @@ class Restarts:
         self.result = result
         self.explore_a_life = explore
         self._runner = runner_of(session)
-        # Of each second run after a power cut that was explored in every order, and did no harm.
-        self._harmless_in_any_order: list[_Sites] = []
         self.controls = Controls(session, self._runner)
         self.look_at_the_evidence()
 
@@ -132,10 +117,7 @@ class Restarts:
         )
 
     def explore(self, own: CellSession) -> CrashResult:
-        schedules, sites = self._schedules(own)
-        found = self.explore_a_life(replace(own, only_schedules=schedules))
-        if sites and not own.oracle.violations(found.evidence):
-            self._harmless_in_any_order.append(sites)
+        found = self.explore_a_life(own)
         self._count(found.coverage.checks)
         if found.evidence.nondeterministic:
             self.result.evidence.nondeterministic = True
@@ -144,41 +126,6 @@ class Restarts:
     def _count(self, checks: int) -> None:
         with _COUNTING:
             self.result.coverage.checks += checks
-
-    def _schedules(self, own: CellSession) -> tuple[tuple[ScheduleName, ...] | None, _Sites | None]:
-        """A second run is cut at only a few points. There the kernel has a choice only about what is unsynced.
-
-        Also gives its call sites, if it can stand for later second runs.
-        """
-        trace, restart = own.folder.trace(BASELINE_TRACE), own.oracle.histories[BASELINE_TRACE].restart
-        if not restart or restart.is_cut_anywhere:
-            return None, None
-        if not self.result.model or not own.cell.has_disk:
-            return ("quiet",), None
-        calls, cuts = calls_of(own), [first for first, _ in scope(None, trace)]
-        unsynced = {
-            effect.call.call.site
-            for cut in cuts
-            for effect in calls.effects[: calls.count(cut)]
-            if not effect.covered_by(cut)
-        }
-        if not unsynced and not calls.unfollowed_call:
-            return ("quiet",), None
-        supervised, sites = own.prepared.supervised, None
-        if supervised and isinstance(own.life, GoingOn):
-            sites = _Sites(set(supervised.activity.sites), unsynced)
-            if any(map(sites.is_within, self._harmless_in_any_order)):
-                return ("quiet",), None
-        return ("quiet", "any-order"), sites
-
-
-def calls_of(own: CellSession) -> CallModel:
-    """For the session of a supervised life."""
-    space = own.space(BASELINE_TRACE)
-    record = space.record()
-    assert record
-    reader = TreeReader(own.recovery.mounted, record, space.model.files_disk)
-    return own.guest.retrying(lambda: space.calls(reader))
 
 
 class Continuation:
@@ -190,6 +137,7 @@ class Continuation:
         self.excuse: str | None = None  # why some lives could not be judged
         self.left_out: str | None = None  # why some could not be run
         self._restarts = restarts
+        self._extents = Extents(has_a_model=bool(restarts.result.model))
         self._lives = 0
         self._is_exhaustive = True
         self._is_sampled = False
@@ -244,7 +192,9 @@ class Continuation:
         return self.adopt(own, found, crash)
 
     def explore(self, own: CellSession) -> CrashResult:
-        found = self._restarts.explore(own)
+        found = self._restarts.explore(self._extents.narrowed(own))
+        if not own.oracle.violations(found.evidence):
+            self._extents.note_no_harm()
         evidence = found.evidence
         for name, outcome in evidence.uncovered_schedules.items():
             if own.cell.coverage != "sample":
