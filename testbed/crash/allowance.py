@@ -6,12 +6,14 @@ from contextlib import contextmanager
 
 from testbed.plan.tables.crash import CrashTable
 
+_CHECK_WITH_NO_MOUNT = 1 / 128
+
 
 class Allowance:
     """A `share` of the plan's budget. Its time runs only within `running`."""
 
     def __init__(self, crash: CrashTable, share: float = 1) -> None:
-        self.spent_checks = 0
+        self._spent_checks = 0.0
         self._counts_checks = crash.checks is not None
         self._whole = share * (crash.checks or crash.budget_seconds or 0)
         self._spent_seconds = 0.0
@@ -26,12 +28,14 @@ class Allowance:
             self._spent_seconds = self._seconds()
             self._since = None
 
-    def count_a_check(self) -> None:
-        self.spent_checks += self._since is not None
+    def count_a_check(self, has_mounted: bool = True) -> None:
+        """One that needs no mount is nearly free. But there may be millions of those."""
+        if self._since is not None:
+            self._spent_checks += 1 if has_mounted else _CHECK_WITH_NO_MOUNT
 
     @property
     def share_spent(self) -> float:
-        spent = self.spent_checks if self._counts_checks else self._seconds()
+        spent = self._spent_checks if self._counts_checks else self._seconds()
         return min(1, spent / self._whole) if self._whole else 1
 
     @property

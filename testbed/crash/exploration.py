@@ -222,10 +222,8 @@ class Exploration:
         for probe, checked in pool.results(
             probes, states.explorer.identity, states.is_undecided, self._check
         ):
-            if checked.has_mounted:
-                allowance.count_a_check()
-            else:
-                pool.checks -= 1
+            allowance.count_a_check(checked.has_mounted)
+            pool.checks -= not checked.has_mounted
             self._learn(probe, checked)
             self._working(*status(probe))
             if stopping.must_confirm_now:

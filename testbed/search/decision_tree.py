@@ -74,6 +74,7 @@ class DecisionTree:
         self.states = _product(self._sizes)
         self.decided = 0
         self.nodes: list[Node] = []
+        self._maybe_open: list[Node] = []  # a node is dropped when it is picked, and has no open branch
 
     @property
     def complete(self) -> bool:
@@ -119,9 +120,10 @@ class DecisionTree:
         """Pick an open branch at random, and return the sector contents that it fixes."""
         if not self.nodes:
             return {}
-        node = random.choice(self.nodes)
-        if not node.open:
-            node = random.choice([node for node in self.nodes if node.open])
+        nodes = self._maybe_open
+        while not (node := nodes[place := random.randrange(len(nodes))]).open:
+            nodes[place] = nodes[-1]
+            nodes.pop()
         start = random.randrange(len(node.sectors))
         positions = (position % len(node.sectors) for position in range(start, start + len(node.sectors)))
         return node.path(next(branch for position in positions for branch in self._open_at(node, position)))
@@ -158,6 +160,7 @@ class DecisionTree:
             parent.branches[via] = node
             parent.open -= 1
         self.nodes.append(node)
+        self._maybe_open.append(node)
         node.states = _product(self._sizes - Counter(len(choices[s]) for s in (*inherited, *own)))
         self.decided += node.states
         assert self.decided <= self.states, "more states are decided than exist"

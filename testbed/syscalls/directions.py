@@ -46,7 +46,8 @@ def towards(tree: OrderedCrash, cut: int, read: Collection[int], commits_late: b
     """
     effects, directions = tree.states.calls.effects, Directions(cut, read=read)
     directions.last_sync = moment.effect if (moment := tree.chosen(LAST_SYNC)) else -1
-    count, last = tree.states.calls.count(cut), tree.commit.effect if tree.commit else -1
+    count = tree.states.calls.count(cut)
+    last = min(tree.commit.effect, count - 1) if tree.commit else -1  # that of a store may name a later one
     in_order = tree.states.after(count)
     if commits_late:
         later = (number for number in range(last + 1, count) if tree.states.needs_a_commit(effects[number]))

@@ -18,7 +18,7 @@ from testbed.syscalls.model import CallModel, Sync
 from testbed.syscalls.orders import Orders
 from testbed.syscalls.own_syncs import OwnSyncs
 from testbed.syscalls.parts import Part, Version, last_up_to
-from testbed.syscalls.posix import PosixStates
+from testbed.syscalls.posix import PosixStates, series_of_stores
 from testbed.syscalls.record import RecordedCall
 
 COMMIT = Part(-1, "commit")
@@ -49,6 +49,9 @@ class OrderedStates(PosixStates):
             for node, effects in calls.by_node.items()
         }
         self._out_of_order = set(_written_back_out_of_order(calls))
+        # The file's `size` tells which of these stores it has. A commit for each would only square the states.
+        series = series_of_stores(calls) if orders.data == "copied" else ()
+        self._commits_with = {store: stores[-1] for stores in series for store in stores}
         for effect in calls.effects:
             self._index(effect)
         self.changes = {effect: list(self._narrowed(effect)) for effect in calls.effects}
@@ -116,7 +119,7 @@ class OrderedStates(PosixStates):
         return [Version(write.number, cut) for cut in (*cuts, end)]
 
     def _narrowed(self, effect: Effect) -> Iterator[tuple[Part, Version]]:
-        commit = COMMIT, Version(effect.number, NEVER)
+        commit = COMMIT, Version(self._commits_with.get(effect, effect).number, NEVER)
         write_backs = self._write_backs(effect) if isinstance(effect, Write) else []
         if self.orders.data == "journaled":
             yield from ((COMMIT, version) for version in write_backs[:-1])

@@ -4,9 +4,10 @@ Each thing that may reach the disk by itself is a *part*: one change of names, a
 sector of its data. A crash leaves each part at any of its versions since its last sync, whatever the others hold.
 """
 
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import ClassVar
 
 from testbed.base import limits, spans
@@ -139,3 +140,13 @@ class PosixStates:
             unread = 0, len(pages_of(0, before.unread)) * PAGE - 1
             parts = spans.intersect(parts, spans.union([unread, *held]))
         return [range(first // self.sector, last // self.sector + 1) for first, last in parts]
+
+
+def series_of_stores(calls: CallModel) -> Iterator[list[Effect]]:
+    """Stores to mappings that were followed one by one, with no other change and no sync among them."""
+    syncs = [sync.call.began for sync in calls.syncs]
+
+    def series(effect: Effect) -> object:
+        return effect.call.call.is_stepped and (bisect_right(syncs, effect.call.began),)
+
+    return (list(group) for is_stepped, group in groupby(calls.effects, series) if is_stepped)

@@ -8,7 +8,6 @@ import struct
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import groupby
 from pathlib import Path
 
 from testbed.disk.crash_states import BASE, BlockCrashModel, Change, CrashState
@@ -17,7 +16,7 @@ from testbed.syscalls.crashed import Crashed, Question
 from testbed.syscalls.effects import Effect, Write
 from testbed.syscalls.model import CallModel, Sync
 from testbed.syscalls.parts import Part, Version
-from testbed.syscalls.posix import PosixStates
+from testbed.syscalls.posix import PosixStates, series_of_stores
 from testbed.syscalls.record import Call, Record, RecordedCall
 from testbed.syscalls.tree import Tree
 from testbed.trace.format import Trace, TraceWriter
@@ -247,13 +246,7 @@ class PosixCrashModel(BlockCrashModel):
 def _repeated_stores(calls: CallModel) -> set[Effect]:
     """A series of stores to a mapping is like one long write. Each instruction's first and last stand for the rest."""
     repeats: set[Effect] = set()
-    syncs = [sync.call.began for sync in calls.syncs]
-
-    def series(effect: Effect) -> object:
-        return effect.call.call.is_stepped and (bisect_right(syncs, effect.call.began),)
-
-    for is_stepped, group in groupby(calls.effects, series):
-        stores = list(group) if is_stepped else []
+    for stores in series_of_stores(calls):
         ends = (({one.call.call.site: one for one in order}).values() for order in (stores, stores[::-1]))
         repeats |= set(stores).difference(*ends, stores[len(stores) // 2 :][:1])
     return repeats

@@ -214,3 +214,30 @@ def test_what_only_some_calls_and_filesystems_keep_together(testbed, way, filesy
         check = "python3 -S /files/calls.py check"
         """).cells
     assert cell["verdict"] == verdict, cell["violations"] or cell["reason"]
+
+
+STORES = """
+import mmap, os, sys
+view = mmap.mmap(os.open("f", os.O_RDWR), 0)
+for at in range(40) if sys.argv[1] == "flag-last" else [39, *range(39)]:
+    view[at] = 120
+view.flush()
+"""
+
+
+@pytest.mark.first_life
+def test_the_states_of_many_stores_on_btrfs_grow_with_the_stores_and_each_can_be_shown(testbed):
+    (testbed.folder / "stores.py").write_text(STORES)
+    run = testbed.run("""
+        guest.files = "stores.py"
+        matrix = { filesystem = "btrfs", order = ["flag-last", "flag-first"] }
+        crash = { checks = 100, schedules = ["quiet", "any-order"] }
+        [workload]
+        setup = "printf %040d 0 > f"
+        run = "python3 -S /files/stores.py $ORDER"
+        check = "grep -qxE 'x+0*|0+' f"
+        """)
+    safe, unsafe = run.cell(order="flag-last"), run.cell(order="flag-first")
+    assert (safe["verdict"], safe["coverage"]["exhaustive"], unsafe["verdict"]) == ("pass", True, "fail")
+    (model,) = [one for one in safe["schedules"] if one["name"] == "any-order"]
+    assert 40 < int(model["coverage"]["states"]) < 200
