@@ -10,11 +10,15 @@ from marker import mark
 
 PROGRAMS = "/usr/lib/postgresql/15/bin/"
 CLUSTER = "/data/cluster"
+LOCK = CLUSTER + "/postmaster.pid"
 PSQL = [PROGRAMS + "psql", "-XAtq", "--field-separator= ", "--set=ON_ERROR_STOP=1", "--host=/tmp", "postgres"]
 
 
 def start() -> None:
     """Returns once the server takes connections, which after a crash is once it has replayed its log."""
+    # A crash early in the start can leave no process id in it. The server then refuses, until someone removes it.
+    if os.path.exists(LOCK) and not "".join(words_of_the_lock()[:1]).isdigit():
+        os.unlink(LOCK)
     setting = [] if os.environ["SETTING"] == "defaults" else ["-c", os.environ["SETTING"]]
     server = subprocess.Popen(
         [PROGRAMS + "postgres", "-D", CLUSTER, "-k", "/tmp", *setting], stdout=sys.stderr
@@ -25,12 +29,16 @@ def start() -> None:
         time.sleep(0.1)
 
 
-def is_ready(pid: int) -> bool:
+def words_of_the_lock() -> list[str]:
     try:
-        with open(CLUSTER + "/postmaster.pid") as file:
-            words = file.read().split()
+        with open(LOCK) as file:
+            return file.read().split()
     except FileNotFoundError:
-        return False
+        return []
+
+
+def is_ready(pid: int) -> bool:
+    words = words_of_the_lock()
     return words[:1] == [str(pid)] and words[-1] == "ready" and os.path.exists("/tmp/.s.PGSQL.5432")
 
 

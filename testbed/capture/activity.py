@@ -50,10 +50,13 @@ class Activity:
         return self.others_may_run or self.has_unseen_syncs
 
     @property
+    def has_threads_side_by_side(self) -> bool:
+        return self.others_may_run or self.others_may_run_at_a_change
+
+    @property
     def sequence_of_sites(self) -> tuple[int, ...]:
         """Where threads run side by side, the order is chance, and is left out."""
-        is_chance = self.others_may_run or self.others_may_run_at_a_change
-        return tuple(sorted(self.sites) if is_chance else self.sites)
+        return tuple(sorted(self.sites) if self.has_threads_side_by_side else self.sites)
 
     def on_event(self, synced_inode: int | None = None) -> None:
         self.leaves_data_dirty |= self._just_written not in (None, synced_inode) or self.has_unseen_changes

@@ -188,7 +188,7 @@ class Exploration:
             del basic[_STATES_OF_A_DIRECTED_EXECUTION:]
         elif self._session.only_sites is not None and self.space.as_a_model():
             basic = from_sites(basic, self._session.only_sites)
-        if not is_sample and states.number == 0 and not pool.checks:
+        if self._session.life.is_first and not is_sample and states.number == 0 and not pool.checks:
             self._forecast(pool, basic)
         offered = 0
 

@@ -12,6 +12,11 @@ from testbed.syscalls.effects import Write
 from testbed.syscalls.model import CallModel
 from testbed.syscalls.tree import Tree
 
+SLOW_WAS_LEFT_OUT = (
+    "Recovery is long, so it was not cut under the schedule slow. To cover races between its threads, name all "
+    "the [crash] schedules."
+)
+
 _MOST_SITES_OF_A_SHORT_LIFE = 32
 
 
@@ -27,6 +32,7 @@ class Extents:
     """For the lives of one continuation. `has_a_model` says whether the first life had one."""
 
     def __init__(self, has_a_model: bool) -> None:
+        self.has_left_out_slow = False
         self._has_a_model = has_a_model
         self._harmless: set[_Change] = set()  # in some life that was explored in every order
         self._latest: set[_Change] = set()
@@ -49,8 +55,16 @@ class Extents:
         if not isinstance(own.life, Recovering) or not _is_long(own):
             return own
         if (sites := self._new_sites(calls_of(own))) is None:
-            return own
+            return self._without_slow(own)
         return replace(own, only_schedules=("any-order" if own.cell.has_disk else "quiet",), only_sites=sites)
+
+    def _without_slow(self, own: CellSession) -> CellSession:
+        """Each of its executions would cost as much as all the other schedules."""
+        assert own.prepared.supervised
+        if own.cell.crash.schedules or not own.prepared.supervised.activity.has_threads_side_by_side:
+            return own
+        self.has_left_out_slow = True
+        return replace(own, only_schedules=tuple(name for name in own.schedules if name != "slow"))
 
     def _of_a_second_run(self, own: CellSession) -> CellSession:
         """It is cut at only a few points. There the kernel has a choice only about what is unsynced."""
@@ -89,8 +103,9 @@ def _is_there_already(write: Write, tree: Tree) -> bool:
 
 
 def _is_long(own: CellSession) -> bool:
-    supervised = own.prepared.supervised
-    return supervised is not None and len(supervised.activity.sites) > _MOST_SITES_OF_A_SHORT_LIFE
+    if not (supervised := own.prepared.supervised) or own.cell.coverage == "exhaustive":
+        return False
+    return len(supervised.activity.sites) > _MOST_SITES_OF_A_SHORT_LIFE
 
 
 def calls_of(own: CellSession) -> CallModel:
