@@ -16,7 +16,7 @@ from testbed.crash.forecast import Forecast
 from testbed.crash.method import CrashResult
 from testbed.crash.restart import adoption
 from testbed.crash.restart.controls import Controls
-from testbed.crash.restart.extent import SLOW_WAS_LEFT_OUT, Extents
+from testbed.crash.restart.extent import Extents
 from testbed.crash.restart.first_crashes import FirstCrash, is_real, on_the_real_filesystem
 from testbed.crash.restart.inputs import lost_input
 from testbed.crash.restart.lived import Lived, runner_of
@@ -192,9 +192,10 @@ class Continuation:
         return self.adopt(own, found, crash)
 
     def explore(self, own: CellSession) -> CrashResult:
-        found = self._restarts.explore(self._extents.narrowed(own))
+        extent = self._extents.of(own)
+        found = self._restarts.explore(extent.session)
         if not own.oracle.violations(found.evidence):
-            self._extents.note_no_harm()
+            self._extents.note_no_harm(extent)
         evidence = found.evidence
         for name, outcome in evidence.uncovered_schedules.items():
             if own.cell.coverage != "sample":
@@ -224,9 +225,6 @@ class Continuation:
         self._restarts.await_the_turn()
         evidence: Evidence = self._restarts.result.evidence
         is_exhaustive = self._is_exhaustive and not self.has_failed
-        if self._extents.has_left_out_slow:
-            is_exhaustive = False
-            self._restarts.result.notes.append(SLOW_WAS_LEFT_OUT)
         if evidence.nondeterministic:
             outcome = RestartOutcome("left-out", "recovery is not deterministic")
         elif self.left_out:
