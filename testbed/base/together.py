@@ -1,12 +1,15 @@
 """Running independent slow steps at the same time."""
 
 from collections.abc import Callable
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 from testbed.base.cancellation import Cancellation
 
 T = TypeVar("T")
+
+# Only the main thread runs the handler of Ctrl-C, and the signal does not always end its wait.
+_POLL_SECONDS = 0.2
 
 
 class _Nested(Cancellation):
@@ -21,6 +24,13 @@ class _Nested(Cancellation):
         super().check()
 
 
+def awaited(future: Future[T], check: Callable[[], None] = lambda: None) -> T:
+    """Its result. `check` is called meanwhile, and may raise."""
+    while not wait([future], _POLL_SECONDS).done:
+        check()
+    return future.result()
+
+
 def together(cancellation: Cancellation, *steps: Callable[[Cancellation], T]) -> list[T]:
     """Their results, in order. The first to fail stops the others, and its error is raised."""
     nested = _Nested(cancellation)
@@ -28,8 +38,7 @@ def together(cancellation: Cancellation, *steps: Callable[[Cancellation], T]) ->
         futures = [threads.submit(step, nested) for step in steps]
         try:
             while True:
-                # With a timeout, since Ctrl-C does not always end a wait.
-                done, running = wait(futures, 0.2, FIRST_EXCEPTION)
+                done, running = wait(futures, _POLL_SECONDS, FIRST_EXCEPTION)
                 results = [future.result() for future in futures if future in done]
                 if not running:
                     return results

@@ -88,14 +88,13 @@ class Exploration:
 
     def audit(self, sample: list[Probe], times: int) -> int | None:
         try:
-            recoveries = self._audit(sample, times)
+            return self._audit(sample, times)
         except Mismatch as mismatch:
             self._look_into(mismatch, self._reverses_times)
             self._run(self._search_again())
             return None
         finally:
             self._count()
-        return recoveries if self.states.infers else None
 
     def leave_unaudited(self) -> None:
         self.states.execution.decided = []

@@ -3,12 +3,13 @@
 import os
 import re
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
 from testbed.base.limits import MiB
 from testbed.base.slots import Slots
+from testbed.base.together import awaited
 from testbed.plan.cell import Cell
 
 T = TypeVar("T")
@@ -38,13 +39,6 @@ def each(cells: Sequence[Cell], jobs: int, work: Callable[[Cell, Slots], T]) -> 
 
     threads = ThreadPoolExecutor(jobs, "cell")
     try:
-        return [_awaited(future) for future in [threads.submit(one, cell) for cell in cells]]
+        return [awaited(future) for future in [threads.submit(one, cell) for cell in cells]]
     finally:
         threads.shutdown(cancel_futures=True)
-
-
-def _awaited(future: Future[T]) -> T:
-    """Only the main thread runs the handler of Ctrl-C, and the signal does not always end its wait."""
-    while not future.done():
-        wait([future], timeout=0.2)
-    return future.result()

@@ -143,14 +143,17 @@ class Launcher:
 
     def supervisor(self) -> bytes:
         """The program. Raises `HostError` if this host cannot build it."""
-        return (supervisor.obtain(self._cancellation).folder / supervisor.PROGRAM).read_bytes()
+        return self._compiled(supervisor.PROGRAM)
+
+    def _compiled(self, name: str) -> bytes:
+        return (supervisor.obtain(self._cancellation).folder / name).read_bytes()
 
     @cached_property
     def _quick_mark(self) -> bytes | None:
         """With no compiler, `mark` still works. And an imported trace has no `run` to make marks."""
         with suppress(HostError):
             if not self._cell.workload.trace:
-                return (supervisor.obtain(self._cancellation).folder / supervisor.MARK).read_bytes()
+                return self._compiled(supervisor.MARK)
         return None
 
     def formatted(self, guest: Guest) -> Overlay:

@@ -6,19 +6,18 @@ two find the same violations.
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from weakref import WeakValueDictionary
 
 from testbed.base.progress import Progress
 from testbed.base.slots import Slots
+from testbed.base.together import awaited
 from testbed.crash.restart.continuation import Restarts
 from testbed.crash.spare_guests import SpareGuests
 from testbed.workload.cell_guest import CellGuest
 
 _Part = Callable[[Restarts], None]
-
-_POLL_SECONDS = 0.2  # Ctrl-C does not always end a wait
 
 
 class _CalledOff(Exception):
@@ -74,9 +73,7 @@ def _side_by_side(restarts: Restarts, first: _Part, ahead: _Ahead, second: _Part
             first(restarts)
             ahead.has_its_turn.set()
             restarts.session.working("killing run before its syncs")
-            while not wait([working], _POLL_SECONDS).done:
-                restarts.session.cancellation.check()
-            working.result()
+            awaited(working, restarts.session.cancellation.check)
         finally:
             ahead.is_called_off = True
             ahead.has_its_turn.set()
