@@ -4,6 +4,9 @@ import os
 import sqlite3
 import sys
 
+# A second run, after a crash, adds a row of its own.
+ROWS = {"1": [("row0", "v0"), ("row1", "v1"), ("row2", "v2")], "2": [("row3", "v3")]}
+
 
 def open_database() -> sqlite3.Connection:
     journal_mode, _, synchronous = os.environ["MODE"].partition("-")
@@ -20,7 +23,7 @@ def run() -> None:
     import subprocess  # here, since it would double the time of each recovery
 
     database = open_database()
-    for row in [("row0", "v0"), ("row1", "v1"), ("row2", "v2")]:
+    for row in ROWS[os.environ["TESTBED_LIFE"]]:
         subprocess.run(["mark", "begin", *row], check=True)
         database.execute("INSERT INTO notes VALUES (?, ?)", row)
         subprocess.run(["mark", "ack", *row], check=True)
