@@ -66,7 +66,9 @@ class Extents:
         quiet = Extent(replace(own, only_schedules=("quiet",)))
         if not is_pending and not calls.unfollowed_call:
             return quiet
-        changes = frozenset(_changes(calls) if isinstance(own.life, GoingOn) else ())
+        in_order = _changes(calls) if isinstance(own.life, GoingOn) else ()
+        # It is cut at its end, where what was unsynced along the way no longer matters.
+        changes = frozenset(one for one in in_order if one.unsynced is None)
         sites = self._new_sites(changes)
         if sites is not None and not sites:
             return quiet
