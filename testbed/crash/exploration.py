@@ -13,7 +13,7 @@ from testbed.base.spans import Span
 from testbed.check.audit_check import AuditCheck
 from testbed.check.check import Check, Checked
 from testbed.check.runner import RecoveryRunner
-from testbed.crash import confirm, forecast, surprises
+from testbed.crash import confirm, forecast, near_sites, surprises
 from testbed.crash.allowance import Allowance
 from testbed.crash.audit import Sighting
 from testbed.crash.check_pool import CheckPool
@@ -26,7 +26,7 @@ from testbed.errors import DeadlinePassed
 from testbed.judge.evidence import Execution
 from testbed.judge.violations import LocatedAnomaly
 from testbed.results import Coverage, Witness
-from testbed.search.basic import Basic, Kind, from_sites
+from testbed.search.basic import Basic, Kind
 from testbed.search.explorer import Probe
 from testbed.spaces.space import StateSpace, state_of, witness_of
 from testbed.workload import remote
@@ -185,8 +185,8 @@ class Exploration:
         basic = states.explorer.basic(shuffled=is_sample)
         if states.execution.is_directed:
             del basic[_STATES_OF_A_DIRECTED_EXECUTION:]
-        elif self._session.only_sites is not None and self.space.as_a_model():
-            basic = from_sites(basic, self._session.only_sites)
+        elif self._session.only_sites is not None:
+            basic = near_sites.select(basic, self.space, self._session.only_sites)
         if self._session.life.is_first and not is_sample and states.number == 0 and not pool.checks:
             self._forecast(pool, basic)
         offered = 0

@@ -48,7 +48,7 @@ class CellSession:
     # After a restart, a life has a session of its own. Its baseline is that life's quiet execution.
     life: Life = FIRST_LIFE
     only_schedules: tuple[ScheduleName, ...] | None = None
-    only_sites: frozenset[Hashable] | None = None  # only their changes have basic states
+    only_sites: frozenset[Hashable] | None = None  # only their calls have basic states
     budget_share: float = 1
 
     @property

@@ -5,7 +5,7 @@ They are counted in changes, and not in sectors, so a large write has no more of
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property, partial
@@ -53,12 +53,6 @@ def in_turn(states: Sequence[Basic]) -> list[Basic]:
         return one.repeat, taken[one.repeat, one.kind], one.kind
 
     return sorted(states, key=place)
-
-
-def from_sites(states: Sequence[Basic], sites: Set[Hashable]) -> list[Basic]:
-    """Those of the changes from these call sites, and those of their epochs as a whole."""
-    cuts = {one.cut for one in states if one.site in sites}
-    return [one for one in states if one.site in sites or (one.site is None and one.cut in cuts)]
 
 
 def of_window(model: BlockCrashModel, window: int, epochs: Sequence[Epoch], seed: int) -> Iterator[Basic]:

@@ -6,7 +6,7 @@ import pytest
 from support.cells import session_of
 
 from testbed.capture.later_lives import GoingOn
-from testbed.crash import exploration
+from testbed.crash import near_sites
 from testbed.crash.any_order.exploration import ModelExploration
 from testbed.crash.replay import Replay
 from testbed.crash.restart import after_a_kill, extent
@@ -46,9 +46,9 @@ def violations_of_a_long_recovery(tmp_path, recover, workload=REDO_LOG):
         mock.patch.object(after_a_kill, "run"),
     ):
         evidence = Replay(session).run().evidence
-        kinds = {one.kind for one in session.oracle.violations(evidence)}
+        found = {one.kind for one in session.oracle.violations(evidence)}
     assert not evidence.stop and evidence.restarts["recovery-cut"].lives > 1
-    return kinds
+    return found
 
 
 def redoing(commands):
@@ -57,10 +57,10 @@ def redoing(commands):
 
 @pytest.mark.parametrize("sync", ["sync db;", ""])
 def test_a_later_long_recovery_is_cut_only_where_it_differs(tmp_path, sync):
-    with mock.patch.object(exploration, "from_sites", wraps=exploration.from_sites) as narrowed:
+    with mock.patch.object(near_sites, "select", wraps=near_sites.select) as narrowed:
         kinds = violations_of_a_long_recovery(tmp_path, redoing(f"{sync} rm redo; sync ."))
     assert kinds == (set() if sync else {"lost"})
-    assert any(call.args[1] for call in narrowed.call_args_list)
+    assert any(call.args[2] for call in narrowed.call_args_list)
 
 
 def test_a_later_long_recovery_is_cut_under_slow(tmp_path):

@@ -21,7 +21,7 @@ class _Change:
     """The call site of a change, and those of the syncs that cover it."""
 
     site: Hashable
-    syncs: frozenset[int]
+    syncs: frozenset[Hashable]
     unsynced: Hashable = None  # the call site of an earlier change, which this one can overtake
 
 
@@ -79,7 +79,11 @@ class Extents:
         """None if no earlier life can stand for any part of this one."""
         if not changes or not self._harmless:
             return None
-        return frozenset(one.site for one in changes - self._harmless)
+        new = changes - self._harmless
+        fresh = {site for one in new if one.unsynced is None for site in (one.site, *one.syncs)}
+        # The basic states of a fresh site have its orders with all the others already.
+        orders = [{one.site, one.unsynced} for one in new if one.unsynced is not None]
+        return frozenset(fresh.union(*filter(fresh.isdisjoint, orders)))
 
 
 def _changes(calls: CallModel) -> Iterator[_Change]:
@@ -93,7 +97,7 @@ def _changes(calls: CallModel) -> Iterator[_Change]:
     synced_at: dict[Hashable, int] = {}  # by call site, for its changes so far
     for one in calls.effects:
         if not (isinstance(one, Write) and _is_there_already(one, tree)):
-            site, syncs = one.call.call.place, frozenset(sync.call.site for sync in one.syncs.values())
+            site, syncs = one.call.call.place, frozenset(sync.call.place for sync in one.syncs.values())
             yield _Change(site, syncs)
             yield from (
                 _Change(site, syncs, other) for other, end in synced_at.items() if end > one.call.began
