@@ -64,7 +64,8 @@ def test_a_later_long_recovery_is_cut_only_where_it_differs(tmp_path, sync):
 
 
 def test_a_later_long_recovery_is_cut_under_slow(tmp_path):
-    racing = "sync db & sleep 0.2; rm redo; sync .; wait"
+    """Only a sync that is held outlasts the timeout."""
+    racing = "mkfifo /tmp/done; sync db > /tmp/done & timeout 5 cat /tmp/done; rm redo; sync .; wait"
     assert violations_of_a_long_recovery(tmp_path, redoing(racing)) == {"lost"}
 
 
