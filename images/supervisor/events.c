@@ -44,9 +44,9 @@ static uint64_t put_call(const struct origin *origin, const char *name, const ui
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     put("{\"event\":\"call\",\"id\":%lu,\"thread\":%d,\"name\":\"%s\",\"arguments\":[%ld,%ld,%ld,%ld,%ld,%ld],"
-        "\"effect\":\"%s\",\"stack\":%lu,\"site\":%lu,\"time_ns\":%ld",
+        "\"effect\":\"%s\",\"stack\":%lu,\"site\":%lu,\"native_site\":%lu,\"time_ns\":%ld",
         ++last_id, origin->thread, name, a[0], a[1], a[2], a[3], a[4], a[5], effects[effect], origin->stack,
-        origin->site, nanoseconds(now));
+        origin->site, origin->native_site, nanoseconds(now));
     if (origin->script || origin->started_at)
         put(",\"script\":%lu,\"started_at\":%lu", origin->script, origin->started_at);
     return last_id;
@@ -55,6 +55,7 @@ static uint64_t put_call(const struct origin *origin, const char *name, const ui
 void find_origin(struct thread *thread) {
     uint64_t stack = record_stack(thread), script = record_script(thread);
     thread->call.origin = (struct origin){thread->id, stack, script, thread->started_at};
+    thread->call.origin.native_site = native_site_of(thread);
     thread->call.origin.site = site_of(thread);
 }
 

@@ -85,6 +85,7 @@ bool spins(const struct thread *thread);
 void list_threads(void);
 
 /* stack.c: after `record_stack` and `record_script`. It is the same for one place in each execution. */
+uint64_t native_site_of(const struct thread *thread);
 uint64_t site_of(const struct thread *thread);
 
 /* script.c: the same for the event with this id, or 0 for none. */

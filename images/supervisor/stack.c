@@ -150,7 +150,7 @@ static struct frame_rule guessed_rule(const struct thread *thread, uint64_t sp, 
 }
 
 /* It ends at code that is in no file, since a compiler in the process puts that at another place each time. */
-static uint64_t native_site(const struct thread *thread) {
+static uint64_t site_of_stack(const struct thread *thread) {
     uint64_t hash = 0, pc = thread->pc, sp = thread->sp, bp = thread->bp;
     const struct code_range *range;
     for (int n = 0; n < SITE_FRAMES && (range = code_at(thread, pc - 1)) && range->path; n++) {
@@ -168,10 +168,14 @@ static uint64_t native_site(const struct thread *thread) {
 }
 
 /* Python's own stack is left out, since it changes as the interpreter optimizes a function. */
+uint64_t native_site_of(const struct thread *thread) {
+    return thread->call.origin.script && thread->python_runtime ? 0 : site_of_stack(thread);
+}
+
 uint64_t site_of(const struct thread *thread) {
     uint64_t script = thread->call.origin.script;
     uint64_t hash = site_of_script(script ? script : thread->started_at);
     for (const char *at = name_of(&thread->call); *at; at++)
         hash = mixed(hash, *at);
-    return script && thread->python_runtime ? hash : mixed(hash, native_site(thread));
+    return mixed(hash, thread->call.origin.native_site);
 }

@@ -46,6 +46,7 @@ struct origin {
     pid_t thread;
     uint64_t stack, script, started_at;
     uint64_t site; /* see `site_of` */
+    uint64_t native_site; /* the part of that which no script has a share in */
 };
 
 struct call {

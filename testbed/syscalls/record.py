@@ -65,6 +65,7 @@ class Call:
     files: list[File | None]  # one for each descriptor or path; None if that is not on the test disk
     target: int  # which of them it acts on
     site: Unsigned = 0  # its place in the program: the same number for that place in each execution
+    native_site: Unsigned = 0  # the same, without the lines of any script
     time_ns: Unsigned = 0  # the guest's clock
     is_stepped: bool = False  # for a store: it is one instruction's, in its true order
     script: int = 0  # where its own process is in a script, if it runs one

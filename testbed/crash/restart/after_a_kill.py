@@ -20,6 +20,7 @@ from testbed.crash.crash_points import first_allowed, scope, starts_after_the_ex
 from testbed.crash.method import CrashResult
 from testbed.crash.restart.continuation import Continuation, Restarts
 from testbed.crash.restart.extent import calls_of
+from testbed.crash.restart.repeats import in_a_repeated_step
 from testbed.crash.session import CellSession
 from testbed.plan.wrapped import at_a_restart
 from testbed.store.cell_folder import BASELINE_TRACE
@@ -69,12 +70,13 @@ def _by_call_site(restarts: Restarts) -> Iterator[list[KilledFirst]]:
     # The power is still cut after the exit, so that scope says nothing of the kill.
     start = 0 if starts_after_the_exit(cell) else first_allowed(cell.crash.after, trace)
     before_requests = _last_before_each_request(calls, trace)
+    is_repeated = in_a_repeated_step(cell, trace, record)
     visits, found = Counter[int](), dict[Hashable, list[tuple[RecordedCall, int]]]()
     for one in calls:
         call = one.call
         if call.syncs and call.effect == "none" and call.added is None:
             visits[call.site] += 1
-            if one in needed and start <= call.cut <= len(trace.events):
+            if one in needed and start <= call.cut <= len(trace.events) and not is_repeated(call.cut):
                 is_of_a_folder = call.file is not None and stat.S_ISDIR(call.file.mode)
                 place = call.site, is_of_a_folder, one in before_requests
                 found.setdefault(place, []).append((one, visits[call.site]))

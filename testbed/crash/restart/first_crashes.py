@@ -15,6 +15,7 @@ from testbed.capture.later_lives import Past
 from testbed.check.runner import RecoveryRunner
 from testbed.crash.crash_points import first_allowed
 from testbed.crash.method import CrashResult, Recovered
+from testbed.crash.restart.repeats import in_a_repeated_step
 from testbed.crash.session import CellSession
 from testbed.disk.crash_states import CrashState
 from testbed.disk.overlay import Overlay
@@ -113,7 +114,8 @@ def _of_the_model(session: CellSession, trace: str, space: Posix) -> Iterator[Fi
     start = first_allowed(cell.crash.after, model.trace)
     scenarios = [one for one in remote.scenarios(cell, model.trace) if one.last >= start]
     explorer = Explorer(model, [(max(start, one.first), one.last) for one in scenarios], cell.crash.seed)
-    basic = sorted(explorer.basic(), key=lambda one: one.cut)
+    is_repeated = in_a_repeated_step(cell, model.trace, space.record())
+    basic = sorted((one for one in explorer.basic() if not is_repeated(one.cut)), key=lambda one: one.cut)
     telling, taken = _last_from_each_site(basic, space.record()), set[Hashable]()
     if not cell.marks_steps:
         # All of `run` is run again. A copy of a record that is saved already can be lost, and nothing shows.
@@ -159,7 +161,8 @@ def _of_real_disks(session: CellSession, recovered: Sequence[Recovered]) -> Iter
         space, states = session.space(trace), sorted(group, key=lambda one: -one.cut)
         model, sites, taken = space.model, _Sites(space.record() or Record()), set[Hashable]()
         start = first_allowed(session.cell.crash.after, model.trace)
-        for number, one in enumerate(states):
+        is_repeated = in_a_repeated_step(session.cell, model.trace, space.record())
+        for number, one in enumerate(one for one in states if not is_repeated(one.cut)):
             place = one.scenario.name, sites.before(one.cut), not one.state.changes
             if place in taken and number >= _FEWEST:
                 continue
