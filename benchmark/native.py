@@ -33,10 +33,14 @@ workload.recover = "java Show"
 def native() -> Iterator[Row]:
     with prepared(plans.load("postgresql", ["setting=defaults"]).cells[0]) as session:
         yield _one_check("PostgreSQL", session)
-        boot = _median(lambda: session.guest.launcher.start(cold=True).close())
     for name, plan in (("a JVM", _JVM), ("Node.js", _NODE)):
         with prepared(_ONE_RECORD + plan) as session:
             yield _one_check(name, session)
+
+
+def postgresql() -> Iterator[Row]:
+    with prepared(plans.load("postgresql", ["setting=defaults"]).cells[0]) as session:
+        boot = _median(lambda: session.guest.launcher.start(cold=True).close())
     seconds = command("postgresql", "--only", "setting=defaults", "--native").seconds
     yield Row(
         "PostgreSQL's ready plan, one cell, with `--native`",

@@ -15,7 +15,7 @@ from benchmark.explaining import explaining
 from benchmark.generated import generated
 from benchmark.growth import records, recoveries, steps
 from benchmark.known_answers import known_answers
-from benchmark.native import native
+from benchmark.native import native, postgresql
 from benchmark.orders import busy_host, orders
 from benchmark.own_environment import installs, own_environment
 from benchmark.posix import posix_note, posix_trees
@@ -176,6 +176,7 @@ PARTS = {
         recoveries,
         against_release,
         native,
+        postgresql,
         inference,
         known_answers,
         orders,
