@@ -1,5 +1,6 @@
 """Recovery runs once on each distinct tree of a cell, and the audit tests what that assumes."""
 
+from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -13,6 +14,7 @@ from testbed.crash import audit
 from testbed.crash.replay import Replay
 from testbed.disk.overlay import Overlay
 from testbed.judge.evidence import Observation
+from testbed.spaces.tree_checks import TreeChecks
 from testbed.store.cell_folder import BASELINE_TRACE
 from testbed.syscalls.patch import Step
 from testbed.vm.agent.files import TreeDigest, Written
@@ -84,6 +86,28 @@ def test_a_recovery_that_forgets_half_of_the_time_on_one_tree_never_passes(testb
         """)
     for cell in run.cells:
         assert cell["verdict"] != "pass" and any("not deterministic" in note for note in cell["notes"])
+
+
+@pytest.mark.guest
+def test_a_failure_on_the_model_that_does_not_recur_is_no_refusal_by_the_filesystem(tmp_path):
+    """Recovery forgets the log once, on a tree of the model. The audit is off, since it may see that by luck."""
+    run = "mark begin r v; echo r v >> log; sync log; mark ack r v; : > later"
+    keep, forgotten = TreeChecks._keep, []
+
+    def forget_once(self, crashed, scenario, reads, checked):
+        if checked.observation.records and not forgotten and crashed.tree().find("later") is None:
+            forgotten.append(checked := replace(checked, observation=Observation(), cached=False))
+        return keep(self, crashed, scenario, reads, checked)
+
+    workload = {"setup": ": > log", "run": run, "recover": "cat later 2> /dev/null; cat log"}
+    with (
+        session_of(tmp_path, {"workload": workload, "crash": {"checks": 30, "restart": False}}) as session,
+        mock.patch.object(audit.Audit, "run"),
+        mock.patch.object(TreeChecks, "_keep", forget_once),
+    ):
+        found = Replay(session).run()
+        assert forgotten and found.evidence.nondeterministic
+        assert session.oracle.judge(found.evidence).verdict == "inconclusive"
 
 
 @pytest.mark.guest

@@ -30,6 +30,7 @@ class Director:
         result: CrashResult,
         model: PosixCrashModel,
         first_hand: Callable[[Suspect], Suspect],
+        check_again: Callable[[Suspect], None],
     ) -> None:
         self.suspects = Suspects()
         self.refusals = Counter[Hashable]()  # by the order that the filesystem has kept
@@ -39,6 +40,7 @@ class Director:
         self._result = result
         self._model = model
         self._first_hand = first_hand
+        self._check_again = check_again
         self._kept = self._for_detail = 0
         for number in range(len(result.evidence.executions)):
             self.shown |= self._harms_in(number)
@@ -67,6 +69,7 @@ class Director:
             self._direct(directions)
             if wanted <= self.shown:
                 return
+        self._check_again(suspect)
         self.refusals[order] += 1
 
     def _direct(self, directions: Directions) -> None:

@@ -5,6 +5,7 @@ from functools import cache
 
 from testbed.base import spans
 from testbed.base.spans import Span
+from testbed.check.audit_check import AuditCheck
 from testbed.check.check import Checked
 from testbed.crash import confirm
 from testbed.crash.allowance import Allowance
@@ -20,12 +21,15 @@ from testbed.spaces.posix import Posix
 from testbed.spaces.space import witness_of
 from testbed.spaces.tree_checks import View
 
+# Of a tree that fails in the model and not on a real disk. Only a quick recovery is repeated within a check.
+_CHECKS_OF_A_REFUSED_TREE, _RECOVERIES_PER_CHECK = 3, 8
+
 
 class ModelExploration(Exploration):
     """Its execution gets only the observations that are right, so the model itself can fail no cell."""
 
     def __init__(self, session: CellSession, result: CrashResult, execution: Execution, space: Posix) -> None:
-        self.director = Director(session, result, space.model, self._first_hand)
+        self.director = Director(session, result, space.model, self._first_hand, self._check_again)
         allowance = Allowance(session.cell.crash, session.budget_share)
         super().__init__(session, result, execution, allowance)
         self._posix = space
@@ -48,15 +52,35 @@ class ModelExploration(Exploration):
         """Otherwise a difference on the host would be taken for a refusal by the filesystem."""
         if suspect.view.is_first_hand:
             return suspect
-        model, scenario = self._posix.model, self._scenarios[self._window_of[suspect.view]]
-        probe = self._probe(witness_of(suspect.state(model), scenario), suspect.cut)
+        model, probe = self._posix.model, self._probe_of(suspect)
+        scenario = self._scenarios[probe.window]
         view = self._posix.checks.own_view(self._session.recovery, model.crashed(probe.state), scenario)
         self.states.coverage.checks += 1
         self.states.compare([(probe, self._result.evidence.number(view.checked.observation))])
         if not suspect.view.is_borrowed:
             return suspect
         # A borrowed view does not tell which parts of the tree the filesystem must be directed to.
+        self._window_of.setdefault(view, self._window_of[suspect.view])
         return Suspect(view, suspect.cut, model.read_set(probe.state, view.answers))
+
+    def _check_again(self, suspect: Suspect) -> None:
+        """Otherwise a recovery that fails only now and then would be taken for a refusal by the filesystem."""
+        if suspect.view.checked.is_erratic or not self.states.infers:
+            return
+        recovery, probe = self._session.recovery, self._probe_of(suspect)
+        times = 1 if self._trees.minds_times else _RECOVERIES_PER_CHECK
+        for _ in range(_CHECKS_OF_A_REFUSED_TREE):
+            plain = self._plainly(recovery, probe)
+            check = AuditCheck(
+                plain.disk, plain.scenario, runs_fsck=False, reverses_times=False, most_recoveries=times
+            )
+            seen = self._result.evidence.number(recovery.check(check).observation)
+            self.states.coverage.checks += 1
+            self.states.compare([(probe, seen)])
+
+    def _probe_of(self, suspect: Suspect) -> Probe:
+        scenario = self._scenarios[self._window_of[suspect.view]]
+        return self._probe(witness_of(suspect.state(self._posix.model), scenario), suspect.cut)
 
     def _harms_of(self, observation: int) -> list[tuple[Harm, list[Span]]]:
         oracle, trace = self._session.oracle, self.states.execution.trace
