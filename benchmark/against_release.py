@@ -32,7 +32,8 @@ _STATE = "session.prepared.base, Scenario(None, 0, 0)"
 
 def against_release() -> Iterator[Row]:
     with _released() as folder:
-        released = ("env", "-C", str(folder), sys.executable, "-m", "testbed")
+        python = str(folder / ".venv/bin/python")
+        released = ("env", "-C", str(folder), python, "-m", "testbed")
         command(*_WARM_UP, program=released)
         command(*_WARM_UP)
         old, new = command("quickstart", program=released).seconds, command("quickstart").seconds
@@ -40,21 +41,24 @@ def against_release() -> Iterator[Row]:
         old = command(*_SQLITE, program=released).seconds
         yield _row("SQLite `delete-extra` on ext4", old, command(*_SQLITE).seconds, 1)
         yield _row("the same, with `--native`", old, command(*_SQLITE, "--native").seconds, 1 / 3)
-        old = _check_seconds(folder, imports="", check=_STATE)
-    new = _check_seconds(_CHECKOUT, imports="from testbed.check.check import Check", check=f"Check({_STATE})")
+        old = _check_seconds(python, folder, imports="", check=_STATE)
+    imports = "from testbed.check.check import Check"
+    new = _check_seconds(sys.executable, _CHECKOUT, imports=imports, check=f"Check({_STATE})")
     yield _row("a check whose `recover` is `true`", old, new, 1 / 2)
 
 
 @contextmanager
 def _released() -> Iterator[Path]:
+    """A folder with the release's code. It has its own `.venv`, because the release needs other packages."""
     with tempfile.TemporaryDirectory() as name:
         archive = subprocess.check_output(["git", "archive", _RELEASE], cwd=_CHECKOUT)
         subprocess.run(["tar", "-x", "-C", name], input=archive, check=True)
+        subprocess.run(["./bootstrap", "true"], cwd=name, check=True)
         yield Path(name)
 
 
-def _check_seconds(folder: Path, **parts: str) -> float:
-    return float(subprocess.check_output([sys.executable, "-c", _TIME_A_CHECK.format(**parts)], cwd=folder))
+def _check_seconds(python: str, folder: Path, **parts: str) -> float:
+    return float(subprocess.check_output([python, "-c", _TIME_A_CHECK.format(**parts)], cwd=folder))
 
 
 def _row(what: str, old: float, new: float, most: float) -> Row:
