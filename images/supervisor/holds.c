@@ -115,6 +115,12 @@ static bool is_of_the_kind_to_hold(enum waiting where) {
     return options.holds == HOLDS_CHANGES && where == BEFORE_CHANGE && !any_held();
 }
 
+/* As when a server starts, and syncs each of its files. */
+static bool syncs_an_unchanged_file(const struct call *call) {
+    bool names_a_file = call->files == 1 && call->file[0].on_disk && !syncs_all(call) && !changes(call);
+    return call->syncs && names_a_file && is_from_before_the_start(call->file[0].status.st_ctim);
+}
+
 /* Returns whether the thread is to stay stopped, until `next_to_release` names it. */
 bool begin_hold(struct thread *thread, enum waiting where) {
     struct hold *hold = &thread->hold;
@@ -126,6 +132,8 @@ bool begin_hold(struct thread *thread, enum waiting where) {
     uint64_t own_site = thread->call.origin.site;
     struct site *site = site_at(mixed(own_site, where));
     if (is_patient ? site->times || !is_listed(own_site) : is_listed(own_site))
+        return false;
+    if (site->times >= FIRST_TIMES && syncs_an_unchanged_file(&thread->call))
         return false;
     if (!any_held() && is_alone(thread))
         return false;

@@ -66,6 +66,7 @@ int main(int count, char **words) {
     status_fd = private_descriptor(words[STATUS_FD]);
     open_record(private_descriptor(words[RECORDS_FD]), private_descriptor(words[DOORBELL_FD]), words[DISK]);
     open_proc();
+    note_the_start();
     /* So that a thread which it resumes waits until it is done. That halves the switches, which emulate slowly. */
     syscall(SYS_sched_setscheduler, 0, SCHED_FIFO | SCHED_RESET_ON_FORK, &(struct sched_param){.sched_priority = 1});
 

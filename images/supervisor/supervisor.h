@@ -117,6 +117,8 @@ struct thread {
 /* workload.c */
 extern bool ending; /* the host has closed the trace, and told the workload to end */
 int64_t now_ms(void);
+void note_the_start(void);
+bool is_from_before_the_start(struct timespec time);
 void start_shell(void) __attribute__((noreturn));
 
 /* filter.c */

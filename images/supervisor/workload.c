@@ -6,11 +6,21 @@
 
 struct options options;
 bool ending;
+static struct timespec start;
 
 int64_t now_ms(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+/* By the clock that gives files their times. */
+void note_the_start(void) {
+    clock_gettime(CLOCK_REALTIME_COARSE, &start);
+}
+
+bool is_from_before_the_start(struct timespec time) {
+    return time.tv_sec < start.tv_sec - 1; /* some filesystems round to two seconds */
 }
 
 void start_shell(void) {

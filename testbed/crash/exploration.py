@@ -58,6 +58,7 @@ class Exploration:
         self._result = result
         self._allowance = allowance
         self._trees = session.trees_of_one_execution()
+        self._only_sites = session.only_sites(execution)
         self._searched: list[tuple[Probe, int]] = []
         cell, trace = session.cell, self.space.model.trace
         cuts = scope(cell.crash.after, trace) if only is None else [(only, only)]
@@ -185,8 +186,8 @@ class Exploration:
         basic = states.explorer.basic(shuffled=is_sample)
         if states.execution.is_directed:
             del basic[_STATES_OF_A_DIRECTED_EXECUTION:]
-        elif self._session.only_sites is not None:
-            basic = near_sites.select(basic, self.space, self._session.only_sites)
+        elif self._only_sites is not None:
+            basic = near_sites.select(basic, self.space, self._only_sites)
         if self._session.life.is_first and not is_sample and states.number == 0 and not pool.checks:
             self._forecast(pool, basic)
         offered = 0

@@ -1,7 +1,7 @@
 """What a crash method is given."""
 
 import time
-from collections.abc import Callable, Hashable, MutableMapping
+from collections.abc import Callable, Hashable, MutableMapping, Set
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
@@ -15,6 +15,7 @@ from testbed.check.tree_cache import TreeCache
 from testbed.crash.forecast import Forecast
 from testbed.crash.spare_guests import SpareGuests
 from testbed.crash.stopping import Stopping
+from testbed.judge.evidence import Execution
 from testbed.judge.oracle import Oracle
 from testbed.plan.cell import Cell
 from testbed.results import ScheduleName
@@ -48,7 +49,8 @@ class CellSession:
     # After a restart, a life has a session of its own. Its baseline is that life's quiet execution.
     life: Life = FIRST_LIFE
     only_schedules: tuple[ScheduleName, ...] | None = None
-    only_sites: frozenset[Hashable] | None = None  # only their calls have basic states
+    # Only the calls from these sites have basic states. None stands for all.
+    only_sites: Callable[[Execution], Set[Hashable] | None] = lambda execution: None
     budget_share: float = 1
 
     @property

@@ -65,6 +65,20 @@ def test_a_thread_that_spins_is_not_waited_for(testbed, way):
     assert "idle" in {hold.ended for hold in record_of(run, run.cell(), "slow").holds}
 
 
+def test_a_loop_of_syncs_is_held_again_only_at_a_file_that_has_changed(testbed):
+    run = testbed.run("""
+        crash = { schedules = "quiet slow", checks = 0 }
+        [workload]
+        setup = "touch log $(seq -f old%g 40); sleep 2"
+        run = "sleep 60 & mark begin x v; echo x v > log; sync old* log; mark ack x v"
+        recover = "cat log"
+        """)
+    record = record_of(run, run.cell(), "slow")
+    held = [record.calls[one.last_call].call for one in record.holds if one.before == "sync" and one.ended]
+    assert run.cell()["verdict"] == "pass"
+    assert [call.file.path.startswith("/data/old") for call in held] == [True] * 4 + [False]
+
+
 @pytest.mark.long
 def test_a_hold_that_gives_up_leaves_the_schedule_uncovered(testbed):
     cell = race(testbed, "count", ["yes"]).cell()

@@ -69,6 +69,20 @@ def test_a_later_long_recovery_is_cut_under_slow(tmp_path):
     assert violations_of_a_long_recovery(tmp_path, redoing(racing)) == {"lost"}
 
 
+def test_a_hold_that_gives_no_new_change_adds_no_basic_states(tmp_path):
+    waiting = "sync db & sleep 0.1; wait; rm redo; sync ."
+    selected, select = [], near_sites.select
+
+    def note(states, space, sites):
+        selected.append((bool(space.record().holds), len(chosen := select(states, space, sites))))
+        return chosen
+
+    with mock.patch.object(near_sites, "select", note):
+        assert not violations_of_a_long_recovery(tmp_path, redoing(waiting))
+    assert {count for has_holds, count in selected if has_holds} == {0}
+    assert any(count for _, count in selected)
+
+
 def test_the_same_call_sites_in_another_order_are_new(tmp_path):
     """The log is removed too soon only if the run had not got as far as `applied`."""
     workload = REDO_LOG | {"run": REDO_LOG["run"].replace("cat redo 1<> db; sync db; ", "")}

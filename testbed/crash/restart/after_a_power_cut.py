@@ -1,17 +1,19 @@
 """The two continuations that start on a crashed disk: the program goes on, and its recovery is cut."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from functools import partial
 
 from testbed.capture.later_lives import Abandoned, GoingOn, Recovering, step_at
 from testbed.capture.life import Recording
 from testbed.check import tree_cache
 from testbed.crash.crash_points import starts_after_the_exit
-from testbed.crash.restart import first_crashes
+from testbed.crash.restart import extent, first_crashes
 from testbed.crash.restart.continuation import Continuation, Restarts
 from testbed.crash.restart.first_crashes import FirstCrash
 from testbed.judge.evidence import Observation
 from testbed.plan.wrapped import at_a_restart
+
+_Sites = tuple[int, ...]
 
 
 class _NothingNew(Abandoned):
@@ -67,12 +69,22 @@ def _count_changes(recording: Recording) -> int | None:
     return recording.guest.current.files.count_changes(tree_cache.MAX_ENTRIES, tree_cache.MAX_BYTES)
 
 
+def _widest_first(waiting: list[_Sites]) -> Iterator[_Sites]:
+    """A long recovery costs much only if it has a new call site. In this order, few of them have one."""
+    covered: set[int] = set()
+    while waiting:
+        widest = max(waiting, key=lambda sites: len(set(sites) - covered) if extent.are_many(sites) else 0)
+        waiting.remove(widest)
+        covered.update(widest)
+        yield widest
+
+
 class _Recoveries:
     """What recovery did on each crashed disk, on the way to a second run."""
 
     def __init__(self, restarts: Restarts, goes_on: Continuation) -> None:
         # Those that change the disk, each with how much it changes. The latest crash comes first.
-        self._by_call_sites: dict[Hashable, list[tuple[int, FirstCrash]]] = {}
+        self._by_call_sites: dict[_Sites, list[tuple[int, FirstCrash]]] = {}
         self._restarts = restarts
         self._goes_on = goes_on
         self._starts: set[Hashable] = set()
@@ -103,7 +115,7 @@ class _Recoveries:
     def to_cut(self) -> list[FirstCrash]:
         """The latest crash has the most to lose. But there recovery may only write again what is on the disk."""
         chosen = []
-        for alike in self._by_call_sites.values():
+        for alike in map(self._by_call_sites.__getitem__, _widest_first(list(self._by_call_sites))):
             latest, busiest = alike[0][1], max(alike, key=lambda one: one[0])[1]
             chosen += [latest] if busiest is latest else [latest, busiest]
         return chosen

@@ -1,13 +1,14 @@
 """How much of a later life is explored. A server's lives are long, and differ in few of their calls."""
 
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterator, Set, Sized
+from dataclasses import dataclass, field, replace
 
 from testbed.base.spans import NEVER
 from testbed.capture.later_lives import GoingOn
 from testbed.check.trees import TreeReader
 from testbed.crash.crash_points import scope
 from testbed.crash.session import CellSession
+from testbed.judge.evidence import Execution
 from testbed.store.cell_folder import BASELINE_TRACE
 from testbed.syscalls.effects import Write
 from testbed.syscalls.model import CallModel
@@ -31,6 +32,7 @@ class Extent:
 
     session: CellSession
     changes: frozenset[_Change] = frozenset()  # those for which it can stand in later lives
+    raced: set[_Change] = field(default_factory=set)  # those of its executions under `slow`, so far
 
 
 class Extents:
@@ -39,6 +41,7 @@ class Extents:
     def __init__(self, has_a_model: bool) -> None:
         self._has_a_model = has_a_model
         self._harmless: set[_Change] = set()  # in some life that was explored in every order
+        self._raced: set[_Change] = set()  # in such a life's executions under `slow`
 
     def of(self, own: CellSession) -> Extent:
         restart = own.oracle.histories[BASELINE_TRACE].restart
@@ -51,13 +54,24 @@ class Extents:
 
     def note_no_harm(self, extent: Extent) -> None:
         self._harmless |= extent.changes
+        self._raced |= extent.raced
 
     def _of_a_recovery(self, own: CellSession) -> Extent:
-        changes = frozenset(_changes(calls_of(own)))
-        sites = self._new_sites(changes)
+        changes, raced = frozenset(_changes(calls_of(own))), set[_Change]()
+        sites = _new_sites(changes, self._harmless)
+
+        def only_sites(execution: Execution) -> Set[Hashable] | None:
+            """A recovery makes no marks. So a race in it matters only if it gives a new change."""
+            if execution.schedule != "slow" or own.cell.destination or "quiet" not in own.schedules:
+                return sites
+            held, earlier = frozenset(_changes(calls_of(own, execution.trace))), self._raced | raced
+            raced.update(held)
+            return _new_sites(held, self._harmless | changes | earlier) if earlier else sites
+
+        narrowed = replace(own, only_sites=only_sites)
         if sites is not None and not sites:
-            own = replace(own, only_schedules=("any-order" if own.cell.has_disk else "quiet",))
-        return Extent(replace(own, only_sites=sites), changes)
+            narrowed = replace(narrowed, only_schedules=("any-order" if own.cell.has_disk else "quiet",))
+        return Extent(narrowed, changes, raced)
 
     def _of_a_second_run(self, own: CellSession) -> Extent:
         """It is cut at only a few points. There the kernel has a choice only about what is unsynced."""
@@ -69,21 +83,23 @@ class Extents:
         in_order = _changes(calls) if isinstance(own.life, GoingOn) else ()
         # It is cut at its end, where what was unsynced along the way no longer matters.
         changes = frozenset(one for one in in_order if one.unsynced is None)
-        sites = self._new_sites(changes)
+        sites = _new_sites(changes, self._harmless)
         if sites is not None and not sites:
             return quiet
-        only_sites = sites if _is_long(own) else None
-        return Extent(replace(own, only_schedules=("quiet", "any-order"), only_sites=only_sites), changes)
+        if _is_long(own):
+            own = replace(own, only_sites=lambda execution: sites)
+        return Extent(replace(own, only_schedules=("quiet", "any-order")), changes)
 
-    def _new_sites(self, changes: frozenset[_Change]) -> frozenset[Hashable] | None:
-        """None if no earlier life can stand for any part of this one."""
-        if not changes or not self._harmless:
-            return None
-        new = changes - self._harmless
-        fresh = {site for one in new if one.unsynced is None for site in (one.site, *one.syncs)}
-        # The basic states of a fresh site have its orders with all the others already.
-        orders = [{one.site, one.unsynced} for one in new if one.unsynced is not None]
-        return frozenset(fresh.union(*filter(fresh.isdisjoint, orders)))
+
+def _new_sites(changes: Set[_Change], known: Set[_Change]) -> Set[Hashable] | None:
+    """None if no earlier execution can stand for any part of this one."""
+    if not changes or not known:
+        return None
+    new = changes - known
+    fresh = {site for one in new if one.unsynced is None for site in (one.site, *one.syncs)}
+    # The basic states of a fresh site have its orders with all the others already.
+    orders = [{one.site, one.unsynced} for one in new if one.unsynced is not None]
+    return fresh.union(*filter(fresh.isdisjoint, orders))
 
 
 def _changes(calls: CallModel) -> Iterator[_Change]:
@@ -116,12 +132,17 @@ def _is_there_already(write: Write, tree: Tree) -> bool:
 def _is_long(own: CellSession) -> bool:
     if not (supervised := own.prepared.supervised) or own.cell.coverage == "exhaustive":
         return False
-    return len(supervised.activity.sites) > _MOST_SITES_OF_A_SHORT_LIFE
+    return are_many(supervised.activity.sites)
 
 
-def calls_of(own: CellSession) -> CallModel:
+def are_many(sites: Sized) -> bool:
+    """Whether a life with these call sites is long."""
+    return len(sites) > _MOST_SITES_OF_A_SHORT_LIFE
+
+
+def calls_of(own: CellSession, trace: str = BASELINE_TRACE) -> CallModel:
     """For the session of a supervised life."""
-    space = own.space(BASELINE_TRACE)
+    space = own.space(trace)
     record = space.record()
     assert record
     reader = TreeReader(own.recovery.mounted, record, space.model.files_disk)
