@@ -77,6 +77,7 @@ class Exploration:
 
     def run(self) -> None:
         """Afterwards each violation has had its second check, and the result has the counts."""
+        self._session.forecast.next_trace()
         self._run([])
         if (audit := self._result.audit) and self.states.infers and not self.states.execution.is_directed:
             self._sampled = {self.states.explorer.identity(probe) for probe, _ in self.states.recovered}

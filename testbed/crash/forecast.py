@@ -20,17 +20,23 @@ class Forecast:
 
     def __init__(self) -> None:
         self._starts = [time.monotonic()]  # the first stands in until a schedule starts
+        self._trace_start = self._starts[0]
         self._waiting = 0
 
     def next_schedule(self, waiting: int) -> None:
         self._starts.append(time.monotonic())
         self._waiting = waiting
+        self.next_trace()
+
+    def next_trace(self) -> None:
+        """A schedule may have several, and each may have taken long to capture."""
+        self._trace_start = time.monotonic()
 
     def seconds_left(self, share_done: float) -> float:
-        spent = time.monotonic() - self._starts[-1]
-        whole = spent / share_done
+        """`share_done` is of the current trace."""
+        end = self._trace_start + (time.monotonic() - self._trace_start) / share_done
         starts = self._starts[1:] or self._starts
-        return whole - spent + self._waiting * (starts[-1] - starts[0] + whole) / len(starts)
+        return end - time.monotonic() + self._waiting * (end - starts[0]) / len(starts)
 
 
 def sample(basic: Sequence[Probe]) -> Sequence[Probe]:

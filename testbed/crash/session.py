@@ -75,5 +75,5 @@ class CellSession:
         return space
 
     def working(self, doing: str, share: float = 0) -> None:
-        """`share` is how much of the current schedule's work is done, if that is known."""
+        """`share` is how much of the current trace's work is done, if that is known."""
         self.progress.working(self.cell.name, doing, self.forecast.seconds_left(share) if share else None)

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from testbed.base.progress import Within
 from testbed.crash.forecast import Forecast
 from testbed.report.terminal import progress as terminal
 
@@ -42,3 +43,23 @@ def test_the_estimate_counts_the_schedules_that_wait(monkeypatch):
     forecast.next_schedule(waiting=1)
     now[0] += 10
     assert forecast.seconds_left(0.5) == pytest.approx(10 + (60 + 20) / 2)
+
+
+def test_earlier_traces_of_a_schedule_do_not_count_as_work_on_the_current_one(monkeypatch):
+    now = [0]
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    forecast = Forecast()
+    forecast.next_schedule(waiting=0)
+    now[0] += 600
+    forecast.next_trace()
+    now[0] += 1
+    assert forecast.seconds_left(0.01) == pytest.approx(99)
+
+
+def test_a_later_life_is_named_and_gives_the_cell_no_estimate(monkeypatch):
+    monkeypatch.setattr(terminal, "_LINE_SECONDS", 0.01)
+    stream = io.StringIO()
+    with terminal.TerminalProgress(stream) as progress:
+        Within(progress, "cutting recovery 1 of 9").working("001-ext4", "auditing", 5)
+        lines = lines_once(stream, "001-ext4", 1)
+    assert lines[0] == "001-ext4: cutting recovery 1 of 9: auditing"

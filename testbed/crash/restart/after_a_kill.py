@@ -41,7 +41,7 @@ def run(restarts: Restarts) -> None:
     for number, lives in enumerate(sites, 1):
         if not killed_first.wants_more():
             break
-        session.working(f"killing run before sync {number} of {len(sites)}")
+        restarts.announce(f"killing run before sync {number} of {len(sites)}")
         try:
             _try_the_first_that_is_reached(restarts, killed_first, lives)
         except Abandoned as error:

@@ -33,7 +33,7 @@ def run(restarts: Restarts) -> None:
         wants_a_run = has_work_left and goes_on.wants_more()
         if not wants_a_run and not recovery_cut.wants_more():
             break
-        session.working(f"restarting after crash {number} of {len(crashes)}")
+        restarts.announce(f"restarting after crash {number} of {len(crashes)}")
         step = step_at(cell, crash.space.model.trace.marks(), crash.cut)
         second = restarts.controls.second_run(step)
         life = GoingOn(
@@ -48,7 +48,7 @@ def run(restarts: Restarts) -> None:
     to_cut = recoveries.to_cut()
     for number, crash in enumerate(to_cut, 1):
         if recovery_cut.wants_more():
-            session.working(f"cutting recovery {number} of {len(to_cut)}")
+            restarts.announce(f"cutting recovery {number} of {len(to_cut)}")
             _try(recovery_cut, crash, Recovering(past=crash.past))
     if not session.prepared.supervised:
         recovery_cut.excuse = f"the supervisor cannot run: {session.prepared.obstacle}"

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from weakref import WeakValueDictionary
 
+from testbed.base.progress import Within
 from testbed.capture.call_recorder import Obstacle
 from testbed.capture.later_lives import Abandoned, GoingOn, KilledFirst, LaterLife
 from testbed.capture.quiet_run import Supervised
@@ -46,7 +47,14 @@ class Restarts:
         self.explore_a_life = explore
         self._runner = runner_of(session)
         self.controls = Controls(session, self._runner)
+        self._life_in_words = "restarting"
         self.look_at_the_evidence()
+
+    def announce(self, life: str) -> None:
+        """Lives differ too much in length for an estimate, so the first life's is withdrawn."""
+        self._life_in_words = life
+        self.session.progress.idle(self.session.cell.name)
+        self.session.working(life)
 
     def look_at_the_evidence(self) -> None:
         oracle, evidence = self.session.oracle, self.result.evidence
@@ -109,6 +117,7 @@ class Restarts:
             oracle=lived.oracle,
             prepared=replace(prepared, base=lived.start, final=lived.final, supervised=supervised),
             life=lived.life,
+            progress=Within(session.progress, self._life_in_words),
             budget_share=_BUDGET_SHARE,
             stopping=Stopping(),
             explain_failures=CellSession.explain_failures,
