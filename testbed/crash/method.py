@@ -49,6 +49,7 @@ class CrashResult:
     followed: Followed | None = None  # the execution from which `any-order` has built its model
     model: tuple[str, Posix] | None = None  # that model, or the cell's own; with the name of its trace
     recovered: list[Recovered] = field(default_factory=list)  # in the executions on real disks
+    held_changes: frozenset[int] = frozenset()  # their call sites, under `slow`
     model_suffices: bool = False  # the fixed schedules can leave no tree that it lacks
     recovery_seconds: float = 0  # that the search has spent on the trees of a model
     lacks_probe: bool = False  # see `Checked.lacks_probe`

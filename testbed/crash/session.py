@@ -51,6 +51,9 @@ class CellSession:
     only_schedules: tuple[ScheduleName, ...] | None = None
     # Only the calls from these sites have basic states. None stands for all.
     only_sites: Callable[[Execution], Set[Hashable] | None] = lambda execution: None
+    held_before: frozenset[int] = (
+        frozenset()
+    )  # call sites of changes, which `slow` holds in one execution only
     budget_share: float = 1
 
     @property

@@ -52,7 +52,8 @@ class _Turn:
         tried: set[int] = set()
         for _ in range(_MOST_EXECUTIONS):
             log = self.hold(Holds.CHANGES, tried)
-            tried |= log.tried
+            tried |= log.tried | self._executions.session.held_before
+            self._executions.result.held_changes = frozenset(tried)
             if log.held | log.passed <= tried and not self._has_stopped_early:
                 return
         self._has_sites_left = True

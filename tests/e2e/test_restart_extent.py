@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 from support.cells import session_of
 
-from testbed.capture.later_lives import GoingOn
+from testbed.capture.later_lives import GoingOn, Recovering
 from testbed.crash import near_sites
 from testbed.crash.any_order.exploration import ModelExploration
 from testbed.crash.replay import Replay
@@ -92,3 +92,20 @@ def test_the_same_call_sites_in_another_order_are_new(tmp_path):
             remove) rm redo; sync .;;
         esac; done; }; cat db"""
     assert violations_of_a_long_recovery(tmp_path, recover, workload) == {"lost"}
+
+
+def test_a_new_order_alone_is_not_run_under_slow_again(tmp_path):
+    recover = """sync .; jobs='one two'; [ ! -e applied ] || jobs='two one'
+        for job in $jobs; do case $job in
+            one) echo 1 >> pid;;
+            two) echo 2 >> db.log;;
+        esac; done; sync pid db.log & wait; cat db
+        [ ! -e applied ] || { echo 3 >> pid; echo j v; }"""
+    workload = {
+        "setup": "echo k old > db; touch pid db.log",
+        "run": "mark begin j v; : > applied; sync; mark ack j v",
+    }
+    with mock.patch.object(Replay, "_take_turn", autospec=True, side_effect=Replay._take_turn) as turns:
+        assert not violations_of_a_long_recovery(tmp_path, recover, workload)
+    taken = [call.args[2] for call in turns.call_args_list if type(call.args[0].session.life) is Recovering]
+    assert (taken.count("quiet"), taken.count("slow")) == (2, 1)

@@ -204,7 +204,7 @@ class Continuation:
         extent = self._extents.of(own)
         found = self._restarts.explore(extent.session)
         if not own.oracle.violations(found.evidence):
-            self._extents.note_no_harm(extent)
+            self._extents.note_no_harm(extent, found)
         evidence = found.evidence
         for name, outcome in evidence.uncovered_schedules.items():
             if own.cell.coverage != "sample":

@@ -7,6 +7,7 @@ from testbed.base.spans import NEVER
 from testbed.capture.later_lives import GoingOn
 from testbed.check.trees import TreeReader
 from testbed.crash.crash_points import scope
+from testbed.crash.method import CrashResult
 from testbed.crash.session import CellSession
 from testbed.judge.evidence import Execution
 from testbed.store.cell_folder import BASELINE_TRACE
@@ -42,6 +43,7 @@ class Extents:
         self._has_a_model = has_a_model
         self._harmless: set[_Change] = set()  # in some life that was explored in every order
         self._raced: set[_Change] = set()  # in such a life's executions under `slow`
+        self._held: frozenset[int] = frozenset()  # the call sites of the changes that those have held
 
     def of(self, own: CellSession) -> Extent:
         restart = own.oracle.histories[BASELINE_TRACE].restart
@@ -52,7 +54,8 @@ class Extents:
             return self._of_a_second_run(own)
         return Extent(replace(own, only_schedules=("quiet",)))
 
-    def note_no_harm(self, extent: Extent) -> None:
+    def note_no_harm(self, extent: Extent, found: CrashResult) -> None:
+        self._held |= found.held_changes
         self._harmless |= extent.changes
         self._raced |= extent.raced
 
@@ -68,9 +71,13 @@ class Extents:
             raced.update(held)
             return _new_sites(held, self._harmless | changes | earlier) if earlier else sites
 
-        narrowed = replace(own, only_sites=only_sites)
+        schedules = own.schedules
         if sites is not None and not sites:
-            narrowed = replace(narrowed, only_schedules=("any-order" if own.cell.has_disk else "quiet",))
+            schedules = ("any-order" if own.cell.has_disk else "quiet",)
+        elif sites and "quiet" in schedules and all(one.unsynced for one in changes - self._harmless):
+            # A server's threads give new orders by chance, and each of these calls has been held already.
+            schedules = tuple(name for name in schedules if name != "slow")
+        narrowed = replace(own, only_schedules=schedules, only_sites=only_sites, held_before=self._held)
         return Extent(narrowed, changes, raced)
 
     def _of_a_second_run(self, own: CellSession) -> Extent:
