@@ -17,6 +17,7 @@
 #define FIRST_TIMES 4
 #define MAX_EXPIRIES 500 /* in one hold, of short timeouts; and as many of long ones */
 #define SITE_SLOTS 16384
+#define FILE_SLOTS 65521
 
 /* The idle time of a hold is `generous_ms` until the holds of its kind have used `shared_ms` together. */
 struct allowance {
@@ -115,10 +116,21 @@ static bool is_of_the_kind_to_hold(enum waiting where) {
     return options.holds == HOLDS_CHANGES && where == BEFORE_CHANGE && !any_held();
 }
 
-/* As when a server starts, and syncs each of its files. */
-static bool syncs_an_unchanged_file(const struct call *call) {
+/* It notes the call, so ask for each sync. */
+static bool is_its_files_first_sync(const struct call *call) {
+    static struct first_sync { ino_t inode; uint64_t call; } firsts[FILE_SLOTS];
+    ino_t inode = call->file[0].status.st_ino;
+    struct first_sync *first = &firsts[inode % FILE_SLOTS];
+    if (!first->inode)
+        *first = (struct first_sync){inode, call->id};
+    return first->call == call->id; /* so a file whose slot is taken is held */
+}
+
+/* As when a server starts, and syncs each of its files once. A thread that keeps syncing a log can race its first write. */
+static bool first_syncs_an_unchanged_file(const struct call *call) {
     bool names_a_file = call->files == 1 && call->file[0].on_disk && !syncs_all(call) && !changes(call);
-    return call->syncs && names_a_file && is_from_before_the_start(call->file[0].status.st_ctim);
+    return call->syncs && names_a_file && is_from_before_the_start(call->file[0].status.st_ctim) &&
+           is_its_files_first_sync(call);
 }
 
 /* Returns whether the thread is to stay stopped, until `next_to_release` names it. */
@@ -133,7 +145,7 @@ bool begin_hold(struct thread *thread, enum waiting where) {
     struct site *site = site_at(mixed(own_site, where));
     if (is_patient ? site->times || !is_listed(own_site) : is_listed(own_site))
         return false;
-    if (site->times >= FIRST_TIMES && syncs_an_unchanged_file(&thread->call))
+    if (first_syncs_an_unchanged_file(&thread->call) && site->times >= FIRST_TIMES)
         return false;
     if (!any_held() && is_alone(thread))
         return false;

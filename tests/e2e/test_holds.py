@@ -79,6 +79,18 @@ def test_a_loop_of_syncs_is_held_again_only_at_a_file_that_has_changed(testbed):
     assert [call.file.path.startswith("/data/old") for call in held] == [True] * 4 + [False]
 
 
+def test_a_loop_that_keeps_syncing_one_unchanged_file_is_held_each_time(testbed):
+    run = testbed.run("""
+        crash = { schedules = "quiet slow", checks = 0 }
+        [workload]
+        setup = "touch log; sleep 2"
+        run = "sleep 60 & sync $(yes log | head -7); mark begin x v; echo x v > log; sync log; mark ack x v"
+        recover = "cat log"
+        """)
+    holds = record_of(run, run.cell(), "slow").holds
+    assert sum(one.before == "sync" and not one.ended for one in holds) == 7 + 1
+
+
 @pytest.mark.long
 def test_a_hold_that_gives_up_leaves_the_schedule_uncovered(testbed):
     cell = race(testbed, "count", ["yes"]).cell()
