@@ -51,9 +51,8 @@ class CellSession:
     only_schedules: tuple[ScheduleName, ...] | None = None
     # Only the calls from these sites have basic states. None stands for all.
     only_sites: Callable[[Execution], Set[Hashable] | None] = lambda execution: None
-    held_before: frozenset[int] = (
-        frozenset()
-    )  # call sites of changes, which `slow` holds in one execution only
+    # Call sites of changes, which `slow` holds in one execution only.
+    held_before: frozenset[int] = frozenset()
     budget_share: float = 1
 
     @property

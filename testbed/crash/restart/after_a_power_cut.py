@@ -115,7 +115,8 @@ class _Recoveries:
     def to_cut(self) -> list[FirstCrash]:
         """The latest crash has the most to lose. But there recovery may only write again what is on the disk."""
         chosen = []
-        for alike in map(self._by_call_sites.__getitem__, _widest_first(list(self._by_call_sites))):
+        for sites in _widest_first(list(self._by_call_sites)):
+            alike = self._by_call_sites[sites]
             latest, busiest = alike[0][1], max(alike, key=lambda one: one[0])[1]
             chosen += [latest] if busiest is latest else [latest, busiest]
         return chosen
