@@ -76,7 +76,7 @@ def _cold_checks(session: CellSession) -> tuple[float, float]:
         with session.guest.launcher.start(cold=True) as guest:
             boots.append(time.monotonic() - started)
             guest.stack.insert(Overlay.over(disk))
-            assert guest.stack.mount(session.cell.filesystem) is None
+            assert guest.stack.mount() is None
             recover = guest.start(session.guest.command(str(session.cell.workload.recover), None))
             assert recover.wait(300) and recover.status == 0
         wholes.append(time.monotonic() - started)

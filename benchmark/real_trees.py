@@ -22,7 +22,7 @@ from testbed.store.cell_folder import BASELINE_TRACE
 from testbed.syscalls import directions
 from testbed.syscalls.content import PAGE, pages_of
 from testbed.syscalls.crashed import Crashed
-from testbed.syscalls.ordered import COMMIT, OrderedCrash
+from testbed.syscalls.ordered import OrderedCrash
 from testbed.syscalls.orders import Orders
 from testbed.syscalls.parts import Part
 from testbed.syscalls.posix_trace import PosixCrashModel
@@ -94,7 +94,7 @@ def compare(filesystem: str, seeds: Sequence[int], states: int, orders: Orders |
         setting = replace(session.prepared.supervised.setting, schedule=Schedule("both", steps))
         execution.run_to_the_end(session.guest, session.prepared.base, folder, name, setting)
         real, followed = folder.crash_model(name), Followed(session.recovery, folder, name, folder.base(name))
-        model = followed.model(orders or session.cell.filesystem.orders, folder, "model")
+        model = followed.model([orders or session.cell.filesystem.orders], folder, "model")
         for _ in range(states):
             cut = random.randint(1, real.last_cut)
             compared.trees += 1
@@ -113,7 +113,7 @@ def direct(filesystem: str, seeds: Sequence[int], states: int) -> Compared:
     with prepared(random_plan(filesystem, seeds, _CALLS, shifts=False)) as session:
         folder, start = session.folder, session.folder.base(BASELINE_TRACE)
         followed = Followed(session.recovery, folder, BASELINE_TRACE, start)
-        model = followed.model(session.cell.filesystem.orders, folder, "model")
+        model = followed.model([session.cell.filesystem.orders], folder, "model")
         for _ in range(states):
             cut = random.randint(1, model.last_cut)
             wanted = model.crashed(_any_state(model, cut, random))
@@ -137,7 +137,7 @@ def _any_state(model: BlockCrashModel, cut: int, random: Random) -> CrashState:
 
 def _tree_of(session: CellSession, real: BlockCrashModel, state: CrashState) -> Tree | None:
     guest, disk = session.guest.current, Overlay.over(CrashStateDisk(real, state))
-    if mount_crash_state(guest, disk, session.cell.filesystem, STEP_SECONDS):
+    if mount_crash_state(guest, disk, STEP_SECONDS):
         return None
     seen = read_tree(guest.files)
     guest.stack.release()
@@ -169,7 +169,7 @@ class _Search:
     def misfits(self) -> list[str]:
         """What the nearest state gets wrong. For one commit, each file can be fitted by itself."""
         nearest = ["the names"] * len(self._seen.nodes)
-        for given in self._variants(COMMIT, {}):
+        for given in self._variants(Part(-1, "commit"), {}):
             if (pairs := self._pairs(self._crashed(given))) is None:
                 continue
             wrong = (self._named(node, seen) for node, seen in pairs if not self._fits(node, seen, given))

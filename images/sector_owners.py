@@ -1,6 +1,7 @@
 """Which files under /data hold some sectors of the test disk. Run in a guest, on a mounted crash state.
 
-Arguments: the sector size, `extents` and `contents` as 0 or 1, then NUMBER:DIGEST for each sector.
+Arguments: the sector size; `contents` as 0 or 1; a line `OFFSET PATH` for each volume whose extents tell a file's place
+on the disk; then NUMBER:DIGEST for each sector.
 It prints `NUMBER HEX-PATH` for each match.
 """
 
@@ -60,11 +61,12 @@ def say_walked() -> None:
     host.recv(4096)
 
 
-def main(size: int, by_extents: int, by_contents: int, wanted: dict[int, str]) -> None:
+def main(size: int, by_contents: int, origins: dict[int, int], wanted: dict[int, str]) -> None:
     paths = files()
-    for path in paths if by_extents else []:
-        for extent in extents(path):
-            for sector in (sector for sector in wanted if sector * size in extent):
+    for path in paths:
+        origin = origins.get(os.lstat(path).st_dev, -1)
+        for extent in extents(path) if origin >= 0 else []:
+            for sector in (sector for sector in wanted if sector * size - origin in extent):
                 print(sector, path.hex())
     say_walked()
     left, digests = _MAX_BYTES, set(wanted.values()) - {blake2b(bytes(size), digest_size=8).hexdigest()}
@@ -79,4 +81,6 @@ def main(size: int, by_extents: int, by_contents: int, wanted: dict[int, str]) -
 
 if __name__ == "__main__":
     pairs = (word.split(":") for word in sys.argv[4:])
-    main(int(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), {int(n): digest for n, digest in pairs})
+    volumes = (line.split(" ", 1) for line in sys.argv[3].splitlines())
+    origins = {os.stat(path).st_dev: int(offset) for offset, path in volumes}
+    main(int(sys.argv[1]), int(sys.argv[2]), origins, {int(n): digest for n, digest in pairs})

@@ -12,6 +12,7 @@ import marks
 
 IGNORED_BY_PYTHON = 13, 25  # SIGPIPE and SIGXFSZ; `signal` is slow to import in an emulated guest
 COARSE_NS = 10_000_000  # vfat, exfat and others keep only multiples of this
+OUTSIDE = b".testbed-paths"  # it has the folders outside /data that lie on the test disk
 
 Stamp = tuple[int, int, int]
 Tree = dict[str, tuple[Stamp, str]]
@@ -52,7 +53,7 @@ def read_tree(known: Tree) -> Tree:
         folder = folders.pop()
         for name in os.listdir(folder or b"."):
             path = os.path.join(folder, name)
-            key = spelled(path)
+            key = spelled(path[len(OUTSIDE) :] if path.startswith(OUTSIDE + b"/") else path)
             try:
                 status = os.lstat(path)
                 stamp = status.st_ino, status.st_size, status.st_ctime_ns

@@ -85,7 +85,8 @@ class Dropped(_Result):
     """Part of one write that a violation's crash state lacks."""
 
     cut: int  # the first at which the disk had received it
-    offset: int
+    disk: str | None = None  # the name of its block device, if there are several
+    offset: int  # in that device
     length: int
     held: Literal["data", "metadata", "unknown"]
     path: str | None = None  # the file whose data it held

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import json
 import os
@@ -10,11 +11,13 @@ import sys
 import time
 from contextlib import suppress
 
-from agent import files, linux, paths, testdisk, tree
+from agent import block_devices, files, linux, paths, places, stack_scripts, testdisk, tree
 from agent.channel import Channel
 from agent.command import Command
+from agent.extents import extents_of
 from agent.holders import Holders
 from agent.journal_probe import JournalProbe
+from agent.kernel_log import KernelLog
 from agent.lookups import Lookups
 from agent.pid_namespace import FixedNumber
 from agent.sandbox import Sandbox
@@ -37,10 +40,14 @@ _STOP_UDEV = "udevadm settle </dev/null; udevadm control --stop-exec-queue </dev
 class Agent(Service):
     def __init__(self, channel: Channel) -> None:
         super().__init__(channel)
-        self._disks = testdisk.disks()
+        self._devices = block_devices.served()
+        self._kernel_log = KernelLog()
+        self._root = "/"  # of the commands
         self._holders = Holders()
         self._probe: JournalProbe | None = None
         self._has_tried_probe = False
+        self._probed: int | None = None  # the volume whose events the probe has
+        self._earlier_probes: dict[int | None, tuple[int | None, bytes]] = {}
         self._pieces: set[int] | None = None
         self._unpacking: Unpacking | None = None
         self._lookups: Lookups | None = None
@@ -58,8 +65,8 @@ class Agent(Service):
             "kernel": os.uname().release,
             "python": sys.implementation.cache_tag,
             "disks": {
-                disk.device: [disk.queue("write_cache"), int(disk.queue("physical_block_size"))]
-                for disk in self._disks
+                device.path: [device.queue("write_cache"), int(device.queue("physical_block_size"))]
+                for device in self._devices
             },
             "clock": linux.read("/sys/devices/system/clocksource/clocksource0/current_clocksource"),
         }
@@ -69,6 +76,33 @@ class Agent(Service):
 
         Sandbox.drop_the_idle_one()
         container.prepare("/dev/vdc", "erofs", linux.MS_RDONLY)
+        return {}
+
+    def arrange(self, request: Request, _: bytes) -> Reply:
+        reply = super().arrange(request, b"")
+        self._root = request["root"]
+        testdisk.arrange(request["volumes"])
+        if request["scripts"]:
+            stack_scripts.prepare(with_the_payload=self._root != paths.CONTAINER)
+        return reply
+
+    def script(self, request: Request, _: bytes) -> Reply:
+        with suppress(OSError):  # the volume that it lies on may be damaged
+            os.makedirs(testdisk.volumes[request["volume"]].place, exist_ok=True)
+        return stack_scripts.run(request["script"], request["environment"])
+
+    def begin_setup(self, request: Request, _: bytes) -> Reply:
+        for folder in places.outside:
+            os.makedirs(places.own(folder), exist_ok=True)
+            for source in filter(os.path.exists, (self._root + folder, paths.PAYLOAD + folder)):
+                copy = self.tool({"words": ["cp", "-a", source + "/.", places.own(folder)]}, b"")
+                if copy["status"]:
+                    return {"failure": copy["output"]}
+        return {}
+
+    def end_setup(self, request: Request, _: bytes) -> Reply:
+        for volume in testdisk.mounted():
+            volume.end_setup()
         return {}
 
     def unpack(self, request: Request, chunk: bytes) -> Reply:
@@ -93,28 +127,52 @@ class Agent(Service):
         if request["probed"]:
             self.probe_journals(request, b"")
             if self._probe:
-                self._probe.take()
-        disk = self._disks[request["disk"]]
-        disk.use_scheduler(not request["crashed"])
-        return disk.mount(request["type"], request["options"], request["settings"], request["commit"])
+                self._earlier_probes[self._probed] = self._probe.take()
+                self._probed = request["volume"]
+        volume = testdisk.volumes[request["volume"]]
+        for device in volume.devices:
+            device.use_scheduler(not request["crashed"])
+        self._kernel_log.skip()
+        try:
+            os.makedirs(volume.place, exist_ok=True)
+            volume.mount(request)
+        except OSError as error:
+            cause = f"the kernel has no {request['type']}" if error.errno == errno.ENODEV else error.strerror
+            return {
+                "failure": f"mount: {cause}\n{self._kernel_log.news()}",
+                "oom": error.errno == errno.ENOMEM,
+            }
+        return {}
 
     def journal_reads(self, request: Request, _: bytes) -> Reply:
-        """The probe's events of the last mount. Any later use of the journal's `places` has to read them again."""
+        """The probe's events of a volume's mount. Any later use of the journal's `places` has to read them again."""
         if not self._probe:
             return {}
-        calls, events = self._probe.take()
-        self._disks[0].drop_cached(request["places"])
+        number = request["volume"]
+        calls, events = self._probe.take() if number == self._probed else self._earlier_probes[number]
+        testdisk.volumes[number].drop_cached(request["places"])
         return {"calls": calls, "blob": events[:_MAX_EVENT_BYTES]}
 
+    def read_device(self, request: Request, _: bytes) -> Reply:
+        data = block_devices.read(request["path"], request["places"])
+        return {"blob": data if request["returns"] else b""}
+
     def sync(self, request: Request, _: bytes) -> Reply:
-        for disk in testdisk.mounted():
-            disk.sync()
+        for volume in testdisk.mounted():
+            volume.sync()
         return {}
 
     def sync_after_errors(self, request: Request, _: bytes) -> Reply:
-        return {"works": all(disk.sync_after_errors() for disk in testdisk.mounted())}
+        return {"works": all([volume.sync_after_errors() for volume in testdisk.mounted()])}  # noqa: C419 (each)
+
+    def unmount(self, request: Request, _: bytes) -> Reply:
+        volume = testdisk.volumes[request["volume"]]
+        holders = testdisk.when_free(self._holders, lambda: volume.unmount(request["by_a_script"]))
+        return {} if holders is None else {"holders": " and ".join(holders)}
 
     def release(self, request: Request, _: bytes) -> Reply:
+        if request["servers"]:
+            stack_scripts.end_the_servers()
         if (holders := testdisk.release(self._holders)) is not None:
             return {"holders": " and ".join(holders)}
         testdisk.forget(request["forget"])
@@ -158,12 +216,12 @@ class Agent(Service):
         return {"lengths": lengths, "blob": data}
 
     def extents(self, request: Request, _: bytes) -> Reply:
-        found = [files.extents(paths.DATA, path, request["most"]) for path in request["paths"]]
+        found = [_extents(path, request["most"]) for path in request["paths"]]
         return {"blob": json.dumps(found).encode()}
 
     def watch_lookups(self, request: Request, _: bytes) -> Reply:
         self._lookups = self._lookups or Lookups()
-        self._lookups.begin(paths.DATA)
+        self._lookups.begin([volume.place for volume in testdisk.mounted()])
         return {}
 
     def lookups(self, request: Request, _: bytes) -> Reply:
@@ -182,7 +240,7 @@ class Agent(Service):
     def run_calls(self, request: Request, _: bytes) -> Reply:
         from agent import generated
 
-        return generated.run(self._disks[0].device, request["lines"], request["looks"])
+        return generated.run(self._devices[0].path, request["lines"], request["looks"])
 
     def examine(self, request: Request, _: bytes) -> Reply:
         from agent import generated
@@ -193,10 +251,15 @@ class Agent(Service):
         """The supervisor's program comes only with the first command that runs under it."""
         if program:
             Supervisor.install(program)
-        supervisor = (
-            Supervisor(request["supervisor"], self._disks[0].device) if request["supervised"] else None
-        )
+        names = [device.name for device in self._devices]
+        supervisor = Supervisor(request["supervisor"], names) if request["supervised"] else None
         return Command(self._channel, request, supervisor).serve()
+
+
+def _extents(path: str, most: int) -> list[tuple[int, int, int]]:
+    own = os.fsdecode(files.under(paths.DATA, path))
+    with open(own, "rb", 0) as file:
+        return extents_of(file.fileno(), testdisk.offset_of(own), most)
 
 
 def _open_port() -> Channel:

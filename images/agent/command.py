@@ -11,7 +11,7 @@ from collections import deque
 from contextlib import suppress
 from functools import partial
 
-from agent import linux, paths
+from agent import linux, paths, testdisk
 from agent.channel import Channel
 from agent.outside import Outside
 from agent.piecewise import Piecewise
@@ -55,6 +55,7 @@ class Command:
         self._opened = 0
         self._sockets: set[socket.socket] = set()
         self._running = True
+        self._powered = [testdisk.volumes[number] for number in request["powered"]]
         self._oom_kills = _oom_kills()
         self._outside = Outside(request["root"], request["plants"]) if request.get("outside") else None
         # First, since its process would inherit the descriptors that follow.
@@ -164,9 +165,16 @@ class Command:
     def _paused(self, doorbell: socket.socket) -> None:
         """The supervisor waits until the host has read its record, and has answered."""
         if _receive(doorbell):
+            self._write_the_powered()
             self._send("paused")
         else:
             self._unwatch(doorbell.fileno())
+
+    def _write_the_powered(self) -> None:
+        """A volume that keeps its power has all that was written, by the time that the host hears of anything."""
+        for volume in self._powered:
+            with suppress(OSError):  # a full disk is the workload's to notice
+                volume.write_all()
 
     def _type(self) -> None:
         if self._typed:
@@ -204,10 +212,13 @@ class Command:
             if not data:
                 self._unwatch(fd)
                 return
+            if len(self._outputs) == 1:  # on a terminal, a line may be an ack
+                self._write_the_powered()
             self._send(self._outputs[fd], data)
 
     def _exited(self) -> None:
         line = os.read(self._sandbox.status, 4096).decode().strip()
+        self._write_the_powered()
         self._relay_calls()
         for fd in self._outputs:
             self._relay_output(fd)
@@ -242,6 +253,7 @@ class Command:
             lines.append(unsent)
             self._unwatch(marker.fileno())
         for line in lines:
+            self._write_the_powered()
             self._askers.append(marker)
             self._send("mark", bytes(line))
         if not data:
@@ -262,6 +274,7 @@ class Command:
 
     def _relay_data(self, number: int) -> None:
         data = _receive(self._connections[number])
+        self._write_the_powered()
         self._relay_calls()  # so that the host knows which calls came before a request
         self._channel.send({"event": "data", "connection": number}, data)
         if not data:

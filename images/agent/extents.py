@@ -9,14 +9,19 @@ from contextlib import suppress
 _FIEMAP, _FIEMAP_SYNC, _LAST_OR_MERGED = 0xC020660B, 1, 0x1001
 
 
-def extents_of(fd: int, most: int = 64) -> list[tuple[int, int, int]]:
-    """The first few that are plain data: each one's offset in the file, its place on the disk, and its length."""
+def extents_of(fd: int, origin: int | None, most: int = 64) -> list[tuple[int, int, int]]:
+    """The first few that are plain data: each one's offset in the file, its place on the disk, and its length.
+
+    `origin` is the place at which its filesystem begins, if places can be told.
+    """
     plain: list[tuple[int, int, int]] = []
     offset = 0
-    while len(plain) < most:
+    while origin is not None and len(plain) < most:
         found = _from(fd, offset, most)
         plain += [
-            (start, place, length) for start, place, length, flags in found if not flags & ~_LAST_OR_MERGED
+            (start, origin + place, length)
+            for start, place, length, flags in found
+            if not flags & ~_LAST_OR_MERGED
         ]
         if len(found) < most:
             break

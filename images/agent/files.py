@@ -9,8 +9,7 @@ import stat
 from contextlib import suppress
 from itertools import islice
 
-from agent import linux
-from agent.extents import extents_of
+from agent import linux, places
 from agent.tree import xattrs
 
 TYPE_CHECKING = False  # importing `typing` would slow every boot
@@ -32,7 +31,8 @@ def listing(root: str) -> Iterator[dict[str, object]]:
         entry: dict[str, object] = {"path": path.decode("latin-1")}
         try:
             s = os.lstat(whole := os.path.join(os.fsencode(root), path))
-            entry |= {"inode": s.st_ino, "mode": s.st_mode, "size": s.st_size, "owner": [s.st_uid, s.st_gid]}
+            entry["inode"] = places.inode(os.fsdecode(whole), s)
+            entry |= {"mode": s.st_mode, "size": s.st_size, "owner": [s.st_uid, s.st_gid]}
             entry |= {"device": s.st_rdev, "links": s.st_nlink}
             entry |= {"changed_ns": s.st_ctime_ns, "modified_ns": s.st_mtime_ns}
             if named := xattrs(os.fsdecode(whole)):
@@ -53,7 +53,7 @@ def read(root: str, ranges: list[tuple[str, int, int]]) -> tuple[list[int], byte
     lengths, parts = [], []
     for path, offset, length in ranges:
         try:
-            fd = os.open(_under(root, path), os.O_RDONLY | os.O_NOATIME | os.O_NONBLOCK)
+            fd = os.open(under(root, path), os.O_RDONLY | os.O_NOATIME | os.O_NONBLOCK)
             try:
                 parts.append(os.pread(fd, length, offset))
             finally:
@@ -68,7 +68,7 @@ def change(root: str, steps: list[list[Any]], data: bytes) -> None:
     """Take the steps of testbed/syscalls/patch.py. Those that store bytes take them from `data`, in turn."""
     rest = memoryview(data)
     for verb, name, *words in steps:
-        path = _under(root, name)
+        path = under(root, name)
         if verb in ("write", "setxattr"):
             stored, rest = rest[: words[1]], rest[words[1] :]
         if verb == "write":
@@ -85,19 +85,22 @@ def change(root: str, steps: list[list[Any]], data: bytes) -> None:
         elif verb == "utime":
             os.utime(path, ns=(words[0], words[1]), follow_symlinks=False)
         elif verb == "rename":
-            os.rename(path, _under(root, words[0]))
+            _move(path, under(root, words[0]))
         elif verb == "link":
-            os.link(path, _under(root, words[0]), follow_symlinks=False)
+            os.link(path, under(root, words[0]), follow_symlinks=False)
         elif verb == "symlink":
             os.symlink(words[0].encode("latin-1"), path)
         else:
             getattr(os, verb)(path, *words)
 
 
-def extents(root: str, path: str, most: int) -> list[tuple[int, int, int]]:
-    """The first few that are plain data: each one's offset in the file, its place on the disk, and its length."""
-    with open(_under(root, path), "rb", 0) as file:
-        return extents_of(file.fileno(), most)
+def _move(source: bytes, target: bytes) -> None:
+    try:
+        os.rename(source, target)
+    except OSError as error:  # an overlay cannot rename a directory of its lower layer
+        words = [b"mv", b"-T", source, target]
+        if error.errno != errno.EXDEV or os.waitpid(os.posix_spawnp("mv", words, os.environ), 0)[1]:
+            raise
 
 
 def reverse_times(root: str) -> None:
@@ -115,5 +118,5 @@ def reverse_times(root: str) -> None:
             os.utime(path, ns=(accessed, modified), follow_symlinks=False)
 
 
-def _under(root: str, path: str) -> bytes:
+def under(root: str, path: str) -> bytes:
     return os.fsencode(root) + b"/" + path.encode("latin-1")

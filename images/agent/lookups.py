@@ -29,18 +29,23 @@ _NO_SUCH_NAME = b".testbed-no-such-name"
 
 
 class Lookups:
-    """Watches one mount at a time."""
+    """Watches one mount of the volumes at a time."""
 
     def __init__(self) -> None:
         self._events = linux.libc.fanotify_init(_NONBLOCK_UNLIMITED_WITH_NAMES, os.O_RDONLY)
         self._evictions: list[str] | None = None
+        self._roots: list[bytes] = []
 
-    def begin(self, root: str) -> None:
+    def begin(self, roots: list[str]) -> None:
         self._touched()
         mask = ctypes.c_uint64(_ACCESS_MOVE_CREATE_DELETE)
-        failed = linux.libc.fanotify_mark(self._events, _ADD_FILESYSTEM, mask, -100, root.encode())
-        self._evictions = None if failed else _evictions()
-        os.path.lexists(os.fsencode(root) + b"/" + _NO_SUCH_NAME)
+        self._roots = list(map(os.fsencode, roots))
+        marks = (
+            linux.libc.fanotify_mark(self._events, _ADD_FILESYSTEM, mask, -100, one) for one in self._roots
+        )
+        self._evictions = None if any(marks) else _evictions()
+        for root in self._roots:
+            os.path.lexists(root + b"/" + _NO_SUCH_NAME)
 
     def end(self, root: str, paths: list[str]) -> dict[str, object]:
         """Of these paths, and of the directories on their way. The reply is empty if nothing is known."""
@@ -51,7 +56,10 @@ class Lookups:
                 level = level.setdefault(name, {})
         walk, fd = _Walk(self._touched()), os.open(root, os.O_PATH)
         try:
-            if _open_if_cached(fd, _NO_SUCH_NAME) != -errno.ENOENT:  # a remount empties the cache
+            absent = (one + b"/" + _NO_SUCH_NAME for one in self._roots)
+            if any(
+                _open_if_cached(fd, path) != -errno.ENOENT for path in absent
+            ):  # a remount empties the cache
                 return {}
             walk.visit(fd, b"", names)
         except (OSError, RecursionError):
@@ -61,7 +69,10 @@ class Lookups:
         return {"looked_up": walk.looked_up, "listed": walk.listed} if self._evictions == _evictions() else {}
 
     def _touched(self) -> dict[bytes, set[bytes]]:
-        """By the handle of their directory: the names that had an event. A listing has the name "."."""
+        """By the handle of their directory: the names that had an event. A listing has the name ".".
+
+        Two volumes may have the same handle. Then more names count than need to.
+        """
         touched: dict[bytes, set[bytes]] = {}
         with suppress(OSError):
             while events := os.read(self._events, 1 << 16):

@@ -1,7 +1,7 @@
 """The agent's own places. Commands see them under other names, or not at all."""
 
 HOME = "/run/testbed"
-DATA = HOME + "/data"  # where the first test disk is mounted; each further one has its number after this
+DATA = HOME + "/data"  # where the first volume is mounted. All others are below it
 PAYLOAD = HOME + "/payload"  # the plan's files, laid over the root for each command
 CONTAINER = HOME + "/container"  # where a container image is mounted
 SANDBOX = HOME + "/sandbox"

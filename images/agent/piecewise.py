@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import suppress
 
-from agent import linux, testdisk
+from agent import linux, paths, places, testdisk
 
 _PAGE = 4096
 _MOST_PATHS = 100
@@ -18,10 +18,9 @@ class Piecewise:
 
     def __init__(self, withheld: str) -> None:
         """The file that has this path is never written back."""
-        self._disk = testdisk.mounted()[0]
-        self._withheld, self._withheld_inodes = withheld, set[int]()
-        self._known = {status.st_ino: status for _, status in self._files()}
-        self._unsynced: dict[int, str] = {}  # paths, by inode
+        self._withheld, self._withheld_inodes = withheld, set[tuple[int, int]]()
+        self._known = {_identity(status): status for _, status in self._files()}
+        self._unsynced: dict[tuple[int, int], str] = {}  # paths
         self._overlapping = set[str]()  # each had unsynced data at the same time as another
         self._most_at_once = 0
         self._was_too_late = False  # a write and its sync came between two steps, and there was a choice
@@ -29,7 +28,7 @@ class Piecewise:
     def step(self, to_be_synced: bytes | None) -> None:
         changed, synced = {}, False
         for path, status in sorted(self._files()):
-            inode, before = status.st_ino, self._known.get(status.st_ino)
+            inode, before = _identity(status), self._known.get(_identity(status))
             if path == self._withheld:
                 self._withheld_inodes.add(inode)
             if inode in self._withheld_inodes:
@@ -45,7 +44,7 @@ class Piecewise:
             self._overlapping |= set(at_once.values())
         if to_be_synced:
             with suppress(OSError):
-                self._unsynced.pop(os.stat(to_be_synced).st_ino, None)
+                self._unsynced.pop(_identity(os.stat(to_be_synced)), None)
 
     def notes(self) -> dict[str, object]:
         return {
@@ -57,7 +56,7 @@ class Piecewise:
 
     def _files(self) -> Iterator[tuple[str, os.stat_result]]:
         """Each character of a path is one of its bytes."""
-        for folder, _, names in os.walk(os.fsencode(self._disk.place)):
+        for folder, _, names in os.walk(os.fsencode(paths.DATA)):
             for name in names:
                 with suppress(OSError):
                     if stat.S_ISREG((status := os.lstat(path := os.path.join(folder, name))).st_mode):
@@ -68,18 +67,22 @@ class Piecewise:
         start = old_size if old_size < size else 0
         inside = range(start // _PAGE * _PAGE + _PAGE, size, _PAGE)
         ends = sorted({inside[0], inside[len(inside) // 2], inside[-1]}) if inside else []
-        was_dirty = False
+        was_dirty, volume = False, testdisk.volumes[places.volume_of(os.fsdecode(path.encode("latin-1")))]
         with open(os.open(path.encode("latin-1"), os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as file:
             for end in (*ends, 0):
-                before = self._disk.writes()
+                before = [device.writes() for device in volume.devices]
                 linux.write_back(file.fileno(), 0, end)
-                if self._disk.writes() != before:
+                if [device.writes() for device in volume.devices] != before:
                     was_dirty = True
-                    self._disk.commit()
+                    volume.commit()
             status = os.fstat(file.fileno())  # another thread may have written meanwhile
-            self._known[status.st_ino] = status
+            self._known[_identity(status)] = status
             if ends and old_size < size and not was_dirty:
                 with suppress(OSError):  # a hole, as after ftruncate or fallocate, has nothing to cut
                     os.lseek(file.fileno(), ends[0], os.SEEK_DATA)
                     self._was_too_late = True
         return was_dirty
+
+
+def _identity(status: os.stat_result) -> tuple[int, int]:
+    return status.st_dev, status.st_ino

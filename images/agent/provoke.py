@@ -9,7 +9,7 @@ import os
 import time
 from contextlib import suppress
 
-from agent import linux, testdisk
+from agent import block_devices, linux, testdisk
 
 _WRITEBACK_PERIOD = "/proc/sys/vm/dirty_writeback_centisecs"
 _QUIET_LOOKS = 3
@@ -20,15 +20,19 @@ def provoke(steps: list[str], file: bytes | None = None) -> None:
     """With a `file`, only that one has dirty data to write back."""
     for step in steps:
         if step == "commit":
-            for disk in testdisk.mounted():
-                with suppress(OSError):  # a timer, too, does nothing for a filesystem that has failed
-                    disk.commit()
+            for volume in testdisk.mounted():
+                commit(volume)
         else:
             with suppress(OSError):
                 if file:
                     _write_back_file(file)
                 else:
                     _write_back()
+
+
+def commit(volume: testdisk.Volume) -> None:
+    with suppress(OSError):  # a timer, too, does nothing for a filesystem that has failed
+        volume.commit()
 
 
 def sync(name: str, path: bytes) -> int:
@@ -68,5 +72,5 @@ def _write_back() -> None:
 
 def _is_quiet() -> bool:
     """The flusher cannot be waited for. It is done once nothing but the agent runs, or waits for a disk."""
-    are_idle = all(disk.is_idle() for disk in testdisk.disks())
+    are_idle = all(device.is_idle() for device in block_devices.served())
     return are_idle and "procs_running 1\nprocs_blocked 0\n" in linux.read("/proc/stat")

@@ -10,7 +10,7 @@ import stat
 import struct
 import time
 
-from agent import linux, paths, provoke
+from agent import linux, paths, places, provoke, testdisk
 
 TYPE_CHECKING = False  # importing `typing` would slow every boot
 if TYPE_CHECKING:
@@ -74,8 +74,8 @@ class Replay:
             os.mknod(name, mode, device, dir_fd=at)
         self._created(file, os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=at))
 
-    def create_unnamed(self, file: int, mode: int) -> None:
-        fd = os.open(paths.DATA, os.O_TMPFILE | os.O_RDWR, stat.S_IMODE(mode))
+    def create_unnamed(self, file: int, mode: int, volume: int) -> None:
+        fd = os.open(testdisk.volumes[volume].place, os.O_TMPFILE | os.O_RDWR, stat.S_IMODE(mode))
         self._opened[file] = {0: fd}
         self._created(file, os.open(f"/proc/self/fd/{fd}", os.O_PATH))
 
@@ -137,8 +137,13 @@ class Replay:
     def fdatasync(self, file: int) -> None:
         os.fdatasync(self._fd(file))
 
-    def sync(self) -> None:
-        linux.syncfs(self._fd(0))
+    def sync(self, volume: int) -> None:
+        """-1 stands for all."""
+        for one in testdisk.volumes if volume < 0 else [testdisk.volumes[volume]]:
+            one.sync()
+
+    def write_all(self, volume: int) -> None:
+        testdisk.volumes[volume].write_all()
 
     def msync(self, file: int, offset: int, length: int) -> None:
         """It is the one call that syncs a range, as a write with O_DSYNC does."""
@@ -150,15 +155,15 @@ class Replay:
     def sync_file_range(self, file: int, offset: int, length: int, flags: int) -> None:
         linux.write_back(self._fd(file), offset, length, flags)
 
-    def commit(self) -> None:
-        provoke.provoke(["commit"])
+    def commit(self, volume: int) -> None:
+        provoke.commit(testdisk.volumes[volume])
 
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
     def _created(self, file: int, handle: int) -> None:
         self._handles[file] = handle
-        self._inodes.append(os.fstat(handle).st_ino)
+        self._inodes.append(places.inode(os.readlink(f"/proc/self/fd/{handle}"), os.fstat(handle)))
 
     def _path(self, file: int) -> bytes:
         return b"/proc/self/fd/%d" % self._handles[file]

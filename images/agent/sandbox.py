@@ -1,7 +1,7 @@
 """A clean start for each command: its own processes, root overlay, /tmp, /run, IPC and loopback.
 
-Only /data carries over, so a recovery cannot learn from an earlier check. A sandbox takes longer to build than many
-commands take to run, so one in which a command has left nothing is used again.
+Only the test disks carry over, so a recovery cannot learn from an earlier check. A sandbox takes longer to build than
+many commands take to run, so one in which a command has left nothing is used again.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import struct
 import time
 from contextlib import suppress
 
-from agent import linux, mounts, paths
+from agent import linux, mounts, paths, places
 from agent.leftovers import Leftovers
 
 TYPE_CHECKING = False  # importing `typing` would slow every boot
@@ -144,7 +144,7 @@ def _be_init(
         data, layers = _enter(root, outside)
         leftovers = None if is_for_one or supervisor else Leftovers(layers)
         while True:
-            linux.mount(data, "/data", flags=linux.MS_BIND | linux.MS_REC)
+            places.bind(data)
             os.chdir("/data")
             if supervisor:
                 supervisor.become(command, environment, output, report)
@@ -158,7 +158,7 @@ def _be_init(
                 return
             os.chdir("/")
             try:
-                linux.unmount("/data")
+                places.unbind()
             except OSError:  # a loop device or swap space holds it
                 return
             control.sendall(b".")
@@ -185,6 +185,7 @@ def _enter(root: str, outside: Outside | None) -> tuple[str, dict[str, int]]:
     linux.unshare(linux.CLONE_NEWNS | linux.CLONE_NEWIPC | linux.CLONE_NEWUTS)
     home = os.open(paths.HOME, os.O_PATH)
     layers = mounts.enter(root)
+    places.make_mount_points()
     if outside:
         outside.keep(layers)
         outside.plant()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from agent import files, linux, paths
+from agent import files, linux, paths, places
 from agent.channel import Channel
 from agent.sandbox import Sandbox
 
@@ -64,6 +64,14 @@ class Service:
             file.write(program)
         return {}
 
+    def arrange(self, request: Request, _: bytes) -> Reply:
+        """Where commands are to find the volumes, and further folders of the first."""
+        wanted = [volume["path"] for volume in request["volumes"]]
+        if wanted != places.volumes or request["folders"] or places.outside:
+            Sandbox.drop_the_idle_one()
+            places.arrange(wanted, request["folders"], request["root"])
+        return {"mounts": list(map(places.in_data, places.volumes)), "has_outside": bool(places.outside)}
+
     def compile(self, request: Request, source: bytes) -> Reply:
         """Compile a module, for `bytecode` to hand out. A child does it, since a huge one may use up the memory."""
         from agent.bytecode import compiled
@@ -114,7 +122,7 @@ def prepare() -> None:
     os.environ["PATH"] = paths.SEARCH
     null = os.open("/dev/null", os.O_RDONLY)
     os.dup2(null, 0)
-    for folder in (paths.PAYLOAD, paths.SANDBOX, paths.SHARED):
+    for folder in (paths.DATA, paths.PAYLOAD, paths.SANDBOX, paths.SHARED):
         os.makedirs(folder, exist_ok=True)
     linux.mount(paths.HOME, paths.HOME, flags=linux.MS_BIND)
     linux.mount("", paths.HOME, flags=linux.MS_SHARED)  # so that an idle sandbox holds no test disk

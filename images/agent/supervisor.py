@@ -6,7 +6,7 @@ import fcntl
 import os
 import socket
 
-from agent import paths
+from agent import paths, places
 
 PIPE_BYTES = 1 << 20
 
@@ -22,9 +22,10 @@ class Supervisor:
         with open(os.open(_PROGRAM, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o700), "wb") as file:
             file.write(program)
 
-    def __init__(self, options: list[str], device: str) -> None:
+    def __init__(self, options: list[str], devices: list[str]) -> None:
         self._program = os.open(_PROGRAM, os.O_RDONLY)
-        self._options, self._disk = options, os.path.basename(device)
+        self._options = options
+        self._disks = [" ".join(devices), places.for_the_supervisor()]
         self.records, self._writing = os.pipe()
         os.set_blocking(self.records, False)
         fcntl.fcntl(self.records, _SET_PIPE_SIZE, PIPE_BYTES)
@@ -37,7 +38,7 @@ class Supervisor:
         passed = (report, self._writing, self._ringing.fileno())
         for fd in passed:
             os.set_inheritable(fd, True)
-        words = ["supervisor", *self._options, *map(str, passed), self._disk, command]
+        words = ["supervisor", *self._options, *map(str, passed), *self._disks, command]
         os.execve(self._program, words, environment)
 
     def started(self) -> None:

@@ -1,4 +1,4 @@
-"""The test disks: mounting them, and letting go of them so wholly that the host can swap them.
+"""The volumes under test: mounting them, and letting go of them so wholly that the host can swap their disks.
 
 What differs between filesystems comes with the host's requests (testbed/vm/stack.py).
 """
@@ -8,60 +8,90 @@ from __future__ import annotations
 import errno
 import fcntl
 import os
+import stat
 import time
 from contextlib import suppress
-from functools import cache
 
-from agent import linux, paths
+from agent import block_devices, linux, places
 from agent.holders import Holders
 
 TYPE_CHECKING = False  # importing `typing` would slow every boot
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
-_BLKFLSBUF = 0x1261
 # The kernel may take a moment to let go of a disk. With a holder in sight, it is no use to wait long.
 _BUSY_SECONDS = 20
 _HELD_SECONDS = 3
+# The options that mount(8) passes as flags: each sets some, and clears some.
 _FLAGS = {
-    "defaults": 0,
-    "noatime": linux.MS_NOATIME,
-    "nodev": linux.MS_NODEV,
-    "nodiratime": linux.MS_NODIRATIME,
-    "noexec": linux.MS_NOEXEC,
-    "nosuid": linux.MS_NOSUID,
-    "relatime": linux.MS_RELATIME,
-    "strictatime": linux.MS_STRICTATIME,
+    "defaults": (0, 0),
+    "rw": (0, linux.MS_RDONLY),
+    "ro": (linux.MS_RDONLY, 0),
+    "sync": (linux.MS_SYNCHRONOUS, 0),
+    "async": (0, linux.MS_SYNCHRONOUS),
+    "dirsync": (linux.MS_DIRSYNC, 0),
+    **{
+        word: change
+        for name, flag in [
+            ("lazytime", linux.MS_LAZYTIME),
+            ("relatime", linux.MS_RELATIME),
+            ("strictatime", linux.MS_STRICTATIME),
+        ]
+        for word, change in [(name, (flag, 0)), ("no" + name, (0, flag))]
+    },
+    **{
+        word: change
+        for name, flag in [
+            ("atime", linux.MS_NOATIME),
+            ("diratime", linux.MS_NODIRATIME),
+            ("dev", linux.MS_NODEV),
+            ("exec", linux.MS_NOEXEC),
+            ("suid", linux.MS_NOSUID),
+        ]
+        for word, change in [(name, (0, flag)), ("no" + name, (flag, 0))]
+    },
 }
 
-
-@cache
-def disks() -> list[Disk]:
-    """In the order of the host's list."""
-    names = {}
-    for name in os.listdir("/sys/block"):
-        with suppress(OSError):
-            names[linux.read(f"/sys/block/{name}/serial")] = name
-    found: list[Disk] = []
-    while device := names.get(f"testbed-{len(found)}"):
-        found.append(Disk(device, paths.DATA + str(len(found) or "")))
-    if not found:
-        raise OSError("the kernel sees no test disk; it needs CONFIG_VIRTIO_PCI and CONFIG_VIRTIO_BLK")
-    return found
+volumes: list[Volume] = []
 
 
-def mounted() -> list[Disk]:
-    return [disk for disk in disks() if disk.is_mounted]
+def arrange(described: list[dict[str, Any]]) -> None:
+    """After `places.arrange`."""
+    volumes[:] = [
+        Volume(places.own(path), [block_devices.served()[number] for number in one["devices"]], one["offset"])
+        for path, one in zip(places.volumes, described)  # noqa: B905
+    ]
+
+
+def mounted() -> list[Volume]:
+    return [volume for volume in volumes if volume.is_mounted]
+
+
+def offset_of(own_path: str) -> int | None:
+    """Where the host has the byte 0 of this file's filesystem. None if a file's extents tell it nothing."""
+    return volumes[places.volume_of(own_path)].offset
 
 
 def release(holders: Holders) -> list[str] | None:
     """Returns None; or, if a disk stays in use, whatever may be the cause."""
-    holders.remove([disk.place for disk in mounted()])
+
+    def attempt() -> None:
+        for volume in reversed(volumes):  # so that the settings end as they were before the first mount
+            volume.unmount()
+        for device in block_devices.served():
+            device.release()
+
+    return when_free(holders, attempt)
+
+
+def when_free(holders: Holders, attempt: Callable[[], None]) -> list[str] | None:
+    """As `release`, for any step that fails while a disk is in use."""
+    holders.remove([volume.place for volume in mounted()])
     started = time.monotonic()
     while True:
         try:
-            for disk in reversed(disks()):  # so that the settings end as they were before the first mount
-                disk.release()
+            attempt()
             return None
         except OSError as error:
             if error.errno != errno.EBUSY:
@@ -84,65 +114,64 @@ def forget(ioctls: dict[str, tuple[str, int]]) -> None:
                         raise
 
 
-class Disk:
-    """A block device under test, and its mount on `place`."""
+class Volume:
+    """A filesystem under test, and its mount on `place`."""
 
-    def __init__(self, name: str, place: str) -> None:
-        self._name = name
-        self.device = "/dev/" + name
+    def __init__(self, place: str, devices: list[block_devices.BlockDevice], offset: int | None) -> None:
         self.place = place
-        os.makedirs(place, exist_ok=True)
+        self.devices = devices
+        self.offset = offset
         self.is_mounted = False
+        self._source, self._name = devices[0].path, devices[0].name  # of what is mounted
+        self._below_the_overlay: int | None = None  # the filesystem's own root, open
         self._commit: dict[str, Any] = {}
         self._usual_settings: dict[str, str] = {}
-        self._scheduler = self.queue("scheduler").partition("[")[2].partition("]")[0]
-        self._has_scheduler = True
-        self._kernel_log = os.open("/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
 
-    def queue(self, setting: str) -> str:
-        return linux.read(f"/sys/block/{self._name}/queue/{setting}")
-
-    def mount(
-        self, kind: str, options: str, settings: dict[str, str], commit: dict[str, Any]
-    ) -> dict[str, object]:
-        """`settings` are values for files in /proc and /sys, which hold until the disk is released."""
-        self._change(settings)  # xfs starts its timer as it mounts
-        words = [word for word in options.split(",") if word]
-        flags = sum({_FLAGS.get(word, 0) for word in words})
-        os.lseek(self._kernel_log, 0, os.SEEK_END)
-        try:
-            linux.mount(self.device, self.place, kind, flags, ",".join(w for w in words if w not in _FLAGS))
-        except OSError as error:
-            cause = f"the kernel has no {kind}" if error.errno == errno.ENODEV else error.strerror
-            return {"failure": f"mount: {cause}\n{self._news()}", "oom": error.errno == errno.ENOMEM}
+    def mount(self, request: dict[str, Any]) -> None:
+        """With no `type`, a script has mounted it. The `settings` in /proc and /sys hold until it is unmounted."""
+        self._source = request["source"] or self.devices[0].path
+        self._name = _kernels_name(self._source) or self.devices[0].name
+        self._change(request["settings"])  # xfs starts its timer as it mounts
+        if request["type"]:
+            linux.mount(self._source, self.place, request["type"], *_flags_and_data(request["options"]))
+        elif not os.path.ismount(self.place):
+            raise OSError(errno.ENOENT, "attach has mounted nothing on $MOUNT")
         self.is_mounted = True
-        self._commit = commit
-        self._change(settings)  # those of f2fs exist only now
-        return {}
+        self._commit = request["commit"]
+        self._change(request["settings"])  # those of f2fs exist only now
+        if request["overlay"]:
+            self._mount_the_overlay()
 
-    def use_scheduler(self, wanted: bool) -> None:
-        """Without its I/O scheduler, an emulated guest replays a long journal a third faster."""
-        if wanted != self._has_scheduler:
-            self._has_scheduler = wanted
-            with suppress(OSError), open(f"/sys/block/{self._name}/queue/scheduler", "w") as setting:
-                setting.write(self._scheduler if wanted else "none")
+    def end_setup(self) -> None:
+        """From the next mount on, what it holds is the lower layer of its overlay."""
+        if self._below_the_overlay is not None:
+            status = os.stat(f"{self._root}/lower")
+            for name in ("work", "upper"):
+                os.mkdir(f"{self._root}/{name}")
+            os.chown(f"{self._root}/upper", status.st_uid, status.st_gid)
+            os.chmod(f"{self._root}/upper", status.st_mode)
 
     def sync(self) -> None:
-        fd = os.open(self.place, os.O_RDONLY)
+        fd = os.open(self._root, os.O_RDONLY)
         try:
             linux.syncfs(fd)
         finally:
             os.close(fd)
+
+    def write_all(self) -> None:
+        """For one that keeps its power."""
+        self.sync()
+        self.devices[-1].say_that_all_is_written()
 
     def sync_after_errors(self) -> bool:
         """Returns False if the filesystem has shut down, or has turned read-only."""
         with suppress(OSError):  # it may report an earlier error, once
             self.sync()
         try:
-            os.chown(self.place, -1, -1)
+            os.chown(self._root, -1, -1)
             self.sync()
             # Under Linux 6.12, ext4 notices an aborted journal at the first change, and only refuses the second.
-            os.chown(self.place, -1, -1)
+            os.chown(self._root, -1, -1)
             self.sync()
         except OSError:
             return False
@@ -150,10 +179,13 @@ class Disk:
 
     def commit(self) -> None:
         """Metadata goes to the disk, and no more data than the filesystem itself insists on."""
+        if tool := self._commit["tool"]:
+            os.waitpid(os.posix_spawnp(tool[0], [*tool, self._source], os.environ), 0)
+            return
         ioctls = self._commit["ioctls"]
         journaled = ioctls or self._commit["has_own_log"] or self._has_jbd2()
         # With no journal, metadata waits in the device's own page cache.
-        fd = os.open(self.place if journaled else self.device, os.O_RDONLY)
+        fd = os.open(self._root if journaled else self._source, os.O_RDONLY)
         try:
             if ioctls:
                 argument = bytes(8)
@@ -166,34 +198,37 @@ class Disk:
         finally:
             os.close(fd)
 
-    def is_idle(self) -> bool:
-        return linux.read(f"/sys/block/{self._name}/inflight").split() == ["0", "0"]
-
-    def writes(self) -> int:
-        return int(linux.read(f"/sys/block/{self._name}/stat").split()[4])
-
     def drop_cached(self, places: list[list[int]]) -> None:
-        """Each place is an offset and a length."""
-        fd = os.open(self.device, os.O_RDONLY)
-        try:
+        """Of the device that is mounted. Each place is an offset and a length."""
+        with open(self._source, "rb", 0) as device:
             for offset, length in places:
-                os.posix_fadvise(fd, offset, length, os.POSIX_FADV_DONTNEED)
-        finally:
-            os.close(fd)
+                os.posix_fadvise(device.fileno(), offset, length, os.POSIX_FADV_DONTNEED)
 
-    def release(self) -> None:
-        """Unmount, and drop every cached sector. Dropping writes dirty ones, so it comes before the swap."""
-        if self.is_mounted:
+    def unmount(self, leaves_it_to_a_script: bool = False) -> None:
+        if self._below_the_overlay is not None:
+            if not os.path.samefile(self._root, self.place):
+                linux.unmount(self.place)
+            os.close(self._below_the_overlay)
+            self._below_the_overlay = None
+        if not leaves_it_to_a_script and (self.is_mounted or os.path.ismount(self.place)):
             linux.unmount(self.place)
-            self.is_mounted = False
+        self.is_mounted = False
         self._change(self._usual_settings)
         self._usual_settings = {}
-        # An exclusive open succeeds only once no mount, in any namespace, holds the device.
-        fd = os.open(self.device, os.O_RDONLY | os.O_EXCL)
-        try:
-            fcntl.ioctl(fd, _BLKFLSBUF)
-        finally:
-            os.close(fd)
+
+    @property
+    def _root(self) -> str:
+        return self.place if self._below_the_overlay is None else f"/proc/self/fd/{self._below_the_overlay}"
+
+    def _mount_the_overlay(self) -> None:
+        self._below_the_overlay = os.open(self.place, os.O_RDONLY)
+        root = self._root  # an option cannot hold every path
+        if os.path.exists(f"{root}/upper"):
+            options = f"lowerdir={root}/lower,upperdir={root}/upper,workdir={root}/work"
+            linux.mount("overlay", self.place, "overlay", options=options)
+        else:
+            os.makedirs(f"{root}/lower", exist_ok=True)
+            linux.mount(f"{root}/lower", self.place, flags=linux.MS_BIND)
 
     def _has_jbd2(self) -> bool:
         journals = os.listdir("/proc/fs/jbd2") if os.path.exists("/proc/fs/jbd2") else []
@@ -207,13 +242,17 @@ class Disk:
                 with open(path, "w") as setting:
                     setting.write(value)
 
-    def _news(self) -> str:
-        lines: list[str] = []
-        while True:
-            try:
-                entry = os.read(self._kernel_log, 8192).decode(errors="replace")
-            except BrokenPipeError:
-                continue
-            except BlockingIOError:
-                return "\n".join(lines[-10:])
-            lines.append(entry.partition(";")[2].split("\n")[0])
+
+def _flags_and_data(options: str) -> tuple[int, str]:
+    words, flags = [word for word in options.split(",") if word], 0
+    for sets, clears in (_FLAGS[word] for word in words if word in _FLAGS):
+        flags = flags & ~clears | sets
+    return flags, ",".join(word for word in words if word not in _FLAGS)
+
+
+def _kernels_name(source: str) -> str | None:
+    """Such as dm-0. None if it is no block device."""
+    if not source.startswith("/dev/mapper/"):
+        return os.path.basename(source) if source.startswith("/dev/") else None
+    status = os.stat(source)
+    return f"dm-{os.minor(status.st_rdev)}" if stat.S_ISBLK(status.st_mode) else None

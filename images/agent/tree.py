@@ -8,6 +8,7 @@ import stat
 from bisect import bisect_left
 from hashlib import blake2b
 
+from agent import testdisk
 from agent.extents import extents_of
 
 _SECTOR = 512
@@ -43,7 +44,7 @@ class _Walk:
     def __init__(self, entries: int, size: int) -> None:
         self.times, self.hash, self.inodes = (blake2b(digest_size=20) for _ in range(3))
         self._entries, self._size = entries, size
-        self._first_names: dict[int, str] = {}
+        self._first_names: dict[tuple[int, int], str] = {}
 
     def visit(self, path: str) -> None:
         s = os.lstat(path)
@@ -52,7 +53,7 @@ class _Walk:
             raise _TooLarge
         self.times.update(b"%d %d," % (s.st_mtime_ns, s.st_ctime_ns))
         self.inodes.update(b"%d %d %d %d %d," % (s.st_ino, s.st_dev, s.st_size, s.st_blocks, s.st_blksize))
-        first_name = self._first_names.setdefault(s.st_ino, path)
+        first_name = self._first_names.setdefault((s.st_dev, s.st_ino), path)
         size = 0 if stat.S_ISDIR(s.st_mode) else s.st_size
         self._add(path, first_name, s.st_mode, s.st_nlink, s.st_uid, s.st_gid, size, s.st_rdev, xattrs(path))
         if stat.S_ISLNK(s.st_mode):
@@ -62,13 +63,13 @@ class _Walk:
             try:
                 names = os.listdir(fd) if stat.S_ISDIR(s.st_mode) else []
                 if stat.S_ISREG(s.st_mode):
-                    self._contents(fd, s.st_size)
+                    self._contents(path, fd, s.st_size)
             finally:
                 os.close(fd)
             for name in names:
                 self.visit(f"{path}/{name}")
 
-    def _contents(self, fd: int, size: int) -> None:
+    def _contents(self, path: str, fd: int, size: int) -> None:
         if size > self._size:  # before any of it is read
             raise _TooLarge
         self._read(fd, 0, size)
@@ -110,9 +111,9 @@ class _WrittenWalk(_Walk):
         self._lasts = [last for _, last in written]
         self._add(start)
 
-    def _contents(self, fd: int, size: int) -> None:
+    def _contents(self, path: str, fd: int, size: int) -> None:
         done = 0
-        for start, place, length in extents_of(fd):
+        for start, place, length in extents_of(fd, testdisk.offset_of(path)):
             for first, end in self._unwritten(place, place + min(length, size - start)):
                 self._read(fd, done, start + first - place)
                 self._add("at", start + first - place, first, end)

@@ -5,14 +5,15 @@
 #include <linux/magic.h>
 #include <sys/ptrace.h>
 #include <sys/resource.h>
-#include <sys/vfs.h>
 
 #define BLOCK 4096
+#define ZFS_SUPER_MAGIC 0x2fc12fc1
 #define FREES_ROOM (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_COLLAPSE_RANGE)
 
 static long strikes;
 static int64_t first_strike_ms;
 static ino_t struck_inode;
+static int struck_volume;
 static struct rlimit own_size_limit;
 static pid_t thread_being_cut;
 
@@ -27,11 +28,9 @@ bool is_to_be_killed(struct thread *thread) {
     return options.aim.action == KILL && thread->call.syncs && !changes(&thread->call) && is_at_the_aim(thread);
 }
 
-static bool copies_on_write(void) {
-    static struct statfs filesystem;
-    if (!filesystem.f_type)
-        statfs(DATA, &filesystem);
-    return filesystem.f_type == BTRFS_SUPER_MAGIC;
+static bool copies_on_write(const struct file *file) {
+    long type = type_of_volume(file->volume);
+    return type == BTRFS_SUPER_MAGIC || type == NILFS_SUPER_MAGIC || type == ZFS_SUPER_MAGIC;
 }
 
 /* How many bytes a write asks to store. 0 for any other call. */
@@ -63,7 +62,8 @@ uint64_t hash_of_asked_bytes(const struct thread *thread) {
 static uint64_t bytes_in_place(const struct call *call) {
     const struct stat *status = &call->file[call->target].status;
     bool may_have_holes = status->st_blocks * 512 < status->st_size;
-    return copies_on_write() || may_have_holes || call->offset > status->st_size ? 0 : status->st_size - call->offset;
+    bool is_copied = copies_on_write(&call->file[call->target]);
+    return is_copied || may_have_holes || call->offset > status->st_size ? 0 : status->st_size - call->offset;
 }
 
 bool needs_room(const struct thread *thread) {
@@ -87,7 +87,7 @@ static bool is_struck_too(const struct thread *thread) {
         return false;
     if (options.aim.is_of_one_file)
         return call->file[call->target].status.st_ino == struck_inode;
-    return strncmp(name_of(call), "rename", strlen("rename"));
+    return call->file[call->target].volume == struck_volume && strncmp(name_of(call), "rename", strlen("rename"));
 }
 
 /* A limit on the size of files has the kernel itself cut a write short, whatever call makes it. */
@@ -125,6 +125,7 @@ bool strike(struct thread *thread, const struct user_regs_struct *registers) {
         return false;
     first_strike_ms = now_ms();
     struck_inode = call->file[call->target].status.st_ino;
+    struck_volume = call->file[call->target].volume;
     return true;
 }
 

@@ -5,8 +5,6 @@
 #include "supervisor.h"
 
 #include <sys/mman.h>
-#include <sys/statfs.h>
-#include <sys/sysmacros.h>
 
 #define PAGE 4096
 /* Older C libraries lack these. */
@@ -14,20 +12,14 @@
 #define NUMBER_pidfd_getfd 438
 
 static int proc, own_root;
-static dev_t test_disk;
-static long test_filesystem; /* its type */
 
 void open_proc(void) {
-    struct stat status;
-    struct statfs filesystem;
     proc = open("/proc", O_PATH | O_CLOEXEC);
     own_root = open("/", O_PATH | O_CLOEXEC);
-    if (proc < 0 || own_root < 0 || stat(DATA, &status) || statfs(DATA, &filesystem))
-        give_up("obstacle", "it cannot see /proc and " DATA);
+    if (proc < 0 || own_root < 0)
+        give_up("obstacle", "it cannot see /proc");
     if (process_vm_readv(getpid(), NULL, 0, NULL, 0, 0) < 0)
         give_up("obstacle", "the kernel has no process_vm_readv (CONFIG_CROSS_MEMORY_ATTACH)");
-    test_disk = status.st_dev;
-    test_filesystem = filesystem.f_type;
 }
 
 /* A look may fail because the thread has died, or because its call is about to fail in the same way. */
@@ -127,19 +119,11 @@ static bool describe_link(int folder, const char *link, struct file *file) {
         check_failure("looking at a file");
         return false;
     }
-    /* A filesystem that makes up its device number may make up several, as one for each subvolume. */
-    bool may_be_a_part = major(test_disk) == 0 && major(file->status.st_dev) == 0;
-    if (file->status.st_dev != test_disk && !may_be_a_part && !S_ISREG(file->status.st_mode))
+    if (!S_ISREG(file->status.st_mode) && !may_be_on_a_volume(&file->status))
         return true;
     long length = readlinkat(folder, link, file->path, PATH_MAX - 1);
     file->path[length < 0 ? 0 : length] = 0;
-    file->on_disk = file->status.st_dev == test_disk;
-    if (!file->on_disk && may_be_a_part && !strncmp(file->path, DATA "/", strlen(DATA "/"))) {
-        struct statfs filesystem;
-        int fd = openat(folder, link, O_PATH);
-        file->on_disk = !fstatfs(fd, &filesystem) && filesystem.f_type == test_filesystem;
-        close(fd);
-    }
+    find_its_volume(folder, link, file);
     return true;
 }
 

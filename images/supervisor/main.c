@@ -13,7 +13,7 @@
 #define GRACE_MS 5000
 
 enum { METHOD = 1, ACTS, RECORDS_THE_END, STEPS_STORES, WATCHED_INODE, ACTION, SITE, VISIT, MOST_STRUCK, MOST_MS,
-       OF_ONE_FILE, HOLDS, MOST_CALLS, SITES, STATUS_FD, RECORDS_FD, DOORBELL_FD, DISK, COMMAND, ARGUMENTS };
+       OF_ONE_FILE, HOLDS, MOST_CALLS, SITES, STATUS_FD, RECORDS_FD, DOORBELL_FD, DISKS, PLACES, COMMAND, ARGUMENTS };
 
 static pid_t shell;
 static int status_fd;
@@ -66,8 +66,9 @@ int main(int count, char **words) {
                                !strcmp(words[METHOD], "notify"), atoi(words[HOLDS]), atoi(words[MOST_CALLS]),
                                words[SITES], words[COMMAND], aim, strtoull(words[WATCHED_INODE], NULL, 10)};
     status_fd = private_descriptor(words[STATUS_FD]);
-    open_record(private_descriptor(words[RECORDS_FD]), private_descriptor(words[DOORBELL_FD]), words[DISK]);
+    open_record(private_descriptor(words[RECORDS_FD]), private_descriptor(words[DOORBELL_FD]), words[DISKS]);
     open_proc();
+    find_volumes(words[PLACES]);
     note_the_start();
     /* So that a thread which it resumes waits until it is done. That halves the switches, which emulate slowly. */
     syscall(SYS_sched_setscheduler, 0, SCHED_FIFO | SCHED_RESET_ON_FORK, &(struct sched_param){.sched_priority = 1});

@@ -19,19 +19,22 @@
 /* Fields of /sys/block/NAME/stat, from 0. */
 enum { WRITES = 4, IN_FLIGHT = 8, DISCARDS = 11, FLUSHES = 15, FIELDS };
 
-static int records, doorbell, statistics, disk;
+static int records, doorbell, statistics[MAX_DISKS], disks, disk;
 static off_t stamp_offset;
 static char buffer[64 << 10];
 static size_t buffered, unread;
 static uint64_t requests_at_last_stamp = UINT64_MAX, stamps;
 
-void open_record(int records_fd, int doorbell_fd, const char *disk_name) {
+/* Stamps go to the first of the disks. */
+void open_record(int records_fd, int doorbell_fd, char *disk_names) {
     char path[128];
     records = records_fd;
     doorbell = doorbell_fd;
-    snprintf(path, sizeof path, "/sys/block/%s/stat", disk_name);
-    statistics = open(path, O_RDONLY | O_CLOEXEC);
-    snprintf(path, sizeof path, "/dev/%s", disk_name);
+    for (char *rest = disk_names, *name; (name = strsep(&rest, " ")) && disks < MAX_DISKS;) {
+        snprintf(path, sizeof path, "/sys/block/%s/stat", name);
+        statistics[disks++] = open(path, O_RDONLY | O_CLOEXEC);
+    }
+    snprintf(path, sizeof path, "/dev/%s", disk_names);
     if ((disk = open(path, O_RDONLY | O_DIRECT | O_CLOEXEC)) < 0)
         give_up("obstacle", "it cannot open the test disk");
     stamp_offset = lseek(disk, 0, SEEK_END) - STAMP_FROM_THE_END;
@@ -88,11 +91,11 @@ void put_string(const char *text) {
     put_bytes("\"", 1);
 }
 
-/* The number of requests that have changed or flushed the disk; UINT64_MAX if that is not known, or not settled. */
-static uint64_t disk_requests(void) {
+/* The number of requests that have changed or flushed a disk; UINT64_MAX if that is not known, or not settled. */
+static uint64_t requests_to(int its_statistics) {
     char text[512] = "", *at = text;
     uint64_t field[FIELDS];
-    if (pread(statistics, text, sizeof text - 1, 0) <= 0)
+    if (pread(its_statistics, text, sizeof text - 1, 0) <= 0)
         return UINT64_MAX;
     for (int n = 0; n < FIELDS; n++) { /* `strtoull` would take longer than the read */
         while (*at == ' ')
@@ -102,6 +105,17 @@ static uint64_t disk_requests(void) {
     }
     bool counts = field[0] || field[WRITES]; /* with `iostats` off, all stay 0 */
     return field[IN_FLIGHT] || !counts ? UINT64_MAX : field[WRITES] + field[DISCARDS] + field[FLUSHES];
+}
+
+static uint64_t disk_requests(void) {
+    uint64_t sum = 0;
+    for (int n = 0; n < disks; n++) {
+        uint64_t requests = requests_to(statistics[n]);
+        if (requests == UINT64_MAX)
+            return UINT64_MAX;
+        sum += requests;
+    }
+    return sum;
 }
 
 void stamp_next_event(void) {

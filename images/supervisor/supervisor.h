@@ -23,14 +23,15 @@
 #include "holds.h"
 
 #define COUNT(array) (sizeof(array) / sizeof(*(array)))
-#define DATA "/data"
+#define MAX_DISKS 8 /* as in testbed/base/limits.py */
 #define CODE_SEGMENT_64 0x33
 #define INJECTED 0x5374e9ed /* the sixth argument of an mprotect that the supervisor has a thread make */
 
 /* What a call names: a descriptor's file, or a path. */
 struct file {
-    bool on_disk; /* it is on the test disk, or would be created there */
-    struct stat status; /* all zeroes if it does not exist */
+    bool on_disk; /* it is on a test disk, or would be created there */
+    int volume; /* which one */
+    struct stat status; /* all zeroes if it does not exist. The top byte of its inode's number is the volume */
     char path[PATH_MAX]; /* if it is on the test disk, or is a regular file */
 };
 
@@ -236,8 +237,14 @@ pid_t process_of(pid_t thread);
 int duplicate(pid_t thread, int descriptor);
 void read_position(pid_t thread, int descriptor, long *flags, long *offset);
 
+/* volumes.c: the filesystems under test. */
+void find_volumes(char *places);
+bool may_be_on_a_volume(const struct stat *status);
+void find_its_volume(int folder, const char *link, struct file *file);
+long type_of_volume(int volume);
+
 /* record.c: the connection to the host. */
-void open_record(int records, int doorbell, const char *disk_name);
+void open_record(int records, int doorbell, char *disk_names);
 void put(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void put_string(const char *text);
 void put_bytes(const void *data, size_t length);

@@ -14,5 +14,6 @@ def find(session: CellSession, evidence: Evidence) -> str | None:
         return None
     return (
         f"the command also changed {named(paths)}, outside the test disk, where no crash reaches. "
-        "Have it write in /data, as with a relative path or HOME=/data. What need not last can go to /tmp."
+        "Name that folder with --path, or have it write in /data, as with a relative path or HOME=/data. What need "
+        "not last can go to /tmp."
     )

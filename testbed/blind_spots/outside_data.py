@@ -15,8 +15,8 @@ from testbed.store.cell_folder import BASELINE_TRACE
 from testbed.vm.agent.outside import OutsideFile
 
 _ADVICE = (
-    "outside the test disk, where no crash reaches. Have the program keep its data in /data, "
-    "as with a relative path, HOME=/data or a symbolic link."
+    "outside the test disk, where no crash reaches. Name its folder in [disk] paths, or have the program keep its "
+    "data in /data, as with a relative path or HOME=/data."
 )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from testbed.capture.schedules import Schedule
 from testbed.plan.cell import Cell
 from testbed.results import ScheduleName
-from testbed.syscalls.record import Call
+from testbed.syscalls.record import Call, Return, volume_of
 
 _ASYNCHRONOUS_IO = ("io_setup", "io_uring_setup", "io_uring_enter")
 FILE_SYNCS = ("fsync", "fdatasync")
@@ -38,6 +38,8 @@ class Activity:
     # Of its changes and syncs, in the order of their first calls.
     sites: dict[int, None] = field(default_factory=dict)
     has_changes: bool = False
+    volumes: set[int] = field(default_factory=set)  # that it changes
+    has_unplaced_changes: bool = False  # a call may have changed any volume
     others_may_run: bool = False  # during some sync
     others_may_run_at_a_change: bool = False
     has_unseen_syncs: bool = False  # it can ask for one with no call of its own, which cannot be held
@@ -78,6 +80,13 @@ class Activity:
         self.has_changes |= call.effect != "none"
         if call.effect != "none" or call.syncs:
             self.sites[call.site] = None
+
+    def note_volume(self, call: Call, returned: Return) -> None:
+        """For a call that has not failed."""
+        if call.effect != "none":
+            files = [file for file in (*call.files, returned.file) if file and file.mode]
+            self.volumes.update(volume_of(file.inode) for file in files)
+            self.has_unplaced_changes |= not files
 
     def on_return(self, call: Call, result: int) -> None:
         self.on_event()
@@ -121,7 +130,7 @@ class Activity:
         sees_every_event = not (cell.destination or cell.workload.ack_pattern or self.others_may_run)
         return (
             sees_every_event
-            and cell.filesystem.traits.sync_begins_with_write_back
+            and all(filesystem.traits.sync_begins_with_write_back for filesystem in cell.filesystems)
             and not self.leaves_data_dirty
         )
 

@@ -44,13 +44,13 @@ def capture(
     Returns the crash point of the new trace that is to leave the tree.
     """
     machine, cell = guest.current, guest.cell
-    recorder = Recorder(base, cell.injected)
+    recorder = Recorder(base, cell.injected, replace(cell.layout, outage=model[1].layout.outage))
     machine.stack.insert(recorder)
     mount_clean_disk(machine, cell, hold_timers=not cell.crash.settle)
     machine.stack.sync()
     mounted = recorder.start(folder.trace_path(trace))
-    steps = replay.Steps(model[0], cell.filesystem.traits.shares_blocks)
-    keeps_pauses = bool(cell.crash.settle) or cell.filesystem.has_own_timer
+    steps = replay.Steps(model[0], [n for n, one in enumerate(cell.filesystems) if one.traits.shares_blocks])
+    keeps_pauses = bool(cell.crash.settle) or any(one.has_own_timer for one in cell.filesystems)
     directed = _Directed(machine, recorder, model, steps, directions, keeps_pauses)
     try:
         directed.run()
@@ -109,16 +109,21 @@ class _Directed:
         """With the marks and notes, and with the crash."""
         if self.crash_point < 0 and cut >= self._directions.cut:
             self._copy_events(self._directions.cut)
-            self._send()
+            self._write_the_powered()
             self.crash_point = self._recorder.cut
             while self._unfinished:
                 self._finish(self._unfinished.popleft())
         self._copy_events(cut)
 
+    def _write_the_powered(self) -> None:
+        """All steps so far have then been taken, and are on the volumes that keep their power."""
+        self._take(Step(("write_all", volume)) for volume in self._recorder.layout.outage.powered)
+        self._send()
+
     def _copy_events(self, cut: int) -> None:
         for event in self._trace.events[self._events_done : cut]:
             if event.mark or event.note:
-                self._send()
+                self._write_the_powered()
             if event.mark:
                 self._recorder.mark(event.mark)
             elif event.note:
@@ -158,9 +163,9 @@ class _Directed:
                 path = effect.path if effect.node in directions.read else None
                 self._note(Action("action", ["writeback"], moment, 0, one.call.id, path))
                 self._take(replay.write_back(effect.node, first, last + 1 - first) for first, last in pages)
-        if directions.commit in effects:
+        if due := [volume for volume, effect in directions.commits.items() if effect in effects]:
             self._note(Action("action", ["commit"], moment, 0, one.call.id))
-            self._take([Step(("commit",))])
+            self._take(Step(("commit", volume)) for volume in due)
 
     def _note(self, action: Action) -> None:
         self._send()

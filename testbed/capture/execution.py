@@ -40,15 +40,19 @@ def set_up(guest: CellGuest) -> Overlay:
     """Run `setup` on the plan's `data`, or on an empty filesystem. Returns the disk as it leaves it, unmounted."""
     machine, cell = guest.current, guest.cell
     disk = guest.launcher.starting_disk(machine)
+    if not (cell.workload.setup or machine.stack.needs_setup):
+        return disk
+    machine.stack.insert(disk)
+    mount_clean_disk(machine, cell)
+    machine.stack.begin_setup()
     if cell.workload.setup:
-        machine.stack.insert(disk)
-        mount_clean_disk(machine, cell)
         with remote.for_setup(cell) as peer:
             running = machine.start(guest.command(cell.workload.setup, peer))
             _wait(guest, running, "setup")
             running.end()
         _require_success(guest, running, "setup")
-        machine.stack.release()
+    machine.stack.end_setup()
+    machine.stack.release()
     return disk
 
 
@@ -225,7 +229,8 @@ def _recording(
     guest: CellGuest, base: Overlay, folder: CellFolder, trace: str, supervised: Setting | None, life: Life
 ) -> Iterator[_Recording]:
     machine, cell = guest.current, guest.cell
-    recorder = Recorder(base, cell.injected)
+    layout = replace(cell.layout, outage=supervised.outage) if supervised else cell.layout
+    recorder = Recorder(base, cell.injected, layout)
     machine.stack.insert(recorder)
     mount_clean_disk(machine, cell, hold_timers=not cell.crash.settle)
     machine.stack.sync()  # mounting writes too, and that is not the workload's doing
@@ -264,9 +269,11 @@ def run_to_the_end(
 
 
 def mount_clean_disk(machine: Guest, cell: Cell, hold_timers: bool = False) -> None:
-    if failure := machine.stack.mount(cell.filesystem, hold_timers=hold_timers):
+    if failure := machine.stack.mount(hold_timers=hold_timers):
+        machine.stack.release()
+        kinds = " or ".join(dict.fromkeys(filesystem.type for filesystem in cell.filesystems))
         raise Inconclusive(
-            f"a new {cell.filesystem.type} filesystem does not mount on kernel {machine.kernel}. "
+            f"a new {kinds} filesystem does not mount on kernel {machine.kernel}. "
             f"Check its options.\n{failure}"
         )
 

@@ -19,13 +19,13 @@ class Striking:
         self._aim = aim
         self._recorder = recorder
         self._fails_until = 0.0
-        recorder.faults = [*recorder.faults, self]
 
     def on_call(self, call: Call) -> bool:
         """Returns whether it has added a note to the trace."""
         if self.has_struck or not call.is_struck:
             return False
         self.has_struck = True
+        self._recorder.add_fault(self, call.volume)
         self._recorder.note(Moment.STRUCK.note(words=self._aim.way.words, cuts_power=self._aim.cuts_power))
         self._fails_until = time.monotonic() + self._aim.seconds
         return True

@@ -17,6 +17,7 @@ from testbed.errors import SupervisorFailed
 from testbed.faults.aim import Aim
 from testbed.syscalls.holds import Hold
 from testbed.syscalls.record import Action, Call, Return, Turn
+from testbed.trace.layout import Outage
 from testbed.vm.agent.command import Command, Resumption, Supervisor
 
 
@@ -36,6 +37,7 @@ class Setting:
     watched_inode: int = 0  # the reads of this file are recorded too
     adding: Adding | None = None
     most_calls: int = limits.CALLS
+    outage: Outage = field(default_factory=Outage)
 
 
 class Supervision:
@@ -64,7 +66,7 @@ class Supervision:
         self._running.clear()
         self.striking = Striking(aim, self._recorder) if aim else None
         setting = self._setting
-        pauses = bool(setting.schedule.steps or setting.adding)
+        pauses = bool(setting.schedule.steps or setting.adding or setting.outage.powered)
         numbers = pauses, setting.records_the_end, setting.steps_stores, setting.watched_inode
         words = [str(int(number)) for number in (*numbers, *(aim or Aim()).numbers)]
         options = [setting.method, *words, *setting.holding.options]
@@ -75,6 +77,7 @@ class Supervision:
             self._on_synced,
             setting.schedule.waits_for_syncs,
             setting.withheld,
+            setting.outage.powered,
         )
         return replace(command, supervisor=supervisor, on_calls=self._on_record)
 
@@ -136,6 +139,7 @@ class Supervision:
             self.striking.on_return(call, returned.result)
         if returned.result >= 0:
             self.activity.note_site(call)
+            self.activity.note_volume(call, returned)
         if call.is_noticed_later:
             return
         self.activity.on_return(call, returned.result)

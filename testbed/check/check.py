@@ -75,11 +75,12 @@ class Check:
     runs_fsck: bool = True  # if the cell does
     step_seconds: float | None = None  # a shorter time limit than usual, for the mount and the unmount
     stops_at_a_failure: bool = True  # no further command runs
+    degrades: bool = True  # a RAID lacks a member, if its plan says so
 
     def device(self) -> Device:
         return Overlay.over(self.disk)
 
-    def after_mount(self, guest: Guest) -> None:
+    def after_mount(self, guest: Guest, has_mounted: bool) -> None:
         """Called after each try to mount, even one that failed."""
 
     def look(self, mounted: Mounted) -> Checked:

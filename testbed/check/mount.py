@@ -2,20 +2,18 @@
 
 from testbed.check import fsck
 from testbed.disk.nbd import Device
-from testbed.plan.tables.filesystems import Filesystem
 from testbed.vm.guest import Guest
 
 
 def mount_crash_state(
-    guest: Guest, disk: Device, filesystem: Filesystem, seconds: float, reads_ahead: bool = True
+    guest: Guest, disk: Device, seconds: float, reads_ahead: bool = True, degrades: bool = True
 ) -> str | None:
     """Give the guest a crashed disk, repair it if the plan says so, and mount it on /data.
 
     The guest writes to `disk`. Returns why it did not mount, or None; only then must the caller release it.
     """
     guest.stack.insert(disk)
-    if filesystem.repair:
-        fsck.repair(guest, filesystem, seconds)
-    if failure := guest.stack.mount(filesystem, seconds, reads_ahead=reads_ahead, crashed=True):
+    fsck.repair(guest, seconds, degrades)
+    if failure := guest.stack.mount(seconds, reads_ahead=reads_ahead, crashed=True, degrades=degrades):
         guest.stack.release(seconds)
     return failure

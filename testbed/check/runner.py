@@ -82,7 +82,7 @@ class RecoveryRunner:
     @contextmanager
     def _mounted(self, disk: Overlay) -> Iterator[Guest]:
         guest = self.guest.current
-        if failure := mount_crash_state(guest, disk, self.cell.filesystem, self.step_seconds()):
+        if failure := mount_crash_state(guest, disk, self.step_seconds()):
             raise Inconclusive(f"a disk that no crash has touched does not mount.\n{failure}")
         try:
             yield guest
@@ -126,7 +126,7 @@ class _Mounted:
         self.guest.stack.release(self.seconds)
         if not (cell.runs_fsck and check.runs_fsck):
             return checked
-        output = fsck.damage(self.guest, cell.filesystem, self._runner.step_seconds(check.timeout_factor))
+        output = fsck.damage(self.guest, self._runner.step_seconds(check.timeout_factor), check.degrades)
         if output is None:
             return checked
         detail = f"{checked.observation.detail}\n{output}".strip()
@@ -154,9 +154,9 @@ class _Mounted:
         self._mount(reads_ahead=False)
 
     def _mount(self, reads_ahead: bool) -> None:
-        filesystem = self._runner.cell.filesystem
-        failure = mount_crash_state(self.guest, self._check.device(), filesystem, self.seconds, reads_ahead)
-        self._check.after_mount(self.guest)
+        check = self._check
+        failure = mount_crash_state(self.guest, check.device(), self.seconds, reads_ahead, check.degrades)
+        check.after_mount(self.guest, has_mounted=not failure)
         if failure:
             raise _Unmountable(failure)
 

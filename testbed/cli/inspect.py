@@ -25,7 +25,7 @@ _SHOWN = 12  # of calls, of dropped writes, and of records
     "--save-disk",
     type=click.Path(path_type=Path),
     metavar="FILE",
-    help="Write the crashed disk as a raw image.",
+    help="Write the crashed disk as a raw image. Of several, each gets its name before the suffix.",
 )
 @click.option(
     "--first", is_flag=True, help="After a restart: those two take the disk of the first power cut."
@@ -39,9 +39,8 @@ def command(run: Path, violation: str, shell: bool, save_disk: Path | None, firs
     from testbed.explain.shell import enter
 
     reproducer = Reproducer(run, violation, first)
-    if save_disk:
-        reproducer.save_disk(save_disk)
-    _say(*_recorded(reproducer), *([f"saved the disk as {save_disk}"] if save_disk else []))
+    saved = reproducer.save_disks(save_disk) if save_disk else []
+    _say(*_recorded(reproducer), *(f"saved the disk as {path}" for path in saved))
     with (
         _common.showing_progress(),
         _common.interruptible() as cancellation,
@@ -108,7 +107,8 @@ def _recorded(reproducer: "Reproducer") -> Iterator[str]:
         else "the disk keeps every write that it was sent"
     )
     for part in violation.dropped[:_SHOWN]:
-        yield f"  {part.cut:>6}  {part.length:,} bytes at {part.offset:,}: {holding(part)}"
+        of_disk = f" of {part.disk}" if part.disk else ""
+        yield f"  {part.cut:>6}  {part.length:,} bytes at {part.offset:,}{of_disk}: {holding(part)}"
     listed = sum(part.length for part in violation.dropped[:_SHOWN]) // model.sector
     if (more := len(reproducer.witness.changes) - listed) > 0:
         yield f"  {plural(more, 'more sector' if listed else 'sector')}"

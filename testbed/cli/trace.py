@@ -35,11 +35,12 @@ def show(trace: Path) -> None:
 @command.command()
 @click.argument("trace", type=_PATH)
 @_OUT
-def export(trace: Path, out: Path) -> None:
+@click.option("--disk", metavar="NAME", help="Which one, if the trace has several.")
+def export(trace: Path, out: Path, disk: str | None) -> None:
     """Write a dm-log-writes log, and its base disk as a raw image."""
     from testbed.disk import exchange
 
-    entries, shortened = exchange.export(exchange.find(trace), out)
+    entries, shortened = exchange.export(exchange.find(trace), out, disk)
     say(f"{out / exchange.LOG}: {entries:,} entries, to replay on {out / exchange.IMAGE}")
     if shortened:
         say(f"{plural(shortened, 'mark')} did not fit in a sector of the log: shortened", sys.stderr)

@@ -36,6 +36,13 @@ from testbed.cli import INTERRUPTED, _common
     help="A container image to run in: an archive, a root folder, or docker://NAME. Or a recipe, or host.",
 )
 @click.option("--data", type=click.Path(), metavar="DIR", help="A folder whose files /data starts with.")
+@click.option(
+    "--path",
+    "folders",
+    multiple=True,
+    metavar="DIR",
+    help="A folder of the guest's, such as /var/lib/mysql, to put on the test disk. May be repeated.",
+)
 @click.option("--durable", is_flag=True, help="Exit with 1 if some path is not safe when the command exits.")
 @click.option(
     "--atomic", is_flag=True, help="Exit with 1 if a power cut can leave a path neither old nor new."
@@ -64,6 +71,7 @@ def command(
     files: tuple[str, ...],
     image: str | None,
     data: str | None,
+    folders: tuple[str, ...],
     durable: bool,
     atomic: bool,
     check: str | None,
@@ -100,7 +108,7 @@ def command(
     from testbed.runner.run import run_plan
 
     question = try_plan.Question.of(
-        words, setup, filesystems, packages, files, check, atomic, image, data, durable, faults
+        words, setup, filesystems, packages, files, check, atomic, image, data, durable, faults, folders
     )
     plan = try_plan.make(question)
     if only_plan:

@@ -8,7 +8,7 @@ from testbed.capture.supervision import Setting
 from testbed.check.check import StartOver
 from testbed.check.native import HostDisagrees
 from testbed.check.tree_cache import TreeCache
-from testbed.crash import any_order, native_trial, restart, schedule_turns, slow
+from testbed.crash import any_order, native_trial, outages, restart, schedule_turns, slow
 from testbed.crash.audit import Audit
 from testbed.crash.executions import Executions, NotCaptured
 from testbed.crash.method import CrashMethod, CrashResult
@@ -29,7 +29,7 @@ class Replay(CrashMethod):
         name="replay",
         live=False,
         keeps_page_cache=False,
-        settings=("after", "restart"),
+        settings=("after", "restart", "disks"),
         not_covered="Undecided crash states, in {cells} whose coverage is not exhaustive.",
     )
 
@@ -55,7 +55,7 @@ class Replay(CrashMethod):
             trees = TreeCache(minds_times, self.session.prepared.recover_seconds)
             session = self.session = replace(self.session, trees=trees)
             try:
-                self._crash_and_restart()
+                self._try_each_outage()
                 break
             except StartOver as problem:
                 self.result.evidence.nondeterministic = False
@@ -80,6 +80,18 @@ class Replay(CrashMethod):
         session.stopping.forget()
         self.result = CrashResult(Evidence(self.traits.name, session.prepared.baseline))
         self.result.coverage.checks = checks
+
+    def _try_each_outage(self) -> None:
+        whole, result, evidence = self.session, self.result, self.result.evidence
+        try:
+            for self.session in outages.sessions(whole):
+                schedules, restarts = dict(evidence.schedules), dict(evidence.restarts)
+                result.followed, result.model, result.recovered, result.model_suffices = None, None, [], False
+                self._crash_and_restart()
+                evidence.schedules = outages.worse_schedules(schedules, evidence.schedules)
+                evidence.restarts = outages.worse_restarts(restarts, evidence.restarts)
+        finally:
+            self.session = whole
 
     def _crash_and_restart(self) -> None:
         restarts = self.session.cell.crash.restart
@@ -113,7 +125,8 @@ class Replay(CrashMethod):
     def _take_turn(
         self, executions: Executions, name: ScheduleName, setting: Setting | None
     ) -> ScheduleOutcome:
-        if name != QUIET.name:
+        # The baseline was captured before it was known which disks keep their power.
+        if name != QUIET.name or (self.session.outage.powered and self.session.life.is_first):
             assert setting
             return _OWN_WAYS.get(name, _one_execution)(executions, setting)
         executions.explore(explored := Execution(BASELINE_TRACE, schedule=name))
@@ -122,6 +135,6 @@ class Replay(CrashMethod):
 
 def _one_execution(executions: Executions, setting: Setting) -> ScheduleOutcome:
     name = setting.schedule.name
-    executions.capture(name, setting)
-    executions.explore(explored := Execution(name, schedule=name))
+    executions.capture(trace := executions.session.trace_name(name), setting)
+    executions.explore(explored := Execution(trace, schedule=name))
     return schedule_turns.outcome_of(setting, explored.basic_decided)

@@ -62,7 +62,7 @@ def _in_the_model(cell: Cell) -> set[ScheduleName]:
     """The schedules that add nothing to `any-order` here, as long as its model fits the program."""
     # Only a real disk can have a torn page, a lost flush, or damage that fsck finds.
     has_more = cell.disk.sector < PAGE or cell.faults or cell.runs_fsck
-    if cell.crash.schedules or has_more or not cell.filesystem.is_modelled:
+    if cell.crash.schedules or has_more or not all(one.is_modelled for one in cell.filesystems):
         return set()
     return {name for name, schedule in SCHEDULES.items() if schedule.steps}
 

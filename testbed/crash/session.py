@@ -22,6 +22,7 @@ from testbed.results import ScheduleName
 from testbed.spaces.registry import space_of
 from testbed.spaces.space import StateSpace
 from testbed.store.cell_folder import CellFolder
+from testbed.trace.layout import Outage
 from testbed.workload.cell_guest import CellGuest
 
 if TYPE_CHECKING:
@@ -62,6 +63,15 @@ class CellSession:
     @property
     def cell(self) -> Cell:
         return self.guest.cell
+
+    @property
+    def outage(self) -> Outage:
+        """Which disks its power cuts reach."""
+        return self.prepared.supervised.setting.outage if self.prepared.supervised else Outage()
+
+    def trace_name(self, name: str) -> str:
+        """Each outage has traces of its own."""
+        return "-".join([name, "cutting", "+".join(self.outage.cut_off)]) if self.outage.cut_off else name
 
     @property
     def recovery(self) -> RecoveryRunner:

@@ -66,7 +66,9 @@ class _Turn:
 
         self._executions.session.stopping.check()
         name = self._setting.schedule.name
-        trace = f"{name}-{len(self._explored) + 1}" if self._explored else name
+        trace = self._executions.session.trace_name(
+            f"{name}-{len(self._explored) + 1}" if self._explored else name
+        )
         holding = replace(self._setting.holding, holds=holds, sites=frozenset(sites))
         setting = replace(self._setting, holding=holding)
         captured, is_kept = self._executions.capture_if(is_wanted, trace, setting)

@@ -56,7 +56,7 @@ def _warmed(guest: CellGuest) -> CellGuest:
     try:
         machine = guest.current
         machine.stack.insert(guest.launcher.formatted(machine))
-        machine.stack.mount(guest.cell.filesystem)
+        machine.stack.mount()
         running = machine.start(Command(_WARM_UP, is_our_own=True))
         running.wait(_WARM_UP_SECONDS)
         running.end(kill=True)

@@ -5,13 +5,16 @@ is each FUA write. Every other sector, independently, holds its durable content 
 That one rule gives dropped, reordered and torn writes. A FUA write discards its sectors' older pending
 versions. Zeroes and trims write zeroes. A sector never tears; a smaller write makes a new version of it.
 
+Each block device has a cache of its own, so a flush clears only its own part of the sectors. One that keeps its
+power has no choice: its writes take effect together, at its next flush.
+
 A *content* names what a sector holds: the index of the first event that gave it those bytes, or BASE.
 """
 
 import hashlib
 import struct
 from bisect import bisect_left
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, islice
 
@@ -112,7 +115,9 @@ class BlockCrashModel:
         self.epochs: list[Epoch] = []
         # Flat, to stay small: event index, content, event index, content, ...
         self._versions: dict[int, tuple[int, ...] | list[int]] = {}
-        self._flushes = [index for index, event in enumerate(trace.events) if event.kind == EventKind.FLUSH]
+        flushes = [index for index, event in enumerate(trace.events) if event.kind == EventKind.FLUSH]
+        # By device.
+        self._flushes = [[n for n in flushes if trace.events[n].flushes(at)] for at in trace.layout.starts]
         self._fua_writes: dict[int, list[int]] = {}  # by sector
         self._composed: dict[tuple[int, int], int] = {}
         self._scratch = Scratch()
@@ -136,11 +141,16 @@ class BlockCrashModel:
     def changes(self, first: int, last: int) -> Iterator[Change]:
         """Those that a crash may lose at one of these crash points."""
         since = self.epoch_at(first).first
+        for flushes in self._flushes if self.trace.layout.devices else ():
+            count = bisect_left(flushes, first)
+            since = min(since, flushes[count - 1] if count else 0)
         for index in range(since, last):
             if (event := self.trace.events[index]).writes and not event.fua:
                 choices = self.epoch_at(index + 1).choices
                 if sectors := sorted(among(choices, event.sectors(self.sector))):
-                    yield Change(index, index + 1, sectors, sectors)
+                    change = Change(index, index + 1, sectors, sectors)
+                    if self.pending_until(change) >= first:
+                        yield change
 
     def pending_until(self, change: Change) -> int:
         """The last crash point at which the end of a change may still be lost."""
@@ -232,7 +242,8 @@ class BlockCrashModel:
         last = self.last_cut
         for position in range(len(versions) - 2, -1, -2):
             index, content = versions[position], versions[position + 1]
-            found.setdefault(content, []).append((index + 1, last))
+            if index < last:
+                found.setdefault(content, []).append((index + 1, last))
             last = min(last, self._durable_after(index))
         found.setdefault(BASE, []).append((0, last))
         found = {
@@ -245,10 +256,11 @@ class BlockCrashModel:
 
     def _durable_after(self, index: int) -> int:
         """Return the last crash point at which the write at this index may still be lost."""
-        if self.trace.events[index].fua:
+        if (event := self.trace.events[index]).fua:
             return index
-        position = bisect_left(self._flushes, index)
-        return self._flushes[position] if position < len(self._flushes) else self.last_cut
+        flushes = self._flushes[self.trace.layout.number_at(event.offset)]
+        position = bisect_left(flushes, index)
+        return flushes[position] if position < len(flushes) else self.last_cut
 
     def _index(self) -> None:
         first = total = carried = 0
@@ -256,26 +268,32 @@ class BlockCrashModel:
         choices: dict[int, Mapping[int, int]] = {}
         changed: set[int] = set()
         seen: dict[bytes, int] = {}
-        for index, event in enumerate(self.trace.events):
+        for index, event, writes in self._taking_effect():
             fingerprint = self._fingerprints[-1]
             if event.kind == EventKind.FLUSH or event.fua:
-                choices |= {s: _OptionsSoFar(pending[s], index) for s in changed} if event.fua else {}
+                is_partial = event.fua or event.length
+                if is_partial:
+                    choices |= {s: _OptionsSoFar(pending[s], index) for s in changed}
                 self.epochs.append(Epoch(first, index, choices))
                 first = index + 1
-                pending, choices, changed = (pending, dict(choices), set()) if event.fua else ({}, {}, set())
+                pending, choices, changed = (pending, dict(choices), set()) if is_partial else ({}, {}, set())
+                for sector in among(pending, event.sectors(self.sector)) if not event.fua else ():
+                    del pending[sector], choices[sector]
                 carried += len(choices)
                 if carried > _POINTERS_FOR_A_VERSION * limits.TRACE_SECTORS:
                     raise Inconclusive(
-                        "too many sectors stay unflushed across FUA writes to explore. Flush more often."
+                        "too many sectors stay unflushed across FUA writes, or across the flushes of other disks, "
+                        "to explore. Flush more often."
                     )
-            for sector, previous, content in self._add_versions(index, event, seen):
+            versions = (one for write in writes for one in self._add_versions(index, write, seen))
+            for sector, previous, content in versions:
                 total += 1
                 fingerprint ^= _token(sector, previous) ^ _token(sector, content)
                 if event.fua:
                     pending.pop(sector, None)
                     choices.pop(sector, None)
                     self._fua_writes.setdefault(sector, []).append(index)
-                elif content != previous:
+                elif content != previous and event.writes:
                     choices[sector] = pending.setdefault(sector, {previous: first})
                     pending[sector].setdefault(content, index + 1)
                     changed.add(sector)
@@ -284,19 +302,33 @@ class BlockCrashModel:
                 raise too_many_sectors()
         self.epochs.append(Epoch(first, self.last_cut, choices))
 
+    def _taking_effect(self) -> Iterator[tuple[int, Event, Sequence[int]]]:
+        """Each event with its index, and with the indexes of the writes that take effect at it."""
+        events, waiting = self.trace.events, list[int]()
+        for index, event in enumerate(events):
+            due: list[int] = []
+            if event.writes:
+                (waiting if self.trace.layout.keeps_power(event.offset) else due).append(index)
+            elif waiting and event.kind == EventKind.FLUSH:
+                due = [write for write in waiting if event.flushes(events[write].offset)]
+                waiting = [write for write in waiting if not event.flushes(events[write].offset)]
+            yield index, event, due
+
     def _add_versions(
-        self, index: int, event: Event, seen: dict[bytes, int]
+        self, moment: int, index: int, seen: dict[bytes, int]
     ) -> Iterator[tuple[int, int, int]]:
-        """Record an event's versions. Yield each sector that it writes, with its old and new content."""
-        if not event.writes:
-            return
+        """Record the versions of the write at `index`, which takes effect at the event `moment`.
+
+        Yield each sector that it writes, with its old and new content.
+        """
+        event = self.trace.events[index]
         covered = event.sectors(self.sector)
         zeroed = (
             ()
             if event.kind == EventKind.WRITE
             else {*self.base.used(covered), *among(self._versions, covered)}
         )
-        once = index, index  # one tuple for all the sectors that only this event writes
+        once = moment, index  # one tuple for all the sectors that only this event writes
         for sector in covered if event.kind == EventKind.WRITE else sorted(zeroed):
             versions = self._versions.get(sector)
             previous = versions[-1] if versions else BASE
@@ -311,7 +343,7 @@ class BlockCrashModel:
                 for known in (BASE, previous):
                     seen[_digest(sector, self.data(sector, known))] = known
             content = seen.setdefault(_digest(sector, data), index)
-            versions += index, content
+            versions += moment, content
             yield sector, previous, content
 
     def _compose(self, index: int, event: Event, sector: int, previous: int) -> bytes:
@@ -333,6 +365,7 @@ class CrashStateDisk:
         self.size, self.sector = model.base.size, model.sector
         self.reads: dict[int, int] = {}
         self._model, self._state = model, state
+        self._watched: set[int] | None = None
 
     def read(self, offset: int, length: int) -> bytes:
         """Read whole sectors. The overlay on top asks for nothing smaller."""
@@ -345,6 +378,8 @@ class CrashStateDisk:
             if not written:
                 parts.append(model.base.read(numbers[0] * self.sector, len(numbers) * self.sector))
                 continue
+            if self._watched is not None:
+                self._watched.update(numbers)
             for sector in numbers:
                 self.reads[sector] = content = model.content(self._state, sector)
                 parts.append(model.data(sector, content))
@@ -353,6 +388,15 @@ class CrashStateDisk:
     def changes(self) -> tuple[ArchiveDisk | None, set[int]]:
         bottom, changed = self._model.base.changes()
         return bottom, changed | set(self._model.written)
+
+    def read_during(self, action: Callable[[], None]) -> set[int]:
+        """Those of the trace's sectors that are read meanwhile, for the first time or again."""
+        watched = self._watched = set()
+        try:
+            action()
+        finally:
+            self._watched = None
+        return watched
 
     def forget(self, unused: Iterable[Span]) -> None:
         """Take the sectors that lie wholly in these bytes out of the read set."""

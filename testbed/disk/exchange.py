@@ -5,13 +5,14 @@ import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
 from testbed.base import limits
 from testbed.base.files import next_data, read_exactly
 from testbed.base.limits import valid_geometry
-from testbed.disk.overlay import Overlay, extents
+from testbed.disk.overlay import Overlay, write_image
 from testbed.errors import Inconclusive, UsageError, suggest
 from testbed.trace import log_doubts, logwrites
 from testbed.trace.format import Note, Trace, TraceWriter
@@ -49,8 +50,8 @@ def _archives_of(trace: Path) -> Path:
     return trace.resolve().parent.parent.parent / "files"
 
 
-def export(trace_path: Path, out: Path) -> tuple[int, int]:
-    """Write a trace's log and base image into `out`. Return the counts of entries and shortened marks."""
+def export(trace_path: Path, out: Path, disk: str | None = None) -> tuple[int, int]:
+    """Write one disk's log and base image into `out`. Return the counts of entries and shortened marks."""
     if os.path.exists(trace_path.with_suffix(FILES_DISK)):
         raise UsageError(
             f"{trace_path} is of posix, which has no real disk. Export a cell of another filesystem."
@@ -58,13 +59,29 @@ def export(trace_path: Path, out: Path) -> tuple[int, int]:
     trace, base = Trace(trace_path), Overlay.load(base_of(trace_path), _archives_of(trace_path))
     if trace.size != base.size:
         raise UsageError(f"{trace_path} was not captured on the base disk beside it: their sizes differ.")
+    part = _part_named(trace, disk)
+    own = (event for event in trace.events if event.mark or event.flushes(part.start) or event.offset in part)
+    trace.events = [
+        replace(event, offset=event.offset - part.start) if event.writes else event for event in own
+    ]
     with _output_folder(out):
         with (out / IMAGE).open("wb") as image:
-            image.truncate(base.size)
-            for offset, data in extents(base, base.used(range(base.size // base.sector))):
-                image.seek(offset)
-                image.write(data)
+            write_image(base, base.used(range(base.size // base.sector)), part, image)
         return logwrites.write_log(trace, out / LOG)
+
+
+def _part_named(trace: Trace, disk: str | None) -> range:
+    layout = trace.layout
+    parts = {
+        one.name: range(at, at + one.size) for one, at in zip(layout.devices, layout.starts, strict=False)
+    }
+    if not parts and disk:
+        raise UsageError(f"{trace.path} has only one disk. Leave out --disk.")
+    if parts and disk not in parts:
+        raise UsageError(
+            f"a log holds one disk, and {trace.path} has several. Give --disk. {suggest(disk or '', parts)}"
+        )
+    return parts[disk] if disk else range(trace.size)
 
 
 def import_log(

@@ -52,7 +52,7 @@ class FillingDisk:
     def zero(self, offset: int, length: int, fua: bool = False, trim: bool = False) -> None:
         self.disk.zero(offset, length)
 
-    def flush(self) -> None:
+    def flush(self, offset: int = 0, length: int = 0) -> None:
         """Do nothing: this disk has no cache."""
 
     def _refer(self, offset: int, block: bytes) -> bool:

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Collection, Iterator
 from itertools import groupby
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import BinaryIO, Protocol, runtime_checkable
 
 from testbed.base import limits, spans
 from testbed.base.files import read_exactly
@@ -149,7 +149,7 @@ class Overlay:
         """The sectors that it does not take from below."""
         return spans.union([*self._zeroed, *((number, number) for number in list(self._slots))])
 
-    def flush(self) -> None:
+    def flush(self, offset: int = 0, length: int = 0) -> None:
         """Do nothing: an overlay has no cache, and flushes matter only in a trace."""
 
     def used(self, within: range) -> set[int]:
@@ -235,3 +235,11 @@ def extents(disk: ReadableDisk, sectors: set[int], with_zeroes: bool = False) ->
             data = disk.read(start * disk.sector, min(step, last + 1 - start) * disk.sector)
             if with_zeroes or data.count(0) != len(data):
                 yield start * disk.sector, data
+
+
+def write_image(disk: ReadableDisk, used: set[int], part: range, file: BinaryIO) -> None:
+    """These bytes of a disk, as a sparse raw image. Only the sectors in `used` may hold anything but zeroes."""
+    file.truncate(len(part))
+    for offset, data in extents(disk, {sector for sector in used if sector * disk.sector in part}):
+        file.seek(offset - part.start)
+        file.write(data)

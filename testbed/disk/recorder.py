@@ -2,6 +2,9 @@
 
 A request that fails does nothing: a write changes no sector, and a flush leaves the cache as it was. The
 trace gets a note in place of a failed request or an ignored flush.
+
+A volume that keeps its power has no flushes of its own in the trace. It gets one each time that the guest has
+written all of its files to it.
 """
 
 import threading
@@ -15,10 +18,12 @@ from testbed.disk.nbd import InjectedError
 from testbed.disk.overlay import Overlay
 from testbed.trace.disk_faults import FAILED, DiskFault
 from testbed.trace.format import Note, TraceWriter
+from testbed.trace.layout import Layout
 from testbed.trace.marks import Mark
 
-# The read by which the supervisor has its place in the trace noted: so many bytes, so far from the disk's end.
-_STAMP = 1536, 3584
+# The read by which the supervisor has its place in the trace noted: so many bytes, so far from the first device's end.
+_STAMP_BYTES, _FROM_THE_END = 1536, 3584
+_ALL_WRITTEN_BYTES = 2560  # the agent reads these, as far from the end of a volume that keeps its power
 
 Request = Literal["write", "flush", "fua"]  # "fua" is a write's demand to pass the cache
 
@@ -38,10 +43,17 @@ class RequestFault(Protocol):
 class Recorder:
     """A disk that records its requests, and the workload's marks, between `start` and `stop`."""
 
-    def __init__(self, below: Overlay, faults: Sequence[RequestFault] = ()) -> None:
+    def __init__(
+        self, below: Overlay, faults: Sequence[RequestFault] = (), layout: Layout | None = None
+    ) -> None:
         self.size, self.sector = below.size, below.sector
         self.live = Overlay.over(below)
-        self.faults = faults
+        self.layout = layout or Layout()
+        self._faults = [(fault, range(self.size)) for fault in faults]
+        self._stamp = [*self.layout.starts, self.size][1] - _FROM_THE_END, _STAMP_BYTES
+        powered = map(self.layout.bytes_of, self.layout.outage.powered)
+        self._powered = {(own.stop - _FROM_THE_END, _ALL_WRITTEN_BYTES): own for own in powered}
+        self._unsettled: set[int] = set()  # those volumes that have been written since their last flush
         self.disk_requests = 0  # all but reads, while the trace was open
         self._requests: Counter[Request] = Counter()
         self.stamps: list[tuple[int, int]] = []  # for each, the crash point and `disk_requests` when it came
@@ -57,11 +69,16 @@ class Recorder:
         with self._lock:
             return self._trace.events if self._trace else 0
 
+    def add_fault(self, fault: RequestFault, volume: int | None) -> None:
+        """For the requests to one volume, or to all."""
+        with self._lock:
+            self._faults.append((fault, range(self.size) if volume is None else self.layout.bytes_of(volume)))
+
     def start(self, path: Path) -> Overlay:
         """Open the trace. Return its base disk: all that was written before, flushed or not."""
         with self._lock:
             base, self.live = self.live, Overlay.over(self.live)
-            self._trace = TraceWriter(path, self.size, self.sector)
+            self._trace = TraceWriter(path, self.size, self.sector, self.layout)
             return base
 
     def stop(self) -> Overlay:
@@ -81,28 +98,33 @@ class Recorder:
 
     def read(self, offset: int, length: int) -> bytes:
         with self._lock:
-            if self._trace and (length, self.size - offset) == _STAMP:
+            if self._trace and (offset, length) == self._stamp:
                 self.stamps.append((self._trace.events, self.disk_requests))
+            elif (own := self._powered.get((offset, length))) and own.start in self._unsettled:
+                self._unsettled.remove(own.start)
+                self._record(lambda trace: trace.flush(own.start, len(own)))
             return self.live.read(offset, length)
 
     def write(self, offset: int, data: bytes, fua: bool = False) -> None:
         with self._lock:
             self.disk_requests += bool(self._trace)
-            if self._obeys("write", offset=offset, length=len(data)):
-                self._record(lambda trace: trace.write(offset, data, fua and self._obeys("fua")))
+            if self._obeys("write", offset, offset=offset, length=len(data)):
+                self._record(lambda trace: trace.write(offset, data, self._note_a_write(offset, fua)))
             self.live.write(offset, data)
 
     def zero(self, offset: int, length: int, fua: bool = False, trim: bool = False) -> None:
         with self._lock:
             self.disk_requests += bool(self._trace)
-            self._record(lambda trace: trace.zero(offset, length, fua and self._obeys("fua"), trim))
+            self._record(lambda trace: trace.zero(offset, length, self._note_a_write(offset, fua), trim))
             self.live.zero(offset, length)
 
-    def flush(self) -> None:
+    def flush(self, offset: int = 0, length: int = 0) -> None:
         with self._lock:
             self.disk_requests += bool(self._trace)
-            if self._obeys("flush"):
-                self._record(TraceWriter.flush)
+            if self.layout.keeps_power(offset):
+                return
+            if self._obeys("flush", offset):
+                self._record(lambda trace: trace.flush(offset, length))
             else:
                 self.note(DiskFault.IGNORED_FLUSH.note())
 
@@ -119,12 +141,19 @@ class Recorder:
     def note(self, note: Note) -> None:
         self._record(lambda trace: trace.note(note))
 
-    def _obeys(self, request: Request, **facts: int) -> bool:
-        """Ask the faults. It raises if the request is to fail."""
+    def _note_a_write(self, offset: int, fua: bool) -> bool:
+        """Returns whether it passes the cache."""
+        powered = {own.start for own in self._powered.values() if offset in own}
+        self._unsettled |= powered
+        return fua and not powered and self._obeys("fua", offset)
+
+    def _obeys(self, request: Request, place: int, **facts: int) -> bool:
+        """Ask the faults of the device that has this byte. It raises if the request is to fail."""
         if not self._trace:
             return True
         self._requests[request] += 1
-        treatments = (fault.treat(request, self._requests[request]) for fault in self.faults)
+        faults = (fault for fault, reach in self._faults if place in reach)
+        treatments = (fault.treat(request, self._requests[request]) for fault in faults)
         treatment = max(treatments, default=Treatment.OBEY)
         if treatment is Treatment.FAIL:
             self.note(FAILED[request].note(**facts))

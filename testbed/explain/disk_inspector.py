@@ -7,13 +7,14 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from testbed.base import bundled, limits, text
+from testbed.base import bundled, limits
 from testbed.base.processes import ToolFailed
 from testbed.check.mount import mount_crash_state
 from testbed.check.runner import RecoveryRunner
 from testbed.disk.crash_states import BlockCrashModel, CrashState, CrashStateDisk
 from testbed.disk.overlay import Overlay, ReadableDisk
 from testbed.errors import GuestLost, Inconclusive
+from testbed.syscalls.wording import decoded
 from testbed.trace.marks import Mark
 from testbed.vm.agent.command import Command, Stop
 from testbed.vm.guest import Guest
@@ -61,8 +62,8 @@ class DiskInspector:
         Unlike `RecoveryRunner.mounted`, it raises `Unknown` for a failed mount or a lost guest, so the verdict stands.
         """
         try:
-            guest, filesystem = self._guest.current, self._guest.cell.filesystem
-            if mount_crash_state(guest, Overlay.over(disk), filesystem, self._recovery.step_seconds()):
+            guest = self._guest.current
+            if mount_crash_state(guest, Overlay.over(disk), self._recovery.step_seconds()):
                 raise Unknown("a crash state does not mount")
             try:
                 yield guest
@@ -91,7 +92,9 @@ class DiskInspector:
             printed = self._run(disk, Command(self._owners_line(digests), on_mark=on_mark, is_our_own=True))
             paths: dict[int, set[str]] = {}
             for number, path in re.findall(rb"(?m)^(\d{1,18}) ((?:[0-9a-f]{2})+)$", printed):
-                paths.setdefault(int(number), set()).add(text.decode(bytes.fromhex(path.decode())))
+                paths.setdefault(int(number), set()).add(
+                    decoded(bytes.fromhex(path.decode()).decode("latin-1"))
+                )
             # A filesystem may keep two copies of its metadata, and read one.
             copies = {self._digest(*read) for read in list(walked.items())[: 16 * MAX_SECTORS]}
             copies.discard(hashlib.blake2b(bytes(model.sector), digest_size=8).hexdigest())
@@ -107,14 +110,15 @@ class DiskInspector:
         return hashlib.blake2b(self._model.data(sector, content), digest_size=8).hexdigest()
 
     def _owners_line(self, digests: Mapping[int, str]) -> str:
-        filesystem = self._guest.cell.filesystem
-        by_extents = filesystem.traits.maps_extents
-        by_contents = not by_extents or filesystem.journals_data
+        cell = self._guest.cell
+        by_contents = any(not one.maps_extents or one.journals_data for one in cell.filesystems)
+        mapped = ((number, one) for number, one in enumerate(cell.volumes) if one.filesystem.maps_extents)
+        origins = "\n".join(f"{cell.layout.bytes_of(number).start} {one.path}" for number, one in mapped)
         script = (bundled.IMAGES / "sector_owners.py").read_text("utf-8")
         words = [
             self._model.sector,
-            int(by_extents),
             int(by_contents),
+            origins,
             *(f"{n}:{d}" for n, d in digests.items()),
         ]
         return "exec " + shlex.join(["python3", "-IS", "-c", script, *map(str, words)])

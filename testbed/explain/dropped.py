@@ -61,9 +61,11 @@ def as_writes(model: BlockCrashModel, cut: int, held: dict[int, Held]) -> list[D
     """Join the neighbouring sectors that came in one write, and held the same thing."""
     groups: list[Dropped] = []
     for sector, written in sorted(last_writes(model, cut, held).items(), key=lambda item: item[::-1]):
+        disk, offset = model.trace.layout.locate(sector * model.sector)
         part = Dropped(
             cut=written,
-            offset=sector * model.sector,
+            disk=disk,
+            offset=offset,
             length=model.sector,
             held="data" if held[sector].paths else "metadata" if held[sector].metadata else "unknown",
             path=held[sector].path,

@@ -32,10 +32,12 @@ _LARGEST_TREE = 64 * MiB  # that is copied there
 def notes(session: CellSession, followed: Followed, kinds: Set[str], folder: CellFolder) -> Iterator[str]:
     """For the first that breaks a promise in another way than these `kinds`."""
     cell = session.cell
+    if cell.further_disks or session.guest.launcher.folders or cell.filesystem.devices > 1:
+        return  # its files cannot simply be copied to one empty disk
     for filesystem in (Filesystem(type=name) for name in _FILESYSTEMS if name != cell.filesystem.type):
         if cell.disk.size < filesystem.traits.least_size:
             continue
-        modelled = on_a_model(session, followed, filesystem.orders, folder)
+        modelled = on_a_model(session, followed, [filesystem.orders], folder)
         other = cell.model_copy(update={"filesystem": filesystem, "faults": {}})
         launcher = Launcher(other, session.guest.launcher.archives, session.cancellation)
         with CellGuest(other, launcher, folder.log_path) as guest:

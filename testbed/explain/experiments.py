@@ -16,9 +16,11 @@ from testbed.explain.disk_inspector import Unknown
 from testbed.explain.explanation import Explanation
 from testbed.judge.evidence import Observation
 from testbed.judge.oracle import Oracle
+from testbed.results import Witness
 from testbed.spaces.space import StateSpace, state_of
 from testbed.syscalls.missing import Comparison
 from testbed.syscalls.patch import Step, UnknownData, patch
+from testbed.syscalls.record import inside
 from testbed.syscalls.tree import Tree
 from testbed.workload import remote
 
@@ -83,6 +85,16 @@ class Recoveries:
             raise Unknown("a crash state does not mount")
         self._seen[key] = seen
         return seen
+
+    def with_every_member(self, witness: Witness) -> Observation:
+        """A crash state as it is, but with no RAID degraded."""
+        self.checks += 1
+        scenario = remote.scenario_named(self._recovery.cell, self.model.trace, witness.scenario)
+        try:
+            check = Check(CrashStateDisk(self.model, state_of(witness)), scenario, degrades=False)
+            return self._recovery.check(check).observation
+        except (GuestLost, Inconclusive) as error:
+            raise Unknown.of(error) from None
 
 
 @dataclass
@@ -176,7 +188,8 @@ class PathExperiments(Experiments):
 
 def path_of(key: str) -> str:
     """The path that a key would name. `testbed try` spells an odd byte as in a URL."""
-    return unquote_to_bytes(key.removeprefix("/data/")).decode("latin-1")
+    path = unquote_to_bytes(key).decode("latin-1")
+    return inside(path) or path
 
 
 def _steps(old: Tree, new: Tree) -> list[Step]:

@@ -94,7 +94,7 @@ class Explainer:
         held = dropped.identify(model, inspector, explanations) if has_disk else [{} for _ in explanations]
         # Violations of one crash state come together, so that its files are read once.
         for one, sectors in sorted(zip(explanations, held, strict=True), key=lambda pair: pair[0].cut):
-            one.dropped = dropped.as_writes(model, one.cut, sectors)
+            one.dropped, one.outage = dropped.as_writes(model, one.cut, sectors), model.trace.layout.outage
             if record and (schedule := one.violation.first.schedule):
                 one.kernel_action = kernel_action.sentence(schedule, record, model.trace, one.cut)
             if (restart := shared.history.restart) and not shared.history.strike:

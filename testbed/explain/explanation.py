@@ -12,6 +12,7 @@ from testbed.judge.oracle import Oracle
 from testbed.judge.violations import JudgedViolation
 from testbed.results import Crash, Dropped, FileState, RestartName, Step, Violation, Witness
 from testbed.syscalls.record import RecordedCall
+from testbed.trace.layout import Outage
 
 
 @dataclass
@@ -31,6 +32,7 @@ class Explanation:
     kernel_action: str | None = None  # a sentence on what the schedule had made the kernel do
     restart: RestartName | None = None  # the continuation of its trace
     first_crash: Crash | None = None
+    outage: Outage = field(default_factory=Outage)
     story: Sequence[str] = ()  # a sentence each on what came before, after a restart
 
     @classmethod
@@ -77,6 +79,8 @@ class Explanation:
             said.append(self.cause.sentence + (f" (at {self.source.place})" if self.source else ""))
         if self.kernel_action:
             said.append(self.kernel_action)
+        if self.outage.cut_off:
+            said.append(self.outage.sentence)
         if self.dropped and self.witness:
             said.append(sentences.crash(len(self.witness.changes), self.dropped))
         return said

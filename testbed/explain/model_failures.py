@@ -1,7 +1,7 @@
 """A quick search of another model than the cell's own, for the notes on what a program relies on."""
 
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
@@ -50,7 +50,7 @@ class Failure:
 
 
 def on_a_model(
-    session: CellSession, followed: Followed, orders: Orders | None, folder: CellFolder
+    session: CellSession, followed: Followed, orders: Sequence[Orders], folder: CellFolder
 ) -> CellSession:
     """A session whose one trace is the model's. With no `orders`, that is `posix`."""
     folder.drop_trace(_TRACE)

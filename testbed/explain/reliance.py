@@ -34,7 +34,7 @@ class Reliance:
         """Raises `Inconclusive` if the calls do not tell enough to build a model."""
         session, evidence = self._session, self._found.evidence
         kinds = {one.kind for one in session.oracle.violations(evidence) if one.promised}
-        if kinds and not self._found.followed:
+        if (kinds and not self._found.followed) or session.cell.may_keep_power:
             return
         followed = self._found.followed or Followed(
             session.recovery, session.folder, BASELINE_TRACE, session.folder.base(BASELINE_TRACE)
@@ -44,7 +44,7 @@ class Reliance:
             with tempfile.TemporaryDirectory() as scratch:
                 folder = CellFolder(Path(scratch))
                 relied_on = (
-                    [] if kinds else list(self._missing_syncs(on_a_model(session, followed, None, folder)))
+                    [] if kinds else list(self._missing_syncs(on_a_model(session, followed, (), folder)))
                 )
                 yield from relied_on
                 if self._found.followed:
@@ -73,9 +73,10 @@ class Reliance:
         assert one.cause
         cell, evidence = self._session.cell, self._found.evidence
         is_proven = "any-order" in cell.schedules and self._session.oracle.is_exhaustive(evidence)
+        kinds = " with ".join(dict.fromkeys(filesystem.type for filesystem in cell.filesystems))
         seen = on_posix.oracle.describe(one.anomaly, one.trace, one.seen, one.cut)
         return (
-            f"The program relies on more than it asks for: {one.why()[0]}. Here {cell.filesystem.type} provides that"
+            f"The program relies on more than it asks for: {one.why()[0]}. Here {kinds} provides that"
             f"{'' if is_proven else ' in each crash state that was tried'}, but POSIX does not promise it. On the "
             f"model filesystem posix, {seen}. To be safe on any filesystem, {one.cause.advice}."
         )

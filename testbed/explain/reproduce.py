@@ -1,20 +1,21 @@
 """One violation's crash state, rebuilt from a run folder alone. Nothing here writes to that folder."""
 
 import logging
-import os
 import shlex
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
+from typing import BinaryIO
 
 from testbed.base.cancellation import Cancellation
 from testbed.check.runner import RecoveryRunner
 from testbed.crash.registry import method_named
 from testbed.crash.restart.lived import Runner
 from testbed.disk.crash_states import BlockCrashModel, CrashStateDisk
-from testbed.disk.overlay import ReadableDisk, extents
+from testbed.disk.overlay import ReadableDisk, write_image
 from testbed.errors import UsageError, suggest
 from testbed.explain import second_runs
 from testbed.judge.evidence import Execution, Observation
@@ -107,27 +108,33 @@ class Reproducer:
         anomaly = self._oracle.find((violation.kind, violation.key), violation.trace, seen, violation.cut)
         return seen, self._oracle.describe(anomaly, violation.trace, seen, violation.cut) if anomaly else None
 
-    def save_disk(self, path: Path) -> None:
-        """A sparse raw image, as the power cut left it: no mount has replayed its journal."""
+    def save_disks(self, path: Path) -> list[Path]:
+        """A sparse raw image of each, as the power cut left it: no mount has replayed its journal."""
         if not self.cell.has_disk:
             raise UsageError(
                 f"a crash state of {self.cell.space} is a tree of files, and has no disk. Look at it with --shell."
             )
         disk, model = CrashStateDisk(self.chosen_model, state_of(self.chosen.state)), self.chosen_model
         used = model.base.used(range(disk.size // disk.sector)) | set(model.written)
+        layout, saved = model.trace.layout, list[Path]()
+        names = [path.with_stem(f"{path.stem}.{device.name}") for device in layout.devices] or [path]
         try:
-            file = path.open("xb")
-        except OSError as error:
-            raise UsageError(f"cannot create {path}: {error.strerror}. Name a new file.") from None
-        try:
-            with file:
-                file.truncate(disk.size)
-                for offset, data in extents(disk, used):
-                    file.seek(offset)
-                    file.write(data)
+            for name, (start, end) in zip(names, pairwise([*layout.starts, disk.size]), strict=True):
+                with _new_file(name) as file:
+                    saved.append(name)
+                    write_image(disk, used, range(start, end), file)
         except BaseException:
-            os.unlink(path)
+            for name in saved:
+                name.unlink()
             raise
+        return saved
+
+
+def _new_file(path: Path) -> BinaryIO:
+    try:
+        return path.open("xb")
+    except OSError as error:
+        raise UsageError(f"cannot create {path}: {error.strerror}. Name a new file.") from None
 
 
 def _find(path: Path, name: str) -> tuple[CellResult, Violation]:

@@ -41,10 +41,12 @@ def enter(reproducer: Reproducer, recovery: RecoveryRunner, write: Write) -> Non
     interactive, guest, cell = os.isatty(0), recovery.guest.current, reproducer.cell
     line = _INTERACTIVE if interactive else _script()
     disk = Overlay.over(reproducer.chosen_disk(recovery))
-    if failure := mount_crash_state(guest, disk, cell.filesystem, recovery.step_seconds()):
-        _log.info(f"The disk does not mount, so /data is empty. It is {guest.stack.device}.\n{failure}")
+    if failure := mount_crash_state(guest, disk, recovery.step_seconds()):
+        _log.info(
+            f"The disk does not mount, so /data is empty. It is {' and '.join(guest.stack.devices)}.\n{failure}"
+        )
     elif interactive:
-        steps = "repaired and mounted" if cell.filesystem.repair else "mounted"
+        steps = "repaired and mounted" if any(one.repair for one in cell.filesystems) else "mounted"
         runs = ", ".join(f'`sh -c "${name.upper()}"` runs {name}' for name in cell.workload.after_a_crash)
         _log.info(f"/data is as the crash left it, once {steps}. {runs}, and `exit` leaves.")
     with remote.scenario_named(

@@ -37,13 +37,13 @@ class SweptFault:
     condition: ClassVar[str]  # to follow "if"
     no_place: ClassVar[str]  # why it could not be tried anywhere, and what to do
     strikes_run: ClassVar[bool]  # otherwise it strikes recovery, which must print the records
+    cuts_power: ClassVar[bool] = False  # the program must keep its records through a power cut after it, too
 
 
 class CallFault(SweptFault):
     """Its places are the calls of `run`. The program may fail, and must keep all that it has acknowledged."""
 
     strikes_run = True
-    cuts_power: ClassVar[bool] = False  # it must do so after a power cut too
 
     def ways(self, call: RecordedCall, trace: Trace) -> Sequence[Sequence[Way]]:
         """For a call of the baseline; none if it is no place. In each series, later ways last longer."""

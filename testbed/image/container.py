@@ -50,17 +50,17 @@ cat image
 
 
 def obtain(image: str, cancellation: Cancellation) -> cache.Entry:
-    """`image` is `docker://NAME`, or the path of an archive or a folder. The entry's facts have its `Env`."""
+    """`image` is `docker://NAME`, or the path of an archive or a folder. The facts have `Env` and `Volumes`."""
     label = f"container image {image if image.startswith(REGISTRY_PREFIX) else os.path.basename(image)}"
 
     def build(folder: Path) -> dict[str, Any]:
         _log.info(f"unpacking the {label} (once)")
         if os.path.isdir(image) and not _is_layout(image):
             _from_folder(Path(image), folder / rootfs.IMAGE, cancellation)
-            return {"environment": {}}
-        return {"environment": _from_layers(image, folder, cancellation)}
+            return {"environment": {}, "volumes": []}
+        return _from_layers(image, folder, cancellation)
 
-    key = {"content": _content_digest(image, cancellation), "unpack": _UNPACK}
+    key = {"content": _content_digest(image, cancellation), "unpack": _UNPACK, "facts": 2}
     return cache.obtain("container", key, label, build, cancellation)
 
 
@@ -132,7 +132,7 @@ def _require_a_shell_for_x86(root: Path) -> None:
         raise BadSetting(_KEY, f"the /bin/sh of {root} is for another architecture. Give a root for amd64.")
 
 
-def _from_layers(image: str, folder: Path, cancellation: Cancellation) -> dict[str, str]:
+def _from_layers(image: str, folder: Path, cancellation: Cancellation) -> dict[str, Any]:
     tools = [require_tool("umoci"), require_tool("mkfs.erofs")]
     with closing(ProcessScope()) as scope:
         # A colon in a path would be taken for the start of a tag, so skopeo gets plain names.
@@ -160,8 +160,10 @@ def _from_layers(image: str, folder: Path, cancellation: Cancellation) -> dict[s
     except ToolFailed as failure:
         raise BadSetting(_KEY, f"cannot use {image}: {_why_not_unpacked(str(failure))}") from None
     shutil.rmtree(layers)
-    variables = (config.get("config") or {}).get("Env") or []
-    return {name: value for name, _, value in (one.partition("=") for one in variables) if name}
+    settings = config.get("config") or {}
+    variables = (one.partition("=") for one in settings.get("Env") or [])
+    environment = {name: value for name, _, value in variables if name}
+    return {"environment": environment, "volumes": sorted(settings.get("Volumes") or {})}
 
 
 def _why_not_unpacked(printed: str) -> str:

@@ -6,7 +6,7 @@ import lzma
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from functools import cache as remembered
 from pathlib import Path
@@ -16,7 +16,7 @@ from testbed.base.cancellation import Cancellation
 from testbed.base.files import sha256
 from testbed.base.processes import ProcessScope, run_tool
 from testbed.errors import HostError, UsageError
-from testbed.image import cache, initramfs, kconfig, keyring
+from testbed.image import cache, dkms, initramfs, kconfig, keyring
 from testbed.image.apt import Apt, NoSuchKernel
 from testbed.plan.tables.guest import KernelTable, Recipe
 
@@ -32,7 +32,10 @@ _MODULE = re.compile(r"(.+\.ko)(\.xz|\.gz|\.zst)?")
 _BUSYBOX = "busybox"
 
 
-def obtain(recipe: Recipe, kernel: KernelTable, cancellation: Cancellation) -> cache.Entry:
+def obtain(
+    recipe: Recipe, kernel: KernelTable, cancellation: Cancellation, dkms_packages: Sequence[str] = ()
+) -> cache.Entry:
+    """A kernel from a package also gets the modules of `dkms_packages`. A build tree must bring its own."""
     if kernel.image:
         return _from_tree(recipe, _read_tree(kernel.image, kernel.modules), cancellation)
 
@@ -47,9 +50,16 @@ def obtain(recipe: Recipe, kernel: KernelTable, cancellation: Cancellation) -> c
                     f"kernels: {kernel.package} does not give both a kernel and its modules. "
                     "Name a linux-image package."
                 )
+            release = kconfig.release_of(image.read_bytes(), image)
+            for package in dkms_packages:
+                archive = dkms.obtain(recipe, package, release, cancellation).folder / dkms.ARCHIVE
+                run_tool(
+                    ["tar", "-xf", archive, "-C", next(tree.glob(f"**/modules/{release}"))], cancellation
+                )
             return _Build(image, tree).assemble(_fetch_busybox(apt, tree), folder, cancellation)
 
     key = {"sources": recipe.sources, "package": kernel.package, "boot": _BOOT_MODULES, "layout": 1}
+    key |= {"dkms": tuple(dkms_packages)} if dkms_packages else {}
     return cache.obtain("kernel", key, f"kernel {kernel.package}", build, cancellation)
 
 

@@ -39,7 +39,7 @@ def obtain(recipe: Recipe, packages: Sequence[str], cancellation: Cancellation) 
 
     def build(folder: Path) -> dict[str, Any]:
         _log.info(f"building the {label} (once; about a minute)")
-        _bootstrap(recipe, wanted, folder, cancellation)
+        bootstrap(recipe, wanted, _HOOKS, folder, cancellation)
         status = (folder / "status").read_text("utf-8")
         (folder / "status").unlink()
         versions = dict(re.findall(r"^Package: (\S+)\n(?:.+\n)*?Version: (\S+)", status, re.MULTILINE))
@@ -82,7 +82,10 @@ def keyring_option(sources: Sequence[str], cancellation: Cancellation) -> Iterat
         yield f"--keyring={keyring.gather(sources, Path(folder), cancellation)}"
 
 
-def _bootstrap(recipe: Recipe, packages: list[str], folder: Path, cancellation: Cancellation) -> None:
+def bootstrap(
+    recipe: Recipe, packages: list[str], hooks: list[str], folder: Path, cancellation: Cancellation
+) -> None:
+    """Install them in a root that is thrown away. mmdebstrap's `hooks` may download files from it into `folder`."""
     require_tool("mmdebstrap")
     tools = os.path.dirname(require_tool("mkfs.erofs"))
     if (obstacle := unshare_obstacle()) and os.geteuid() != 0:
@@ -97,7 +100,7 @@ def _bootstrap(recipe: Recipe, packages: list[str], folder: Path, cancellation: 
         "--architectures=amd64",
         "--format=null",
         f"--include={','.join(packages)}",
-        *(f"--customize-hook={hook}" for hook in _HOOKS),
+        *(f"--customize-hook={hook}" for hook in hooks),
         recipe.suite,
         os.devnull,
         *recipe.sources,

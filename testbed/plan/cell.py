@@ -11,11 +11,13 @@ from testbed.judge.checkers.registry import CHECKERS
 from testbed.judge.verdict import Gate, Needed
 from testbed.plan.tables.crash import CrashTable, DiskTable
 from testbed.plan.tables.destination import DestinationTable
+from testbed.plan.tables.disks import DATA, FIRST_DISK, Volume
 from testbed.plan.tables.filesystems import Filesystem
 from testbed.plan.tables.guest import GuestTable, KernelTable, Recipe
 from testbed.plan.tables.values import one_of
 from testbed.plan.tables.workload import WorkloadTable
 from testbed.results import ScheduleName, Value, label
+from testbed.trace.layout import BlockDevice, Layout
 
 
 class Cell(BaseModel):
@@ -29,10 +31,11 @@ class Cell(BaseModel):
     guest: GuestTable
     recipe: Recipe
     kernel: KernelTable
-    filesystem: Filesystem  # the real one, on which the commands run
+    filesystem: Filesystem  # the real one on /data, where the commands run
     space: str  # the name of its state space
     has_disk: bool  # a trait of that space
     disk: DiskTable
+    further_disks: tuple[Volume, ...] = ()
     crash: CrashTable
     faults: dict[Annotated[str, one_of([*FAULTS, *SWEPT])], bool | int] = {}  # each with its value
     destination: DestinationTable | None = None
@@ -51,6 +54,43 @@ class Cell(BaseModel):
     @property
     def label(self) -> str:
         return label(self.params)
+
+    @property
+    def volumes(self) -> tuple[Volume, ...]:
+        """All its disks. Their numbers are their places here."""
+        first = Volume.model_construct(
+            name=FIRST_DISK, path=DATA, size=self.disk.size, filesystem=self.filesystem
+        )
+        return first, *self.further_disks
+
+    @property
+    def filesystems(self) -> list[Filesystem]:
+        return [self.filesystem, *(volume.filesystem for volume in self.further_disks)]
+
+    @property
+    def devices(self) -> tuple[BlockDevice, ...]:
+        return tuple(
+            BlockDevice(name, volume.size, number)
+            for number, volume in enumerate(self.volumes)
+            for name in volume.device_names
+        )
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.devices) if len(self.devices) > 1 else Layout()
+
+    @property
+    def total_size(self) -> int:
+        return sum(device.size for device in self.devices)
+
+    @property
+    def keeps_inodes(self) -> bool:
+        return all(filesystem.traits.keeps_inodes for filesystem in self.filesystems)
+
+    @property
+    def may_keep_power(self) -> bool:
+        """Whether a power cut spares some of its disks."""
+        return self.crash.disks is not None and self.crash.disks < len(self.volumes)
 
     @property
     def gate(self) -> Gate:
@@ -78,10 +118,11 @@ class Cell(BaseModel):
         return next((SWEPT[key] for key in self.faults if key in SWEPT), None)
 
     @property
-    def disk_table(self) -> dict[str, int]:
-        """`[disk]` as a plan would write it, with every key."""
+    def disk_table(self) -> dict[str, object]:
+        """`[disk]` as a plan would write it, with every key that has a value."""
         off = {key: False if one.is_a_switch else 0 for key, one in FAULTS.items() if one.table == "disk"}
-        return self.disk.model_dump() | {key: self.faults.get(key, value) for key, value in off.items()}
+        own = self.disk.model_dump(mode="json", exclude_none=True)
+        return own | {key: self.faults.get(key, value) for key, value in off.items()}
 
     @property
     def marks_steps(self) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from testbed.errors import BadSetting
+from testbed.plan import disks
 from testbed.plan.cell import Cell
 from testbed.plan.tables.guest import GuestKind
 from testbed.plan.tables.workload import WorkloadTable
@@ -22,6 +23,7 @@ def check(cell: Cell, crash_keys: Collection[str]) -> None:
         raise BadSetting(
             "matrix.generate", "it is a key of [workload], and cannot be an axis. Write two plans."
         )
+    disks.require_one_plain_disk(cell, "workload.generate")
     guest, no_program = cell.guest, "no program of yours runs"
     other_crash_key = min(set(crash_keys) - {"budget", "checks", "seed"}, default=None)
     for key, is_set, why in (

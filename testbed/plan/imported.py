@@ -54,6 +54,8 @@ def _geometry(path: Path, _modified: int) -> tuple[int, int]:
     trace = Trace(path)
     if not any(event.writes for event in trace.events):
         raise ValueError(f"{path} writes nothing, so it has no crash state to test.")
+    if trace.layout.devices:
+        raise ValueError(f"{path} has several disks. Export one of them, and import that.")
     if trace.size % 4096:
         raise ValueError(f"its disk has {trace.size:,} bytes. Extend the base to a multiple of 4096.")
     return trace.size, trace.sector

@@ -11,7 +11,18 @@ from typing import Any
 from testbed.base import bundled
 from testbed.errors import BadSetting, UsageError, suggest
 from testbed.judge.checkers import registry as checkers
-from testbed.plan import data, faults, generated, imported, matrix, retired, spaces, unused_axes, wrapped
+from testbed.plan import (
+    data,
+    disks,
+    faults,
+    generated,
+    imported,
+    matrix,
+    retired,
+    spaces,
+    unused_axes,
+    wrapped,
+)
 from testbed.plan.cell import Cell
 from testbed.plan.files import Files
 from testbed.plan.matrix import Matrix, Params
@@ -38,6 +49,7 @@ class _Document(Table):
     filesystems: dict[str, dict[str, Any]] = {}
     kernels: ByVersion[KernelTable] = {}
     disk: dict[str, Any] = {}
+    disks: dict[str, Any] = {}
     crash: dict[str, Any] = {}
     destination: dict[str, Any] | None = None
     gate: GateTable = GateTable()
@@ -105,6 +117,7 @@ def cells_of(
     ]
     check_cells(cells, document.crash, methods)
     faults.check(cells, methods)
+    cells = disks.with_their_tools(cells)
     if notes := unused_axes.notes(axes.axes, tables, document.workload, maker.files.values()):
         cells = [cell.model_copy(update={"notes": notes}) for cell in cells]
     wanted = axes.selector(parse_only(only), "--only")
@@ -147,7 +160,7 @@ def _check_axes(document: _Document, axes: Matrix, read: set[str]) -> None:
             raise BadSetting(f"{table}.{axis}", f"it is also given as matrix.{axis}. Keep one.")
     # Either of these would leave every cell testing something else than the plan says.
     for name in document.filesystems if "filesystem" not in document.matrix else ():
-        if name != filesystems.DEFAULT_FILESYSTEM:
+        if name != filesystems.DEFAULT_FILESYSTEM and name not in _filesystems_of_disks(document, axes):
             raise BadSetting(
                 f"filesystems.{name}", f'no cell uses it. Add filesystem = ["{name}"] to [matrix].'
             )
@@ -169,6 +182,7 @@ def _check_axes(document: _Document, axes: Matrix, read: set[str]) -> None:
             document.workload.data,
             document.guest,
             document.disk,
+            document.disks,
             document.crash,
             document.destination,
         ]
@@ -178,6 +192,13 @@ def _check_axes(document: _Document, axes: Matrix, read: set[str]) -> None:
             raise BadSetting(
                 f"matrix.{axis}", f"the bundled workload reads no such axis. {suggest(axis, read)}"
             )
+
+
+def _filesystems_of_disks(document: _Document, axes: Matrix) -> set[object]:
+    filled = (matrix.filled(document.disks, params, "disks") for params in axes.combinations())
+    return {
+        str(one.get("filesystem")) for tables in filled for one in tables.values() if isinstance(one, dict)
+    }
 
 
 def parse_only(only: Sequence[str]) -> dict[str, list[str]]:
@@ -221,7 +242,7 @@ class _CellMaker:
         destination = None
         if document.destination is not None:
             destination = validated(DestinationTable, self._table("destination", params), "destination")
-        _, filesystem, space = self._choices.resolve(str(params["filesystem"]))
+        _, filesystem, space = first = self._choices.resolve(str(params["filesystem"]))
         disk, disk_faults = faults.split(DiskTable, self._table("disk", params), "disk")
         written = with_known_method(self._table("crash", params), self._methods)
         crash, crash_faults = faults.split(CrashTable, written, "crash")
@@ -232,8 +253,6 @@ class _CellMaker:
             commands = commands.model_copy(update={"trace": trace})
             tables = {name: self._table(name, params) for name in ("disk", "crash")}
             disk = disk.model_copy(update=imported.disk_of(self._folder, trace, tables, bool(destination)))
-        elif disk.size < (least := filesystem.traits.least_size):
-            raise BadSetting("disk.size", f"{filesystem.type} needs at least '{least >> 20}MiB'. Raise it.")
         if commands.data is not None:
             commands = commands.model_copy(update={"data": matrix.filled(commands.data, params, data.KEY)})
             if self._data_size(str(commands.data)) > disk.size:
@@ -249,6 +268,7 @@ class _CellMaker:
             space=space.name,
             has_disk=space.has_disk,
             disk=disk,
+            further_disks=disks.further(self._table("disks", params), first, disk.size, self._choices),
             crash=crash,
             faults=crash_faults | disk_faults,
             destination=destination,
@@ -263,6 +283,7 @@ class _CellMaker:
         )
         generated.check(cell, self._table("crash", params))
         spaces.check(cell, method)
+        disks.check(cell)
         cell = wrapped.settle(cell, program, method)
         crash = cell.crash.model_copy(update={"restart": restarts(cell, method)})
         cell = cell.model_copy(update={"crash": crash})

@@ -64,10 +64,14 @@ def check(cell: Cell, method: MethodTraits) -> None:
 
 def on_a_model(cell: Cell, space: SpaceTraits) -> Cell:
     """The same test in a space with no disk, without what has no meaning there."""
+    filesystem = Filesystem.model_validate(space.filesystem)
     update = {
         "space": space.name,
         "has_disk": False,
-        "filesystem": Filesystem.model_validate(space.filesystem),
+        "filesystem": filesystem,
+        "further_disks": tuple(
+            one.model_copy(update={"filesystem": filesystem}) for one in cell.further_disks
+        ),
         "faults": {},
         "checkers": tuple(name for name in cell.checkers if name != "fsck"),
     }

@@ -33,6 +33,8 @@ _FIXED: dict[str, type[BaseModel]] = {
 _TEMPLATED_WORKLOAD_KEYS = ("journal", "trace")
 # No plan can leave these to an axis by mistake, and people number their repeats with `run`.
 _REQUIRED = ("run", "recover", "check", "state", "type", "data", "generate")
+# A program's own axis is too likely to be named like these: `path`, `format`, `layer`.
+_COMMON_WORDS = ("paths", "layers", "format", "attach", "detach")
 _LEAST_LIKENESS = 0.75
 
 
@@ -45,7 +47,7 @@ def notes(
     """A note for each axis that nothing can be using. One that is named like a setting is refused instead."""
     if workload.journal:
         return ()  # a bundled workload lists its axes, and the loader has refused any other
-    templated = [workload.trace, workload.data, *(tables.get(name) for name in _TEMPLATED)]
+    templated = [workload.trace, workload.data, *(tables.get(name) for name in (*_TEMPLATED, "disks"))]
     own = [axis for axis in axes if axis not in {*matrix.BUILT_IN, *matrix.placeholders(templated)}]
     # The value of an axis may be a command too.
     texts = [*workload.commands.values(), *(str(value) for axis in own for value in axes[axis])]
@@ -103,7 +105,7 @@ def _advice(axis: str, has_destination: bool) -> Iterator[tuple[str, str]]:
     for table, model in (_FIXED | _TEMPLATED).items():
         if table == "destination" and not has_destination:
             continue
-        for key in model.model_fields.keys() - _REQUIRED:
+        for key in model.model_fields.keys() - _REQUIRED - set(_COMMON_WORDS):
             if table in _TEMPLATED or key in _TEMPLATED_WORKLOAD_KEYS:
                 yield key, f'To vary {key}, add {key} = "{{{{ {axis} }}}}" to [{table}].'
             else:

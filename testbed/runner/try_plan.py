@@ -16,6 +16,7 @@ from testbed.plan.data import size_of
 from testbed.plan.faults import for_a_check, named
 from testbed.plan.loader import Plan
 from testbed.plan.tables.filesystems import DEFAULT_FILESYSTEM
+from testbed.plan.tables.guest import REGISTRY_PREFIX
 from testbed.plan.tables.workload import bundled_workload
 from testbed.runner import plans
 
@@ -31,6 +32,7 @@ _FLAGS = {
     "guest.files": "--file",
     "guest.image": "--image",
     "workload.data": "--data",
+    "disk.paths": "--path",
     "crash.faults": "--fault",
     "matrix.filesystem": "--filesystem",
     "matrix.setup": "--setup",
@@ -55,6 +57,7 @@ class Question:
     data: str | None = None
     durable: bool = False
     faults: Sequence[str] = ()
+    paths: Sequence[str] = ()
 
     @classmethod
     def of(
@@ -70,6 +73,7 @@ class Question:
         data: str | None = None,
         durable: bool = False,
         faults: Sequence[str] = (),
+        folders: Sequence[str] = (),
     ) -> "Question":
         paths = list(dict.fromkeys(_existing(file, "--file") for file in files))
         if image is not None and (not image or os.path.exists(image)):
@@ -88,6 +92,7 @@ class Question:
             None if data is None else _existing(data, "--data"),
             durable,
             _faults(faults),
+            list(folders),
         )
 
     @property
@@ -100,14 +105,20 @@ class Question:
     @property
     def is_of_the_exit(self) -> bool:
         """Nothing is asked of the time before it. On an empty disk, no path existed that could be half changed."""
-        return not (self.atomic or self.check) and (self.durable or not (self.setup or self.data))
+        is_empty = not (self.setup or self.data or self.paths or self._may_have_volumes)
+        return not (self.atomic or self.check) and (self.durable or is_empty)
+
+    @property
+    def _may_have_volumes(self) -> bool:
+        image = str(self.guest["image"] or "")
+        return image.startswith(("/", REGISTRY_PREFIX)) and not image.endswith(".toml")
 
     @property
     def disk(self) -> dict[str, object]:
         """The plan's table. There is no flag for the size, so the disk has room to write all the data again."""
         with errors_in_flags():
             size = size_of(Path.cwd(), self.data, _ROOM_FOR_A_PATH) if self.data else 0
-        return {"size": f"{2 + 3 * size // GiB}GiB"} if size > GiB // 8 else {}
+        return {"size": f"{2 + 3 * size // GiB}GiB" if size > GiB // 8 else None, "paths": self.paths}
 
 
 def make(question: Question) -> Plan:

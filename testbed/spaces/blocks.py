@@ -17,7 +17,7 @@ from testbed.disk.crash_states import CrashState, CrashStateDisk
 from testbed.disk.overlay import Overlay, ReadableDisk
 from testbed.disk.unreadable import Unreadable
 from testbed.judge.traits import SpaceTraits
-from testbed.plan.tables.filesystems import Filesystem
+from testbed.plan.cell import Cell
 from testbed.spaces.space import StateSpace
 from testbed.store.cell_folder import CellFolder
 from testbed.syscalls.model import CallModel
@@ -63,7 +63,7 @@ class Blocks(StateSpace):
             takes_digest=takes_digest,
             unflushed=self.model.epoch_at(cut).choices,
             trees=trees,
-            filesystem=recovery.cell.filesystem,
+            cell=recovery.cell,
             space=self,
         )
         return replace(recovery.check(check), reads=check.disk.reads, lacks_probe=check.lacks_probe)
@@ -98,7 +98,7 @@ class _InferringCheck(Check):
         int, Sized
     ]  # the sectors in which the states of its epoch differ, each with its contents
     trees: TreeCache
-    filesystem: Filesystem
+    cell: Cell
     space: Blocks
     lacks_probe: bool = False
 
@@ -106,8 +106,10 @@ class _InferringCheck(Check):
         self._device = Overlay.over(self.disk)
         return self._device
 
-    def after_mount(self, guest: Guest) -> None:
-        self.lacks_probe = not read_ahead.leave_out(guest, self.disk, self.filesystem)
+    def after_mount(self, guest: Guest, has_mounted: bool) -> None:
+        # Otherwise some volumes may not even have been tried, and the layers are gone.
+        if has_mounted or not (self.cell.further_disks or self.cell.filesystem.layers):
+            self.lacks_probe = not read_ahead.leave_out(guest, self.disk, self.cell)
 
     def look(self, mounted: Mounted) -> Checked:
         if not self.takes_digest:
@@ -134,7 +136,7 @@ class _InferringCheck(Check):
         trees = self.trees
         if not trees.are_large and (digest := tree_cache.small_digest(mounted)):
             return digest
-        if not trees.digests_large_trees or not self.filesystem.traits.maps_extents:
+        if not trees.digests_large_trees or not any(one.maps_extents for one in self.cell.filesystems):
             return None
         limits = tree_cache.MAX_ENTRIES_OF_A_LARGE_TREE, tree_cache.MAX_WRITTEN_BYTES
         digest = mounted.guest.files.digest(*limits, mounted.seconds, self.space.written(self._device))

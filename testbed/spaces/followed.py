@@ -1,5 +1,7 @@
 """An execution whose calls tell all that happened to its files, and the models that can be built from them."""
 
+from collections.abc import Sequence
+
 from testbed.base import limits, spans
 from testbed.check.runner import RecoveryRunner
 from testbed.check.trees import TreeReader
@@ -17,6 +19,7 @@ from testbed.syscalls.posix import PosixStates
 from testbed.syscalls.posix_trace import PosixCrashModel
 from testbed.syscalls.record import Record
 from testbed.syscalls.wording import decoded, describe, on_one_line
+from testbed.trace.layout import Outage
 
 
 class CannotFollow(Inconclusive):
@@ -52,15 +55,18 @@ class Followed:
                 "Use smaller files or fewer calls, or test this program on a real filesystem, such as ext4.",
             )
         seen = self._recovery.guest.retrying(lambda: self._reader.crashed(final))
-        keeps_inodes = self._recovery.cell.filesystem.traits.keeps_inodes
+        keeps_inodes = self._recovery.cell.keeps_inodes
         if missing := Comparison(self.calls, spans.NEVER, seen.tree, keeps_inodes).missing:
             raise CannotFollow(f"the calls do not explain what {_shown(missing[0].path)} holds after run")
 
-    def states(self, orders: Orders | None = None) -> PosixStates:
-        """With no `orders`, those of `posix`. Each has a record of its own, since it gives the calls their places."""
+    def states(self, orders: Sequence[Orders] = (), outage: Outage | None = None) -> PosixStates:
+        """`orders` has those of each volume; with none, the states are those of `posix`.
+
+        Each has a record of its own, since it gives the calls their places. By default the outage is the trace's.
+        """
         calls = CallModel(self._reader.start, self._record())
         try:
-            return (
+            states = (
                 OrderedStates(calls, orders)
                 if orders
                 else PosixStates(calls, self._recovery.cell.disk.sector)
@@ -70,10 +76,14 @@ class Followed:
                 f"the data of {_shown(str(error))} is past the record's limit",
                 "Move bulk writes from run to setup.",
             ) from None
+        states.limit_to(outage or self._folder.trace(self.trace).layout.outage)
+        return states
 
-    def model(self, orders: Orders | None, folder: CellFolder, trace: str) -> PosixCrashModel:
+    def model(
+        self, orders: Sequence[Orders], folder: CellFolder, trace: str, outage: Outage | None = None
+    ) -> PosixCrashModel:
         """Its imaginary trace goes into `folder`."""
-        states = self.states(orders)
+        states = self.states(orders, outage)
         posix_trace.write(
             states, states.calls.record, self._folder.trace(self.trace), folder.trace_path(trace)
         )

@@ -125,7 +125,7 @@ class TreeChecks:
         states, tree = crashed.states, crashed.tree()
         paths, sizes = tree.paths(), {node: one.content.size for node, one in tree.nodes.items()}
         large = [node for node in paths if node in states.sectors_of and sizes[node] > PAGE]
-        large = large if recovery.cell.filesystem.traits.maps_extents else []
+        large = large if any(one.maps_extents for one in recovery.cell.filesystems) else []
         size = sum(sizes[node] for node in paths)
         is_small = len(paths) <= tree_cache.MAX_ENTRIES and size <= tree_cache.MAX_BYTES
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 
+from testbed.base import limits
 from testbed.errors import Inconclusive
 from testbed.judge.evidence import (
     Baseline,
@@ -16,15 +17,15 @@ from testbed.judge.evidence import (
     ScheduleOutcome,
 )
 from testbed.plan.cell import Cell
+from testbed.plan.tables.disks import DATA, Volume
 from testbed.store import schema, shared_lines
-
-_DATA = "/data"
 
 
 def store_cell(cell: Cell) -> schema.Settings:
     fields = cell.model_dump(mode="json")
     fields["journal"] = fields.pop("bundled_workload")
-    fields["disks"] = [{"path": _DATA, **fields.pop("disk"), "filesystem": fields.pop("filesystem")}]
+    first = {"path": DATA, **fields.pop("disk"), "filesystem": fields.pop("filesystem")}
+    fields["disks"] = [first, *({**disk, "sector": cell.disk.sector} for disk in fields.pop("further_disks"))]
     fields["space"] = {"name": cell.space, "has_disk": fields.pop("has_disk")}
     fields["faults"] = [{"name": name, "value": value} for name, value in cell.faults.items()]
     return schema.Settings.model_validate(fields)
@@ -34,11 +35,12 @@ def load_cell(stored: schema.Settings) -> Cell:
     """The settings are validated as a plan's are, since a run folder may come from anywhere."""
     fields = stored.model_dump()
     fields["bundled_workload"] = fields.pop("journal")
-    if [disk.path for disk in stored.disks] != [_DATA]:
-        raise ValueError(f"this release has one disk, on {_DATA}")
-    (disk,) = fields.pop("disks")
-    fields["disk"] = {"size": disk["size"], "sector": disk["sector"]}
-    fields["filesystem"] = disk["filesystem"]
+    if [disk.path for disk in stored.disks[:1]] != [DATA] or len(stored.disks) > limits.DISKS:
+        raise ValueError(f"a cell has from 1 to {limits.DISKS} disks, and the first is on {DATA}")
+    first, *further = fields.pop("disks")
+    fields["disk"] = {key: first[key] for key in ("size", "sector", "paths")}
+    fields["filesystem"] = first["filesystem"]
+    fields["further_disks"] = [{key: disk[key] for key in Volume.model_fields} for disk in further]
     fields["space"] = stored.space.name
     fields["has_disk"] = stored.space.has_disk
     fields["faults"] = {fault.name: fault.value for fault in stored.faults}

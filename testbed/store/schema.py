@@ -69,10 +69,18 @@ class _Filesystem(_Table):
     mkfs: str
     mount: str
     repair: bool
+    layers: list[str] = []
+    degraded: bool = False
+    overlay: bool = False
+    format: str | None = None
+    attach: str | None = None
+    detach: str | None = None
 
 
 class _Disk(_Table):
+    name: str = "data"
     path: str  # where it is mounted
+    paths: list[str] | None = []  # further folders on it. None stands for those of a container image
     size: int
     sector: int
     filesystem: _Filesystem
@@ -100,6 +108,7 @@ class _Crash(_Table):
     lose_cache: bool
     schedules: list[str] | None
     restart: bool
+    disks: int | None = None
 
 
 class _Destination(_Table):

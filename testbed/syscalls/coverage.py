@@ -1,6 +1,7 @@
 """Which sync covers which effect. docs/explanations.md has the rules."""
 
 from collections import defaultdict
+from collections.abc import Callable
 
 from testbed.base.spans import Span
 from testbed.syscalls.effects import Attributes, Effect, Resize, Write
@@ -19,8 +20,8 @@ class Coverage:
         for owner in effect.owners:
             (self._attributes if isinstance(effect, Attributes) else self._data)[owner].append(effect)
 
-    def sync_all(self, sync: RecordedCall) -> None:
-        for node in self._data.keys() | self._attributes.keys():
+    def sync_all(self, sync: RecordedCall, is_reached: Callable[[int], bool]) -> None:
+        for node in filter(is_reached, self._data.keys() | self._attributes.keys()):
             self.sync(sync, node, with_attributes=True)
 
     def sync(self, sync: RecordedCall, node: int, with_attributes: bool, part: Span | None = None) -> None:

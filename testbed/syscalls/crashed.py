@@ -37,7 +37,7 @@ class Crashed:
 
     def __init__(self, states: "PosixStates", chosen: Choice) -> None:
         self.states = states
-        self.chosen = chosen
+        self.chosen = states.with_the_powered(chosen)
         self._answers: dict[Question, Hashable] = {}
         self._kept: dict[Naming, bool] = {}
 

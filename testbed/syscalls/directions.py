@@ -8,7 +8,7 @@ from testbed.base import spans
 from testbed.base.spans import Span
 from testbed.syscalls.content import PAGE
 from testbed.syscalls.effects import Effect, Write
-from testbed.syscalls.ordered import LAST_SYNC, OrderedCrash
+from testbed.syscalls.ordered import Journal, OrderedCrash
 from testbed.syscalls.parts import Part, Version, last_up_to
 from testbed.syscalls.record import RecordedCall
 
@@ -21,7 +21,7 @@ class Directions:
     last_sync: int = (
         -1
     )  # the tree has what the syncs up to this moment cover, even one that returns at that very point
-    commit: Effect | None = None
+    commits: dict[int, Effect] = field(default_factory=dict)  # by volume
     write_backs: dict[Effect, list[Span]] = field(default_factory=dict)  # pages of that effect's file
     splits: dict[Effect, int] = field(default_factory=dict)  # the offset at which the first part ends
     # For the explanation: the files that recovery reads, and of those the paths of the ones that lack data.
@@ -33,8 +33,8 @@ class Directions:
 
     def is_synced(self, effect: Effect) -> bool:
         """By the crash; or, if it comes before the commit, by then. A later sync would commit more to write it."""
-        if self.commit and effect.number <= self.commit.number:
-            return effect.covered_by(self.commit.call.call.cut) is not None
+        if (commit := self.commits.get(effect.volume)) and effect.number <= commit.number:
+            return effect.covered_by(commit.call.call.cut) is not None
         return any(map(self.has_returned, effect.syncs.values()))
 
 
@@ -45,18 +45,18 @@ def towards(tree: OrderedCrash, cut: int, read: Collection[int], commits_late: b
     `commits_late`, the commit waits until just before the next change of metadata.
     """
     effects, directions = tree.states.calls.effects, Directions(cut, read=read)
-    directions.last_sync = moment.effect if (moment := tree.chosen(LAST_SYNC)) else -1
-    count = tree.states.calls.count(cut)
-    last = min(tree.commit.effect, count - 1) if tree.commit else -1  # that of a store may name a later one
-    in_order = tree.states.after(count)
-    if commits_late:
-        later = (number for number in range(last + 1, count) if tree.states.needs_a_commit(effects[number]))
-        last = next(later, count) - 1
-    if last >= 0 and (
-        tree.commit != in_order.commit or not directions.is_synced(effects[last]) or commits_late
-    ):
-        directions.commit = effects[last]
-    for node in tree.states.calls.by_node:
+    count, states = tree.states.calls.count(cut), tree.states
+    cut_off = {effect.volume for effect in effects[:count]} - set(states.outage.powered)
+    journals = [journal for journal in states.journals if journal.volume in cut_off]
+    moments = filter(None, (tree.chosen(journal.last_sync) for journal in journals))
+    directions.last_sync = max((moment.effect for moment in moments), default=-1)
+    in_order = states.after(count)
+    for journal in journals:
+        last = _last_committed(tree, journal, count, commits_late)
+        is_usual = tree.commit(journal) == in_order.commit(journal) and not commits_late
+        if last and not (is_usual and directions.is_synced(last)):
+            directions.commits[journal.volume] = last
+    for node in (node for node in states.calls.by_node if states.journal_of(node).volume in cut_off):
         pages: dict[Effect, list[Span]] = defaultdict(list)
         for effect, part in _write_backs(tree, node):
             if not directions.is_synced(effect):
@@ -71,11 +71,21 @@ def towards(tree: OrderedCrash, cut: int, read: Collection[int], commits_late: b
     return directions
 
 
+def _last_committed(tree: OrderedCrash, journal: Journal, count: int, commits_late: bool) -> Effect | None:
+    """The effect after which the volume commits. With `commits_late`, that may be one on another volume."""
+    states, commit = tree.states, tree.commit(journal)
+    last = min(commit.effect, count - 1) if commit else -1  # that of a store may name a later one
+    if commits_late:
+        later = (one for one in states.calls.effects[last + 1 : count] if one.volume == journal.volume)
+        last = next((one.number for one in later if states.needs_a_commit(one)), count) - 1
+    return states.calls.effects[last] if last >= 0 else None
+
+
 def _write_backs(tree: OrderedCrash, node: int) -> Iterator[tuple[Effect, Span]]:
     states, written = tree.states, tree.written(node)
     effects = states.calls.effects
-    if states.orders.data != "in place":
-        if written and states.orders.data == "copied":
+    if (data := states.orders_of(node).data) != "in place":
+        if written and data == "copied":
             yield effects[written.effect], (0, spans.NEVER // PAGE - 1)
         return
     size, last_page = tree.size(node), (written.size - 1) // PAGE if written else None

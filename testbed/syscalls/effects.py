@@ -16,6 +16,7 @@ class Effect(ABC):
     node: int
     path: str  # the node's at the time; if it had none, the one that it is given later
     number: int = field(default=0, init=False)  # its place among all effects
+    volume: int = field(default=0, init=False)
     # The first sync to cover it, by the node that must be synced: the file, or for a name its directory.
     syncs: dict[int, RecordedCall] = field(default_factory=dict, init=False)
 

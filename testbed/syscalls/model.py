@@ -43,8 +43,13 @@ class Sync:
     """A call that syncs, or that only starts write-back."""
 
     call: RecordedCall
-    node: int | None  # None for the whole filesystem
+    node: int | None  # None for a whole filesystem
     part: Span | None = None  # the bytes, if not all
+
+    @property
+    def volume(self) -> int | None:
+        """For a whole filesystem: which one. None stands for all."""
+        return self.call.call.volume
 
     @property
     def covers_attributes(self) -> bool:
@@ -175,7 +180,7 @@ class CallModel:
     def _add(self, effect: Effect) -> None:
         if isinstance(effect, Write | Resize):
             self._admit(effect)
-        effect.number = len(self.effects)
+        effect.number, effect.volume = len(self.effects), self.final.nodes[effect.node].volume
         self.effects.append(effect)
         self.by_node[effect.node].append(effect)
         if isinstance(effect, Naming):
@@ -366,7 +371,9 @@ class CallModel:
         if not call.syncs:
             return
         if sync.node is None:
-            self._coverage.sync_all(sync.call)
+            self._coverage.sync_all(
+                sync.call, lambda node: sync.volume in (None, self.final.nodes[node].volume)
+            )
             return
         self._coverage.sync(sync.call, sync.node, sync.covers_attributes, sync.part)
 

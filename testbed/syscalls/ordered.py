@@ -1,13 +1,12 @@
 """The model `posix`, narrowed to the orders that one real filesystem keeps.
 
 A crash state chooses three things: up to which call the metadata was committed; how far each file had been written
-back by then; and, where data is overwritten in place, a version of each sector.
+back by then; and, where data is overwritten in place, a version of each sector. Each volume commits by itself.
 """
 
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
 
 from testbed.base.spans import NEVER
 from testbed.syscalls import flags
@@ -21,21 +20,29 @@ from testbed.syscalls.parts import Part, Version, last_up_to
 from testbed.syscalls.posix import PosixStates, series_of_stores
 from testbed.syscalls.record import RecordedCall
 
-COMMIT = Part(-1, "commit")
-# How far syncs have forced the commit, while later metadata is still pending.
-LEAST_COMMIT = Part(-1, "commit", 1)
-# Where a sync commits nothing: the moment at which the last one has returned.
-LAST_SYNC = Part(-1, "commit", 2)
+
+class Journal:
+    """One volume's orders, and the parts that say how far it has committed."""
+
+    def __init__(self, volume: int, orders: Orders, calls: CallModel) -> None:
+        self.volume = volume
+        self.orders = orders
+        self.commit = Part(-1 - volume, "commit")
+        # How far syncs have forced the commit, while later metadata is still pending.
+        self.least_commit = Part(-1 - volume, "commit", 1)
+        # Where a sync commits nothing: the moment at which the last one has returned.
+        self.last_sync = Part(-1 - volume, "commit", 2)
+        self.own_syncs = None if orders.syncs_commit else OwnSyncs(calls, orders.syncs_names)
 
 
 class OrderedStates(PosixStates):
     """A file's part `size` says how far it was written back."""
 
-    lower_bounds = {COMMIT: LEAST_COMMIT}
-
-    def __init__(self, calls: CallModel, orders: Orders) -> None:
+    def __init__(self, calls: CallModel, orders: Sequence[Orders]) -> None:
+        """`orders` has those of each volume."""
         super().__init__(calls, PAGE)
-        self.orders = orders
+        self.journals = [Journal(volume, own, calls) for volume, own in enumerate(orders)]
+        self.lower_bounds = {journal.commit: journal.least_commit for journal in self.journals}
         self.resizes: dict[int, list[Version]] = defaultdict(list)
         self.write_backs: dict[int, list[Version]] = defaultdict(list)
         self.replacings: dict[int, list[Version]] = defaultdict(list)
@@ -43,21 +50,29 @@ class OrderedStates(PosixStates):
         self.appends: dict[Part, list[Version]] = defaultdict(list)
         self.allocations: dict[Part, list[Version]] = defaultdict(list)
         self._commits: dict[int, list[Effect]] = defaultdict(list)
-        self.own_syncs = None if orders.syncs_commit else OwnSyncs(calls, orders.syncs_names)
         self.own_changes = {
             node: [effect for effect in effects if not isinstance(effect, Naming)]
             for node, effects in calls.by_node.items()
         }
         self._out_of_order = set(_written_back_out_of_order(calls))
         # The file's `size` tells which of these stores it has. A commit for each would only square the states.
-        series = series_of_stores(calls) if orders.data == "copied" else ()
-        self._commits_with = {store: stores[-1] for stores in series for store in stores}
+        self._commits_with = {
+            store: stores[-1]
+            for stores in series_of_stores(calls)
+            for store in stores
+            if self.orders_of(store.node).data == "copied"
+        }
         for effect in calls.effects:
             self._index(effect)
         self.changes = {effect: list(self._narrowed(effect)) for effect in calls.effects}
-        self.parts = sorted(
-            {LEAST_COMMIT, LAST_SYNC, *(part for made in self.changes.values() for part, _ in made)}
-        )
+        of_syncs = (part for journal in self.journals for part in (journal.least_commit, journal.last_sync))
+        self.parts = sorted({*of_syncs, *(part for made in self.changes.values() for part, _ in made)})
+
+    def journal_of(self, node: int) -> Journal:
+        return self.journals[self.calls.base.nodes[node].volume % len(self.journals)]
+
+    def orders_of(self, node: int) -> Orders:
+        return self.journal_of(node).orders
 
     def crashed(self, chosen: Choice) -> "OrderedCrash":
         return OrderedCrash(self, chosen)
@@ -68,23 +83,31 @@ class OrderedStates(PosixStates):
         return self.crashed({part: version for one in effects for part, version in self.changes[one]}.get)
 
     def needs_a_commit(self, effect: Effect) -> bool:
-        return any(part == COMMIT for part, _ in self.changes[effect][:1])
+        return any(part.kind == "commit" for part, _ in self.changes[effect][:1])
 
     def made_durable(self, sync: Sync, covered: Mapping[Part, Version]) -> dict[Part, Version]:
         """To keep a size, or a file's own metadata, a journal commits all that came before."""
-        if self.own_syncs and sync.node is not None:
-            promised = {part: version for part, version in covered.items() if part != COMMIT}
-            return promised | {LAST_SYNC: Version(sync.call.ended)}
-        effects = [version.effect for part, version in covered.items() if part.kind == "size"]
-        if self.orders.syncs_names and sync.node is not None:
+        for journal in self.journals if sync.node is None else [self.journal_of(sync.node)]:
+            covered = self._committed(journal, sync, covered)
+        return dict(covered)
+
+    def _committed(
+        self, journal: Journal, sync: Sync, covered: Mapping[Part, Version]
+    ) -> Mapping[Part, Version]:
+        if journal.own_syncs and sync.node is not None:
+            promised = {part: version for part, version in covered.items() if part != journal.commit}
+            return promised | {journal.last_sync: Version(sync.call.ended)}
+        sizes = (one for one in covered.items() if one[0].kind == "size")
+        effects = [version.effect for part, version in sizes if self.journal_of(part.node) is journal]
+        if journal.orders.syncs_names and sync.node is not None:
             own = self._commits.get(sync.node, [])
             count = bisect_right(own, sync.call.began, key=lambda effect: effect.call.ended)
             if count and sync.call.call.name == "fsync":
                 effects.append(own[count - 1].number)
             elif count and isinstance(own[0], Naming) and own[0].verb == "create":
                 effects.append(own[0].number)
-        commit = _later(covered.get(COMMIT), Version(max(effects), NEVER) if effects else None)
-        return {**covered, COMMIT: commit} if commit else dict(covered)
+        commit = _later(covered.get(journal.commit), Version(max(effects), NEVER) if effects else None)
+        return {**covered, journal.commit: commit} if commit else covered
 
     def _index(self, effect: Effect) -> None:
         node = effect.node
@@ -92,7 +115,8 @@ class OrderedStates(PosixStates):
             self.resizes[node].append(Version(effect.number, effect.size))
         if not isinstance(effect, Write):
             self._commits[node].append(effect)
-            if isinstance(effect, Naming) and self.orders.replacing_writes_back and self._replaces(effect):
+            writes_back = self.orders_of(node).replacing_writes_back
+            if isinstance(effect, Naming) and writes_back and self._replaces(effect):
                 self.replacings[node].append(Version(effect.number))
             return
         self.write_backs[node] += self._write_backs(effect)
@@ -111,23 +135,25 @@ class OrderedStates(PosixStates):
     def _write_backs(self, write: Write) -> list[Version]:
         """A write that passes the page cache gets its size at once."""
         is_whole = isinstance(write, Zeroing) or (write.call.call.flags or 0) & flags.O_DIRECT
-        if self.orders.data == "in place":
+        orders = self.orders_of(write.node)
+        if orders.data == "in place":
             sizes = [version for part, version in self.changes[write] if part.kind == "size"]
             return sizes[-1:] if is_whole else sizes
-        unit, end = self.orders.write_bytes, write.offset + write.length
+        unit, end = orders.write_bytes, write.offset + write.length
         cuts = () if is_whole else range(write.offset // PAGE * PAGE + unit, end, unit)
         return [Version(write.number, cut) for cut in (*cuts, end)]
 
     def _narrowed(self, effect: Effect) -> Iterator[tuple[Part, Version]]:
-        commit = COMMIT, Version(self._commits_with.get(effect, effect).number, NEVER)
+        journal = self.journal_of(effect.node)
+        commit = journal.commit, Version(self._commits_with.get(effect, effect).number, NEVER)
         write_backs = self._write_backs(effect) if isinstance(effect, Write) else []
-        if self.orders.data == "journaled":
-            yield from ((COMMIT, version) for version in write_backs[:-1])
+        if journal.orders.data == "journaled":
+            yield from ((journal.commit, version) for version in write_backs[:-1])
             yield commit
             return
         if write_backs or not isinstance(effect, Write):
             yield commit
-        if self.orders.data == "in place":
+        if journal.orders.data == "in place":
             yield from (
                 one for one in self.changes[effect] if one[0].kind == "sector" and self._is_free(one[0])
             )
@@ -146,21 +172,24 @@ class OrderedCrash(Crashed):
     def __init__(self, states: OrderedStates, chosen: Choice) -> None:
         super().__init__(states, chosen)
         self._written: dict[int, Version | None] = {}
+        self._commits: dict[Journal, Version | None] = {}
 
-    @cached_property
-    def commit(self) -> Version | None:
-        return _later(self.chosen(COMMIT), self.chosen(LEAST_COMMIT))
+    def commit(self, journal: Journal) -> Version | None:
+        if journal not in self._commits:
+            self._commits[journal] = _later(self.chosen(journal.commit), self.chosen(journal.least_commit))
+        return self._commits[journal]
 
     def commit_of(self, node: int) -> Version | None:
         """How far a file's own metadata is committed."""
-        return self._reach(self.states.own_changes.get(node, []))
+        return self._reach(node, self.states.own_changes.get(node, []))
 
-    def _reach(self, effects: Sequence[Effect]) -> Version | None:
-        """For the effects of one file or one entry."""
-        own_syncs, commit = self.states.own_syncs, self.commit
+    def _reach(self, node: int, effects: Sequence[Effect]) -> Version | None:
+        """For the effects of one file, or of one entry of a directory."""
+        journal = self.states.journal_of(node)
+        own_syncs, commit = journal.own_syncs, self.commit(journal)
         if not own_syncs or not effects or (commit and commit.effect >= effects[-1].number):
             return commit
-        moment = self.chosen(LAST_SYNC) if own_syncs.is_ever_kept(effects[0]) else None
+        moment = self.chosen(journal.last_sync) if own_syncs.is_ever_kept(effects[0]) else None
         last = own_syncs.last(effects, moment.effect) if moment else -1
         return _later(commit, Version(last, NEVER) if last >= 0 else None)
 
@@ -170,8 +199,9 @@ class OrderedCrash(Crashed):
             states = self.states
             versions = states.write_backs.get(node, ())
             most = last_up_to(versions, self.commit_of(node)) if versions else None
-            least = most and last_up_to(versions, last_up_to(states.replacings.get(node, ()), self.commit))
-            if most and least != most and states.orders.data != "journaled":
+            journal, replacings = states.journal_of(node), states.replacings.get(node, ())
+            least = most and last_up_to(versions, last_up_to(replacings, self.commit(journal)))
+            if most and least != most and journal.orders.data != "journaled":
                 chosen = self.chosen(Part(node, "size"))
                 most = _later(least, chosen and min(chosen, most))
             self._written[node] = most
@@ -179,7 +209,7 @@ class OrderedCrash(Crashed):
 
     def last_naming(self, folder: int, name: str) -> Naming | None:
         namings = self.states.calls.by_entry.get((folder, name), [])
-        reach = self._reach(namings) if namings else None
+        reach = self._reach(folder, namings) if namings else None
         count = reach and bisect_right(namings, reach.effect, key=lambda one: one.number)
         return namings[count - 1] if count else None
 
@@ -192,7 +222,7 @@ class OrderedCrash(Crashed):
         if part.kind == "size":
             resizes = self.states.resizes.get(part.node, ())
             return _later(last_up_to(history, written), last_up_to(resizes, self.commit_of(part.node)))
-        if self.states.orders.data != "in place":
+        if self.states.orders_of(part.node).data != "in place":
             return _reached(history, part, written)
         least, most = self._least(part, written), self._most(part, history)
         if not most or least == most:
@@ -204,7 +234,8 @@ class OrderedCrash(Crashed):
         """A size comes after the blocks that it covers. Within the last block, it may come before an append."""
         states = self.states
         is_last = written and part.number == (written.size - 1) // PAGE
-        by_part = states.allocations if is_last and not states.orders.size_follows_data else states.appends
+        size_comes_first = is_last and not states.orders_of(part.node).size_follows_data
+        by_part = states.allocations if size_comes_first else states.appends
         return _reached(by_part.get(part, []), part, written)
 
     def _most(self, part: Part, history: list[Version]) -> Version | None:
@@ -256,7 +287,8 @@ def _written_back_out_of_order(calls: CallModel) -> Iterator[int]:
             )  # ext4 then commits the size that it has in memory
         for sync in syncs.get(one, ()):
             if sync.node is None:
-                dirty.clear()
+                for node in [node for node in dirty if sync.volume in (None, calls.base.nodes[node].volume)]:
+                    del dirty[node]
             elif (part := _range_written_back(sync)) and skips(sync.node, *part):
                 yield sync.node
 

@@ -13,9 +13,13 @@ class Part(NamedTuple):
     """Parts sort so that what one sync covers lies together."""
 
     node: int  # for a name, its directory
-    kind: Literal["attribute", "commit", "name", "sector", "size"]
+    kind: Literal["attribute", "commit", "name", "powered", "sector", "size"]
     number: int = 0  # the effect that changes the name, or the sector's number in its file
     xattr: str = ""
+
+
+# The last effect on any volume that keeps its power. Those have all effects up to it, and no other.
+POWERED = Part(-1, "powered")
 
 
 class Version(NamedTuple):

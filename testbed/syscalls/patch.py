@@ -5,9 +5,9 @@ import stat
 from dataclasses import dataclass
 
 from testbed.syscalls.content import PAGE, Content, pages_of
-from testbed.syscalls.tree import Node, Tree
+from testbed.syscalls.tree import ROOT, Node, Tree
 
-# A directory for files that are between two names.
+# A directory for files that are between two names. Each volume has its own, since no rename leaves a filesystem.
 _ASIDE = ".testbed-patch"
 
 
@@ -41,13 +41,21 @@ def _change_names(old: Tree, new: Tree) -> list[Step]:
     before, after = ({(f, posixpath.basename(p), n): p for p, f, n in tree.walk()} for tree in (old, new))
     if before.keys() == after.keys():
         return []
-    steps, aside, moved_back = [Step(("mkdir", _ASIDE))], set(), set()
-    for entry, path in reversed(before.items()):
-        if entry not in after:
-            steps.append(
-                Step(("unlink", path) if entry[2] in aside else ("rename", path, f"{_ASIDE}/{entry[2]}"))
-            )
-            aside.add(entry[2])
+    roots = {old.nodes[node].volume: path for (_, _, node), path in reversed(before.items())}
+    roots[old.nodes[ROOT].volume] = ""
+    going = [
+        (path, entry[2], old.nodes[entry[0]].volume) for entry, path in before.items() if entry not in after
+    ]
+    folders = {volume: posixpath.join(roots[volume], _ASIDE) for _, _, volume in going}
+    steps, aside, moved_back = (
+        [Step(("mkdir", folder)) for folder in folders.values()],
+        dict[int, str](),
+        set(),
+    )
+    for path, number, volume in reversed(going):
+        place = f"{folders[volume]}/{number}"
+        steps.append(Step(("unlink", path) if number in aside else ("rename", path, place)))
+        aside.setdefault(number, place)
     coming = [(path, entry[2]) for entry, path in after.items() if entry not in before]
     placed = {entry[2]: path for entry, path in after.items() if entry in before}
     # A name that stays may be in a directory that is still aside, so links wait until all directories are in place.
@@ -55,16 +63,14 @@ def _change_names(old: Tree, new: Tree) -> list[Step]:
         if number in placed:
             steps.append(Step(("link", placed[number], path)))
         elif number in aside:
-            steps.append(Step(("rename", f"{_ASIDE}/{number}", path)))
+            steps.append(Step(("rename", aside[number], path)))
             moved_back.add(number)
         else:
             steps.append(_create(path, new.nodes[number]))
         placed[number] = path
-    left = sorted(aside - moved_back)
-    steps += (
-        Step(("rmdir" if old.nodes[number].is_folder else "unlink", f"{_ASIDE}/{number}")) for number in left
-    )
-    return [*steps, Step(("rmdir", _ASIDE))]
+    left = sorted(aside.keys() - moved_back)
+    steps += (Step(("rmdir" if old.nodes[number].is_folder else "unlink", aside[number])) for number in left)
+    return [*steps, *(Step(("rmdir", folder)) for folder in folders.values())]
 
 
 def _create(path: str, node: Node) -> Step:

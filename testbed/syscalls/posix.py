@@ -2,34 +2,38 @@
 
 Each thing that may reach the disk by itself is a *part*: one change of names, a file's size, one of its attributes, one
 sector of its data. A crash leaves each part at any of its versions since its last sync, whatever the others hold.
+A sync covers nothing on another volume.
 """
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import groupby, pairwise
-from typing import ClassVar
 
 from testbed.base import limits, spans
 from testbed.syscalls.content import PAGE, Content, pages_of
 from testbed.syscalls.crashed import Choice, Crashed
 from testbed.syscalls.effects import Attributes, Effect, Naming, Resize, Write, Zeroing
 from testbed.syscalls.model import CallModel, Sync
-from testbed.syscalls.parts import TIMES, Part, Version, part_of, times_set_by
+from testbed.syscalls.parts import POWERED, TIMES, Part, Version, part_of, times_set_by
 from testbed.syscalls.patch import UnknownData
 from testbed.syscalls.tree import ROOT, Tree
 from testbed.trace.format import too_many_sectors
+from testbed.trace.layout import Outage
 
 
 class PosixStates:
     """The parts of one execution, and their versions. Raises `UnknownData`."""
 
-    # For a part with many pending versions: another, which says how far syncs have brought it.
-    lower_bounds: ClassVar[Mapping[Part, Part]] = {}
-
     def __init__(self, calls: CallModel, sector: int) -> None:
         self.calls = calls
         self.sector = sector
+        self.outage = Outage()
+        # For a part with many pending versions: another, which says how far syncs have brought it.
+        self.lower_bounds: Mapping[Part, Part] = {}
+        self._powered: dict[
+            Part, list[tuple[int, Version]]
+        ] = {}  # each version with the number of its effect
         self.data: dict[tuple[Part, int], bytes] = {}  # of a sector, by effect
         tree = calls.base.copy()
         # What a crash state chooses among. A narrower model has its own.
@@ -41,6 +45,25 @@ class PosixStates:
         self.parts = sorted(self.history)
         self._index_files()
         self._index_names()
+
+    def limit_to(self, outage: Outage) -> None:
+        """Take away every choice on the volumes that keep their power."""
+        self.outage = outage
+        for effect in (effect for effect in self.calls.effects if effect.volume in outage.powered):
+            for part, version in self.changes[effect]:
+                self._powered.setdefault(part, []).append((effect.number, version))
+            self.changes[effect] = [(POWERED, Version(effect.number))]
+        self.parts = sorted({*self.parts, POWERED}) if self._powered else self.parts
+
+    def with_the_powered(self, chosen: Choice) -> Choice:
+        def version_of(part: Part) -> Version | None:
+            if not (versions := self._powered.get(part)):
+                return chosen(part)
+            last = chosen(POWERED)
+            count = bisect_right(versions, last.effect, key=lambda one: one[0]) if last else 0
+            return versions[count - 1][1] if count else None
+
+        return version_of if self._powered else chosen
 
     def crashed(self, chosen: Choice) -> Crashed:
         return Crashed(self, chosen)

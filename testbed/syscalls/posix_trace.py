@@ -15,11 +15,12 @@ from testbed.disk.overlay import Overlay
 from testbed.syscalls.crashed import Crashed, Question
 from testbed.syscalls.effects import Effect, Write
 from testbed.syscalls.model import CallModel, Sync
-from testbed.syscalls.parts import Part, Version
+from testbed.syscalls.parts import POWERED, Part, Version
 from testbed.syscalls.posix import PosixStates, series_of_stores
 from testbed.syscalls.record import Call, Record, RecordedCall
 from testbed.syscalls.tree import Tree
 from testbed.trace.format import Trace, TraceWriter
+from testbed.trace.layout import Layout
 
 SECTOR = 512
 
@@ -33,7 +34,8 @@ def empty_disk(states: PosixStates) -> Overlay:
 
 def write(states: PosixStates, record: Record, captured: Trace, path: Path) -> None:
     """The marks and notes are those of the captured trace. The record's calls get crash points in the new one."""
-    writer, done = _Writer(states, TraceWriter(path, empty_disk(states).size, SECTOR)), 0
+    layout = Layout(outage=states.outage)
+    writer, done = _Writer(states, TraceWriter(path, empty_disk(states).size, SECTOR, layout)), 0
 
     def catch_up(cut: int) -> None:
         nonlocal done
@@ -71,7 +73,8 @@ class _Writer:
                 self._covered[sync].append(effect)
         self._syncs: dict[RecordedCall, list[Sync]] = defaultdict(list)
         for one in states.calls.syncs:
-            if one.call.call.syncs:
+            volume = one.volume if one.node is None else states.calls.base.nodes[one.node].volume
+            if one.call.call.syncs and volume not in states.outage.powered:
                 self._syncs[one.call].append(one)
         self._changed = {part for made in states.changes.values() for part, _ in made}
         self._durable: dict[int, Version] = {}
@@ -81,9 +84,13 @@ class _Writer:
     def begin(self, call: RecordedCall) -> None:
         for effect in self._made.get(call, ()):
             for part, version in self._states.changes[effect]:
-                self._pending.setdefault(self._sectors[part], []).append(version)
-                self._pending_of[part.node].add(self._sectors[part])
-                self.trace.write(self._sectors[part] * SECTOR, _encoded(version))
+                sector = self._sectors[part]
+                if part == POWERED:
+                    self._durable[sector] = version
+                else:
+                    self._pending.setdefault(sector, []).append(version)
+                    self._pending_of[part.node].add(sector)
+                self.trace.write(sector * SECTOR, _encoded(version), fua=part == POWERED)
 
     def finish(self, call: RecordedCall) -> None:
         covered: dict[int, Version] = {}
@@ -221,7 +228,7 @@ class PosixCrashModel(BlockCrashModel):
             cut = start + len(made)
             if cut > last:
                 return
-            if not made or effect in repeats:
+            if not made or effect in repeats or effect.volume in self.states.outage.powered:
                 continue
             change = self._change(effect, [part for part, _ in made], start)
             if self.pending_until(change) >= first:

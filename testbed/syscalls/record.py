@@ -14,7 +14,11 @@ from testbed.base import limits
 from testbed.base.spans import NEVER
 from testbed.syscalls.holds import Hold
 
+# The folders outside /data that lie on a test disk are kept in this one, each under its absolute path.
+OUTSIDE = ".testbed-paths"
+
 _MAX_LINE_BYTES = 4 * limits.MiB
+_VOLUME_SHIFT = 56  # the guest puts the number of a file's volume in the top byte of its inode's
 
 # The ranges of the kernel's own types. Within them a number may still be absurd, as a real program's can be.
 Signed = Annotated[int, Field(ge=-(1 << 63), lt=1 << 63)]
@@ -26,8 +30,14 @@ Name = Annotated[str, Field(pattern=r"^[\x00-\xff]*$")]
 
 
 def inside(path: str | None) -> str | None:
-    """An absolute path as seen from /data, whose own path is empty. None if it is elsewhere."""
-    return path[len("/data/") :] if path and f"{path}/".startswith("/data/") else None
+    """The absolute path of a file on a test disk, as seen from /data, whose own path is empty."""
+    if not path or not path.startswith("/"):
+        return None
+    return path[len("/data/") :] if f"{path}/".startswith("/data/") else OUTSIDE + path
+
+
+def volume_of(inode: int) -> int:
+    return inode >> _VOLUME_SHIFT
 
 
 @dataclass(slots=True)
@@ -95,6 +105,11 @@ class Call:
     @property
     def file(self) -> File | None:
         return self.files[self.target] if 0 <= self.target < len(self.files) else None
+
+    @property
+    def volume(self) -> int | None:
+        """That of its file. None if it has none, as with `sync`, or is to create it."""
+        return volume_of(self.file.inode) if self.file and self.file.mode else None
 
     @property
     def place(self) -> tuple[str, int]:

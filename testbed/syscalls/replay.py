@@ -6,7 +6,7 @@ A second run of the program itself might make other calls, or make them in anoth
 import stat
 import struct
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from testbed.base.limits import MiB
 from testbed.syscalls import flags
@@ -15,7 +15,7 @@ from testbed.syscalls.effects import Attributes, Effect, Naming, Write
 from testbed.syscalls.model import CallModel, Sync
 from testbed.syscalls.parts import times_set_by
 from testbed.syscalls.patch import Step
-from testbed.syscalls.record import RecordedCall
+from testbed.syscalls.record import RecordedCall, volume_of
 from testbed.syscalls.tree import ROOT
 
 _WRITE_BYTES = 32 * MiB  # in one step
@@ -23,9 +23,10 @@ _WAIT_WRITE_WAIT = 7
 
 
 def may_share_blocks(effect: Effect) -> bool:
-    """It is a copy from one file on the disk to another."""
+    """It is a copy from one file to another on the same volume."""
     call = effect.call.call
-    return isinstance(effect, Write) and call.name in ("ioctl", "copy_file_range") and all(call.files)
+    is_a_copy = isinstance(effect, Write) and call.name in ("ioctl", "copy_file_range")
+    return is_a_copy and all(file and volume_of(file.inode) == effect.volume for file in call.files)
 
 
 def write_back(node: int, first_page: int = 0, pages: int = 0) -> Step:
@@ -36,10 +37,10 @@ def write_back(node: int, first_page: int = 0, pages: int = 0) -> Step:
 class Steps:
     """Those of one record. Ask for each call's in the order in which they began."""
 
-    def __init__(self, calls: CallModel, shares_blocks: bool) -> None:
-        """With `shares_blocks`, the filesystem can copy a file by giving it the blocks of another."""
+    def __init__(self, calls: CallModel, sharing: Container[int]) -> None:
+        """`sharing` has the volumes that can copy a file by giving it the blocks of another."""
         self._calls = calls
-        self._shares_blocks = shares_blocks
+        self._sharing = sharing
         self.effects: dict[RecordedCall, list[Effect]] = defaultdict(list)
         self._syncs: dict[RecordedCall, list[Sync]] = defaultdict(list)
         for effect in calls.effects:
@@ -59,7 +60,7 @@ class Steps:
         effects = self.effects.get(one, [])
         steps = list(self._unnamed_files(one))
         if effects and isinstance(write := effects[0], Write) and one.call.name != "fallocate":
-            if self._shares_blocks and may_share_blocks(write):
+            if write.volume in self._sharing and may_share_blocks(write):
                 return [*steps, self._share(write)], []
             end = write.offset + write.length
             steps += self._write(write, write.offset, split or end)
@@ -72,7 +73,7 @@ class Steps:
         call = one.call
         for sync in self._syncs.get(one, ()):
             if sync.node is None:
-                yield Step(("sync",))
+                yield Step(("sync", -1 if sync.volume is None else sync.volume))
             elif call.name == "sync_file_range":
                 yield Step((call.name, sync.node, *call.arguments[1:4]))
             elif not call.syncs:
@@ -102,9 +103,8 @@ class Steps:
     def _unnamed_files(self, one: RecordedCall) -> Iterator[Step]:
         for node in self._nodes(one):
             if node not in self._known and node not in self.made_by(one):
-                yield from self._create(
-                    node, Step(("create_unnamed", node, self._calls.base.nodes[node].mode))
-                )
+                made = self._calls.base.nodes[node]
+                yield from self._create(node, Step(("create_unnamed", node, made.mode, made.volume)))
 
     def _create(self, node: int, step: Step) -> Iterator[Step]:
         self._known[node] = ""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from testbed.syscalls.content import Content
+from testbed.syscalls.record import volume_of
 
 ROOT = 0
 
@@ -31,6 +32,10 @@ class Node:
     @property
     def is_file(self) -> bool:
         return stat.S_ISREG(self.mode)
+
+    @property
+    def volume(self) -> int:
+        return volume_of(self.inode)
 
     @property
     def nature(self) -> tuple[int, str, int]:

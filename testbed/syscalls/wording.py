@@ -4,7 +4,7 @@ import errno
 
 from testbed.base import text
 from testbed.syscalls import flags
-from testbed.syscalls.record import Call, File, RecordedCall, inside
+from testbed.syscalls.record import OUTSIDE, Call, File, RecordedCall, inside
 
 _ACCESS_MODES = {1: "O_WRONLY", 2: "O_RDWR"}
 _OPEN_FLAGS = {
@@ -55,8 +55,9 @@ def error_of(one: RecordedCall) -> str | None:
 
 
 def decoded(name: str) -> str:
-    """A name from the record or from a tree, as text."""
-    return text.decode(name.encode("latin-1"))
+    """A name from the record or from a tree, as text. A path outside /data is given as commands know it."""
+    shown = name.removeprefix(OUTSIDE) if name.startswith(f"{OUTSIDE}/") else name
+    return text.decode(shown.encode("latin-1"))
 
 
 def on_one_line(said: str) -> str:

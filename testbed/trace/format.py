@@ -19,12 +19,15 @@ from testbed.base import limits
 from testbed.base.files import read_exactly
 from testbed.base.limits import valid_geometry
 from testbed.errors import Inconclusive, NewerFormat, UsageError
+from testbed.trace.layout import Layout
 from testbed.trace.marks import Mark
 
-FORMAT = 1
+_PLAIN, _WITH_LAYOUT = 1, 2  # the formats
+FORMAT = _WITH_LAYOUT
 _MAGIC = b"PLTRACE\n"
 _HEADER = struct.Struct("<8sIIQ")  # magic, format, sector, size
 _EVENT = struct.Struct("<BBQQQ")  # kind, FUA, microseconds, offset, length
+_LENGTH = struct.Struct("<H")
 _END = 0
 _JSON_BYTES = 16 * limits.MARK_BYTES
 
@@ -66,7 +69,7 @@ class _StoredNote:
     data: dict[str, Any]
 
 
-_MARK, _NOTE = TypeAdapter(_StoredMark), TypeAdapter(_StoredNote)
+_MARK, _NOTE, _LAYOUT = TypeAdapter(_StoredMark), TypeAdapter(_StoredNote), TypeAdapter(Layout)
 
 
 def mark_fields(mark: Mark) -> dict[str, Any]:
@@ -100,6 +103,10 @@ class Event:
     @property
     def writes(self) -> bool:
         return self.kind <= EventKind.TRIM
+
+    def flushes(self, offset: int) -> bool:
+        """Whether it is a flush of the device that has this byte. One with no length is for all."""
+        return self.kind == EventKind.FLUSH and (not self.length or 0 <= offset - self.offset < self.length)
 
     def sectors(self, sector: int) -> range:
         return _sectors(self.offset, self.length, sector)
@@ -148,18 +155,20 @@ class WritableDisk(Protocol):
 
     def write(self, offset: int, data: bytes, fua: bool = False) -> None: ...
     def zero(self, offset: int, length: int, fua: bool = False, trim: bool = False) -> None: ...
-    def flush(self) -> None: ...
+    def flush(self, offset: int = 0, length: int = 0) -> None: ...
 
 
 class TraceWriter:
     """Writes a trace file. It is not thread-safe: the recorder's lock puts the events in order."""
 
-    def __init__(self, path: Path, size: int, sector: int) -> None:
+    def __init__(self, path: Path, size: int, sector: int, layout: Layout | None = None) -> None:
         self.events = 0
         self._counter = _LimitCounter(sector)
         self._started = time.monotonic()
         self._file = path.open("wb")
-        self._file.write(_HEADER.pack(_MAGIC, FORMAT, sector, size))
+        described = _LAYOUT.dump_json(layout) if layout and layout != Layout() else b""
+        self._file.write(_HEADER.pack(_MAGIC, _WITH_LAYOUT if described else _PLAIN, sector, size))
+        self._file.write(described and _LENGTH.pack(len(described)) + described)
 
     def write(self, offset: int, data: bytes, fua: bool = False) -> None:
         self._add(EventKind.WRITE, offset, len(data), fua, data)
@@ -167,8 +176,9 @@ class TraceWriter:
     def zero(self, offset: int, length: int, fua: bool = False, trim: bool = False) -> None:
         self._add(EventKind.TRIM if trim else EventKind.ZERO, offset, length, fua)
 
-    def flush(self) -> None:
-        self._add(EventKind.FLUSH)
+    def flush(self, offset: int = 0, length: int = 0) -> None:
+        """Of the devices in these bytes; or of all."""
+        self._add(EventKind.FLUSH, offset, length)
 
     def mark(self, mark: Mark) -> None:
         self._add_json(EventKind.MARK, mark_fields(mark))
@@ -226,6 +236,11 @@ class Trace:
             raise ValueError("bad header")
         self.size: int = size
         self.sector: int = sector
+        self.layout = Layout()
+        if version == _WITH_LAYOUT:
+            self.layout = _LAYOUT.validate_json(file.read(*_LENGTH.unpack(file.read(_LENGTH.size))))
+        if sum(device.size for device in self.layout.devices) not in (0, size):
+            raise ValueError("its disks do not add up")
 
     def _read_events(self, file: BinaryIO) -> None:
         counter = _LimitCounter(self.sector)
@@ -247,12 +262,15 @@ class Trace:
                 continue
             if offset + length > self.size:
                 raise ValueError("a write beyond the disk")
-            if kind == EventKind.FLUSH and (fua or length):
+            if kind == EventKind.FLUSH and (fua or (length and not self._are_devices(offset, length))):
                 raise ValueError("a flush that writes")
             counter.add(kind, offset, length)
             if kind == EventKind.WRITE:
                 file.seek(length, os.SEEK_CUR)
             self.events.append(Event(kind, microseconds, offset, length, bool(fua), at))
+
+    def _are_devices(self, offset: int, length: int) -> bool:
+        return bool(self.layout.devices) and {offset, offset + length} <= {*self.layout.starts, self.size}
 
     def payload(self, event: Event, start: int = 0, length: int | None = None) -> bytes:
         """Read part of what a write, zero or trim put on the disk."""

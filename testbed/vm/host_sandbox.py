@@ -105,6 +105,11 @@ class HostSandbox:
     def close(self) -> None:
         self._cleanup.close()
 
+    def arrange(self, volumes: Sequence[str], folders: Sequence[str]) -> None:
+        """Have commands find parts of the one tree at these paths too."""
+        described = [{"path": path} for path in volumes]
+        self._request("arrange", volumes=described, folders=list(folders), root=self.root.path)
+
     def lay_out(self, as_kept: bool) -> bool:
         """A new /data: empty, or as `keep` has last found it. Returns whether that has worked."""
         return self._request("lay_out", as_kept=as_kept).get("status") == 0

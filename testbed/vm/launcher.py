@@ -118,6 +118,13 @@ class Launcher:
 
     def upload_payload(self, guest: Guest) -> None:
         self._upload_payload(guest.root, guest.kernel)
+        guest.stack.arrange(self._cell, self.folders, guest.root.path)
+
+    @property
+    def folders(self) -> Sequence[str]:
+        """Those outside /data that lie on the first volume."""
+        named = self._cell.disk.paths
+        return self._system.folders if named is None else named
 
     @property
     def can_run_on_the_host(self) -> bool:
@@ -126,9 +133,10 @@ class Launcher:
     def start_on_the_host(self) -> HostSandbox:
         """Raises `HostError`, whose message is part of a sentence."""
         cell = self._cell
-        sandbox = HostSandbox(self._system.roots, cell.guest.memory, cell.disk.size, self._cancellation)
+        sandbox = HostSandbox(self._system.roots, cell.guest.memory, cell.total_size, self._cancellation)
         try:
             self._upload_payload(sandbox.root, platform.release())
+            sandbox.arrange([volume.path for volume in cell.volumes], self.folders)
         except BaseException:
             sandbox.close()
             raise
@@ -157,15 +165,15 @@ class Launcher:
         return None
 
     def formatted(self, guest: Guest) -> Overlay:
-        """An empty filesystem of the cell's kind."""
-        filesystem = self._cell.filesystem
+        """The cell's disks, each with its empty filesystem."""
 
         def build(folder: Path) -> dict[str, Any]:
-            (disk,) = guest.stack.format(filesystem)
-            disk.save(folder / _DISK)
+            guest.stack.format().save(folder / _DISK)
             return {}
 
-        label = f"empty {filesystem.type} disk of {self._cell.disk.size >> 20} MiB"
+        label = "empty " + ", ".join(
+            f"{one.filesystem.label} disk of {one.size >> 20} MiB" for one in self._cell.volumes
+        )
         return Overlay.load(
             cache.obtain("disk", self._disk_key, label, build, self._cancellation).folder / _DISK
         )
@@ -179,10 +187,10 @@ class Launcher:
         def build(folder: Path) -> dict[str, Any]:
             _log.info(f"copying the data to {filesystem.type} (once)")
             guest.stack.insert(filling := FillingDisk(self.formatted(guest), archive))
-            failure = guest.stack.mount(filesystem) or guest.files.unpack(archive)
+            failure = guest.stack.mount() or guest.files.unpack(archive)
             guest.stack.release(FORMAT_SECONDS)
             if failure and re.search("No space left|Wrote only", failure):
-                raise Inconclusive(does_not_fit(filling.size))
+                raise Inconclusive(does_not_fit(self._cell.disk.size))
             if failure:
                 raise Inconclusive(
                     f"[workload] data cannot be copied to {filesystem.type}. Check its mount options, and that it "
@@ -191,15 +199,28 @@ class Launcher:
             filling.disk.save(folder / _DISK)
             return {}
 
-        key = {**self._disk_key, "mount": filesystem.mount, "data": archive.name}
+        mounts = [[one.path, one.filesystem.mount, one.filesystem.overlay] for one in self._cell.volumes]
+        key = {**self._disk_key, "mounts": mounts, "data": archive.name}
         entry = cache.obtain("disk", key, f"{filesystem.type} disk with data", build, self._cancellation)
         return Overlay.load(entry.folder / _DISK, archive.parent)
 
     @property
     def _disk_key(self) -> dict[str, Any]:
         """mkfs tools choose features by what the running kernel has."""
-        command, disk = self._cell.filesystem.mkfs_command, self._cell.disk
-        return {**self._system.identity, "mkfs": command, "disk": [disk.size, disk.sector]}
+        cell = self._cell
+        made = [
+            [
+                one.size,
+                one.filesystem.mkfs_command,
+                one.filesystem.mkfs,
+                [layer.create for layer in one.filesystem.stack],
+            ]
+            for one in cell.volumes
+        ]
+        key = {**self._system.identity, "volumes": made, "sector": cell.disk.sector}
+        if any(filesystem.format for filesystem in cell.filesystems):  # that command may use any of these
+            key |= {"files": list(map(sha256, self.archives)), "variables": cell.environment}
+        return key
 
     def _guest(self, folder: Path, restoring: bool) -> Guest:
         guest = self._cell.guest
@@ -212,7 +233,12 @@ class Launcher:
 
     @cached_property
     def _saved(self) -> cache.Entry:
-        modules = [*_MODULES, *self._system.modules]
+        layers = (layer for filesystem in self._cell.filesystems for layer in filesystem.stack)
+        modules = [
+            *_MODULES,
+            *self._system.modules,
+            *sorted({one for layer in layers for one in layer.modules}),
+        ]
 
         def build(folder: Path) -> dict[str, Any]:
             _log.info("booting a guest to save (once)")

@@ -14,6 +14,7 @@ from testbed.base.together import together
 from testbed.errors import HostError
 from testbed.image import cache, container, initramfs, kernel, payload, pip_packages, rootfs, supervisor
 from testbed.plan.cell import Cell
+from testbed.plan.tables.disks import folder_path, is_within
 from testbed.plan.tables.guest import HOST_IMAGE, GuestKind
 from testbed.vm import bytecode
 from testbed.vm.agent.root import Root
@@ -23,6 +24,7 @@ from testbed.vm.machine import OVERLAY, DiskBoot, KernelBoot
 HOST_PYTHON = "/usr/bin/python3"
 
 _INITRAMFS, _AGENT = "initramfs", "agent.tar"
+_TEMPORARY = ("/tmp", "/run", "/var/run")
 
 
 class System(ABC):
@@ -33,6 +35,7 @@ class System(ABC):
     packages: dict[str, str]
     trusted_kernel: Path | None = None  # one that is known to boot, for a trial of KVM
     modules: tuple[str, ...] = ()  # to load before the guest is saved
+    folders: tuple[str, ...] = ()  # in which its programs keep their data
     roots: tuple[
         Path, ...
     ] = ()  # for a sandbox on the host: the agent's, and then the commands' if that is another
@@ -102,9 +105,10 @@ class _RecipeSystem(System):
         """Its root, its kernel, and its pip packages if it has any."""
         # On another root, a bundled workload finds its packages there.
         packages = cell.guest.packages if cls._has_the_workloads_root else ()
+        dkms = sorted({filesystem.traits.dkms for filesystem in cell.filesystems} - {""})
         booted, root = together(
             cancellation,
-            partial(kernel.obtain, cell.recipe, cell.kernel),
+            partial(kernel.obtain, cell.recipe, cell.kernel, dkms_packages=dkms),
             partial(rootfs.obtain, cell.recipe, packages),
         )
         if not cell.guest.pip:
@@ -158,6 +162,7 @@ class _ContainerSystem(_RecipeSystem):
         self._digest = self._container.files[rootfs.IMAGE]
         self.roots += (self._container.folder / rootfs.IMAGE,)
         self.identity |= {"container": self._digest}
+        self.folders = tuple(filter(None, map(_folder_for_data, self._container.facts["volumes"])))
         self.label, self.packages = f"{self._container.label}, {self._kernel.facts['release']}", {}
 
     @classmethod
@@ -173,6 +178,14 @@ class _ContainerSystem(_RecipeSystem):
     def enter(self, root: Root, kernel: str) -> bytecode.Python:
         root.enter_container(self._container.facts["environment"])
         return root
+
+
+def _folder_for_data(volume: str) -> str | None:
+    """Of a container image's `Volumes`. Some are only there to be writable, and no program relies on those."""
+    with suppress(ValueError):
+        path = folder_path(volume)
+        return None if any(is_within(path, folder) for folder in _TEMPORARY) else path
+    return None
 
 
 class _DiskImageSystem(System):

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from support.direct import use
 from support.driving import classes, kinds
 
 from testbed.base.cancellation import Cancellation
@@ -39,9 +40,10 @@ def printed_by(guest, line):
 
 
 def crashed_after(line, guest, filesystem, folder):
+    use(guest, filesystem.type, repair=filesystem.repair)
     disk = Recorder(launcher_for(filesystem.type).formatted(guest))
     guest.stack.insert(disk)
-    assert guest.stack.mount(filesystem) is None
+    assert guest.stack.mount() is None
     disk.start(folder / "trace")
     printed_by(guest, line)
     crashed = disk.stop()
@@ -56,27 +58,27 @@ def spoil_the_name(disk):
         disk.write(offset, data)
 
 
-@pytest.mark.parametrize("name", FILESYSTEMS)
+@pytest.mark.parametrize("name", [name for name, traits in FILESYSTEMS.items() if traits.check])
 def test_a_checker_reports_damage_and_not_a_mere_crash(guest, name, tmp_path):
     filesystem = Filesystem(type=name)
     disk = crashed_after("echo kept > VICTIM && sync", guest, filesystem, tmp_path)
     guest.stack.insert(disk)
-    assert guest.stack.mount(filesystem) is None
+    assert guest.stack.mount() is None
     guest.stack.release()
-    assert fsck.damage(guest, filesystem, STEP_SECONDS) is None
+    assert fsck.damage(guest, STEP_SECONDS) is None
     spoil_the_name(disk)
-    assert fsck.damage(guest, filesystem, STEP_SECONDS)
+    assert fsck.damage(guest, STEP_SECONDS)
 
 
 @pytest.mark.parametrize("name", ["ext3", "xfs", "btrfs", "f2fs", "vfat", "exfat"])
 def test_a_repair_keeps_a_file_that_was_fsynced(guest, name, tmp_path):
-    filesystem = Filesystem(type=name)
+    filesystem = Filesystem(type=name, repair=True)
     guest.stack.insert(crashed_after("echo kept > f && sync f .", guest, filesystem, tmp_path))
-    fsck.repair(guest, filesystem, STEP_SECONDS)
-    assert guest.stack.mount(filesystem) is None
+    fsck.repair(guest, STEP_SECONDS)
+    assert guest.stack.mount() is None
     found = printed_by(guest, "cat f || true")
     guest.stack.release()
-    assert (found, fsck.damage(guest, filesystem, STEP_SECONDS)) == ("kept", None)
+    assert (found, fsck.damage(guest, STEP_SECONDS)) == ("kept", None)
 
 
 def test_a_missing_checker_is_not_taken_for_a_verdict(guest, monkeypatch):

@@ -3,10 +3,12 @@
 import re
 import struct
 import subprocess
+from pathlib import Path
 from unittest import mock
 
 import pytest
 from support.cells import session_of
+from support.direct import cell_of
 
 from benchmark.brute_force import compare
 from testbed.check import read_ahead
@@ -16,7 +18,6 @@ from testbed.disk import ext4_journal
 from testbed.disk.ext4_journal import Journal
 from testbed.disk.overlay import Overlay
 from testbed.judge.evidence import Observation
-from testbed.plan.tables.filesystems import Filesystem
 from testbed.vm.agent.files import TreeDigest
 from testbed.vm.agent.probe_events import journal_blocks
 from testbed.workload import remote
@@ -154,9 +155,9 @@ def journal_sectors(model):
 
 @pytest.mark.parametrize(("used", "is_exact"), [({7, 8}, True), ({8}, False), (None, False)])
 def test_a_report_that_lacks_the_first_block_of_replay_is_not_trusted(used, is_exact):
-    guest, disk = mock.Mock(**{"stack.used_journal_blocks.return_value": used}), mock.Mock()
+    guest, disk = mock.Mock(**{"stack.used_journal_blocks.return_value": used, "stack.tops": {}}), mock.Mock()
     with mock.patch.object(ext4_journal, "find", lambda _: Journal(4096, [(0, 1000, 99)], start=7)):
-        assert read_ahead.leave_out(guest, disk, Filesystem(type="ext4")) == disk.forget.called == is_exact
+        assert read_ahead.leave_out(guest, disk, cell_of(Path(), {})) == disk.forget.called == is_exact
 
 
 @pytest.mark.guest

@@ -119,9 +119,16 @@ def test_a_full_disk_strands_no_spare_guest(session, monkeypatch):
 
 @pytest.mark.parametrize("step", [fsck.damage, fsck.repair])
 def test_an_fsck_that_is_killed_gives_no_verdict(step):
-    step(FakeGuest({}, tool_status=1), Filesystem(type="ext2"), 1)
+    def guest(status):
+        made = FakeGuest({}, tool_status=status)
+        made.stack.volumes = [
+            made.stack.volumes[0].model_copy(update={"filesystem": Filesystem(type="ext2", repair=True)})
+        ]
+        return made
+
+    step(guest(1), 1)
     with pytest.raises(Inconclusive, match="died of signal 9"):
-        step(FakeGuest({}, tool_status=-9), Filesystem(type="ext2"), 1)
+        step(guest(-9), 1)
 
 
 @pytest.mark.parametrize("method", ["replay", "reset"])

@@ -1,12 +1,11 @@
+import csv
 import importlib.util
-import subprocess
+import io
 import sys
 
 import pytest
 from support.driving import ROOT
 
-from testbed.judge.evidence import Baseline, Evidence, Execution, Observation, ObservedRange
-from testbed.results import CellResult, Coverage, Violation
 from testbed.runner import plans
 
 ATLAS = ROOT / "plans/atlas"
@@ -21,7 +20,7 @@ def module(name):
     return loaded
 
 
-litmus, table = module("litmus"), module("table")
+litmus = module("litmus")
 A, B, C, D, ZERO = litmus.A, litmus.B, litmus.C, litmus.D, bytes(4096)
 
 # For each litmus, files that break its property; and files on the way that do not, if there are any.
@@ -68,50 +67,6 @@ def test_the_plan_runs_every_litmus_once_on_each_filesystem_and_kernel():
     assert {name for _, _, name in places} == set(litmus.LITMUS)
 
 
-def violation(kind, key, confirmed=True):
-    return Violation(
-        id="v1",
-        kind=kind,
-        key=key,
-        explanation="",
-        promised=True,
-        confirmed=confirmed,
-        count=1,
-        trace="",
-        cut=0,
-    )
-
-
-@pytest.mark.parametrize(
-    ("seen", "violations", "exhaustive", "expected"),
-    [
-        (["old", "new"], [], True, "held in all 9"),
-        (["old", "new"], [], False, "not seen in 7 of 9"),
-        (["old"], [], True, "inconclusive"),
-        (["new"], [], True, "inconclusive"),
-        (["old", "new", "none"], [violation("corrupt", "files")], True, "**broken** v1"),
-        (["old", "new", "none"], [violation("corrupt", "files", confirmed=False)], True, "inconclusive"),
-        (["old", "new", None], [violation("unmountable", None)], True, "not seen in 7 of 9 †"),
-        (["old", "new"], [violation("lost", "files")], True, "held in all 9 †"),
-    ],
-)
-def test_an_entry_claims_no_more_than_was_seen(seen, violations, exhaustive, expected):
-    observations = [Observation(records=(("files", v),)) if v else Observation("unmountable") for v in seen]
-    observed = [ObservedRange(number, 0, 1) for number in range(len(seen))]
-    evidence = Evidence("replay", Baseline(), observations, [Execution("run", observed, basic_decided=True)])
-    cell = CellResult(
-        name="cell",
-        params={"litmus": "rename"},
-        verdict="fail" if violations else "pass",
-        expected="pass",
-        as_expected=not violations,
-        promises=[],
-        violations=violations,
-        coverage=Coverage(states="9", decided="7", exhaustive=exhaustive),
-    )
-    assert str(table.entry(cell, evidence)) == expected
-
-
 @pytest.mark.guest
 @pytest.mark.long
 def test_a_slice_of_the_atlas(testbed):
@@ -119,14 +74,9 @@ def test_a_slice_of_the_atlas(testbed):
     only = ["kernel=6.1", "filesystem=xfs", "filesystem=btrfs", "litmus=overwrite-blocks"]
     run = testbed.run("atlas", *(word for item in only for word in ("--only", item)))
     assert run.status == 1
-    printed = subprocess.run(
-        [sys.executable, ATLAS / "table.py", run.folder],
-        env=testbed.environment,
-        capture_output=True,
-        text=True,
-    ).stdout
-    rows = [line.strip("| ").split(" | ") for line in printed.splitlines() if line.startswith("| `")]
-    assert [[name, *(entry.rsplit(" ", 1)[0] for entry in entries)] for name, *entries in rows] == [
-        ["`overwrite-blocks`", "**broken**", "held in all"],
-    ]
-    assert testbed("inspect", run.folder, rows[0][1].split()[1]).status == 1
+    heading, row = csv.reader(
+        io.StringIO(testbed("report", run.folder, "--by", "filesystem", "--format", "csv").stdout)
+    )
+    assert heading == ["xfs", "btrfs"]
+    assert [entry.splitlines()[0] for entry in row] == ["fail: corrupt", "pass (every state)"]
+    assert testbed("inspect", run.folder, row[0].splitlines()[1].split()[0]).status == 1

@@ -82,7 +82,7 @@ def test_layers_whiteouts_and_env_are_honoured(tmp_path, write):
     write(tmp_path / "my image:1", LAYERS, ["A=b=c", "EMPTY="])
     entry = obtain(tmp_path, "my image:1")
     assert files_of(entry, tmp_path) == AFTER
-    assert entry.facts == {"environment": {"A": "b=c", "EMPTY": ""}}
+    assert entry.facts["environment"] == {"A": "b=c", "EMPTY": ""}
 
 
 def test_an_image_comes_from_a_registry_and_follows_its_tag(tmp_path):

@@ -126,7 +126,7 @@ def test_trace_show(cli):
 def test_the_crashed_disk_is_rebuilt(tmp_path):
     reproducer = Reproducer(STORED, "v2")
     offset = reproducer.violation.dropped[0].offset
-    reproducer.save_disk(tmp_path / "disk")
+    reproducer.save_disks(tmp_path / "disk")
     with (tmp_path / "disk").open("rb") as disk:
         assert os.pread(disk.fileno(), 2, 1080) == b"\x53\xef"  # ext4's magic
         assert os.pread(disk.fileno(), 4, offset) == b"old\0"

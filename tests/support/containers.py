@@ -45,20 +45,25 @@ def _digest(data):
     return f"sha256:{hashlib.sha256(data).hexdigest()}"
 
 
-def _config(layers, env, architecture):
+def _config(layers, env, architecture, volumes=()):
     rootfs = {"type": "layers", "diff_ids": list(map(_digest, layers))}
     return json.dumps(
-        {"os": "linux", "architecture": architecture, "config": {"Env": env}, "rootfs": rootfs}
+        {
+            "os": "linux",
+            "architecture": architecture,
+            "config": {"Env": env, "Volumes": {path: {} for path in volumes}},
+            "rootfs": rootfs,
+        }
     ).encode()
 
 
-def docker_save(path, layers, env=(), architecture="amd64"):
+def docker_save(path, layers, env=(), architecture="amd64", volumes=()):
     """Each layer is a list of members, or a tar file's bytes."""
     layers = [layer if isinstance(layer, bytes) else packed(layer) for layer in layers]
     files = {f"{number}/layer.tar": layer for number, layer in enumerate(layers)}
     manifest = [{"Config": "config.json", "RepoTags": ["example:latest"], "Layers": list(files)}]
     files |= {
-        "config.json": _config(layers, env, architecture),
+        "config.json": _config(layers, env, architecture, volumes),
         "manifest.json": json.dumps(manifest).encode(),
     }
     path.write_bytes(packed(member(name, data) for name, data in files.items()))

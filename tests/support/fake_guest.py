@@ -7,11 +7,13 @@ supervisor's record as dicts.
 import json
 import stat
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from testbed.disk.nbd import Device
 from testbed.disk.overlay import Overlay
 from testbed.errors import HostError
+from testbed.plan.tables.disks import Volume
 from testbed.plan.tables.filesystems import Filesystem
 from testbed.syscalls.tree import ROOT, Node, Tree
 from testbed.trace import marks
@@ -64,22 +66,33 @@ class _Console:
 class FakeStack:
     """Stands in for `Stack`."""
 
-    device = "/dev/fake"
+    devices = ("/dev/fake",)
+    volumes = (Volume(name="data", path="/data", size=1 << 30, filesystem=Filesystem(type="ext4")),)
+    needs_setup = False
+    tops: Mapping[int, object] = {}
 
     def __init__(self) -> None:
         self._inserted: Device | None = None
         self.mounted: Device | None = None
 
-    def insert(self, *devices: Device) -> None:
-        (self._inserted,) = devices
+    def insert(self, device: Device) -> None:
+        self._inserted = device
+
+    @contextmanager
+    def attached(self, number: int, seconds: float, degrades: bool) -> Iterator[str]:
+        yield self.devices[number]
+
+    def begin_setup(self) -> None: ...
+
+    def end_setup(self) -> None: ...
 
     def mount(
         self,
-        filesystem: Filesystem,
         seconds: float = 0,
         hold_timers: bool = False,
         reads_ahead: bool = True,
         crashed: bool = False,
+        degrades: bool = False,
     ) -> str | None:
         self.mounted = self.mounted or self._inserted  # as a kernel's caches would have it
         return None
@@ -147,6 +160,7 @@ class FakeLauncher:
 
     image_digest = "none"
     archives: Sequence[Path] = ()
+    folders: Sequence[str] = ()
 
     def __init__(
         self, programs: Mapping[str, Program], sector: int = SECTOR, supervised: bool = False

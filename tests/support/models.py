@@ -16,7 +16,7 @@ ORDERS = {name: resolve(name, {})[1].orders for name in ("ext4", "xfs", "btrfs",
 
 
 def model_of(made, orders=None, sector=4096):
-    states = OrderedStates(made.model, orders) if orders else PosixStates(made.model, sector)
+    states = OrderedStates(made.model, [orders]) if orders else PosixStates(made.model, sector)
     scratch = made.folder.parent
     for name in ("captured", "model"):
         (scratch / name).unlink(missing_ok=True)

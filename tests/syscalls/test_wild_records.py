@@ -247,7 +247,7 @@ class Host:
         for orders in (None, Orders(replacing_writes_back=True, syncs_names=True), Orders("copied")):
             calls = CallModel(reader.start, self.folder.record("run"))
             try:
-                states = OrderedStates(calls, orders) if orders else PosixStates(calls, 4096)
+                states = OrderedStates(calls, [orders]) if orders else PosixStates(calls, 4096)
             except UnknownData:
                 raise Inconclusive from None
             self.folder.drop_trace("posix")

@@ -67,8 +67,8 @@ def test_a_flush_that_claims_fua_is_refused(whole):
 
 def test_a_newer_trace_format_is_refused(whole):
     data = whole.read_bytes()
-    whole.write_bytes(data[:8] + struct.pack("<I", 2) + data[12:])
-    with pytest.raises(UsageError, match=r"format 2\. Upgrade"):
+    whole.write_bytes(data[:8] + struct.pack("<I", 3) + data[12:])
+    with pytest.raises(UsageError, match=r"format 3\. Upgrade"):
         Trace(whole)
 
 

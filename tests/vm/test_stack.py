@@ -3,21 +3,18 @@
 import time
 
 import pytest
-from support.direct import cell_of, started, status_of
+from support.direct import cell_of, started, status_of, use
 
 from testbed.base.cancellation import Cancellation
 from testbed.base.limits import MiB
 from testbed.disk.overlay import Overlay
 from testbed.disk.recorder import Recorder
 from testbed.errors import Cancelled, GuestLost, Inconclusive
-from testbed.plan.tables.filesystems import Filesystem
 from testbed.vm import launcher as launching
 from testbed.vm.agent.command import Command
-from testbed.vm.machine import Disk
 
 pytestmark = pytest.mark.guest
 
-EXT4 = Filesystem(type="ext4")
 IMAGE = "modprobe loop && dd if=/dev/zero of='an image' bs=1M count=4 && chmod 600 'an image'"
 LOOP = f"{IMAGE} && loop=$(losetup --find --show 'an image')"
 # The ioctls of `dmsetup create mapped`, which the image lacks.
@@ -32,25 +29,25 @@ END"""
 
 
 def mount_empty_disk(launcher, guest):
+    use(guest, "ext4")
     guest.stack.insert(launcher.formatted(guest))
-    assert guest.stack.mount(EXT4) is None
+    assert guest.stack.mount() is None
 
 
 @pytest.mark.parametrize("hypervisor", ["qemu", "libvirt"])
-def test_the_writes_to_each_of_two_disks_reach_its_own_device(tmp_path, monkeypatch, hypervisor):
-    monkeypatch.setattr(launching, "disks_of", lambda _: (Disk(0, 16 * MiB, 4096), Disk(1, 24 * MiB, 512)))
-    with started(tmp_path, {"hypervisor": hypervisor}) as (_, guest):
-        disks = guest.stack.format(EXT4)
-        assert guest.stack.mount(EXT4) is None
-        assert status_of(guest, "echo for the first > file") == 0
-        assert guest.tool(["sh", "-c", "echo for the second > /run/testbed/data1/file"]) == (0, "")
+def test_the_writes_to_each_of_two_disks_reach_its_own_device(tmp_path, hypervisor):
+    tables = {"disk": {"size": "16MiB"}, "disks": {"wal": {"path": "/wal", "size": "24MiB"}}}
+    with started(tmp_path, {"hypervisor": hypervisor}, **tables) as (_, guest):
+        disk = guest.stack.format()
+        assert guest.stack.mount() is None
+        assert status_of(guest, "echo for the first > file; echo for the second > /wal/file") == 0
         guest.stack.sync()
-        contents = [disk.read(0, disk.size) for disk in disks]
+        contents = [disk.read(0, 16 * MiB), disk.read(16 * MiB, 24 * MiB)]
         assert [b"for the first" in content for content in contents] == [True, False]
         assert [b"for the second" in content for content in contents] == [False, True]
         guest.stack.release()
-        guest.stack.insert(disks[0], Overlay(24 * MiB, 512))
-        assert "mount:" in guest.stack.mount(EXT4)
+        disk.zero(16 * MiB, 24 * MiB)
+        assert "the disk wal: mount:" in guest.stack.mount()
 
 
 @pytest.fixture(scope="module")
@@ -62,10 +59,10 @@ def shared(tmp_path_factory):
 @pytest.mark.parametrize("kind", ["ext2", "ext4", "xfs", "btrfs", "f2fs"])
 def test_a_commit_puts_a_new_name_on_the_disk(shared, tmp_path, kind):
     guest = shared[1]
-    filesystem = Filesystem(type=kind)
-    (disk,) = guest.stack.format(filesystem)
+    use(guest, kind)
+    disk = guest.stack.format()
     guest.stack.insert(recorder := Recorder(disk))
-    assert guest.stack.mount(filesystem, hold_timers=True) is None
+    assert guest.stack.mount(hold_timers=True) is None
     guest.stack.sync()
     recorder.start(tmp_path / "trace")
     running = guest.start(Command("touch new"))
@@ -76,7 +73,7 @@ def test_a_commit_puts_a_new_name_on_the_disk(shared, tmp_path, kind):
     running.end()
     guest.stack.release()
     guest.stack.insert(Overlay.over(crashed))
-    assert guest.stack.mount(filesystem) is None
+    assert guest.stack.mount() is None
     status = status_of(guest, "test -e new")
     guest.stack.release()
     assert status == 0
@@ -133,13 +130,13 @@ def test_a_guest_that_was_cancelled_in_an_exchange_refuses_further_use(tmp_path,
         with pytest.raises(Cancelled):
             wait(guest)
         cancellation.interrupted.clear()
-        for use in (
+        for step in (
             guest.stack.release,
             lambda: guest.stack.insert(disk),
             lambda: guest.start(Command("true")),
         ):
             with pytest.raises(GuestLost, match="abandoned"):
-                use()
+                step()
 
 
 def test_a_plan_whose_commands_all_leave_loop_devices_is_judged(testbed):

@@ -31,7 +31,6 @@ class NativeAgent(service.Service):
         self._notes = os.memfd_create("accesses")  # each command's watcher adds to it
         self._paths: dict[int, list[bytes]] = {}
         mounts.limit_each_layer(memory)
-        os.mkdir(paths.DATA)
         os.mkdir(_START)
 
     def hello(self, request: Request, _: bytes) -> Reply:

@@ -13,7 +13,7 @@ import struct
 from contextlib import suppress
 from hashlib import blake2b
 
-from agent import linux
+from agent import linux, places
 from agent.native import system_calls as calls
 
 _DATA = b"/data"
@@ -89,7 +89,8 @@ class Noting:
     def has_executed(self, thread: int) -> None:
         """The kernel itself has read the program, and its loader."""
         with suppress(OSError), open(f"/proc/{thread}/maps", "rb") as maps:
-            if b" /data/" in maps.read():
+            mapped = maps.read()
+            if any(os.fsencode(f" {folder}/") in mapped for folder in ("/data", *places.outside)):
                 self.accesses.unknown.add("a program in /data")
 
     def _paths(self, thread: int, number: int, arguments: tuple[int, ...]) -> None:

@@ -74,7 +74,7 @@ class Director:
 
     def _direct(self, directions: Directions) -> None:
         session, model, executions = self._session, self._model, self._result.evidence.executions
-        name = ANY_ORDER.name + (f"-{self._kept + 1}" if self._kept else "")
+        name = session.trace_name(ANY_ORDER.name + (f"-{self._kept + 1}" if self._kept else ""))
         session.working(f"{ANY_ORDER.name}, directing the filesystem to a tree that fails")
         source = model.states.calls, model.trace
         cut = session.guest.retrying(

@@ -1,6 +1,6 @@
 """The trees of a model on which recovery goes wrong. None counts until a real filesystem has left it."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from testbed.judge.history import History
 from testbed.spaces.tree_checks import View
 from testbed.syscalls import directions
 from testbed.syscalls.directions import Directions
-from testbed.syscalls.ordered import COMMIT, OrderedCrash, OrderedStates
+from testbed.syscalls.ordered import OrderedCrash, OrderedStates
 from testbed.syscalls.posix_trace import PosixCrashModel
 
 
@@ -53,22 +53,26 @@ class Suspect:
 
     def ways(self, model: PosixCrashModel) -> Iterator[Directions]:
         """With as early a commit as gives this view, and then with as late a one. Nothing else is written back."""
-        choices, contents = model.epoch_at(self.cut).choices, self._contents(model)
-        sector = model.sector_of(COMMIT)
-        variants: list[dict[int, int]] = [{}]
-        if sector is not None and sector in choices:
-            variants = [{sector: content} for content, since in choices[sector].items() if since <= self.cut]
-
-        def first_that_fits(tried: Iterable[dict[int, int]]) -> OrderedCrash:
-            trees = (_ordered(model, model.state(self.cut, contents | one)) for one in tried)
-            return next(filter(self.view.fits, trees))
-
-        yield (early := directions.towards(first_that_fits(variants), self.cut, self.view.nodes))
-        late = directions.towards(
-            first_that_fits(reversed(variants)), self.cut, self.view.nodes, commits_late=True
-        )
+        nodes = self.view.nodes
+        yield (early := directions.towards(self._tree(model, commits_late=False), self.cut, nodes))
+        late = directions.towards(self._tree(model, commits_late=True), self.cut, nodes, commits_late=True)
         if late != early:
             yield late
+
+    def _tree(self, model: PosixCrashModel, commits_late: bool) -> OrderedCrash:
+        choices, contents = model.epoch_at(self.cut).choices, self._contents(model)
+        assert isinstance(model.states, OrderedStates)
+        for sector in (model.sector_of(journal.commit) for journal in model.states.journals):
+            if sector is not None and sector in choices:
+                commits = [content for content, since in choices[sector].items() if since <= self.cut]
+                variants = (contents | {sector: one} for one in (commits[::-1] if commits_late else commits))
+                contents = next(one for one in variants if self.view.fits(self._with(model, one)))
+        return self._with(model, contents)
+
+    def _with(self, model: PosixCrashModel, contents: dict[int, int]) -> OrderedCrash:
+        tree = model.crashed(model.state(self.cut, contents))
+        assert isinstance(tree, OrderedCrash)
+        return tree
 
     def order(self, model: PosixCrashModel) -> Hashable:
         """What it asks of the filesystem: to lose changes from these call sites, just after a call from that one."""
@@ -108,9 +112,3 @@ class Suspects:
             self._tried[harm, view] = suspect.cut
         self._waiting = {}
         return iter(groups.values())
-
-
-def _ordered(model: PosixCrashModel, state: CrashState) -> OrderedCrash:
-    tree = model.crashed(state)
-    assert isinstance(tree, OrderedCrash)
-    return tree

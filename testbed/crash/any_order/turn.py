@@ -45,15 +45,15 @@ def run(executions: Executions, setting: Setting) -> ScheduleOutcome:
 
 def _step_through_stores(executions: Executions, setting: Setting) -> ScheduleOutcome:
     """The cell's state space has every order already, but for those of stores to a mapping."""
-    session = executions.session
+    session, trace = executions.session, executions.session.trace_name(_STEPPED_TRACE)
     if not _stores_to_a_mapping(_posix(session, BASELINE_TRACE).model.states.calls):
         return ScheduleOutcome("skipped", f"{session.cell.space} has every order, so it is the same as quiet")
     try:
-        executions.capture(_STEPPED_TRACE, replace(setting, steps_stores=True))
+        executions.capture(trace, replace(setting, steps_stores=True))
     except NotCaptured as problem:
         return _unstepped(problem)
-    space = _posix(session, _STEPPED_TRACE)
-    executions.explore(explored := Execution(_STEPPED_TRACE, schedule=ANY_ORDER.name))
+    space = _posix(session, trace)
+    executions.explore(explored := Execution(trace, schedule=ANY_ORDER.name))
     _doubt_unordered_stores(executions, space, explored)
     return schedule_turns.outcome_of(None, explored.basic_decided)
 
@@ -77,8 +77,9 @@ def _follow(executions: Executions, setting: Setting) -> tuple[Followed, NotCapt
     followed, final, problem = follow(BASELINE_TRACE), session.prepared.final, None
     if _stores_to_a_mapping(followed.calls):
         try:
-            final = executions.capture(_STEPPED_TRACE, replace(setting, steps_stores=True)).recorder.live
-            followed = follow(_STEPPED_TRACE)
+            stepped = session.trace_name(_STEPPED_TRACE)
+            final = executions.capture(stepped, replace(setting, steps_stores=True)).recorder.live
+            followed = follow(stepped)
         except NotCaptured as error:  # a call that fills a write-protected page fails
             problem = error
     assert final
@@ -97,9 +98,10 @@ def _stores_to_a_mapping(calls: CallModel) -> bool:
 
 def _explore_the_model(executions: Executions, followed: Followed) -> ScheduleOutcome:
     session, result = executions.session, executions.result
-    explored, before = Execution(MODEL_TRACE, schedule=ANY_ORDER.name), len(result.evidence.executions)
+    trace = session.trace_name(MODEL_TRACE)
+    explored, before = Execution(trace, schedule=ANY_ORDER.name), len(result.evidence.executions)
     try:
-        space = _load(session, followed)
+        space = _load(session, followed, trace)
         exploration = ModelExploration(session, result, explored, space)
         exploration.run()
     except (CannotFollow, NotBuilt, NotReplayed, UnknownData) as error:
@@ -108,12 +110,13 @@ def _explore_the_model(executions: Executions, followed: Followed) -> ScheduleOu
             return ScheduleOutcome("left-out", _why(error))
         del result.evidence.executions[before:]
         result.uncount(ANY_ORDER.name)
-        session.folder.drop_trace(MODEL_TRACE)
+        session.folder.drop_trace(trace)
         raise CannotFollow(_why(error)) from None
-    result.followed, result.model = followed, (MODEL_TRACE, space)
+    result.followed, result.model = followed, (trace, space)
     # The model has no rule for blocks that two files share.
-    has_clones = session.cell.filesystem.traits.shares_blocks and any(
-        map(may_share_blocks, followed.calls.effects)
+    sharing = [number for number, one in enumerate(session.cell.filesystems) if one.traits.shares_blocks]
+    has_clones = any(
+        effect.volume in sharing and may_share_blocks(effect) for effect in followed.calls.effects
     )
     lacks_something = exploration.director.refusals or has_clones or session.trees.minds_times
     result.model_suffices = explored.basic_decided and not lacks_something
@@ -121,22 +124,22 @@ def _explore_the_model(executions: Executions, followed: Followed) -> ScheduleOu
     return schedule_turns.outcome_of(None, explored.basic_decided)
 
 
-def _load(session: CellSession, followed: Followed) -> Posix:
+def _load(session: CellSession, followed: Followed, trace: str) -> Posix:
     """Store the model's trace, and make sure that recovery takes its last tree for the real one."""
     folder = session.folder
-    model = followed.model(session.cell.filesystem.orders, folder, MODEL_TRACE)
-    posix_trace.empty_disk(model.states).save(folder.base_path(MODEL_TRACE))
-    folder.share_base(followed.trace, folder.files_disk_path(MODEL_TRACE))
-    session.oracle.add_trace(MODEL_TRACE, model.trace, session.prepared.baseline)
+    model = followed.model([one.orders for one in session.cell.filesystems], folder, trace, session.outage)
+    posix_trace.empty_disk(model.states).save(folder.base_path(trace))
+    folder.share_base(followed.trace, folder.files_disk_path(trace))
+    session.oracle.add_trace(trace, model.trace, session.prepared.baseline)
     assert isinstance(model.states, OrderedStates)
     last = model.states.after(len(model.states.calls.effects))
     scenario = remote.at_the_end(session.cell, model.trace)[0]
     seen = followed.checks.own_view(session.recovery, last, scenario).checked.observation
-    if session.oracle.baseline_problem(replace(session.prepared.baseline, after_run=seen, trace=MODEL_TRACE)):
+    if session.oracle.baseline_problem(replace(session.prepared.baseline, after_run=seen, trace=trace)):
         raise CannotFollow(
             "recovery depends on something that the model lacks, such as the order of a directory"
         )
-    space = session.spaces[MODEL_TRACE] = Posix(model, followed.checks)
+    space = session.spaces[trace] = Posix(model, followed.checks)
     return space
 
 

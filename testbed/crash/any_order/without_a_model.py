@@ -23,7 +23,8 @@ def run(executions: Executions, setting: Setting, why: str) -> ScheduleOutcome:
         return ScheduleOutcome("left-out", why)
     explored: list[Execution] = []
 
-    def explore(trace: str, withheld: str = "") -> PiecewiseNotes:
+    def explore(name: str, withheld: str = "") -> PiecewiseNotes:
+        trace = executions.session.trace_name(name)
         captured = executions.capture(trace, replace(setting, schedule=PIECEWISE, withheld=withheld))
         explored.append(Execution(trace, schedule=ANY_ORDER.name))
         executions.explore(explored[-1])

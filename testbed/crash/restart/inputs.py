@@ -33,7 +33,7 @@ def _steps_with_lost_changes(session: CellSession, crash: FirstCrash, step: int)
 
     def compare() -> Comparison:
         tree = space.listing(reader, crash.state).tree
-        return Comparison(space.calls(reader), crash.cut, tree, cell.filesystem.traits.keeps_inodes)
+        return Comparison(space.calls(reader), crash.cut, tree, cell.keeps_inodes)
 
     marks, missing = space.model.trace.marks(), session.guest.retrying(compare).missing
     return {step_at(cell, marks, one.effect.call.call.cut) for one in missing if one.effect}

@@ -71,7 +71,7 @@ def read_by_recovery(
 
     def look() -> _Finder:
         with session.recovery.mounted(disk) as guest:
-            return _Finder(guest.files, read, disk.sector, session.cell.filesystem)
+            return _Finder(guest.files, read, disk.sector, session.cell.filesystems)
 
     finder = session.guest.retrying(look)
     if not finder.not_found:
@@ -83,21 +83,23 @@ def read_by_recovery(
 class _Finder:
     """Which file each sector belongs to. `read` has the contents of those that recovery has read."""
 
-    def __init__(self, files: Files, read: Mapping[int, bytes], sector: int, filesystem: Filesystem) -> None:
+    def __init__(
+        self, files: Files, read: Mapping[int, bytes], sector: int, filesystems: Sequence[Filesystem]
+    ) -> None:
         self.sectors: list[FileSector] = []
         self.not_found: list[str] = []
         self._files, self._read, self._sector = files, read, sector
         self._listing = files.listing()
         nodes, paths = self._listing.tree.nodes, self._listing.tree.paths()
         numbers = [number for number in paths if nodes[number].is_file and nodes[number].content.size]
-        maps_extents = filesystem.traits.maps_extents
+        maps_extents = any(filesystem.maps_extents for filesystem in filesystems)
         extents = files.extents([paths[one] for one in numbers], _MOST_EXTENTS) if maps_extents else []
         mapped = {
             number: own for number, own in zip(numbers, extents, strict=False) if 0 < len(own) < _MOST_EXTENTS
         }
         for number, own in mapped.items():
             self._add_by_extents(paths[number], nodes[number], own)
-        self._add_by_contents([one for one in numbers if one not in mapped], "compress" in filesystem.mount)
+        self._add_by_contents([one for one in numbers if one not in mapped], filesystems)
 
     def _add_by_extents(self, path: str, node: Node, extents: Sequence[Extent]) -> None:
         size, sector = node.content.size, self._sector
@@ -106,7 +108,7 @@ class _Finder:
                 if (at := place + offset - start) // sector in self._read:
                     self.sectors.append(FileSector(path, offset, min(sector, size - offset), node.inode, at))
 
-    def _add_by_contents(self, numbers: list[int], may_be_compressed: bool) -> None:
+    def _add_by_contents(self, numbers: list[int], filesystems: Sequence[Filesystem]) -> None:
         """For files whose place the filesystem does not tell, or that lie in too many pieces."""
         tree, sector = self._listing.tree, self._sector
         if sum(tree.nodes[number].content.size for number in numbers) > _MOST_COMPARED_BYTES:
@@ -132,7 +134,7 @@ class _Finder:
                 places = [whole.pop(0)] if whole else self._places_within_sectors(part)
                 if len(places) == 1 or (places and is_telling):
                     self.sectors.append(FileSector(paths[number], offset, len(part), node.inode, places[0]))
-                elif places or may_be_compressed:
+                elif places or filesystems[node.volume].may_hide_data:
                     is_unsure = True
             self.not_found += [paths[number]] if is_unsure else []
 

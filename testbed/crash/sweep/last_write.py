@@ -39,7 +39,7 @@ class LastWrite:
         if record:
             began = own[0].call.cut if own else history.last_cut
         # Where a file's number changes from one mount to the next, the calls cannot tell whose bytes these are.
-        self._calls_tell = bool(record and record.has_results) and session.cell.filesystem.traits.keeps_inodes
+        self._calls_tell = bool(record and record.has_results) and session.cell.keeps_inodes
         self._earlier_disk = session.space(BASELINE_TRACE).disk(session.recovery, CrashState(began))
         assert session.prepared.final
         self._final_disk = session.prepared.final

@@ -81,7 +81,7 @@ def _left_by_the_first_run(context: ViolationContext, restart: Restart) -> Cause
         return None
     session, state = context.trace.session, state_of(crash.state)
     calls = first.space.calls(first.reader)
-    keeps_inodes = context.cell.filesystem.traits.keeps_inodes
+    keeps_inodes = context.cell.keeps_inodes
     comparison = Comparison(calls, crash.cut, first.listing(state).tree, keeps_inodes)
     disk = settled_disk(session.recovery, first.space, state)
     for leftover in islice(_leftovers(first, comparison), _MOST_EXPERIMENTS):

@@ -7,10 +7,10 @@ from testbed.explain.causes.needed import Group
 from testbed.explain.causes.sentences import done, file, left_of
 from testbed.explain.context import ViolationContext
 from testbed.syscalls.content import PAGE
+from testbed.syscalls.effects import Effect
 from testbed.syscalls.missing import Missing, MissingData, MissingName
 from testbed.syscalls.record import RecordedCall
 from testbed.syscalls.wording import describe
-from testbed.trace.format import EventKind
 
 FILESYSTEM = CauseKind("filesystem")
 NO_FLUSH = CauseKind("no-flush", is_one_mistake=True)
@@ -77,7 +77,7 @@ def broken_promise(context: ViolationContext, group: Group) -> Cause:
     remarks = {effect.call: "lost"} | {
         sync: "promised it" if sync is not effect.call else "promised, and lost"
     }
-    if context.held and (not context.syncs_reach_the_disk or not _sent_a_flush(context, effect.call, sync)):
+    if context.held and (not context.syncs_reach_the_disk or not _sent_a_flush(context, effect, sync)):
         return Cause(
             NO_FLUSH,
             _no_flush(context, missing, sync),
@@ -90,10 +90,18 @@ def broken_promise(context: ViolationContext, group: Group) -> Cause:
     return _its_own(context, f"{what}. The program did its part", missing, remarks)
 
 
-def _sent_a_flush(context: ViolationContext, change: RecordedCall, sync: RecordedCall) -> bool:
+def _sent_a_flush(context: ViolationContext, change: Effect, sync: RecordedCall) -> bool:
     assert sync.returned
-    events = context.trace.model.trace.events[change.call.cut : sync.returned.cut]
-    return any(event.kind == EventKind.FLUSH or event.fua for event in events)
+    events = context.trace.model.trace.events[change.call.call.cut : sync.returned.cut]
+    own = context.trace.model.trace.layout.bytes_of(change.volume)
+    return any(event.flushes(own.start) or (event.fua and event.offset in own) for event in events)
+
+
+def _has_a_flush(context: ViolationContext) -> bool:
+    """Whether the trace has any, for a volume from which the crash drops sectors."""
+    trace, volumes = context.trace.model.trace, context.cell.volumes
+    starts = [trace.layout.bytes_of(volumes.index(volume)).start for volume in context.volumes]
+    return any(event.flushes(start) for event in trace.events for start in starts)
 
 
 def _no_flush(context: ViolationContext, missing: Missing, sync: RecordedCall) -> str:
@@ -102,9 +110,11 @@ def _no_flush(context: ViolationContext, missing: Missing, sync: RecordedCall) -
     synced = f"{file(path)} was synced with {how}"
     if context.ignores_flushes:
         return f"{synced}, but the disk ignores flushes"
-    option = context.cell.filesystem.no_barrier_option
+    if option := context.no_barrier_option:
+        return f"{synced}, but no flush reached the disk: the filesystem is mounted with {option}"
+    stacked = [volume.filesystem.label for volume in context.volumes if volume.filesystem.stack]
     return f"{synced}, but no flush reached the disk" + (
-        f": the filesystem is mounted with {option}" if option else ""
+        f": the stack, {stacked[0]}, passed on none" if stacked else ""
     )
 
 
@@ -117,12 +127,19 @@ def _its_own(
     """The filesystem is at fault only if its flushes were obeyed."""
     cell, paths = context.cell, [missing.path] if missing else []
     if context.held and not context.syncs_reach_the_disk:
-        option = cell.filesystem.no_barrier_option
+        option = context.no_barrier_option
         why = f"it is mounted with {option}" if option else "the disk ignores them"
         sentence = f"The filesystem relies on flushes to order its own writes, and {why}"
         return Cause(NO_FLUSH, sentence, advice=_LET_FLUSHES_THROUGH, paths=paths)
     torn = " (with sector = 512, its own blocks can tear)" if cell.disk.sector < 4096 and context.held else ""
-    sentence = f"The damage is {cell.filesystem.type}'s own: {what}{torn}"
+    node = context.comparison.expected.nodes.get(missing.node) if missing else None
+    volumes = [cell.volumes[node.volume]] if node else context.volumes
+    if context.held and any(one.filesystem.stack for one in volumes) and not _has_a_flush(context):
+        sentence = "The filesystem relies on flushes to order its own writes, and its stack passes on none"
+        return Cause(NO_FLUSH, sentence, advice=_LET_FLUSHES_THROUGH, paths=paths)
+    kinds = " or ".join(dict.fromkeys(volume.filesystem.label for volume in volumes))
+    where = f", on the disk {volumes[0].name}" if len(volumes) == 1 and cell.further_disks else ""
+    sentence = f"The damage is {kinds}'s own{where}: {what}{torn}"
     return Cause(
         FILESYSTEM,
         sentence,

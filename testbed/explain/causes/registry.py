@@ -9,11 +9,13 @@ from testbed.explain.causes.damaged_sector import damaged_sector
 from testbed.explain.causes.failed_sync import failed_sync
 from testbed.explain.causes.filesystem import damaged_filesystem
 from testbed.explain.causes.no_room import no_room
+from testbed.explain.causes.stack import degraded_raid
 from testbed.explain.context import ViolationContext
 from testbed.explain.disk_inspector import Unknown
 
 # Each is for one kind of trace. Any other gets its cause by experiment.
 RULES: list[Callable[[ViolationContext], Cause | None]] = [
+    degraded_raid,
     damaged_filesystem,
     no_room,
     failed_sync,

@@ -104,4 +104,6 @@ def holding(part: Dropped) -> str:
 
 def crash(sectors: int, dropped: Sequence[Dropped]) -> str:
     held = some(list(dict.fromkeys(map(holding, dropped))))
-    return f"The crash drops {text.plural(sectors, 'sector')} from the disk's cache, holding {held}"
+    disks = list(dict.fromkeys(f"`{part.disk}`" for part in dropped if part.disk))
+    cache = f"the cache of {some(disks)}" if disks else "the disk's cache"
+    return f"The crash drops {text.plural(sectors, 'sector')} from {cache}, holding {held}"

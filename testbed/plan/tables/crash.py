@@ -6,10 +6,13 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import Field, field_validator, model_validator
 
 from testbed.base import limits
-from testbed.plan.tables.values import Duration, Size, Table, Whole, choice, listed, one_of
+from testbed.plan.tables.disks import DiskSize, FolderPath
+from testbed.plan.tables.values import Duration, Many, Size, Table, Whole, choice, listed, one_of
 from testbed.results import SCHEDULE_NAMES, ScheduleName
 
 DEFAULT_METHOD = "replay"
+
+_MAX_PATHS = 32
 
 Trigger = Literal["acks", "points", "random"]
 Count = Annotated[Whole, Field(ge=0)]  # 0 is for an axis that turns the setting off
@@ -22,15 +25,10 @@ def words(value: object) -> list[str]:
 class DiskTable(Table):
     """`[disk]`: the test disk's size, and the unit that never tears. A fault may add a key."""
 
-    size: Size = limits.GiB
+    size: DiskSize = limits.GiB
     sector: Size = 4096
-
-    @field_validator("size")
-    @classmethod
-    def _within_limits(cls, size: int) -> int:
-        if not limits.MiB <= size <= limits.DISK_BYTES:
-            raise ValueError(f"{size:,} bytes is out of range. Give from '1MiB' to '1TiB', with its unit.")
-        return size // 4096 * 4096
+    # Folders outside /data that lie on it. None stands for a container image's own list.
+    paths: Annotated[Many[FolderPath], Field(max_length=_MAX_PATHS)] | None = None
 
     @field_validator("sector")
     @classmethod
@@ -55,6 +53,7 @@ class CrashTable(Table):
     # As the plan names them; `Cell.schedules` are those that apply.
     schedules: tuple[ScheduleName, ...] | None = None
     restart: bool = True
+    disks: Annotated[Whole, Field(ge=1)] | None = None  # that lose power, at most
 
     @field_validator("schedules", mode="before")
     @classmethod

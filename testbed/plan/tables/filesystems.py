@@ -1,18 +1,22 @@
 """The filesystems that the testbed knows how to make, check and repair."""
 
 import getopt
+import math
 import re
 import shlex
 from dataclasses import dataclass, field, replace
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import field_validator
+from pydantic import field_validator, model_validator
 
 from testbed.base.limits import KiB, MiB
-from testbed.plan.tables.values import Table, choice, one_of, spelling
+from testbed.layers.layer import Layer
+from testbed.layers.registry import LAYERS
+from testbed.layers.zfs_pool import ZFS_POOL
+from testbed.plan.tables.values import Many, ShellCommand, Table, choice, one_of, spelling
 from testbed.syscalls.orders import Orders
 
-DEFAULT_FILESYSTEM = "ext4"
+DEFAULT_FILESYSTEM, CUSTOM = "ext4", "custom"
 
 _MAX_OPTIONS_LENGTH = 4096
 _RARE_COMMITS = "commit=86400"
@@ -29,9 +33,13 @@ class FilesystemTraits:
     """All that the testbed knows about one type of filesystem: its tools, and how it behaves."""
 
     mkfs: str
-    check: str  # changes nothing
+    check: str  # changes nothing. It is empty if there is no fsck, as is the next
     repair: str
     least_size: int
+    packages: tuple[str, ...] = ()  # that a recipe lacks
+    dkms: str = ""  # the package from which its modules are built, if Linux lacks them
+    pool: Layer | None = None  # it takes the place of mkfs, and gives what is mounted
+    may_lie_under_an_overlay: bool = True
     mount_first: bool = False  # `repair` refuses a log that no mount has replayed, or throws it away
     harmless: str | None = None  # matches the whole output of a `check` that fails a sound filesystem
     harmful: str | None = None  # matches part of the output of a `check` that passes a damaged one
@@ -50,6 +58,7 @@ class FilesystemTraits:
     # How to make it commit: by these ioctls on its root, of which each gets what the one before returned; or else
     # by an fsync of its root, if it has a log of its own or jbd2's; or else by an fsync of its device.
     commit_ioctls: tuple[int, ...] = ()
+    commit_tool: tuple[str, ...] = ()  # in the place of all those. It gets what is mounted as its last word
     has_own_log: bool = False
     forget_ioctl: tuple[str, int] | None = (
         None  # on this file, it makes the driver forget the disks it has seen
@@ -146,10 +155,41 @@ FILESYSTEMS = {
         harmless=_FAT_MERELY_DIRTY,
         maps_extents=False,
         keeps_inodes=False,
+        may_lie_under_an_overlay=False,
     ),
     "exfat": FilesystemTraits(
-        "", "fsck.exfat -n", "fsck.exfat -y", 16 * MiB, maps_extents=False, keeps_inodes=False
+        "",
+        "fsck.exfat -n",
+        "fsck.exfat -y",
+        16 * MiB,
+        maps_extents=False,
+        keeps_inodes=False,
+        may_lie_under_an_overlay=False,
     ),
+    "nilfs2": FilesystemTraits(
+        "-q -f",
+        "",
+        "",
+        132 * MiB,
+        packages=("nilfs-tools",),
+        orders=Orders("copied"),
+        has_own_log=True,
+        may_lie_under_an_overlay=False,
+    ),
+    "zfs": FilesystemTraits(
+        "",
+        "",
+        "",
+        128 * MiB,
+        dkms="zfs-dkms",
+        pool=ZFS_POOL,
+        syncs_names=True,
+        orders=Orders("copied", write_bytes=128 * KiB),
+        maps_extents=False,
+        commit_tool=("zpool", "sync"),
+        may_lie_under_an_overlay=False,
+    ),
+    CUSTOM: FilesystemTraits("", "", "", MiB, maps_extents=False, keeps_inodes=False, has_own_log=True),
 }
 
 
@@ -160,6 +200,36 @@ class Filesystem(Table):
     mkfs: str = ""
     mount: str = ""
     repair: bool = False
+    layers: Many[Annotated[str, one_of(LAYERS)]] = ()  # from the bottom up
+    degraded: bool = False
+    overlay: bool = False
+    # The commands of the type `custom`.
+    format: ShellCommand | None = None
+    attach: ShellCommand | None = None
+    detach: ShellCommand | None = None
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        commands = self.format, self.attach, self.detach
+        if self.type == CUSTOM and not all(commands):
+            raise ValueError(
+                "custom needs the commands format, attach and detach. Give them in [filesystems.NAME]."
+            )
+        if self.type == CUSTOM and (self.mkfs or self.mount):
+            raise ValueError("custom has no mkfs and no mount. Put those options in format and in attach.")
+        if self.type != CUSTOM and any(commands):
+            raise ValueError(
+                f'format, attach and detach are for type = "{CUSTOM}". Set that, or remove them.'
+            )
+        if self.repair and not self.traits.repair:
+            raise ValueError(f"repair needs an fsck, and {self.type} has none. Remove it.")
+        if self.degraded and self.devices == 1:
+            raise ValueError('degraded takes a disk from a RAID. Add one, as in layers = ["raid5"].')
+        if self.overlay and not self.traits.may_lie_under_an_overlay:
+            raise ValueError(
+                f"overlayfs cannot write to {self.type}. Choose another type, or remove overlay."
+            )
+        return self
 
     @field_validator("mkfs")
     @classmethod
@@ -180,6 +250,40 @@ class Filesystem(Table):
     @property
     def traits(self) -> FilesystemTraits:
         return FILESYSTEMS[self.type]
+
+    @property
+    def stack(self) -> list[Layer]:
+        """All that lies between its disks and its mount, from the bottom up."""
+        own = self.traits.pool
+        if self.format and self.attach and self.detach:
+            own = Layer(CUSTOM, self.format, self.attach, self.detach, device="", hides_data=True)
+        return [*(LAYERS[name] for name in self.layers), *filter(None, [own])]
+
+    @property
+    def label(self) -> str:
+        return " on ".join([*["overlayfs"] * self.overlay, self.type, *reversed(self.layers)])
+
+    @property
+    def devices(self) -> int:
+        return math.prod(layer.members for layer in self.stack)
+
+    @property
+    def least_size(self) -> int:
+        return self.traits.least_size + sum(layer.overhead for layer in self.stack)
+
+    @property
+    def packages(self) -> list[str]:
+        return [*self.traits.packages, *(package for layer in self.stack for package in layer.packages)]
+
+    @property
+    def maps_extents(self) -> bool:
+        """Whether it tells the place of a file's data on the disk. A layer moves that."""
+        return self.traits.maps_extents and not self.layers
+
+    @property
+    def may_hide_data(self) -> bool:
+        """Whether the disk may hold a file's bytes in another form."""
+        return "compress" in self.mount or any(layer.hides_data for layer in self.stack)
 
     @property
     def no_barrier_option(self) -> str | None:
@@ -218,11 +322,15 @@ class Filesystem(Table):
 
     @property
     def is_modelled(self) -> bool:
-        """Options can change what a crash leaves."""
-        return self.traits.is_modelled and not (self.mount or self.mkfs or self.repair)
+        """Options and layers can change what a crash leaves."""
+        is_plain = not (self.mount or self.mkfs or self.repair or self.layers or self.overlay)
+        return self.traits.is_modelled and is_plain
 
     @property
     def mkfs_command(self) -> list[str]:
+        """Empty if the top of its stack does that work."""
+        if self.type == CUSTOM or self.traits.pool:
+            return []
         ours, theirs = shlex.split(self.traits.mkfs), shlex.split(self.mkfs)
         if "-E" in ours:
             extended, theirs = _split_extended(theirs)
@@ -257,5 +365,9 @@ def resolve(name: str, defined: dict[str, Filesystem]) -> tuple[str, Filesystem]
                 f"{name!r} adds options to a named filesystem. Put them in [filesystems.{kind}]."
             )
         return kind, defined[kind]
+    if kind == CUSTOM:
+        raise ValueError(
+            "custom needs the commands format, attach and detach. Give them in [filesystems.NAME]."
+        )
     filesystem = Filesystem(type=kind, mount=options)
     return (f"{kind}:{filesystem.mount}" if filesystem.mount else kind), filesystem

@@ -8,21 +8,27 @@ from pathlib import Path
 
 from testbed.base.text import printable
 from testbed.report import account, matrix
+from testbed.report.pivot import Pivot
 from testbed.results import CellResult, RunResult, to_toml_text
 
 _COLUMNS = (
     *("verdict", "expected", "key", "value", "deleted", "class", "evidence", "begin", "ack"),
     *("exposed_from", "exposed_to", "id", "kind", "promised", "confirmed", "cut"),
     *("cause", "source", "explanation", "inspect", "schedule", "notes"),
+    *("kernel", "checks", "seconds"),
 )
 
 _Row = dict[str, str | int | None]
 
 
-def render(run: RunResult, folder: Path | None) -> str:
+def render(run: RunResult, folder: Path | None, pivot: Pivot | None = None) -> str:
+    """With a `pivot`, it is that table alone."""
     axes, output = matrix.axes(run), io.StringIO()
     # All is quoted, so that a spreadsheet that splits at semicolons finds no formula inside a field.
     writer = csv.writer(output, quoting=csv.QUOTE_ALL)
+    if pivot:
+        writer.writerows(map(_inert, row) for row in (pivot.grid.headings, *pivot.grid.rows))
+        return output.getvalue()
     writer.writerow(map(_inert, ["row", "cell", *(f"params.{axis}" for axis in axes), *_COLUMNS]))
     for cell in run.cells:
         place = [cell.name, *matrix.values(cell, axes), cell.verdict, cell.expected]
@@ -32,7 +38,11 @@ def render(run: RunResult, folder: Path | None) -> str:
 
 
 def _rows(cell: CellResult, folder: Path | None) -> Iterator[tuple[str, _Row]]:
-    yield "cell", {"kind": " ".join(cell.kinds), "explanation": cell.reason, "notes": " ".join(cell.notes)}
+    said: _Row = {"kind": " ".join(cell.kinds), "explanation": cell.reason, "notes": " ".join(cell.notes)}
+    yield (
+        "cell",
+        said | {"kernel": cell.context.kernel, "checks": cell.coverage.checks, "seconds": str(cell.seconds)},
+    )
     for violation in cell.violations:
         yield "violation", violation.model_dump() | {"inspect": account.command(violation, folder)}
     for file in cell.sweep.files if cell.sweep else ():

@@ -6,18 +6,19 @@ from pathlib import Path
 
 from testbed.base.text import printable
 from testbed.report import account, matrix, tables, wording
+from testbed.report.pivot import Pivot
 from testbed.results import CellResult, RunResult
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~#$!]|(?<=www)\.|:(?=//|[a-z_]+:)|^[-+=]")
 _LIST_NUMBER = re.compile(r"^\d+(?=[.)](\s|$))")
 
 
-def render(run: RunResult, folder: Path | None) -> str:
+def render(run: RunResult, folder: Path | None, pivot: Pivot | None = None) -> str:
     context = run.context
     blocks = [
         f"# Power-loss test: {_text(context.plan)}",
         f"**{wording.summary(run)}**",
-        _table(matrix.grid(run, matrix.axes(run))),
+        _table(pivot.grid if pivot else matrix.grid(run, matrix.axes(run))),
     ]
     for grid in tables.grids(run):
         blocks += [f"## {grid.title}", _table(grid)]

@@ -15,6 +15,7 @@ from testbed.crash.registry import method_named
 from testbed.errors import UsageError
 from testbed.report import account, matrix, tables, wording
 from testbed.report.html import steps, timeline
+from testbed.report.pivot import Pivot, entry
 from testbed.results import CLASSES, CellResult, Crash, RecordResult, RunResult
 from testbed.store import rejudge
 from testbed.store.cell_folder import BASELINE_TRACE, CellFolder
@@ -50,7 +51,7 @@ class _Section:
         return "inconclusive" if self.cell.verdict == "inconclusive" else "fail"
 
 
-def render(run: RunResult, folder: Path | None) -> str:
+def render(run: RunResult, folder: Path | None, pivot: Pivot | None = None) -> str:
     share = max(_ROWS, _RECORDS // max(1, sum(len(cell.records) > _ROWS for cell in run.cells)))
     sections = [
         _Section(n, cell, account.groups(cell, folder), _classes(cell.records), _rows(cell.records, share))
@@ -71,6 +72,8 @@ def render(run: RunResult, folder: Path | None) -> str:
         all_open=len(sections) <= _ALL_OPEN,
         classes=_classes([record for cell in run.cells for record in cell.records]),
         axes=matrix.axes(run),
+        pivot=pivot,
+        section_of={section.cell.name: section for section in sections},
         grids=tables.grids(run),
         script=Markup(script),
         script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -93,6 +96,7 @@ def _template() -> jinja2.Template:
         timeline=timeline,
         plural=plural,
         account=account,
+        entry=entry,
         tables=tables,
         rows=_ROWS,
     )

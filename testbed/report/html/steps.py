@@ -8,6 +8,7 @@ from testbed.base.text import quoted
 from testbed.report.wording import shortened, size
 from testbed.store.schema import Call
 from testbed.trace.format import Event, EventKind, Note, Trace
+from testbed.trace.layout import Layout
 from testbed.trace.marks import Mark
 from testbed.trace.restart import Moment
 from testbed.workload.remote import SOURCE as DESTINATION
@@ -55,7 +56,7 @@ def merge(trace: Trace, calls: Sequence[Call], dropped: Collection[int], has_dis
     for cut, event in enumerate(trace.events, 1):
         is_recovered = event.note is not None and event.note.data.get("event") == Moment.RECOVERED
         if (has_disk or event.mark or event.note) and not is_recovered:
-            steps.append(_event(cut, event, cut in dropped))
+            steps.append(_event(cut, event, cut in dropped, trace.layout))
         before.append(len(steps))
         steps += returned.get(cut, [])
     return Steps(steps, before)
@@ -66,14 +67,17 @@ def _call(call: Call) -> Step:
     return Step(call.cut, CALLS, "sync" if call.name in _SYNCS else "call", shortened(call.name, 16), text)
 
 
-def _event(cut: int, event: Event, dropped: bool) -> Step:
+def _event(cut: int, event: Event, dropped: bool, layout: Layout) -> Step:
     if event.mark:
         return _mark(cut, event.mark)
     if event.note:
         return _note(cut, event.note)
+    name, offset = layout.locate(event.offset)
+    disk = f" of {name}" if name and event.length else ""
     if event.kind == EventKind.FLUSH:
-        return Step(cut, FLUSHES, "flush", "", "flush: every earlier write is now durable")
-    text = f"{event.kind.name.lower()} {size(event.length)} at byte {event.offset:,}"
+        text = f"flush{disk}: every earlier write{' to it' if disk else ''} is now durable"
+        return Step(cut, FLUSHES, "flush", name if name and disk else "", text)
+    text = f"{event.kind.name.lower()} {size(event.length)} at byte {offset:,}{disk}"
     text += (", FUA" if event.fua else "") + (" (dropped)" if dropped else "")
     return Step(cut, WRITES, "dropped" if dropped else "write", "", text)
 

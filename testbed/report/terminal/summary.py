@@ -52,6 +52,10 @@ def print_run(run: RunResult, folder: Path | None, stream: TextIO) -> None:
         console.print(printable(f"report:  {folder / store.REPORT}"), soft_wrap=True)
 
 
+def print_grid(grid: matrix.Grid, stream: TextIO) -> None:
+    _print_grid(console_for(stream), grid)
+
+
 def print_preview(preview: Preview, stream: TextIO) -> None:
     console = console_for(stream)
     _print_grid(console, preview.grid)

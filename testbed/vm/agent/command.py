@@ -54,6 +54,7 @@ class Supervisor:
     on_synced: Callable[[int], None]  # gets the result of each of its syncs
     is_piecewise: bool = False  # that is its only step
     withheld: str = ""  # the file that this step leaves alone, as `PiecewiseNotes` names it
+    powered: Sequence[int] = ()  # the volumes that keep their power
 
 
 class PiecewiseNotes(BaseModel):
@@ -111,6 +112,7 @@ class Running:
         plants = {
             path: None if data is None else data.decode("latin-1") for path, data in command.plants.items()
         }
+        lists["powered"] = list(supervisor.powered) if supervisor else []
         flags = {"terminal": command.terminal, "supervised": bool(supervisor)}
         program = channel.unless_sent(supervisor.program) if supervisor else b""
         channel.send({"op": "execute", "plants": plants, **flags, **lists, **request}, program)
