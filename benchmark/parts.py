@@ -11,6 +11,7 @@ from pathlib import Path
 from benchmark.against_release import against_release
 from benchmark.brute_force import inference
 from benchmark.checks_needed import appends, rocksdb, sqlite
+from benchmark.disks import idle_disk
 from benchmark.explaining import explaining
 from benchmark.faults import faults
 from benchmark.generated import generated
@@ -175,6 +176,7 @@ PARTS = {
         records,
         steps,
         recoveries,
+        idle_disk,
         against_release,
         native,
         postgresql,

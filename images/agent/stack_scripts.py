@@ -31,10 +31,18 @@ def prepare(with_the_payload: bool) -> None:
     linux.mount(
         "overlay", _ROOT, "overlay", options=f"lowerdir={lower},upperdir={_PLACE}/upper,workdir={_PLACE}/work"
     )
+    if not os.path.lexists(_ROOT + "/etc/mtab"):
+        os.symlink("/proc/mounts", _ROOT + "/etc/mtab")
     for path in ("/dev", "/proc", "/sys", "/lib/modules"):
         linux.mount(path, _ROOT + path, flags=linux.MS_BIND)
-    for source, target in ((paths.PAYLOAD + "/files", "/files"), (paths.DATA, "/data")):
-        linux.mount(source, _ROOT + target, flags=linux.MS_BIND)
+    linux.mount(paths.PAYLOAD + "/files", _ROOT + "/files", flags=linux.MS_BIND)
+    _share_data()
+
+
+def _share_data() -> None:
+    """A mount on either is then on both. A script's `umount /data` undoes this, if nothing else is mounted."""
+    if not os.path.ismount(_ROOT + "/data"):
+        linux.mount(paths.DATA, _ROOT + "/data", flags=linux.MS_BIND)
 
 
 def run(script: str, environment: dict[str, str]) -> dict[str, object]:
@@ -44,6 +52,8 @@ def run(script: str, environment: dict[str, str]) -> dict[str, object]:
         words = ["chroot", _ROOT, "/bin/sh", "-ec", script]
         pid = os.posix_spawnp("chroot", words, _ENVIRONMENT | environment, file_actions=actions, setsid=True)
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        with suppress(OSError):
+            _share_data()
         output.seek(max(0, output.tell() - _OUTPUT_BYTES))
         return {"status": status, "output": output.read().decode(errors="replace")}
 

@@ -12,7 +12,7 @@ import stat
 import time
 from contextlib import suppress
 
-from agent import block_devices, linux, places
+from agent import block_devices, linux, paths, places
 from agent.holders import Holders
 
 TYPE_CHECKING = False  # importing `typing` would slow every boot
@@ -123,7 +123,7 @@ class Volume:
         self.offset = offset
         self.is_mounted = False
         self._source, self._name = devices[0].path, devices[0].name  # of what is mounted
-        self._below_the_overlay: int | None = None  # the filesystem's own root, open
+        self._root = place  # of the filesystem itself, which an overlay may cover
         self._commit: dict[str, Any] = {}
         self._usual_settings: dict[str, str] = {}
 
@@ -144,7 +144,7 @@ class Volume:
 
     def end_setup(self) -> None:
         """From the next mount on, what it holds is the lower layer of its overlay."""
-        if self._below_the_overlay is not None:
+        if self._root != self.place:
             status = os.stat(f"{self._root}/lower")
             for name in ("work", "upper"):
                 os.mkdir(f"{self._root}/{name}")
@@ -205,24 +205,22 @@ class Volume:
                 os.posix_fadvise(device.fileno(), offset, length, os.POSIX_FADV_DONTNEED)
 
     def unmount(self, leaves_it_to_a_script: bool = False) -> None:
-        if self._below_the_overlay is not None:
+        if self._root != self.place:
             if not os.path.samefile(self._root, self.place):
                 linux.unmount(self.place)
-            os.close(self._below_the_overlay)
-            self._below_the_overlay = None
+            linux.unmount(self._root)
+            self._root = self.place
         if not leaves_it_to_a_script and (self.is_mounted or os.path.ismount(self.place)):
             linux.unmount(self.place)
         self.is_mounted = False
         self._change(self._usual_settings)
         self._usual_settings = {}
 
-    @property
-    def _root(self) -> str:
-        return self.place if self._below_the_overlay is None else f"/proc/self/fd/{self._below_the_overlay}"
-
     def _mount_the_overlay(self) -> None:
-        self._below_the_overlay = os.open(self.place, os.O_RDONLY)
-        root = self._root  # an option cannot hold every path
+        os.makedirs(root := f"{paths.HOME}/{self.devices[0].name}", exist_ok=True)
+        linux.mount(self.place, root, flags=linux.MS_BIND)
+        linux.mount("", root, flags=linux.MS_PRIVATE)  # or the overlay would cover this one too
+        self._root = root
         if os.path.exists(f"{root}/upper"):
             options = f"lowerdir={root}/lower,upperdir={root}/upper,workdir={root}/work"
             linux.mount("overlay", self.place, "overlay", options=options)

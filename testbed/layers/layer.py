@@ -12,10 +12,11 @@ class Layer:
     """
 
     name: str
-    create: str  # on empty devices. `detach` follows it
+    create: str  # on empty devices
     attach: str  # it must also work after a power cut, or say why not
     detach: str  # it also follows an `attach` that has failed
     device: str = "/dev/mapper/{name}"  # what `attach` gives
+    create_attaches: bool = True  # so `detach` must follow it
     members: int = 1  # of the devices below, for each that it gives
     packages: tuple[str, ...] = ()
     modules: tuple[str, ...] = ()

@@ -14,6 +14,7 @@ LUKS = Layer(
     create=f"printf testbed | cryptsetup luksFormat {_FORMAT} --key-file - $DISKS",
     attach="printf testbed | cryptsetup open --type luks2 --key-file - $DISKS $NAME",
     detach="dmsetup remove $NAME",
+    create_attaches=False,
     packages=("cryptsetup-bin", "dmsetup"),
     modules=("dm-crypt", "xts", "aesni-intel"),
     overhead=2 * MiB,

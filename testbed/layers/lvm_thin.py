@@ -19,7 +19,11 @@ size=$(lvm lvs --noheadings --units b --options lv_size $NAME/pool)
 lvm lvcreate --virtualsize $size --thinpool $NAME/pool --name thin
 """
 # `vgchange` would check the pool's metadata once more, which takes as long as all the rest.
-_DETACH = "dmsetup remove $NAME-thin $NAME-pool $NAME-pool-tpool $NAME-pool_tdata $NAME-pool_tmeta"
+_DETACH = """
+for part in thin pool pool-tpool pool_tdata pool_tmeta; do
+    [ ! -e /dev/mapper/$NAME-$part ] || dmsetup remove $NAME-$part
+done
+"""
 
 LVM_THIN = Layer(
     "lvm-thin",

@@ -51,6 +51,7 @@ def notes(
     own = [axis for axis in axes if axis not in {*matrix.BUILT_IN, *matrix.placeholders(templated)}]
     # The value of an axis may be a command too.
     texts = [*workload.commands.values(), *(str(value) for axis in own for value in axes[axis])]
+    texts += (str(value) for table in tables.get("filesystems", {}).values() for value in table.values())
     said = []
     for axis in own:
         name = matrix.variable(axis).encode()

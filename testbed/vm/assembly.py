@@ -54,6 +54,13 @@ class Assembly:
             said += self._try_to_detach(*self._attached.pop(), seconds)
         return said
 
+    def shell(self, script: str, variables: Mapping[str, str], seconds: float) -> tuple[int, str]:
+        """Returns its status, and the end of its output."""
+        environment = {**self._variables, **variables}
+        reply = self._request("script", seconds, volume=self.number, script=script, environment=environment)
+        status = reply.get("status")
+        return status if isinstance(status, int) else -1, text.tail(str(reply.get("output")))
+
     def _assemble(
         self, seconds: float, creates: bool, missing: int | None, variables: Mapping[str, str]
     ) -> str:
@@ -87,7 +94,8 @@ class Assembly:
         try:
             self._run(layer, "create", variables, seconds)
         finally:
-            self._try_to_detach(layer, variables, seconds)
+            if layer.create_attaches:
+                self._try_to_detach(layer, variables, seconds)
 
     def _try_to_detach(self, layer: Layer, variables: dict[str, str], seconds: float) -> str:
         try:
@@ -97,14 +105,7 @@ class Assembly:
         return ""
 
     def _run(self, layer: Layer, script: str, variables: dict[str, str], seconds: float) -> None:
-        reply = self._request(
-            "script",
-            seconds,
-            volume=self.number,
-            script=getattr(layer, script),
-            environment=self._variables | variables,
-        )
-        status, output = reply.get("status"), text.tail(str(reply.get("output")))
+        status, output = self.shell(getattr(layer, script), variables, seconds)
         if status == _NOT_FOUND:  # that is no fault of the disk's
             raise Inconclusive(f"the guest lacks a tool for {layer.name}. Install it in the image.\n{output}")
         if status != 0:

@@ -124,7 +124,7 @@ class Launcher:
     def folders(self) -> Sequence[str]:
         """Those outside /data that lie on the first volume."""
         named = self._cell.disk.paths
-        return self._system.folders if named is None else named
+        return self._system.folders if named is None and not self._cell.workload.trace else named or ()
 
     @property
     def can_run_on_the_host(self) -> bool:

@@ -1,5 +1,6 @@
 """A guest's test disks, and the layers and filesystems on them. images/agent/testdisk.py is the guest's end."""
 
+import shlex
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -77,7 +78,7 @@ class Stack:
             own = [place for place, device in enumerate(cell.devices) if device.volume == number]
             offset = cell.layout.bytes_of(number).start if volume.filesystem.maps_extents else None
             described.append({"path": volume.path, "devices": own, "offset": offset})
-        has_scripts = any(filesystem.stack for filesystem in cell.filesystems)
+        has_scripts = any(filesystem.stack or filesystem.traits.needs_mtab for filesystem in cell.filesystems)
         reply = self._request(
             "arrange", volumes=described, folders=list(folders), root=root, scripts=has_scripts
         )
@@ -110,7 +111,7 @@ class Stack:
             command = assembly.volume.filesystem.mkfs_command
             try:
                 device = assembly.create(FORMAT_SECONDS)
-                status, output = self._tool([*command, device], FORMAT_SECONDS) if command else (0, "")
+                status, output = self._mkfs(assembly, [*command, device]) if command else (0, "")
             except ScriptFailed as failure:
                 raise Inconclusive(f"the disk {assembly.volume.name} cannot be made. {failure}") from None
             finally:
@@ -118,6 +119,11 @@ class Stack:
             if status != 0:
                 raise Inconclusive(f"`{' '.join(command)}` failed. Check mkfs and the disk's size.\n{output}")
         return disk
+
+    def _mkfs(self, assembly: Assembly, words: list[str]) -> tuple[int, str]:
+        if assembly.volume.filesystem.traits.needs_mtab:  # only the root of the stack's scripts has that file
+            return assembly.shell(shlex.join(words), {}, FORMAT_SECONDS)
+        return self._tool(words, FORMAT_SECONDS)
 
     @contextmanager
     def attached(self, number: int, seconds: float, degrades: bool) -> Iterator[str]:

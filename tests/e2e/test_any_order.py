@@ -81,9 +81,13 @@ def test_with_no_model_a_cell_passes_only_if_the_kernel_has_no_further_order(
     ("ways", "axes"),
     [
         (["backup", "two-stores"], {}),
-        (["long-write", "two-copies"], {"filesystem": "xfs", "bytes": 1 << 20, "safe": "no"}),
+        pytest.param(
+            ["long-write", "two-copies"],
+            {"filesystem": "xfs", "bytes": 1 << 20, "safe": "no"},
+            marks=pytest.mark.long,
+        ),
         (["index-first"], {"filesystem": "btrfs", "safe": "no"}),
-        (["index-first"], {"noise": 400, "safe": "no"}),
+        pytest.param(["index-first"], {"noise": 400, "safe": "no"}, marks=pytest.mark.long),
     ],
     ids=["ext4", "large", "btrfs", "noise"],
 )
@@ -226,6 +230,7 @@ view.flush()
 
 
 @pytest.mark.first_life
+@pytest.mark.long
 def test_the_states_of_many_stores_on_btrfs_grow_with_the_stores_and_each_can_be_shown(testbed):
     (testbed.folder / "stores.py").write_text(STORES)
     run = testbed.run("""

@@ -38,6 +38,7 @@ def climb(account, hypervisor, *flags):
 
 
 @pytest.mark.guest
+@pytest.mark.long
 def test_each_rung_catches_more_than_the_one_below(testbed):
     seen = outcomes(climb(testbed, "qemu", "--only", "filesystem=ext4"))
     assert seen == {rung: RUNGS[rung] for rung in RUNGS if "ext4" in rung}  # the next test has the rest

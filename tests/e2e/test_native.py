@@ -76,6 +76,7 @@ def test_a_difference_that_only_a_restart_leads_to_is_noticed(testbed):
     assert kinds(cell) == {"unrecoverable"} and "did not agree" in cell["notes"][-1]
 
 
+@pytest.mark.long
 def test_it_runs_in_a_container_image(testbed):
     containers.docker_save(testbed.folder / "image.tar", [containers.busybox()], env=["FILE=f"])
     run = testbed.run(

@@ -68,6 +68,7 @@ pages.flush(4096 if way == "unsynced" else 0, 4096 if way == "unsynced" else 819
 """
 
 
+@pytest.mark.long
 def test_stores_to_a_mapping_are_judged_unless_the_file_is_too_large_to_follow(testbed):
     """The first page says that the second is filled."""
     testbed.write("mapped.py", MAPPED)

@@ -99,6 +99,7 @@ REDO = """
     """
 
 
+@pytest.mark.long
 def test_fix_adds_the_sync_that_recovery_lacks_before_it_removes_its_log(testbed):
     run = testbed.run(REDO)
     (violation,) = run.cell()["violations"]

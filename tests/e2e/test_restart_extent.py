@@ -73,6 +73,7 @@ def test_a_later_long_recovery_is_cut_under_slow(tmp_path):
     assert violations_of_a_long_recovery(tmp_path, redoing(racing)) == {"lost"}
 
 
+@pytest.mark.long
 def test_a_hold_that_gives_no_new_change_adds_no_basic_states(tmp_path):
     waiting = "sync db & sleep 0.1; wait; rm redo; sync ."
     selected, select = [], near_sites.select
@@ -98,6 +99,7 @@ def test_the_same_call_sites_in_another_order_are_new(tmp_path):
     assert violations_of_a_long_recovery(tmp_path, recover, workload) == {"lost"}
 
 
+@pytest.mark.long
 def test_a_new_order_alone_is_not_run_under_slow_again(tmp_path):
     recover = """sync .; jobs='one two'; [ ! -e applied ] || jobs='two one'
         for job in $jobs; do case $job in

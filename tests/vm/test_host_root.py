@@ -59,7 +59,7 @@ def test_a_safe_user_of_io_uring_passes_with_no_model(testbed, slots):
 
 
 @pytest.mark.guest
-@pytest.mark.parametrize("hypervisor", ["qemu", "libvirt"])
+@pytest.mark.parametrize("hypervisor", ["qemu", pytest.param("libvirt", marks=pytest.mark.long)])
 def test_the_host_is_readable_but_not_writable_and_is_back_after_a_reset(tmp_path, hypervisor):
     note = tmp_path / "note"
     note.write_text("from the host")

@@ -80,6 +80,24 @@ def test_a_commit_puts_a_new_name_on_the_disk(shared, tmp_path, kind):
 
 
 @pytest.mark.parametrize(
+    ("kind", "options", "flags"),
+    [
+        ("vfat", "sync", {"sync"}),
+        ("btrfs", "dirsync,lazytime,noatime", {"dirsync", "lazytime"}),
+        ("f2fs", "sync,async,ro,rw,dirsync", {"dirsync"}),
+    ],
+)
+def test_the_flags_of_a_mount_are_not_passed_as_data(shared, kind, options, flags):
+    guest = shared[1]
+    use(guest, kind, mount=options)
+    guest.stack.format()
+    assert guest.stack.mount() is None
+    shown = set(guest.tool(["findmnt", "-no", "OPTIONS", "/run/testbed/data"])[1].split(","))
+    guest.stack.release()
+    assert flags <= shown and ("sync" in shown) == ("sync" in flags) and "rw" in shown
+
+
+@pytest.mark.parametrize(
     "line",
     [
         pytest.param(LOOP, id="loop on a file"),

@@ -97,11 +97,14 @@ def _sent_a_flush(context: ViolationContext, change: Effect, sync: RecordedCall)
     return any(event.flushes(own.start) or (event.fua and event.offset in own) for event in events)
 
 
-def _has_a_flush(context: ViolationContext) -> bool:
-    """Whether the trace has any, for a volume from which the crash drops sectors."""
+def _syncs_send_no_flush(context: ViolationContext) -> bool:
+    """To the volumes from which the crash drops sectors."""
     trace, volumes = context.trace.model.trace, context.cell.volumes
     starts = [trace.layout.bytes_of(volumes.index(volume)).start for volume in context.volumes]
-    return any(event.flushes(start) for event in trace.events for start in starts)
+    record = context.trace.space.record()
+    synced = {one.call.volume for one in (record.calls.values() if record else ()) if one.call.syncs}
+    is_asked = not synced.isdisjoint([None, *map(volumes.index, context.volumes)])
+    return is_asked and not any(event.flushes(start) for event in trace.events for start in starts)
 
 
 def _no_flush(context: ViolationContext, missing: Missing, sync: RecordedCall) -> str:
@@ -134,7 +137,7 @@ def _its_own(
     torn = " (with sector = 512, its own blocks can tear)" if cell.disk.sector < 4096 and context.held else ""
     node = context.comparison.expected.nodes.get(missing.node) if missing else None
     volumes = [cell.volumes[node.volume]] if node else context.volumes
-    if context.held and any(one.filesystem.stack for one in volumes) and not _has_a_flush(context):
+    if context.held and any(one.filesystem.stack for one in volumes) and _syncs_send_no_flush(context):
         sentence = "The filesystem relies on flushes to order its own writes, and its stack passes on none"
         return Cause(NO_FLUSH, sentence, advice=_LET_FLUSHES_THROUGH, paths=paths)
     kinds = " or ".join(dict.fromkeys(volume.filesystem.label for volume in volumes))

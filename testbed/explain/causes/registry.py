@@ -1,13 +1,14 @@
 """The rules, in the order in which they are tried. The first to show a cause decides."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from testbed.explain.causes.after_restart import after_restart
 from testbed.explain.causes.by_experiment import by_experiment
-from testbed.explain.causes.cause import Cause, undecided
+from testbed.explain.causes.cause import UNDECIDED, Cause, undecided
 from testbed.explain.causes.damaged_sector import damaged_sector
 from testbed.explain.causes.failed_sync import failed_sync
-from testbed.explain.causes.filesystem import damaged_filesystem
+from testbed.explain.causes.filesystem import FILESYSTEM, damaged_filesystem
 from testbed.explain.causes.no_room import no_room
 from testbed.explain.causes.stack import degraded_raid
 from testbed.explain.context import ViolationContext
@@ -15,7 +16,6 @@ from testbed.explain.disk_inspector import Unknown
 
 # Each is for one kind of trace. Any other gets its cause by experiment.
 RULES: list[Callable[[ViolationContext], Cause | None]] = [
-    degraded_raid,
     damaged_filesystem,
     no_room,
     failed_sync,
@@ -27,6 +27,10 @@ RULES: list[Callable[[ViolationContext], Cause | None]] = [
 def diagnose(context: ViolationContext) -> Cause:
     """The cause of a violation. If a rule lacks a fact that it needs, no later rule gets to guess."""
     try:
-        return next(filter(None, (rule(context) for rule in RULES)), None) or by_experiment(context)
+        cause = next(filter(None, (rule(context) for rule in RULES)), None) or by_experiment(context)
     except Unknown as reason:
-        return undecided(str(reason))
+        cause = undecided(str(reason))
+    if cause.kind in (FILESYSTEM, UNDECIDED):
+        with suppress(Unknown):
+            return degraded_raid(context) or cause
+    return cause

@@ -9,7 +9,7 @@ _HOLE = "use a mirror, or give the array a journal or a partial parity log"
 
 
 def degraded_raid(context: ViolationContext) -> Cause | None:
-    """A mirror that is left may lack a write which nobody has flushed. That is no fault of the stack's."""
+    """Only for damage that is not the program's: without a member, an unflushed write may also simply be lost."""
     degraded = (layer for one in context.cell.filesystems if one.degraded for layer in one.stack)
     if not (hole := next((layer.hole for layer in degraded if layer.hole), None)):
         return None

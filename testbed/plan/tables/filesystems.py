@@ -37,6 +37,7 @@ class FilesystemTraits:
     repair: str
     least_size: int
     packages: tuple[str, ...] = ()  # that a recipe lacks
+    needs_mtab: bool = False  # its mkfs reads /etc/mtab, which an image lacks
     dkms: str = ""  # the package from which its modules are built, if Linux lacks them
     pool: Layer | None = None  # it takes the place of mkfs, and gives what is mounted
     may_lie_under_an_overlay: bool = True
@@ -172,6 +173,7 @@ FILESYSTEMS = {
         "",
         132 * MiB,
         packages=("nilfs-tools",),
+        needs_mtab=True,
         orders=Orders("copied"),
         has_own_log=True,
         may_lie_under_an_overlay=False,
@@ -256,7 +258,15 @@ class Filesystem(Table):
         """All that lies between its disks and its mount, from the bottom up."""
         own = self.traits.pool
         if self.format and self.attach and self.detach:
-            own = Layer(CUSTOM, self.format, self.attach, self.detach, device="", hides_data=True)
+            own = Layer(
+                CUSTOM,
+                self.format,
+                self.attach,
+                self.detach,
+                device="",
+                create_attaches=False,
+                hides_data=True,
+            )
         return [*(LAYERS[name] for name in self.layers), *filter(None, [own])]
 
     @property
