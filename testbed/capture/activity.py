@@ -73,7 +73,7 @@ class Activity:
         self.has_unseen_syncs |= call.name in _ASYNCHRONOUS_IO
         # A call on an io_uring does its work before it returns, and may never return.
         if call.name == "io_uring_enter" or (call.effect != "none" and not sees_result):
-            self.has_unseen_changes = self.dirties_data = True
+            self.has_unseen_changes = self.has_unplaced_changes = self.dirties_data = True
 
     def note_site(self, call: Call) -> None:
         """For a call that has not failed."""
@@ -87,6 +87,9 @@ class Activity:
             files = [file for file in (*call.files, returned.file) if file and file.mode]
             self.volumes.update(volume_of(file.inode) for file in files)
             self.has_unplaced_changes |= not files
+
+    def may_have_changed(self, volume: int) -> bool:
+        return volume in self.volumes or self.has_unplaced_changes
 
     def on_return(self, call: Call, result: int) -> None:
         self.on_event()

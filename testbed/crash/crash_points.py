@@ -13,7 +13,7 @@ from testbed.plan.cell import Cell
 from testbed.plan.tables.crash import CrashTable
 from testbed.trace import restart as restarts
 from testbed.trace import strike as strikes
-from testbed.trace.format import EventKind, Trace
+from testbed.trace.format import Trace
 from testbed.trace.marks import STEP_KEY, Mark
 from testbed.trace.strike import Strike
 from testbed.workload import remote
@@ -78,9 +78,11 @@ def _after_a_fault(strike: Strike, first: int, trace: Trace) -> list[int]:
         return list(strike.synced or [end])
     acks = [cut for cut, mark in trace.marks() if mark.verb == "ack" and max(strike.at, first) <= cut <= end]
     later = range(acks[0], end) if acks else ()
-    flush = next((cut for cut in later if trace.events[cut].kind == EventKind.FLUSH), end)
-    unflushed = [cut for cut in acks if cut <= flush]
-    return sorted({*unflushed[:1], *unflushed[-1:], end, *strike.synced})
+    flushes = {
+        next((cut for cut in later if trace.events[cut].flushes(disk)), end) for disk in trace.layout.starts
+    }
+    lasts = (max(cut for cut in acks if cut <= flush) for flush in flushes if acks)
+    return sorted({*acks[:1], *lasts, end, *strike.synced})
 
 
 def starts_after_the_exit(cell: Cell) -> bool:

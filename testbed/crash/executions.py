@@ -64,7 +64,8 @@ class Executions:
         if model := exploration.space.as_a_model():
             self.result.model = explored.trace, model
         else:
-            self.result.recovered += exploration.recovered()
+            for tree, one in exploration.recovered().items():
+                self.result.recovered.setdefault(tree, one)
 
     def _adopt(self, name: str, captured: Capture) -> bool:
         """As for the baseline, what is wrong with no crash is not a crash's doing.

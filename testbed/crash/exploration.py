@@ -1,7 +1,7 @@
 """Exploring one trace: its basic states, then others within the allowance, and later its share of the audit."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -59,7 +59,7 @@ class Exploration:
         self._allowance = allowance
         self._trees = session.trees_of_one_execution()
         self._only_sites = session.only_sites(execution)
-        self._searched: list[tuple[Probe, int]] = []
+        self._searched: dict[Hashable, tuple[Probe, int]] = {}  # by tree
         cell, trace = session.cell, self.space.model.trace
         cuts = scope(cell.crash.after, trace) if only is None else [(only, only)]
         self._scenarios = [
@@ -103,13 +103,13 @@ class Exploration:
         self.states.coverage.exhaustive = False
         self._count()
 
-    def recovered(self) -> list[Recovered]:
-        """The states of the search on which `recover` has run."""
+    def recovered(self) -> dict[Hashable, Recovered]:
+        """A state of the search for each tree. A tree that has no digest counts as unlike all others."""
         trace, seen = self.states.execution.trace, self._result.evidence.observations
-        return [
-            Recovered(trace, probe.state, probe.cut, self._scenarios[probe.window], seen[number])
-            for probe, number in self._searched
-        ]
+        return {
+            tree: Recovered(trace, probe.state, probe.cut, self._scenarios[probe.window], seen[number])
+            for tree, (probe, number) in self._searched.items()
+        }
 
     def _run(self, suspects: list[Probe] | None) -> None:
         try:
@@ -233,12 +233,20 @@ class Exploration:
             if allowance.is_used_up:
                 return
 
+    def _note_the_tree(self, probe: Probe, checked: Checked, number: int) -> None:
+        """Also one that was known from the cache, as that of the control is: no restart has begun on it."""
+        if checked.tree:
+            trace = self.states.execution.trace if self._session.cell.destination else None
+            self._searched.setdefault((trace, probe.window, checked.tree.files, number), (probe, number))
+        elif not checked.cached:
+            self._searched[object()] = probe, number
+
     def _learn(self, probe: Probe, checked: Checked) -> None:
         session, states = self._session, self.states
         number = self._result.evidence.number(checked.observation)
         self._result.lacks_probe |= checked.lacks_probe
+        self._note_the_tree(probe, checked, number)
         if not checked.cached:
-            self._searched.append((probe, number))
             self._result.recovery_seconds += checked.seconds if checked.view else 0
         if self._result.audit and states.infers and not checked.is_erratic and checked.reads is not None:
             self._sightings.append(self._sighting(probe, checked, number))

@@ -1,7 +1,7 @@
 """The interface of a crash method: it is given a `CellSession`, and returns a `CrashResult`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import ClassVar
@@ -22,7 +22,7 @@ Lookup = Callable[[Witness, int], int | None]  # the observation of a state at a
 
 @dataclass(frozen=True)
 class Recovered:
-    """A crash state on which `recover` has run."""
+    """A crash state whose tree has been recovered."""
 
     trace: str
     state: CrashState
@@ -48,7 +48,7 @@ class CrashResult:
     lookups: dict[int, Lookup] = field(default_factory=dict)
     followed: Followed | None = None  # the execution from which `any-order` has built its model
     model: tuple[str, Posix] | None = None  # that model, or the cell's own; with the name of its trace
-    recovered: list[Recovered] = field(default_factory=list)  # in the executions on real disks
+    recovered: dict[Hashable, Recovered] = field(default_factory=dict)  # by tree, on real disks
     held_changes: frozenset[int] = frozenset()  # their call sites, under `slow`
     model_suffices: bool = False  # the fixed schedules can leave no tree that it lacks
     recovery_seconds: float = 0  # that the search has spent on the trees of a model

@@ -17,7 +17,7 @@ _STATUSES = ("skipped", "explored", "replaced", "impossible", "sampled", "left-o
 
 
 def sessions(session: CellSession) -> Iterator[CellSession]:
-    """One for each choice of disks. A disk that `run` does not change has nothing to lose, so it is in none."""
+    """One for each choice of disks. Any may be written after a restart; with none, only those of `run` matter."""
     cell, supervised = session.cell, session.prepared.supervised
     if not cell.may_keep_power:
         yield session
@@ -28,7 +28,7 @@ def sessions(session: CellSession) -> Iterator[CellSession]:
             f"{session.prepared.why_not_traced}. Put that right, or remove that key."
         )
     activity, numbers = supervised.activity, range(len(cell.volumes))
-    changed = [number for number in numbers if number in activity.volumes or activity.has_unplaced_changes]
+    changed = [number for number in numbers if cell.crash.restart or activity.may_have_changed(number)]
     for cut_off in combinations(changed, min(len(changed), cell.crash.disks or 0)):
         powered = tuple(number for number in numbers if number not in cut_off)
         outage = (

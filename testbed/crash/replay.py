@@ -86,7 +86,7 @@ class Replay(CrashMethod):
         try:
             for self.session in outages.sessions(whole):
                 schedules, restarts = dict(evidence.schedules), dict(evidence.restarts)
-                result.followed, result.model, result.recovered, result.model_suffices = None, None, [], False
+                result.followed, result.model, result.recovered, result.model_suffices = None, None, {}, False
                 self._crash_and_restart()
                 evidence.schedules = outages.worse_schedules(schedules, evidence.schedules)
                 evidence.restarts = outages.worse_restarts(restarts, evidence.restarts)

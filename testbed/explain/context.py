@@ -15,7 +15,6 @@ from testbed.explain.experiments import Experiments, PathExperiments, RealExperi
 from testbed.explain.explanation import Explanation
 from testbed.judge.history import History, Record
 from testbed.plan.cell import Cell
-from testbed.plan.tables.disks import Volume
 from testbed.spaces.space import StateSpace, state_of
 from testbed.syscalls.missing import Comparison
 from testbed.syscalls.model import CallModel
@@ -140,23 +139,6 @@ class ViolationContext:
     @property
     def ignores_flushes(self) -> bool:
         return any(fault.defeats_flushes for fault in self.cell.injected)
-
-    @property
-    def volumes(self) -> list[Volume]:
-        """Those from which the crash drops sectors; or else all."""
-        layout, volumes = self.trace.model.trace.layout, self.cell.volumes
-        sectors = self.state.changes if layout.devices else {}
-        numbers = {layout.devices[layout.number_at(one * self.trace.model.sector)].volume for one in sectors}
-        return [volumes[number] for number in sorted(numbers)] or list(volumes)
-
-    @property
-    def no_barrier_option(self) -> str | None:
-        return next(filter(None, (volume.filesystem.no_barrier_option for volume in self.volumes)), None)
-
-    @property
-    def syncs_reach_the_disk(self) -> bool:
-        """False if the filesystem sends no flushes, or the disk ignores them."""
-        return not self.no_barrier_option and not self.ignores_flushes
 
     def ack_before(self, cut: int) -> int:
         """The crash point of the last ack before this one; 0 if there was none."""

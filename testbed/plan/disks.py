@@ -6,10 +6,12 @@ from typing import Any
 
 from testbed.base import limits, text
 from testbed.errors import BadSetting
+from testbed.judge.traits import MethodTraits
 from testbed.plan.cell import Cell
 from testbed.plan.reader import at_key, validated
 from testbed.plan.spaces import Choice, Choices
 from testbed.plan.tables.disks import DATA, FIRST_DISK, FurtherDiskTable, Volume, is_within
+from testbed.plan.tables.filesystems import CUSTOM
 
 
 def further(tables: Mapping[str, Any], first: Choice, size: int, choices: Choices) -> tuple[Volume, ...]:
@@ -42,7 +44,7 @@ def further(tables: Mapping[str, Any], first: Choice, size: int, choices: Choice
     return tuple(sorted(volumes, key=lambda volume: volume.path.count("/")))
 
 
-def check(cell: Cell) -> None:
+def check(cell: Cell, method: MethodTraits) -> None:
     volumes, devices = cell.volumes, sum(filesystem.devices for filesystem in cell.filesystems)
     key = "disks" if cell.further_disks else "matrix.filesystem"
     if devices > limits.DISKS:
@@ -65,10 +67,21 @@ def check(cell: Cell) -> None:
             "crash.disks",
             f"the plan has only {text.plural(len(volumes), 'disk')}: {names}. Lower it, or add [disks.NAME].",
         )
-    if cell.may_keep_power and cell.swept and cell.swept.cuts_power:
+    if cell.may_keep_power:
+        _require_that_disks_can_be_spared(cell, method)
+
+
+def _require_that_disks_can_be_spared(cell: Cell, method: MethodTraits) -> None:
+    cuts_all = cell.swept.key if cell.swept and cell.swept.cuts_power else None
+    if cuts_all := method.name if method.live and not method.keeps_page_cache else cuts_all:
+        raise BadSetting(
+            "crash.disks", f"under {cuts_all}, all disks lose power. Test that in a plan of its own."
+        )
+    if any(filesystem.type == CUSTOM for filesystem in cell.filesystems):
         raise BadSetting(
             "crash.disks",
-            f"under {cell.swept.key}, all disks lose power. Test that fault in a plan of its own.",
+            "a custom filesystem may hold data that no sync of the testbed's reaches, so it cannot keep its power. "
+            "Remove this key.",
         )
 
 

@@ -283,7 +283,7 @@ class _CellMaker:
         )
         generated.check(cell, self._table("crash", params))
         spaces.check(cell, method)
-        disks.check(cell)
+        disks.check(cell, method)
         cell = wrapped.settle(cell, program, method)
         crash = cell.crash.model_copy(update={"restart": restarts(cell, method)})
         cell = cell.model_copy(update={"crash": crash})

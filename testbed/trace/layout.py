@@ -28,7 +28,7 @@ class Outage:
     """Which volumes a power cut reaches. By default that is all."""
 
     powered: tuple[VolumeNumber, ...] = ()  # these keep all that was written to their files
-    cut_off: tuple[str, ...] = ()  # the names of the others, as far as the workload changes them
+    cut_off: tuple[str, ...] = ()  # the names of the others
 
     @property
     def sentence(self) -> str:

@@ -61,6 +61,35 @@ def test_a_write_is_safe_while_one_of_its_copies_keeps_its_power(testbed):
     assert testbed("verify", run.folder).status == 0
 
 
+def test_a_disk_that_only_recovery_writes_loses_power_too(testbed):
+    (cell,) = testbed.run(
+        """
+        disks.table.path = "/data/table"
+        crash = { disks = 1, restart = true, schedules = "quiet" }
+        [workload]
+        setup = ": > log; : > table/rows"
+        run = "mark begin k 1; echo k 1 >> log; sync log; mark ack k 1"
+        recover = "if grep -aqx 'k 1' log; then echo k 1 >> table/rows; : > log; sync log; fi; sort -u table/rows"
+        """
+    ).cells
+    assert kinds(cell) == {"lost"}
+    assert "Only the disk `table` loses power" in cell["violations"][0]["explanation"]
+
+
+def test_with_no_model_changes_to_two_disks_cannot_pass(testbed):
+    (cell,) = testbed.run(
+        """
+        disks.wal.path = "/data/wal"
+        crash.checks = 0
+        [workload]
+        setup = "echo x > a1; : > wal/b1; head -c 16K /dev/urandom > scratch"
+        run = "fallocate --collapse-range --length 4K scratch; mv a1 a2; mv wal/b1 wal/b2"
+        check = "[ ! -e wal/b2 ] || grep -q x a2"
+        """
+    ).cells
+    assert cell["verdict"] == "inconclusive" and "several disks" in cell["reason"]
+
+
 def test_a_container_images_volume_is_on_the_test_disk(testbed):
     layer = [*busybox(), member("var/lib/app/", mode=0o750, owner=7), member("var/lib/app/count", b"1\n")]
     docker_save(testbed.folder / "image.tar", [layer], volumes=["/var/lib/app/", "/tmp"])

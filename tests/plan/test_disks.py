@@ -80,7 +80,11 @@ def test_only_a_plan_that_asks_gets_the_tools():
         (stack('type = "ext4", layers = ["raid5", "raid5"]'), "there are 9 disks"),
         (WAL + 'disks.b.path = "/b"\ncrash.disks = 4', "crash.disks: the plan has only 3 disks: data"),
         (WAL + "crash.disks = 0", "crash.disks"),
-        (WAL + 'crash = { disks = 1, method = "reset" }', "only method replay"),
+        (WAL + 'crash.disks = 1\nmatrix.method = ["replay", "reset"]', "under reset, all disks lose power"),
+        (
+            WAL + "crash.disks = 1\n" + stack('type = "custom", format = ":", attach = ":", detach = ":"'),
+            "cannot keep its power",
+        ),
         (WAL + 'crash = { disks = 1, faults = "io-error" }', "under io-error, all disks lose power"),
         ('disk.paths = ["/sys/fs"]', "needs /sys for itself"),
         ('disk.paths = ["/data/db"]', "on the disk data already"),

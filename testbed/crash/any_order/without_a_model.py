@@ -10,6 +10,7 @@ from testbed.capture.schedules import ANY_ORDER, PIECEWISE
 from testbed.capture.supervision import Setting
 from testbed.crash import schedule_turns
 from testbed.crash.executions import Executions
+from testbed.crash.session import CellSession
 from testbed.judge.evidence import Execution, ScheduleOutcome
 from testbed.vm.agent.command import PiecewiseNotes
 
@@ -34,7 +35,7 @@ def run(executions: Executions, setting: Setting, why: str) -> ScheduleOutcome:
     others = [explore(f"piecewise-{n}", path) for n, path in enumerate(first.overlapping[:_MOST_WITHHELD], 2)]
     if not all(one.basic_decided for one in explored):
         return schedule_turns.outcome_of(None, basic_decided=False)
-    if further := _further_choice(first, others):
+    if further := _further_choice(first, others) or _choice_between_disks(executions.session):
         return ScheduleOutcome("sampled", f"{why}; and fixed orders are not enough, since {further}")
     executions.result.notes.append(
         f"The model of any-order cannot follow this program: {why}. Its files were written back one at a time "
@@ -51,3 +52,15 @@ def _further_choice(first: PiecewiseNotes, others: list[PiecewiseNotes]) -> str 
     if not all(one.has_withheld for one in others):
         return "its files have other names in each execution"
     return None
+
+
+def _choice_between_disks(session: CellSession) -> str | None:
+    """The fixed schedules commit all disks together."""
+    assert session.prepared.supervised
+    activity, volumes = session.prepared.supervised.activity, range(len(session.cell.volumes))
+    changed = {number for number in volumes if activity.may_have_changed(number)}
+    return (
+        "it changes several disks, which commit in any order"
+        if len(changed - {*session.outage.powered}) > 1
+        else None
+    )

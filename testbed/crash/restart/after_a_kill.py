@@ -78,7 +78,7 @@ def _by_call_site(restarts: Restarts) -> Iterator[list[KilledFirst]]:
             visits[call.site] += 1
             if one in needed and start <= call.cut <= len(trace.events) and not is_repeated(call.cut):
                 is_of_a_folder = call.file is not None and stat.S_ISDIR(call.file.mode)
-                place = call.site, is_of_a_folder, one in before_requests
+                place = call.site, call.volume, is_of_a_folder, one in before_requests
                 found.setdefault(place, []).append((one, visits[call.site]))
     marks = trace.marks()
 

@@ -2,7 +2,7 @@
 
 import tempfile
 from bisect import bisect_left
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -76,7 +76,9 @@ def past_of(cell: Cell, trace: Trace, history: History | None, cut: int, scenari
 def choose(session: CellSession, result: CrashResult) -> list[FirstCrash]:
     """The latest come first, since they have the most to lose."""
     found = (
-        _of_the_model(session, *result.model) if result.model else _of_real_disks(session, result.recovered)
+        _of_the_model(session, *result.model)
+        if result.model
+        else _of_real_disks(session, result.recovered.values())
     )
     return sorted(found, key=lambda one: -one.cut)
 
@@ -155,8 +157,8 @@ def _likeness(tree: Tree) -> Hashable:
     )
 
 
-def _of_real_disks(session: CellSession, recovered: Sequence[Recovered]) -> Iterator[FirstCrash]:
-    """With no model, only the states on which `recover` has run are known to be distinct trees."""
+def _of_real_disks(session: CellSession, recovered: Iterable[Recovered]) -> Iterator[FirstCrash]:
+    """With no model, only the states that have been mounted are known to be distinct trees."""
     for trace, group in groupby(recovered, lambda one: one.trace):
         space, states = session.space(trace), sorted(group, key=lambda one: -one.cut)
         model, sites, taken = space.model, _Sites(space.record() or Record()), set[Hashable]()

@@ -152,7 +152,7 @@ class _Striker:
         own = self._sweeping.session_of(Struck(aim=aim, on_synced=id), folder)
         found = self._sweeping.restarts.explore(own)
         self._sweeping.adopt(own, found)
-        for one in found.recovered:
+        for one in found.recovered.values():
             self._sweeping.audit.add(
                 own.space(one.trace).disk(own.recovery, one.state), one.scenario, one.seen
             )

@@ -12,7 +12,7 @@ from testbed.faults.fault import Damage
 from testbed.store.cell_folder import BASELINE_TRACE
 from testbed.syscalls.record import RecordedCall
 
-_ANY_FILE = 0
+_NO_FILE = 0
 _SYNCS_OF_ALL_FILES = ("sync", "syncfs", "ioctl")
 
 
@@ -67,18 +67,24 @@ def _known_to_be_whole(calls: Sequence[RecordedCall]) -> set[int]:
     Each was synced before its file was renamed, or before another write began that was synced too.
     """
     whole: set[int] = set()
+    next_whole_sync_ends: dict[int | None, int] = {}  # by volume; None stands for all
     next_sync_ends: dict[int, int] = {}  # by inode, as is the next
     last_rename: dict[int, int] = {}
     last_synced_write = 0
     for one in reversed(calls):
-        call, inode = one.call, one.call.file.inode if one.call.file else _ANY_FILE
-        if call.syncs:
-            next_sync_ends[_ANY_FILE if call.name in _SYNCS_OF_ALL_FILES else inode] = one.ended
+        call, inode = one.call, one.call.file.inode if one.call.file else _NO_FILE
+        if call.syncs and (call.name in _SYNCS_OF_ALL_FILES or not call.file):
+            next_whole_sync_ends[call.volume] = one.ended
+        elif call.syncs:
+            next_sync_ends[inode] = one.ended
         if call.name.startswith("rename") and call.files[0]:
             last_rename.setdefault(call.files[0].inode, one.began)
         if call.effect != "contents":
             continue
-        synced = min(next_sync_ends.get(inode, NEVER), next_sync_ends.get(_ANY_FILE, NEVER))
+        synced = min(
+            next_sync_ends.get(inode, NEVER),
+            *(next_whole_sync_ends.get(v, NEVER) for v in (None, call.volume)),
+        )
         if synced < max(last_synced_write, last_rename.get(inode, 0)):
             whole.add(call.id)
         if synced < NEVER and call.offset is not None:

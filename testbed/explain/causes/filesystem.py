@@ -3,11 +3,11 @@
 import posixpath
 
 from testbed.explain.causes.cause import Cause, CauseKind, undecided
+from testbed.explain.causes.flushes import Flushes
 from testbed.explain.causes.needed import Group
 from testbed.explain.causes.sentences import done, file, left_of
 from testbed.explain.context import ViolationContext
 from testbed.syscalls.content import PAGE
-from testbed.syscalls.effects import Effect
 from testbed.syscalls.missing import Missing, MissingData, MissingName
 from testbed.syscalls.record import RecordedCall
 from testbed.syscalls.wording import describe
@@ -67,7 +67,8 @@ def broken_promise(context: ViolationContext, group: Group) -> Cause:
             f"{file(missing.path)} is not as the calls left it, but `{describe(blind)}` may have changed it"
         )
     is_mapped = isinstance(missing, MissingData) and _may_be_a_store(context, missing)
-    if is_mapped and not (context.held and not context.syncs_reach_the_disk):
+    flushes = Flushes(context, missing)
+    if is_mapped and not flushes.are_defeated:
         return undecided(
             f"{file(missing.path)} is not as the calls left it, but it is mapped into memory too"
         )
@@ -77,10 +78,10 @@ def broken_promise(context: ViolationContext, group: Group) -> Cause:
     remarks = {effect.call: "lost"} | {
         sync: "promised it" if sync is not effect.call else "promised, and lost"
     }
-    if context.held and (not context.syncs_reach_the_disk or not _sent_a_flush(context, effect, sync)):
+    if flushes.are_defeated or (context.held and not flushes.was_sent(effect, sync)):
         return Cause(
             NO_FLUSH,
-            _no_flush(context, missing, sync),
+            _no_flush(context, flushes, missing, sync),
             sync,
             _LET_FLUSHES_THROUGH,
             remarks,
@@ -90,34 +91,16 @@ def broken_promise(context: ViolationContext, group: Group) -> Cause:
     return _its_own(context, f"{what}. The program did its part", missing, remarks)
 
 
-def _sent_a_flush(context: ViolationContext, change: Effect, sync: RecordedCall) -> bool:
-    assert sync.returned
-    events = context.trace.model.trace.events[change.call.call.cut : sync.returned.cut]
-    own = context.trace.model.trace.layout.bytes_of(change.volume)
-    return any(event.flushes(own.start) or (event.fua and event.offset in own) for event in events)
-
-
-def _syncs_send_no_flush(context: ViolationContext) -> bool:
-    """To the volumes from which the crash drops sectors."""
-    trace, volumes = context.trace.model.trace, context.cell.volumes
-    starts = [trace.layout.bytes_of(volumes.index(volume)).start for volume in context.volumes]
-    record = context.trace.space.record()
-    synced = {one.call.volume for one in (record.calls.values() if record else ()) if one.call.syncs}
-    is_asked = not synced.isdisjoint([None, *map(volumes.index, context.volumes)])
-    return is_asked and not any(event.flushes(start) for event in trace.events for start in starts)
-
-
-def _no_flush(context: ViolationContext, missing: Missing, sync: RecordedCall) -> str:
+def _no_flush(context: ViolationContext, flushes: Flushes, missing: Missing, sync: RecordedCall) -> str:
     how = "a synchronous write" if "write" in sync.call.name else sync.call.name
     path = posixpath.dirname(missing.path) if isinstance(missing, MissingName) else missing.path
     synced = f"{file(path)} was synced with {how}"
     if context.ignores_flushes:
         return f"{synced}, but the disk ignores flushes"
-    if option := context.no_barrier_option:
+    if option := flushes.no_barrier_option:
         return f"{synced}, but no flush reached the disk: the filesystem is mounted with {option}"
-    stacked = [volume.filesystem.label for volume in context.volumes if volume.filesystem.stack]
     return f"{synced}, but no flush reached the disk" + (
-        f": the stack, {stacked[0]}, passed on none" if stacked else ""
+        f": the stack, {flushes.stack}, passed on none" if flushes.stack else ""
     )
 
 
@@ -129,17 +112,17 @@ def _its_own(
 ) -> Cause:
     """The filesystem is at fault only if its flushes were obeyed."""
     cell, paths = context.cell, [missing.path] if missing else []
-    if context.held and not context.syncs_reach_the_disk:
-        option = context.no_barrier_option
+    flushes = Flushes(context, missing)
+    if flushes.are_defeated:
+        option = flushes.no_barrier_option
         why = f"it is mounted with {option}" if option else "the disk ignores them"
         sentence = f"The filesystem relies on flushes to order its own writes, and {why}"
         return Cause(NO_FLUSH, sentence, advice=_LET_FLUSHES_THROUGH, paths=paths)
     torn = " (with sector = 512, its own blocks can tear)" if cell.disk.sector < 4096 and context.held else ""
-    node = context.comparison.expected.nodes.get(missing.node) if missing else None
-    volumes = [cell.volumes[node.volume]] if node else context.volumes
-    if context.held and any(one.filesystem.stack for one in volumes) and _syncs_send_no_flush(context):
+    if flushes.are_dropped_by_the_stack:
         sentence = "The filesystem relies on flushes to order its own writes, and its stack passes on none"
         return Cause(NO_FLUSH, sentence, advice=_LET_FLUSHES_THROUGH, paths=paths)
+    volumes = flushes.volumes
     kinds = " or ".join(dict.fromkeys(volume.filesystem.label for volume in volumes))
     where = f", on the disk {volumes[0].name}" if len(volumes) == 1 and cell.further_disks else ""
     sentence = f"The damage is {kinds}'s own{where}: {what}{torn}"
