@@ -1,4 +1,4 @@
-"""A fault, a checker and a state space are each one new file, and one new line in a registry.
+"""A fault, a checker, a state space and a layer are each one new file, and one new line in a registry.
 
 The test adds those to a copy of the package, and runs plans with it on the fake guest.
 """
@@ -59,7 +59,15 @@ class NoCache(Blocks):
         writer.close()
 """
 
+LAYER = """
+from testbed.layers.layer import Layer
+
+_MAP = 'dmsetup create $NAME --table "0 $(blockdev --getsz $DISKS) linear $DISKS 0"'
+LINEAR = Layer("linear", create=_MAP, attach=_MAP, detach="dmsetup remove $NAME", packages=("dmsetup",))
+"""
+
 ADDED = [
+    ("layers", "linear", "LINEAR", LAYER),
     ("faults", "lost_write", "LostWrite", FAULT),
     ("judge/checkers", "not_early", "NotEarly", CHECKER),
     ("spaces", "no_cache", "NoCache", SPACE),
@@ -70,6 +78,7 @@ import json, pathlib, sys
 from support.cells import run_faked
 from support.fake_guest import save
 from testbed.results import RunContext
+from testbed.runner import plans
 from testbed.runner.run import finish
 from testbed.runner.verify import verify
 from testbed.store.folder import RunFolder
@@ -85,7 +94,13 @@ def outcome(run, crash={}, **tables):
     finish(folder, RunContext(**dict.fromkeys(RunContext.model_fields, "0")), [cell.result()])
     return [cell.result().verdict, *cell.result().kinds, *verify(folder.path).problems]
 
+def packages(**own):
+    workload, filesystems = {"run": ":", "recover": ":"}, {"own": {"type": "ext4", **own}}
+    plan = {"workload": workload, "matrix": {"filesystem": "own"}, "filesystems": filesystems}
+    return set(plans.cells_of(plan, pathlib.Path())[0].recipe.packages)
+
 json.dump({
+    "layer": [*packages(layers=["linear"]) - packages()],
     "fault": [outcome(save), outcome(save, crash={"lose_write": 1})],
     "checker": [outcome(save), outcome(save, gate={"promises": ["durable", "isolated"]})],
     "space": [outcome(never_flush, matrix={"filesystem": "no-cache"}), outcome(never_flush)],
@@ -113,11 +128,15 @@ def outcomes(tmp_path_factory):
 
 
 def test_each_addition_changes_a_verdict_which_is_stored_and_verified(outcomes):
-    assert outcomes == {
+    assert {name: one for name, one in outcomes.items() if name != "layer"} == {
         "fault": [["pass"], ["fail", "lost"]],
         "checker": [["pass"], ["fail", "early"]],
         "space": [["pass"], ["fail", "lost"]],
     }
+
+
+def test_a_plan_can_ask_for_an_added_layer_and_gets_its_tools(outcomes):
+    assert outcomes["layer"] == ["dmsetup"]
 
 
 @pytest.mark.parametrize(
