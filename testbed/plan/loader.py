@@ -162,7 +162,8 @@ def _check_axes(document: _Document, axes: Matrix, read: set[str]) -> None:
     for name in document.filesystems if "filesystem" not in document.matrix else ():
         if name != filesystems.DEFAULT_FILESYSTEM and name not in _filesystems_of_disks(document, axes):
             raise BadSetting(
-                f"filesystems.{name}", f'no cell uses it. Add filesystem = ["{name}"] to [matrix].'
+                f"filesystems.{name}",
+                f'no cell uses it. Add filesystem = ["{name}"] to [matrix], or filesystem = "{name}" to a disk.',
             )
     for name, line in document.workload.commands.items():
         # To a shell it is part of the word, and its "not found" would show a command that looks right.
