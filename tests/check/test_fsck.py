@@ -82,10 +82,11 @@ def test_a_repair_keeps_a_file_that_was_fsynced(guest, name, tmp_path):
 
 
 def test_a_missing_checker_is_not_taken_for_a_verdict(guest, monkeypatch):
+    use(guest, "ext4", repair=True)
     monkeypatch.setitem(FILESYSTEMS, "ext4", FilesystemTraits("", "no-such-fsck -n", "no-such-fsck -y", 0))
     for step in (fsck.damage, fsck.repair):
         with pytest.raises(Inconclusive, match="cannot run `no-such-fsck"):
-            step(guest, Filesystem(type="ext4"), STEP_SECONDS)
+            step(guest, STEP_SECONDS)
 
 
 def test_without_a_journal_only_repair_keeps_a_filesystem_clean(testbed):
