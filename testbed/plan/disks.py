@@ -72,8 +72,9 @@ def check(cell: Cell, method: MethodTraits) -> None:
 
 
 def _require_that_disks_can_be_spared(cell: Cell, method: MethodTraits) -> None:
-    cuts_all = cell.swept.key if cell.swept and cell.swept.cuts_power else None
-    if cuts_all := method.name if method.live and not method.keeps_page_cache else cuts_all:
+    by_method = method.name if method.live and not method.keeps_page_cache else None
+    by_fault = cell.swept.key if cell.swept and cell.swept.cuts_power else None
+    if cuts_all := by_method or by_fault:
         raise BadSetting(
             "crash.disks", f"under {cuts_all}, all disks lose power. Test that in a plan of its own."
         )

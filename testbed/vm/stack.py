@@ -74,16 +74,19 @@ class Stack:
     def arrange(self, cell: Cell, folders: Sequence[str], root: str) -> None:
         """Call it after each start of the agent. `folders` lie on the first volume, for commands in this `root`."""
         self._assemblies, self._seed, described = [], cell.crash.seed, []
+        places = [
+            [place for place, device in enumerate(cell.devices) if device.volume == number]
+            for number in range(len(cell.volumes))
+        ]
         for number, volume in enumerate(cell.volumes):
-            own = [place for place, device in enumerate(cell.devices) if device.volume == number]
             offset = cell.layout.bytes_of(number).start if volume.filesystem.maps_extents else None
-            described.append({"path": volume.path, "devices": own, "offset": offset})
+            described.append({"path": volume.path, "devices": places[number], "offset": offset})
         has_scripts = any(filesystem.stack or filesystem.traits.needs_mtab for filesystem in cell.filesystems)
         reply = self._request(
             "arrange", volumes=described, folders=list(folders), root=root, scripts=has_scripts
         )
         for number, volume in enumerate(cell.volumes):
-            devices = [self.devices[place] for place, one in enumerate(cell.devices) if one.volume == number]
+            devices = [self.devices[place] for place in places[number]]
             variables = cell.environment | {"MOUNT": str(reply["mounts"][number])}
             self._assemblies.append(Assembly(self._request, number, volume, devices, variables))
         self.needs_setup = bool(reply.get("has_outside")) or any(one.overlay for one in cell.filesystems)

@@ -17,6 +17,7 @@ from testbed.plan.tables.values import Many, ShellCommand, Table, choice, one_of
 from testbed.syscalls.orders import Orders
 
 DEFAULT_FILESYSTEM, CUSTOM = "ext4", "custom"
+_NEEDS_COMMANDS = "custom needs the commands format, attach and detach. Give them in [filesystems.NAME]."
 
 _MAX_OPTIONS_LENGTH = 4096
 _RARE_COMMITS = "commit=86400"
@@ -214,9 +215,7 @@ class Filesystem(Table):
     def _fits_together(self) -> Self:
         commands = self.format, self.attach, self.detach
         if self.type == CUSTOM and not all(commands):
-            raise ValueError(
-                "custom needs the commands format, attach and detach. Give them in [filesystems.NAME]."
-            )
+            raise ValueError(_NEEDS_COMMANDS)
         if self.type == CUSTOM and (self.mkfs or self.mount):
             raise ValueError("custom has no mkfs and no mount. Put those options in format and in attach.")
         if self.type != CUSTOM and any(commands):
@@ -376,8 +375,6 @@ def resolve(name: str, defined: dict[str, Filesystem]) -> tuple[str, Filesystem]
             )
         return kind, defined[kind]
     if kind == CUSTOM:
-        raise ValueError(
-            "custom needs the commands format, attach and detach. Give them in [filesystems.NAME]."
-        )
+        raise ValueError(_NEEDS_COMMANDS)
     filesystem = Filesystem(type=kind, mount=options)
     return (f"{kind}:{filesystem.mount}" if filesystem.mount else kind), filesystem
