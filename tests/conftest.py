@@ -40,6 +40,8 @@ def testbed(tmp_path, request):
     """The real command, run in a folder of its own."""
     command = Testbed(tmp_path)
     command.restarts = not request.node.get_closest_marker("first_life")
+    if request.node.get_closest_marker("long"):
+        command.timeout = None  # the test's own limit ends a hang
     return command
 
 

@@ -173,8 +173,7 @@ class Command:
     def _write_the_powered(self) -> None:
         """A volume that keeps its power has all that was written, by the time that the host hears of anything."""
         for volume in self._powered:
-            with suppress(OSError):  # a full disk is the workload's to notice
-                volume.write_all()
+            volume.write_all()
 
     def _type(self) -> None:
         if self._typed:

@@ -21,18 +21,13 @@ def provoke(steps: list[str], file: bytes | None = None) -> None:
     for step in steps:
         if step == "commit":
             for volume in testdisk.mounted():
-                commit(volume)
+                volume.commit()
         else:
             with suppress(OSError):
                 if file:
                     _write_back_file(file)
                 else:
                     _write_back()
-
-
-def commit(volume: testdisk.Volume) -> None:
-    with suppress(OSError):  # a timer, too, does nothing for a filesystem that has failed
-        volume.commit()
 
 
 def sync(name: str, path: bytes) -> int:

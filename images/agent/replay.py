@@ -10,7 +10,7 @@ import stat
 import struct
 import time
 
-from agent import linux, paths, places, provoke, testdisk
+from agent import linux, paths, places, testdisk
 
 TYPE_CHECKING = False  # importing `typing` would slow every boot
 if TYPE_CHECKING:
@@ -156,7 +156,7 @@ class Replay:
         linux.write_back(self._fd(file), offset, length, flags)
 
     def commit(self, volume: int) -> None:
-        provoke.commit(testdisk.volumes[volume])
+        testdisk.volumes[volume].commit()
 
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)

@@ -52,8 +52,14 @@ _FLAGS = {
         for word, change in [(name, (0, flag)), ("no" + name, (flag, 0))]
     },
 }
+# How a filesystem that has failed, or is full, refuses a commit. A timer would get no further.
+_HAS_FAILED = (errno.EROFS, errno.EIO, errno.ENOSPC, errno.EDQUOT, errno.EUCLEAN, errno.ESHUTDOWN)
 
 volumes: list[Volume] = []
+
+
+class Refused(Exception):
+    """A filesystem has not done what the test relies on. It is no OSError, since callers pass over those."""
 
 
 def arrange(described: list[dict[str, Any]]) -> None:
@@ -160,7 +166,10 @@ class Volume:
 
     def write_all(self) -> None:
         """For one that keeps its power."""
-        self.sync()
+        try:
+            self.sync()
+        except OSError as error:
+            raise Refused(f"a disk that keeps its power cannot be synced: {error.strerror}") from None
         self.devices[-1].say_that_all_is_written()
 
     def sync_after_errors(self) -> bool:
@@ -179,9 +188,22 @@ class Volume:
 
     def commit(self) -> None:
         """Metadata goes to the disk, and no more data than the filesystem itself insists on."""
-        if tool := self._commit["tool"]:
-            os.waitpid(os.posix_spawnp(tool[0], [*tool, self._source], os.environ), 0)
-            return
+        try:
+            if tool := self._commit["tool"]:
+                self._commit_with([*tool, self._source])
+            else:
+                self._commit_by_calls()
+        except OSError as error:
+            if error.errno not in _HAS_FAILED:
+                raise Refused(f"the filesystem cannot be made to commit: {error.strerror}") from None
+
+    def _commit_with(self, words: list[str]) -> None:
+        if status := os.waitstatus_to_exitcode(
+            os.waitpid(os.posix_spawnp(words[0], words, os.environ), 0)[1]
+        ):
+            raise Refused(f"the filesystem cannot be made to commit: `{' '.join(words)}` exits with {status}")
+
+    def _commit_by_calls(self) -> None:
         ioctls = self._commit["ioctls"]
         journaled = ioctls or self._commit["has_own_log"] or self._has_jbd2()
         # With no journal, metadata waits in the device's own page cache.
@@ -193,7 +215,7 @@ class Volume:
                     argument = fcntl.ioctl(fd, number, argument)
                 return
             if journaled:
-                os.fchown(fd, -1, -1)  # a new ctime puts the directory in the running transaction
+                _renew_ctime(fd)
             os.fsync(fd)
         finally:
             os.close(fd)
@@ -239,6 +261,15 @@ class Volume:
                 self._usual_settings.setdefault(path, linux.read(path))
                 with open(path, "w") as setting:
                     setting.write(value)
+
+
+def _renew_ctime(fd: int) -> None:
+    """That puts a directory in the running transaction. A FUSE server may lack the call."""
+    try:
+        os.fchown(fd, -1, -1)
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.EOPNOTSUPP):
+            raise
 
 
 def _flags_and_data(options: str) -> tuple[int, str]:

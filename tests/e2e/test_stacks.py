@@ -40,6 +40,20 @@ def test_a_stack_that_does_not_assemble_is_unmountable_and_shows_why(testbed):
     assert "the array is dirty" in cell["violations"][0]["detail"]
 
 
+def test_a_filesystem_that_refuses_to_commit_cannot_pass(testbed):
+    """A commit begins with a change to the root, which is refused while that is immutable."""
+    (cell,) = testbed.run(
+        """
+        crash.schedules = ["commit"]
+        [workload]
+        setup = "mkdir d; echo old > d/file; chattr +i ."
+        run = "echo new > d/next; mv d/next d/other; sync d/other d"
+        check = "[ ! -e d/other ] || grep -q new d/other"
+        """
+    ).cells
+    assert cell["verdict"] == "inconclusive" and "cannot be made to commit" in cell["reason"]
+
+
 def test_what_setup_wrote_is_the_lower_layer_of_an_overlay(testbed):
     """overlayfs cannot rename a directory of its lower layer, so mv copies it. No sync of the parent covers that."""
     run = testbed.run(
@@ -80,7 +94,8 @@ def test_a_filesystem_that_a_process_serves(testbed):
     plan = (
         own("fuse2fs $DISKS $MOUNT", format="mkfs.ext2 -q $DISKS") + 'guest.packages = ["fuse2fs", "fuse3"]\n'
     )
-    run = testbed.run(quiet(plan + 'matrix.save = ["", "sync file"]\n' + SAVE))
+    # fuse2fs heeds an fsync only if the file is open for writing.
+    run = testbed.run(quiet(plan + 'matrix.save = ["", "dd count=0 of=file conv=notrunc,fsync"]\n' + SAVE))
     assert [cell["verdict"] for cell in run.cells] == ["fail", "pass"]
 
 
@@ -91,6 +106,13 @@ _UNORDERED = {
         for file in a wal/b; do echo new | dd of=$file oflag=nocache conv=notrunc status=none; done
         echo new >> wal/log; sync wal/log; mark ack log new; mark ack a new; mark ack b new""",
     "recover": "echo a $(cat a); echo b $(cat wal/b); [ ! -s wal/log ] || echo log $(cat wal/log)",
+}
+# Each member of a RAID keeps or loses its own copy, which squares the number of states. So this changes less.
+_FEWER = {
+    "setup": "echo old > a",
+    "run": """mark begin a new; mark begin mode 600
+        echo new | dd of=a conv=notrunc status=none; chmod 600 a; sync a; mark ack mode 600; mark ack a new""",
+    "recover": "echo a $(cat a); stat -c 'mode %a' a",
 }
 
 
@@ -103,7 +125,7 @@ def test_inference_and_brute_force_agree_on_every_state(tmp_path, layer):
         "degraded": {"layers": ["raid5"], "degraded": True},
     }.get(layer, {"layers": [layer]})
     tables = {
-        "workload": _UNORDERED,
+        "workload": _FEWER if layer in ("raid1", "raid5", "degraded") else _UNORDERED,
         "crash": {"checks": 9999},
         "matrix": {"filesystem": "own"},
         "filesystems": {"own": {"type": "ext4", **stack}},

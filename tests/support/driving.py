@@ -46,6 +46,7 @@ class Testbed:
         self.environment = {**os.environ, **usual, "PYTHONPATH": str(ROOT)}
         self.program = [sys.executable, "-m", "testbed"]
         self.restarts = True  # otherwise a plan that is given as text has none, unless it asks for them
+        self.timeout = 900  # seconds, for one command
         self._runs = 0
 
     def write(self, name, text):
@@ -63,10 +64,10 @@ class Testbed:
             **{"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options},
         )
 
-    def __call__(self, *words, timeout=900, **options):
+    def __call__(self, *words, timeout=None, **options):
         with self.start(*words, **options) as process:
             try:
-                stdout, stderr = process.communicate(timeout=timeout)
+                stdout, stderr = process.communicate(timeout=timeout or self.timeout)
             finally:
                 process.kill()
         assert "\nTraceback" not in "\n" + stderr, stderr  # a workload's own is indented
@@ -122,9 +123,13 @@ def classes(cell):
     return {record["class"] for record in cell["records"] if record["ack"] != 0}
 
 
+def failures(cell):
+    return [one for one in cell["violations"] if one["promised"] and one["confirmed"]]
+
+
 def kinds(cell):
     """The ways in which a cell fails."""
-    return {v["kind"] for v in cell["violations"] if v["promised"] and v["confirmed"]}
+    return {one["kind"] for one in failures(cell)}
 
 
 def compile_static(name, folder):
