@@ -264,6 +264,7 @@ class Filesystem(Table):
                 self.detach,
                 device="",
                 create_attaches=False,
+                modules=("fuse",),  # with no udev, there is no /dev/fuse until then
                 hides_data=True,
             )
         return [*(LAYERS[name] for name in self.layers), *filter(None, [own])]
