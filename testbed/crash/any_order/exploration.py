@@ -1,7 +1,7 @@
 """Exploring the model of `any-order`. A tree that fails there is only a suspect, for the director to try."""
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 
 from testbed.base import spans
 from testbed.base.spans import Span
@@ -23,6 +23,7 @@ from testbed.spaces.tree_checks import View
 
 # Of a tree that fails in the model and not on a real disk. Only a quick recovery is repeated within a check.
 _CHECKS_OF_A_REFUSED_TREE, _RECOVERIES_PER_CHECK = 3, 8
+_KEPT_OBSERVATIONS = 16  # with all their harms
 
 
 class ModelExploration(Exploration):
@@ -33,14 +34,17 @@ class ModelExploration(Exploration):
         allowance = Allowance(session.cell.crash, session.budget_share)
         super().__init__(session, result, execution, allowance)
         self._posix = space
-        self._harms = cache(self._harms_of)
+        self._harms = lru_cache(_KEPT_OBSERVATIONS)(self._harms_of)
+        self._wrong_cuts = cache(self._wrong_cuts_of)
         self._window_of: dict[View, int] = {}
         self._harmful: dict[Harm, list[Span]] = {}
 
     def _learn(self, probe: Probe, checked: Checked) -> None:
         reads = dict(checked.reads or {})
         cuts = self.states.explorer.cuts_decided_by(probe, reads)
-        for harm, where in self._harms(self._result.evidence.number(checked.observation)):
+        number = self._result.evidence.number(checked.observation)
+        is_wrong = any(spans.intersect(cuts, where) for where in self._wrong_cuts(number).values())
+        for harm, where in self._harms(number) if is_wrong else ():
             if harm not in self.director.shown and (both := spans.intersect(cuts, where)):
                 assert isinstance(checked.view, View)
                 self._window_of.setdefault(checked.view, probe.window)
@@ -82,6 +86,13 @@ class ModelExploration(Exploration):
         scenario = self._scenarios[self._window_of[suspect.view]]
         return self._probe(witness_of(suspect.state(self._posix.model), scenario), suspect.cut)
 
+    def _wrong_cuts_of(self, observation: int) -> dict[str | None, list[Span]]:
+        """The crash points at which it does harm, by kind. To keep each harm would take the square of the records."""
+        found: dict[str | None, list[Span]] = {}
+        for harm, cuts in self._harms(observation):
+            found.setdefault(harm.kind, []).extend(cuts)
+        return {kind: spans.union(cuts) for kind, cuts in found.items()}
+
     def _harms_of(self, observation: int) -> list[tuple[Harm, list[Span]]]:
         oracle, trace = self._session.oracle, self.states.execution.trace
         anomalies = oracle.anomalies_anywhere(trace, self._result.evidence.observations[observation])
@@ -108,12 +119,12 @@ class ModelExploration(Exploration):
         real_kinds = {harm.kind for harm in director.shown if harm.kind and oracle.is_promised(harm.kind)}
         violating = {}
         for one in observed:
-            found = self._harms(one.observation)
-            wrong = spans.union(span for _, cuts in found for span in cuts)
+            found = self._wrong_cuts(one.observation)
+            wrong = spans.union(span for cuts in found.values() for span in cuts)
             right = spans.subtract([(one.first, one.last)], wrong)
             execution.observed += (replace(one, first=first, last=last) for first, last in right)
             violating[one.observation] = spans.union(
-                span for harm, cuts in found if harm.kind in real_kinds for span in cuts
+                span for kind, cuts in found.items() if kind in real_kinds for span in cuts
             )
         coverage.violating = decimal(states.explorer.states_giving(violating))
         # A record that the model damages is not durable, as long as no real disk was asked.
