@@ -10,7 +10,8 @@ from testbed.crash.exploration import Exploration
 from testbed.crash.replay import Replay
 from testbed.crash.session import CellSession
 from testbed.disk import ext4_journal
-from testbed.disk.crash_states import BlockCrashModel, CrashState, CrashStateDisk
+from testbed.disk.crash_state_disk import CrashStateDisk
+from testbed.disk.crash_states import BlockCrashModel, CrashState
 from testbed.judge.evidence import Evidence, Execution
 from testbed.results import Witness
 from testbed.search.explorer import Explorer, Probe

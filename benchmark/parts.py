@@ -30,7 +30,7 @@ from testbed.capture.supervision import Setting
 from testbed.check.check import Check
 from testbed.crash.replay import Replay
 from testbed.crash.session import CellSession
-from testbed.disk.crash_states import CrashStateDisk
+from testbed.disk.crash_state_disk import CrashStateDisk
 from testbed.disk.overlay import Overlay
 from testbed.search.explorer import Explorer
 from testbed.store.cell_folder import BASELINE_TRACE

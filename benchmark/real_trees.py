@@ -15,7 +15,8 @@ from testbed.capture import directed, execution
 from testbed.capture.schedules import Provocation, Schedule
 from testbed.check.mount import mount_crash_state
 from testbed.crash.session import CellSession
-from testbed.disk.crash_states import BlockCrashModel, CrashState, CrashStateDisk
+from testbed.disk.crash_state_disk import CrashStateDisk
+from testbed.disk.crash_states import BlockCrashModel, CrashState
 from testbed.disk.overlay import Overlay
 from testbed.spaces.followed import Followed
 from testbed.store.cell_folder import BASELINE_TRACE

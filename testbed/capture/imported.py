@@ -8,7 +8,7 @@ from testbed.capture.baseline import Prepared
 from testbed.check.check import Check
 from testbed.check.runner import RecoveryRunner
 from testbed.disk import exchange
-from testbed.disk.crash_states import CrashStateDisk
+from testbed.disk.crash_state_disk import CrashStateDisk
 from testbed.judge.evidence import Baseline
 from testbed.judge.oracle import Oracle
 from testbed.store.cell_folder import BASELINE_TRACE, CellFolder

@@ -17,7 +17,8 @@ from testbed.capture.life import Life, Recording, numbered
 from testbed.capture.run_line import at_rest, rehearsal_line
 from testbed.check.check import Check
 from testbed.check.runner import RecoveryRunner
-from testbed.disk.crash_states import CrashState, CrashStateDisk
+from testbed.disk.crash_state_disk import CrashStateDisk
+from testbed.disk.crash_states import CrashState
 from testbed.disk.overlay import Overlay
 from testbed.judge import baseline, steps
 from testbed.judge.evidence import Observation

@@ -5,7 +5,7 @@ With them, each combination of the blocks of an uncommitted transaction would ne
 
 from testbed.base.spans import Span
 from testbed.disk import ext4_journal
-from testbed.disk.crash_states import CrashStateDisk
+from testbed.disk.crash_state_disk import CrashStateDisk
 from testbed.disk.part import ReadablePart
 from testbed.plan.cell import Cell
 from testbed.vm.guest import Guest

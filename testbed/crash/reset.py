@@ -6,7 +6,8 @@ from random import Random
 from testbed.capture.execution import Capture
 from testbed.check.check import Check
 from testbed.crash.live import Crashed, LiveMethod
-from testbed.disk.crash_states import BlockCrashModel, CrashState, CrashStateDisk
+from testbed.disk.crash_state_disk import CrashStateDisk
+from testbed.disk.crash_states import BlockCrashModel, CrashState
 from testbed.disk.overlay import Overlay
 from testbed.judge.anomaly import Anomaly
 from testbed.judge.evidence import Execution, ObservedRange

@@ -11,7 +11,8 @@ from testbed.base import bundled, limits
 from testbed.base.processes import ToolFailed
 from testbed.check.mount import mount_crash_state
 from testbed.check.runner import RecoveryRunner
-from testbed.disk.crash_states import BlockCrashModel, CrashState, CrashStateDisk
+from testbed.disk.crash_state_disk import CrashStateDisk
+from testbed.disk.crash_states import BlockCrashModel, CrashState
 from testbed.disk.overlay import Overlay, ReadableDisk
 from testbed.errors import GuestLost, Inconclusive
 from testbed.syscalls.wording import decoded

@@ -10,7 +10,8 @@ from testbed.capture import directed
 from testbed.check.check import Check
 from testbed.check.runner import RecoveryRunner
 from testbed.crash.session import CellSession
-from testbed.disk.crash_states import CrashState, CrashStateDisk
+from testbed.disk.crash_state_disk import CrashStateDisk
+from testbed.disk.crash_states import CrashState
 from testbed.disk.overlay import Overlay
 from testbed.explain import kernel_action
 from testbed.explain.model_failures import Failure, failures, on_a_model, space_of

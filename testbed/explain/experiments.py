@@ -8,7 +8,7 @@ from urllib.parse import unquote_to_bytes
 
 from testbed.check.check import Check
 from testbed.check.runner import NotBuilt, RecoveryRunner
-from testbed.disk.crash_states import CrashStateDisk
+from testbed.disk.crash_state_disk import CrashStateDisk
 from testbed.disk.overlay import ReadableDisk
 from testbed.errors import GuestLost, Inconclusive
 from testbed.explain.causes.sentences import file

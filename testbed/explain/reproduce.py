@@ -14,7 +14,8 @@ from testbed.base.cancellation import Cancellation
 from testbed.check.runner import RecoveryRunner
 from testbed.crash.registry import method_named
 from testbed.crash.restart.lived import Runner
-from testbed.disk.crash_states import BlockCrashModel, CrashStateDisk
+from testbed.disk.crash_state_disk import CrashStateDisk
+from testbed.disk.crash_states import BlockCrashModel
 from testbed.disk.overlay import ReadableDisk, write_image
 from testbed.errors import UsageError, suggest
 from testbed.explain import second_runs

@@ -10,7 +10,8 @@ from testbed.base import text
 from testbed.capture.execution import mount_clean_disk
 from testbed.check.check import Check, Checked, Mounted
 from testbed.check.runner import RecoveryRunner
-from testbed.disk.crash_states import BlockCrashModel, CrashStateDisk
+from testbed.disk.crash_state_disk import CrashStateDisk
+from testbed.disk.crash_states import BlockCrashModel
 from testbed.disk.overlay import Overlay, ReadableDisk
 from testbed.disk.recorder import Recorder
 from testbed.errors import GuestLost, Inconclusive

@@ -13,7 +13,8 @@ from testbed.check.check import Check, Checked, Mounted
 from testbed.check.runner import RecoveryRunner
 from testbed.check.tree_cache import TreeCache
 from testbed.check.trees import TreeReader
-from testbed.disk.crash_states import CrashState, CrashStateDisk
+from testbed.disk.crash_state_disk import CrashStateDisk
+from testbed.disk.crash_states import CrashState
 from testbed.disk.overlay import Overlay, ReadableDisk
 from testbed.disk.unreadable import Unreadable
 from testbed.judge.traits import SpaceTraits

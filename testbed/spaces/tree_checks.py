@@ -12,9 +12,10 @@ from dataclasses import dataclass, field, replace
 from testbed.base import spans
 from testbed.base.limits import MiB
 from testbed.check import native, tree_cache
-from testbed.check.check import Check, Checked, Mounted
+from testbed.check.check import Checked
 from testbed.check.runner import RecoveryRunner
 from testbed.check.tree_cache import TreeCache
+from testbed.check.watched import WatchedCheck
 from testbed.disk.overlay import Overlay, ReadableDisk
 from testbed.errors import Inconclusive
 from testbed.syscalls.content import PAGE, pages_of
@@ -145,9 +146,8 @@ class TreeChecks:
         if trees and digest and may_borrow and (seen := trees.lookup_for_a_model(scenario.name, digest)):
             return self._keep(crashed, scenario, everything, Checked(seen, cached=True, tree=digest))
         reads_ahead = not large or size > _LARGEST_WITHOUT_READ_AHEAD
-        check = _WatchedCheck(
-            _WatchedDisk(disk), scenario, reads_ahead=reads_ahead, runs_fsck=False, paths=varying
-        )
+        watched = _WatchedDisk(disk)
+        check = WatchedCheck(watched, scenario, reads_ahead=reads_ahead, runs_fsck=False, paths=varying)
         checked = replace(recovery.check(check), tree=digest)
         self.recoveries += 1
         if checked.observation.failure == "unmountable" and not checked.is_erratic:
@@ -158,7 +158,7 @@ class TreeChecks:
         if checked.is_erratic or not check.lookups:
             return self._keep(crashed, scenario, everything, checked)
         unread = {
-            (node, page) for node, own in zip(large, extents, strict=True) for page in check.disk.unread(own)
+            (node, page) for node, own in zip(large, extents, strict=True) for page in watched.unread(own)
         }
         return self._keep(crashed, scenario, _reads(tree, check.lookups, unread), checked)
 
@@ -190,19 +190,6 @@ class _WatchedDisk:
                 at = place + page * PAGE - start
                 if self._read.isdisjoint((at // PAGE, (at + PAGE - 1) // PAGE)):
                     yield page
-
-
-@dataclass
-class _WatchedCheck(Check):
-    disk: _WatchedDisk
-    paths: list[str] = field(kw_only=True)
-    lookups: Lookups | None = None
-
-    def look(self, mounted: Mounted) -> Checked:
-        mounted.guest.files.watch_lookups()
-        checked = mounted.recover()
-        self.lookups = mounted.guest.files.lookups(self.paths)
-        return checked
 
 
 def _varying_paths(states: PosixStates, tree: Tree) -> list[str]:

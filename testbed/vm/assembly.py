@@ -1,6 +1,6 @@
 """Putting one volume's layers together in a guest, and taking them apart."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from testbed.base import limits, text
 from testbed.errors import Inconclusive
@@ -39,13 +39,23 @@ class Assembly:
 
     def create(self, seconds: float) -> str:
         """On empty disks. Returns the device for mkfs."""
-        return self._assemble(seconds, creates=True, missing=None, variables={})
+        filesystem = self.volume.filesystem
+
+        def make(layer: Layer, own: dict[str, str]) -> None:
+            self._create(layer, own, seconds)
+            # With no mkfs, the top of the stack is the filesystem itself.
+            if filesystem.mkfs_command or layer != filesystem.stack[-1]:
+                self._attach(layer, own, seconds)
+
+        return self._assemble(make)
 
     def attach(self, seconds: float, missing: int | None, hold_timers: bool = False) -> str:
         """Returns what is to be mounted. `missing` chooses the member that a degraded RAID lacks."""
         is_degraded = self.volume.filesystem.degraded
         variables = {"HOLDS_TIMERS": "yes" * hold_timers, "DEGRADED": "yes" * is_degraded}
-        return self._assemble(seconds, False, missing if is_degraded else None, variables)
+        return self._assemble(
+            lambda layer, own: self._attach(layer, variables | own, seconds), missing if is_degraded else None
+        )
 
     def detach(self, seconds: float) -> str:
         """Returns what the tools have said, if one failed. That matters only if a disk then stays in use."""
@@ -61,11 +71,10 @@ class Assembly:
         status = reply.get("status")
         return status if isinstance(status, int) else -1, text.tail(str(reply.get("output")))
 
-    def _assemble(
-        self, seconds: float, creates: bool, missing: int | None, variables: Mapping[str, str]
-    ) -> str:
-        devices, stack = list(self._devices), self.volume.filesystem.stack
-        for level, layer in enumerate(stack, 1):
+    def _assemble(self, make: Callable[[Layer, dict[str, str]], None], missing: int | None = None) -> str:
+        """Call `make` for each use of a layer, from the bottom up, with its variables. Returns the top device."""
+        devices, count = list(self._devices), 0
+        for layer in self.volume.filesystem.stack:
             groups = [
                 devices[first : first + layer.members] for first in range(0, len(devices), layer.members)
             ]
@@ -74,21 +83,15 @@ class Assembly:
                 missing = None
             devices = []
             for group in groups:
-                number = self.number + limits.DISKS * len(self._attached)
-                own = {
-                    **variables,
-                    "DISKS": " ".join(group),
-                    "NAME": f"testbed{number}",
-                    "NUMBER": str(number),
-                }
-                if creates:
-                    self._create(layer, own, seconds)
-                # The top of such a stack is the filesystem itself.
-                if not creates or level < len(stack) or self.volume.filesystem.mkfs_command:
-                    self._attached.append((layer, own))
-                    self._run(layer, "attach", own, seconds)
-                devices.append(layer.device.format(name=own["NAME"], number=number))
+                number = self.number + limits.DISKS * count
+                name, count = f"testbed{number}", count + 1
+                make(layer, {"DISKS": " ".join(group), "NAME": name, "NUMBER": str(number)})
+                devices.append(layer.device.format(name=name, number=number))
         return devices[0]
+
+    def _attach(self, layer: Layer, variables: dict[str, str], seconds: float) -> None:
+        self._attached.append((layer, variables))
+        self._run(layer, "attach", variables, seconds)
 
     def _create(self, layer: Layer, variables: dict[str, str], seconds: float) -> None:
         try:

@@ -6,7 +6,7 @@ from support.fake_guest import save
 
 from testbed.crash import registry
 from testbed.crash.live import Crashed, LiveMethod
-from testbed.disk.crash_states import CrashStateDisk
+from testbed.disk.crash_state_disk import CrashStateDisk
 from testbed.errors import UsageError
 from testbed.judge.traits import MethodTraits
 from testbed.results import RunContext

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from support.naive import disk_of
 
 from testbed.disk import exchange
-from testbed.disk.crash_states import BlockCrashModel, CrashStateDisk
+from testbed.disk.crash_state_disk import CrashStateDisk
+from testbed.disk.crash_states import BlockCrashModel
 from testbed.disk.overlay import Overlay
 from testbed.disk.part import Part
 from testbed.disk.recorder import Recorder, Treatment

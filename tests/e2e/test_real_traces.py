@@ -9,7 +9,8 @@ from support.driving import WORKLOADS, kinds
 from support.logs import FUA, MARK, entries_of, qemu_io, replayed
 
 from testbed.base.cancellation import Cancellation
-from testbed.disk.crash_states import CrashState, CrashStateDisk
+from testbed.disk.crash_state_disk import CrashStateDisk
+from testbed.disk.crash_states import CrashState
 from testbed.image import payload
 from testbed.runner import plans
 from testbed.store.cell_folder import CellFolder

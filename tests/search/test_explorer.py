@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from support.naive import SECTORS, disk_of, legal_disks, model_of, small_traces
 
 from testbed.base import spans
-from testbed.disk.crash_states import BASE, CrashState, CrashStateDisk
+from testbed.disk.crash_state_disk import CrashStateDisk
+from testbed.disk.crash_states import BASE, CrashState
 from testbed.disk.overlay import Overlay
 from testbed.results import decimal
 from testbed.search import decision_tree

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from hypothesis import strategies as st
 
-from testbed.disk.crash_states import BlockCrashModel, CrashStateDisk
+from testbed.disk.crash_state_disk import CrashStateDisk
+from testbed.disk.crash_states import BlockCrashModel
 from testbed.disk.overlay import Overlay
 from testbed.trace.format import Trace, TraceWriter
 from testbed.trace.marks import Mark

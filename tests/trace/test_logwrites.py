@@ -17,7 +17,8 @@ from support.mutations import assert_reached, one_in, overwritten
 
 from testbed.base import limits, spans
 from testbed.disk import exchange
-from testbed.disk.crash_states import BlockCrashModel, CrashState, CrashStateDisk
+from testbed.disk.crash_state_disk import CrashStateDisk
+from testbed.disk.crash_states import BlockCrashModel, CrashState
 from testbed.disk.overlay import Overlay
 from testbed.errors import UsageError
 from testbed.trace import logwrites

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 
 from testbed.base import limits
-from testbed.check.check import Check, Checked, Mounted
+from testbed.check.check import Check
+from testbed.check.watched import WatchedCheck
 from testbed.crash.session import CellSession
 from testbed.disk.overlay import Overlay, ReadableDisk
 from testbed.errors import Inconclusive
@@ -43,20 +44,6 @@ class _Watched(Overlay):
         return super().read(offset, length)
 
 
-@dataclass
-class _Watching(Check):
-    """Afterwards `looked_up` has those of the paths that recovery may have looked up."""
-
-    paths: Sequence[str] = field(kw_only=True)
-
-    def look(self, mounted: Mounted) -> Checked:
-        mounted.guest.files.watch_lookups()
-        checked = mounted.recover()
-        lookups = mounted.guest.files.lookups(self.paths)
-        self.looked_up = lookups.looked_up if lookups else list(self.paths)
-        return checked
-
-
 def read_by_recovery(
     session: CellSession, disk: ReadableDisk, scenario: Scenario
 ) -> tuple[list[FileSector], list[str]]:
@@ -76,8 +63,11 @@ def read_by_recovery(
     finder = session.guest.retrying(look)
     if not finder.not_found:
         return sorted(finder.sectors), []
-    session.recovery.check(watching := _Watching(disk, scenario, runs_fsck=False, paths=finder.not_found))
-    return sorted(finder.sectors), watching.looked_up
+    session.recovery.check(
+        watched_check := WatchedCheck(disk, scenario, runs_fsck=False, paths=finder.not_found)
+    )
+    lookups = watched_check.lookups
+    return sorted(finder.sectors), lookups.looked_up if lookups else list(finder.not_found)
 
 
 class _Finder:
