@@ -72,6 +72,7 @@ class TreeChecks:
         self._copies: list[native.Copy | None] = []  # of `start`, once it has been asked for
         self._copying = threading.Lock()
         self._views: dict[str | None, list[View]] = {}  # by scenario
+        self._questions: dict[Question, Question] = {}  # one copy of each, for all the views
 
     @property
     def views(self) -> Iterator[View]:
@@ -163,7 +164,8 @@ class TreeChecks:
         return self._keep(crashed, scenario, _reads(tree, check.lookups, unread), checked)
 
     def _keep(self, crashed: Crashed, scenario: Scenario, reads: Reads, checked: Checked) -> View:
-        answers = {question: crashed.answer(question) for question in crashed.questions(reads)}
+        asked = (self._questions.setdefault(question, question) for question in crashed.questions(reads))
+        answers = {question: crashed.answer(question) for question in asked}
         view = View(answers, checked, is_borrowed=checked.cached)
         if not checked.is_erratic:
             self._views.setdefault(scenario.name, []).append(view)

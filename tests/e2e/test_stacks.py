@@ -107,10 +107,10 @@ _UNORDERED = {
         echo new >> wal/log; sync wal/log; mark ack log new; mark ack a new; mark ack b new""",
     "recover": "echo a $(cat a); echo b $(cat wal/b); [ ! -s wal/log ] || echo log $(cat wal/log)",
 }
-# Each member of a RAID keeps or loses its own copy, which squares the number of states. So this changes less.
+# A layer is slow to assemble, and a RAID's second copy squares the number of states. So this changes less.
 _FEWER = {
     "setup": "echo old > a",
-    "run": """mark begin a new; mark begin mode 600
+    "run": """touch a; sync a; mark point ready; mark begin a new; mark begin mode 600
         echo new | dd of=a conv=notrunc status=none; chmod 600 a; sync a; mark ack mode 600; mark ack a new""",
     "recover": "echo a $(cat a); stat -c 'mode %a' a",
 }
@@ -125,8 +125,8 @@ def test_inference_and_brute_force_agree_on_every_state(tmp_path, layer):
         "degraded": {"layers": ["raid5"], "degraded": True},
     }.get(layer, {"layers": [layer]})
     tables = {
-        "workload": _FEWER if layer in ("raid1", "raid5", "degraded") else _UNORDERED,
-        "crash": {"checks": 9999},
+        "workload": _FEWER if "layers" in stack else _UNORDERED,
+        "crash": {"checks": 9999} | ({"after": "ready"} if layer in ("raid1", "raid5", "degraded") else {}),
         "matrix": {"filesystem": "own"},
         "filesystems": {"own": {"type": "ext4", **stack}},
         "disks": {"wal": {"path": "/data/wal"}} if layer == "two disks" else {},
