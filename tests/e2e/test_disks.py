@@ -2,7 +2,7 @@
 
 import pytest
 from support.containers import busybox, docker_save, member
-from support.driving import classes, kinds
+from support.driving import basic, classes, kinds, ready
 
 pytestmark = [pytest.mark.guest, pytest.mark.first_life]
 
@@ -129,3 +129,33 @@ def test_replicas_with_restarts_on_other_filesystems(testbed, filesystem):
 def test_two_disks_under_libvirt_and_on_the_host(testbed):
     plan = 'guest.hypervisor = "libvirt"\nmatrix.save = ["careless", "careful"]' + SNAPSHOT
     assert [cell["verdict"] for cell in testbed.run(plan, "--native").cells] == ["fail", "pass"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("method", "verdicts"), [("kill", ["pass", "pass"]), ("reset", ["fail", "pass"])])
+def test_the_live_methods_reach_a_further_disk(testbed, method, verdicts):
+    run = testbed.run(
+        f"""
+        disks.wal.path = "/data/wal"
+        crash = {{ method = "{method}", trials = 4 }}
+        matrix.synced = [".", "wal"]
+        [workload]
+        setup = ": > wal/log"
+        run = "mark begin k 1; echo k 1 >> wal/log; sync --file-system $SYNCED; mark ack k 1"
+        recover = "grep -ax 'k 1' wal/log || true"
+        """
+    )
+    assert [cell["verdict"] for cell in run.cells] == verdicts
+
+
+@pytest.mark.long
+def test_postgresql_with_its_log_on_a_second_disk(testbed):
+    moved = "setup; mv cluster/pg_wal wal; ln -s /data/wal/pg_wal cluster/pg_wal"
+    plan = 'disks.wal.path = "/data/wal"\n' + basic("postgresql").replace('.py setup"', f'.py {moved}"')
+    (cell,) = testbed.run(plan, "--native", "--only", "setting=defaults").cells
+    assert cell["verdict"] == "pass"
+
+
+@pytest.mark.long
+def test_the_ready_plan_of_replicas(testbed):
+    assert [cell["verdict"] for cell in testbed.run(ready("replicas"), jobs=2).cells] == ["pass", "fail"]

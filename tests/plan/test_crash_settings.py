@@ -33,7 +33,7 @@ def test_a_fault_that_cannot_work_is_refused(tmp_path, tables, message):
         load(tmp_path, tables)
 
 
-@pytest.mark.parametrize("name", ["redis", "postgresql"])
+@pytest.mark.parametrize("name", ["redis", "postgresql", "replicas"])
 def test_each_server_plan_has_both_controls(name):
     expected = [cell.expected for cell in plans.load(name).cells]
     assert (expected[0], expected[-1]) == ("pass", "fail")
