@@ -90,6 +90,24 @@ def test_the_ready_plan_of_stacks(testbed):
 
 
 @pytest.mark.long
+@pytest.mark.parametrize("filesystem", ["nilfs2", "zfs", "overlay"])
+def test_a_commit_can_come_between_a_truncation_and_its_write(testbed, filesystem):
+    """In a subdirectory, so that nothing but the testbed's own commit can bring the empty file to the disk."""
+    (cell,) = testbed.run(
+        f"""
+        matrix.filesystem = "{filesystem}"
+        filesystems.overlay = {{ type = "ext4", overlay = true }}
+        crash = {{ schedules = "commit", checks = 0 }}
+        [workload]
+        setup = "mkdir d; echo old > d/file"
+        run = "echo new > d/file; sync d/file"
+        check = "[ -s d/file ]"
+        """
+    ).cells
+    assert cell["verdict"] == "fail"
+
+
+@pytest.mark.long
 def test_a_filesystem_that_a_process_serves(testbed):
     plan = (
         own("fuse2fs $DISKS $MOUNT", format="mkfs.ext2 -q $DISKS") + 'guest.packages = ["fuse2fs", "fuse3"]\n'
@@ -107,7 +125,7 @@ _UNORDERED = {
         echo new >> wal/log; sync wal/log; mark ack log new; mark ack a new; mark ack b new""",
     "recover": "echo a $(cat a); echo b $(cat wal/b); [ ! -s wal/log ] || echo log $(cat wal/log)",
 }
-# A layer is slow to assemble, and a RAID's second copy squares the number of states. So this changes less.
+# A RAID's second copy squares the number of states, and an overlay's copy-up adds blocks. So this changes less.
 _FEWER = {
     "setup": "echo old > a",
     "run": """touch a; sync a; mark point ready; mark begin a new; mark begin mode 600
@@ -125,7 +143,7 @@ def test_inference_and_brute_force_agree_on_every_state(tmp_path, layer):
         "degraded": {"layers": ["raid5"], "degraded": True},
     }.get(layer, {"layers": [layer]})
     tables = {
-        "workload": _FEWER if "layers" in stack else _UNORDERED,
+        "workload": _FEWER if stack else _UNORDERED,
         "crash": {"checks": 9999} | ({"after": "ready"} if layer in ("raid1", "raid5", "degraded") else {}),
         "matrix": {"filesystem": "own"},
         "filesystems": {"own": {"type": "ext4", **stack}},

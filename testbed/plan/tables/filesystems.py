@@ -26,6 +26,7 @@ _NO_BARRIER_OPTIONS = ("nobarrier", "barrier=0", "fsync_mode=nobarrier")
 _BTRFS_IOC_START_SYNC = 0x80089418
 _BTRFS_IOC_WAIT_SYNC = 0x40089416
 _BTRFS_IOC_FORGET_DEV = 0x50009405
+_NILFS_IOCTL_SYNC = 0x80086E8A
 _MKE2FS_WITH_VALUE, _MKE2FS_FLAGS = "bdegilmorstzCEGIJLMNORTU", "cjnqvDFKSV"
 
 
@@ -176,7 +177,7 @@ FILESYSTEMS = {
         packages=("nilfs-tools",),
         needs_mtab=True,
         orders=Orders("copied"),
-        has_own_log=True,
+        commit_ioctls=(_NILFS_IOCTL_SYNC,),  # its fsync of a directory with no new entry writes nothing
         may_lie_under_an_overlay=False,
     ),
     "zfs": FilesystemTraits(
