@@ -21,6 +21,7 @@ _SYNC_FILE_RANGE_WRITE_AND_WAIT = 7
 _REMOUNT_READ_ONLY = 33
 _BTRFS_IOC_START_SYNC = 0x80089418
 _BTRFS_IOC_WAIT_SYNC = 0x40089416
+_NILFS_IOCTL_SYNC = 0x80086E8A
 
 
 def write(path: str, data: bytes, flags: int = 0, offset: int = 0) -> None:
@@ -61,11 +62,15 @@ def commit(point: str) -> None:
 
     marks.point(point)
     with open("/proc/self/mounts") as mounts:
-        device, kind = next((words[0], words[2]) for words in map(str.split, mounts) if words[1] == "/data")
+        device, _, kind, *_ = [words for words in map(str.split, mounts) if words[1] == "/data"][-1]
     root = os.open(".", os.O_RDONLY)
     if kind == "btrfs":  # its fsync logs one inode, and commits nothing
         transaction = fcntl.ioctl(root, _BTRFS_IOC_START_SYNC, bytes(8))
         fcntl.ioctl(root, _BTRFS_IOC_WAIT_SYNC, transaction)
+    elif kind == "nilfs2":  # its fsync of an unchanged directory writes nothing
+        fcntl.ioctl(root, _NILFS_IOCTL_SYNC, bytes(8))
+    elif kind == "zfs":  # its fsync only writes the intent log
+        assert os.spawnlp(os.P_WAIT, "zpool", "zpool", "sync") == 0
     elif kind in ("ext2", "vfat"):  # with no journal, metadata waits in the device's own page cache
         fsync(device)
     else:

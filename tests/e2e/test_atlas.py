@@ -63,7 +63,7 @@ def test_each_litmus_tells_its_outcomes_apart(name, tmp_path, monkeypatch, capsy
 def test_the_plan_runs_every_litmus_once_on_each_filesystem_and_kernel():
     cells = plans.load("atlas").cells
     places = {(cell.params["kernel"], cell.params["filesystem"], cell.params["litmus"]) for cell in cells}
-    assert len(cells) == len(places) == 2 * 9 * len(litmus.LITMUS)
+    assert len(cells) == len(places) == (2 * 9 + 7) * len(litmus.LITMUS)
     assert {name for _, _, name in places} == set(litmus.LITMUS)
 
 
