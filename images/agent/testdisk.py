@@ -131,6 +131,7 @@ class Volume:
         self._source, self._name = devices[0].path, devices[0].name  # of what is mounted
         self._root = place  # of the filesystem itself, which an overlay may cover
         self._commit: dict[str, Any] = {}
+        self._type, self._is_custom = "", False
         self._usual_settings: dict[str, str] = {}
 
     def mount(self, request: dict[str, Any]) -> None:
@@ -144,6 +145,8 @@ class Volume:
             raise OSError(errno.ENOENT, "attach has mounted nothing on $MOUNT")
         self.is_mounted = True
         self._commit = request["commit"]
+        self._type = request["type"] or _type_mounted_on(self.place)
+        self._is_custom = not request["type"]
         self._change(request["settings"])  # those of f2fs exist only now
         if request["overlay"]:
             self._mount_the_overlay()
@@ -191,6 +194,8 @@ class Volume:
         try:
             if tool := self._commit["tool"]:
                 self._commit_with([*tool, self._source])
+            elif self._is_custom:
+                self._commit_or_sync()
             else:
                 self._commit_by_calls()
         except OSError as error:
@@ -203,8 +208,15 @@ class Volume:
         ):
             raise Refused(f"the filesystem cannot be made to commit: `{' '.join(words)}` exits with {status}")
 
+    def _commit_or_sync(self) -> None:
+        """An unknown filesystem may take an fsync of its root for no commit. It then writes nothing."""
+        before = [device.writes() for device in self.devices]
+        self._commit_by_calls()
+        if [device.writes() for device in self.devices] == before:
+            self.sync()
+
     def _commit_by_calls(self) -> None:
-        ioctls = self._commit["ioctls"]
+        ioctls = self._commit["ioctls"].get(self._type)
         journaled = ioctls or self._commit["has_own_log"] or self._has_jbd2()
         # With no journal, metadata waits in the device's own page cache.
         fd = os.open(self._root if journaled else self._source, os.O_RDONLY)
@@ -261,6 +273,11 @@ class Volume:
                 self._usual_settings.setdefault(path, linux.read(path))
                 with open(path, "w") as setting:
                     setting.write(value)
+
+
+def _type_mounted_on(place: str) -> str:
+    mounts = (line.split() for line in linux.read("/proc/self/mounts").splitlines())
+    return {words[1]: words[2] for words in mounts}.get(place, "")
 
 
 def _renew_ctime(fd: int) -> None:

@@ -25,6 +25,8 @@ FORMAT_SECONDS = 1800
 _NO_READ_AHEAD = {"/sys/block/{device}/bdi/read_ahead_kb": "0"}
 # Of every type, since a command may have mounted any of them from a file.
 _FORGET_IOCTLS = {name: traits.forget_ioctl for name, traits in FILESYSTEMS.items() if traits.forget_ioctl}
+# By type, since the script of a custom filesystem may have mounted any of them.
+_COMMIT_IOCTLS = {name: traits.commit_ioctls for name, traits in FILESYSTEMS.items() if traits.commit_ioctls}
 
 
 def disks_of(cell: Cell) -> tuple[Disk, ...]:
@@ -179,7 +181,7 @@ class Stack:
             "type": None if filesystem.type == CUSTOM else filesystem.type,
             "overlay": filesystem.overlay,
             "commit": {
-                "ioctls": traits.commit_ioctls,
+                "ioctls": _COMMIT_IOCTLS,
                 "has_own_log": traits.has_own_log,
                 "tool": traits.commit_tool,
             },

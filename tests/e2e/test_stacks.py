@@ -90,13 +90,17 @@ def test_the_ready_plan_of_stacks(testbed):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("filesystem", ["nilfs2", "zfs", "overlay"])
+@pytest.mark.parametrize("filesystem", ["nilfs2", "zfs", "overlay", "own"])
 def test_a_commit_can_come_between_a_truncation_and_its_write(testbed, filesystem):
     """In a subdirectory, so that nothing but the testbed's own commit can bring the empty file to the disk."""
     (cell,) = testbed.run(
         f"""
         matrix.filesystem = "{filesystem}"
         filesystems.overlay = {{ type = "ext4", overlay = true }}
+        filesystems.own.type = "custom"
+        filesystems.own.format = "mkfs.btrfs -q $DISKS"
+        filesystems.own.attach = "mount $DISKS $MOUNT"
+        filesystems.own.detach = "umount $MOUNT"
         crash = {{ schedules = "commit", checks = 0 }}
         [workload]
         setup = "mkdir d; echo old > d/file"
