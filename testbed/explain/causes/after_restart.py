@@ -84,7 +84,7 @@ def _left_by_the_first_run(context: ViolationContext, restart: Restart) -> Cause
     keeps_inodes = context.cell.keeps_inodes
     comparison = Comparison(calls, crash.cut, first.listing(state).tree, keeps_inodes)
     disk = settled_disk(session.recovery, first.space, state)
-    for leftover in islice(_leftovers(first, comparison), _MOST_EXPERIMENTS):
+    for leftover in islice(_leftovers(context, first, comparison), _MOST_EXPERIMENTS):
         context.trace.recoveries.checks += 1
         try:
             changed = session.recovery.build(disk, patch(comparison.crashed, leftover.without_it))
@@ -121,7 +121,7 @@ def _destroyed(context: ViolationContext, restart: Restart) -> Cause | None:
     return Cause(DESTROYED, sentence, effect.call, advice, remarks, paths=[effect.path])
 
 
-def _leftovers(first: TraceContext, comparison: Comparison) -> Iterator[_Leftover]:
+def _leftovers(context: ViolationContext, first: TraceContext, comparison: Comparison) -> Iterator[_Leftover]:
     """First the files that a whole run does not leave. Then what was begun after the last mark."""
     calls, crashed = comparison.model, comparison.crashed
     last_mark = max((cut for cut, _ in first.history.trace_marks if cut <= comparison.cut), default=0)
@@ -152,10 +152,18 @@ def _leftovers(first: TraceContext, comparison: Comparison) -> Iterator[_Leftove
         yield without(*temporary)
     for path, _, node in places:
         size, writes = settled.nodes[node].content.size, [e for e in comparison.effects if e.node == node]
-        if settled.find(path) == node and (tail := crashed.nodes[node].content.size - size) > 0 and writes:
+        # All of a new file is its end, if it is a log.
+        may_have_an_end = settled.find(path) == node or _append_behind(context, path)
+        if may_have_an_end and (tail := crashed.nodes[node].content.size - size) > 0 and writes:
             (tree := crashed.copy()).edit(node).content.resize(size)
             yield _Leftover(writes[-1], [path], tree, tail)
     yield from (without(one) for one in whole_files(settled) if calls.final.find(one[1]) is not None)
+
+
+def _append_behind(context: ViolationContext, path: str) -> Write | None:
+    """The second run's first change to this file, if that is an append."""
+    first = next((effect for effect in context.calls.effects if effect.path == path), None)
+    return first if isinstance(first, Write) and first.appends else None
 
 
 def _culprit(context: ViolationContext) -> str:
@@ -182,8 +190,7 @@ def _torn_tail(context: ViolationContext, restart: Restart, leftover: _Leftover)
     size = plural(leftover.tail_bytes or 0, "byte")
     sentence = f"The first {_culprit(context)} left {name} with an unfinished end of {size}"
     advice = f"before the first append, truncate {name} to the end of its last whole record, and fsync it"
-    later = (effect for effect in context.calls.effects if effect.path in leftover.paths)
-    if isinstance(append := next(later, None), Write) and append.appends:
+    if append := _append_behind(context, leftover.paths[0]):
         sentence += ". Nothing cut that off, and the second run appended behind it"
         remarks = {append.call: "behind the unfinished end"} if append.call.had_begun(context.cut) else {}
         return Cause(TORN_TAIL_KEPT, sentence, append.call, advice, remarks, paths=leftover.paths)
