@@ -137,7 +137,7 @@ class Violation(_Result):
     schedule: ScheduleName | None = None  # how the kernel behaved in that trace
     restart: RestartName | None = None  # the continuation that showed it, if it needs a restart
     first_crash: Crash | None = None  # the disk on which that one starts
-    # For a generated workload: a plan in the run folder, with a script beside it.
+    # For a generated workload, or operations: a plan in the run folder that shows it.
     reproducer: str | None = None
 
 
@@ -169,7 +169,7 @@ class Coverage(_Result):
     exhaustive: bool = False
     audited: int = 0
     inference: Literal["used", "unused", "discarded"] = "unused"
-    sequences: int = 0  # of a generated workload
+    sequences: int = 0  # of a generated workload, or of operations
 
 
 class ScheduleResult(_Result):
@@ -221,6 +221,26 @@ class Sweep(_Result):
     @property
     def tried(self) -> int:
         return sum(group.tried for group in self.groups)
+
+
+class ChangePlace(_Result):
+    """A place in the program that changes or syncs one kind of file."""
+
+    what: str
+    source: str | None = None
+    operations: list[str] = []  # during which it was reached
+    reached: int = 0  # in how many steps, with no crash
+    crashed: int = 0  # in how many steps the fault was tried there
+
+
+class OperationsResult(_Result):
+    """What the sequences of a cell with `[workload.operations]` have covered."""
+
+    run: int = 0  # operations, with no crash
+    crashed: int = 0
+    places: list[ChangePlace] = []
+    checks_to_failure: int | None = None
+    reproducer: list[str] = []  # its operations, in words
 
 
 def is_whole(status: ScheduleStatus | RestartStatus) -> bool:
@@ -278,6 +298,7 @@ class CellResult(_Result):
     schedules: list[ScheduleResult] = []
     restarts: list[RestartResult] = []
     sweep: Sweep | None = None  # None where the fault is a power cut
+    operations: OperationsResult | None = None
     trials: list[Trial] = []
     context: CellContext = CellContext()
     seconds: float = 0

@@ -28,6 +28,21 @@ class Cancellation:
             raise FailedElsewhere("--fail-fast ended the run at another cell's failure. Go on with --resume.")
 
 
+class PartCancellation(Cancellation):
+    """The run's signal, for a part of a cell's work that another part can make needless."""
+
+    def __init__(self, run: Cancellation, called_off: threading.Event) -> None:
+        super().__init__()
+        self.deadline = run.deadline
+        self.interrupted = run.interrupted
+        self.failed = called_off
+        self._run = run
+
+    def check(self) -> None:
+        self._run.check()
+        super().check()
+
+
 class CellCancellation(Cancellation):
     """The run's signal as one cell gets it. A cell may first finish with a violation that it has seen."""
 

@@ -10,12 +10,12 @@ from testbed.judge.evidence import Evidence
 __all__ = ["find", "outside_hint"]
 
 # A rule may be the cause of those after it.
-_RULES = (no_room.find, beyond_the_disk.find, outside_data.find, unnoticed_damage.find)
+_RULES = (no_room.find, beyond_the_disk.find, outside_data.find)
 
 
-def find(session: CellSession, evidence: Evidence) -> list[str]:
-    """What the first rule that applies has found."""
-    for rule in _RULES:
+def find(session: CellSession, evidence: Evidence, notices_damage: bool = False) -> list[str]:
+    """What the first rule that applies has found. `notices_damage` says that this is known of the commands."""
+    for rule in _RULES if notices_damage else (*_RULES, unnoticed_damage.find):
         if spot := session.guest.retrying(partial(rule, session, evidence)):
             return [spot]
     return []

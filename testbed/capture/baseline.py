@@ -65,11 +65,13 @@ def prepare(
     oracle: Oracle,
     working: Callable[[str], None],
     adding: Adding | None = None,
+    set_up: Callable[[CellGuest], Overlay] = execution.set_up,
+    is_state_steady: bool = False,
 ) -> Prepared:
     """Run `setup` and `run`, check the disk after each, and give the oracle the trace."""
     cell, recovery = guest.cell, RecoveryRunner(guest)
     working("setup")
-    base = guest.retrying(lambda: execution.set_up(guest))
+    base = guest.retrying(lambda: set_up(guest))
     after_setup = recovery.check(
         Check(base, remote.Scenario(None, 0, 0, lambda: remote.fresh(cell)))
     ).observation
@@ -81,7 +83,8 @@ def prepare(
     )
     if oracle.baseline_problem(so_far):
         return Prepared(so_far, base)
-    so_far = replace(so_far, states=rehearsal.rehearse(recovery, folder, base, after_setup, working))
+    states = rehearsal.rehearse(recovery, folder, base, after_setup, working, is_state_steady)
+    so_far = replace(so_far, states=states)
     working("run")
     started = time.monotonic()
     captured, supervised, obstacle = quiet_run.run(guest, base, folder, adding)

@@ -42,8 +42,12 @@ def rehearse(
     base: Overlay,
     after_setup: Observation,
     working: Callable[[str], None],
+    is_steady: bool,
 ) -> tuple[str, ...]:
-    """Returns what `state` prints before the first step and after each. Raises if the plan is at fault."""
+    """Returns what `state` prints before the first step and after each. Raises if the plan is at fault.
+
+    Unless it `is_steady`, as far as is known, each is learned twice.
+    """
     workload = recovery.cell.workload
     count = len(workload.steps)
 
@@ -61,10 +65,11 @@ def rehearse(
     first, started = [after_setup, *seen_after(range(1, count + 1))], time.monotonic()
     if problem := baseline.useless_state(first):
         raise problem
-    time.sleep(max(0, _SECONDS_APART - (time.monotonic() - started)))
-    for done, (seen, again) in enumerate(zip(first, seen_after(range(count + 1)), strict=True)):
-        if again.state != seen.state:
-            raise baseline.UnsteadyState(steps.moment(done, count), str(seen.state), str(again.state))
+    if not is_steady:
+        time.sleep(max(0, _SECONDS_APART - (time.monotonic() - started)))
+        for done, (seen, again) in enumerate(zip(first, seen_after(range(count + 1)), strict=True)):
+            if again.state != seen.state:
+                raise baseline.UnsteadyState(steps.moment(done, count), str(seen.state), str(again.state))
     return tuple(str(seen.state) for seen in first)
 
 

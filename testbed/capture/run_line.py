@@ -50,7 +50,9 @@ def second_run_line(cell: Cell, first_step: int, preparing_steps: int, stops_at_
         return "\n".join(_lines([(len(steps), start + resume)], 1, is_marked=True))
     numbered = [(number, start + step) for number, step in enumerate(steps, 1)]
     preparing = _lines(numbered[:preparing_steps], len(steps), is_marked=False)
-    return "\n".join([*preparing, *_lines(numbered[first_step - 1 :], len(steps), is_marked=True)])
+    # A sequence of operations is long, and a restart from each crashed step would run all the rest.
+    last = first_step + 1 if cell.crashed_steps else len(steps)
+    return "\n".join([*preparing, *_lines(numbered[first_step - 1 : last], len(steps), is_marked=True)])
 
 
 def _lines(steps: Iterable[tuple[int, str]], count: int, is_marked: bool) -> Iterator[str]:

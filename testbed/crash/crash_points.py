@@ -4,7 +4,7 @@ from bisect import bisect_right
 from dataclasses import dataclass
 from random import Random
 
-from testbed.base import text
+from testbed.base import spans, text
 from testbed.base.spans import Span
 from testbed.capture.run_line import EXIT
 from testbed.errors import Inconclusive
@@ -69,6 +69,30 @@ def scope(after: str | None, trace: Trace) -> list[Span]:
     sent = (cut for cut in remote.requests(trace) if cut > restart.at)
     early = [next(new, end), next(sent, end)] if restart.cuts_early else []
     return [(cut, cut) for cut in sorted({*early, end})]
+
+
+def in_crashed_steps(cell: Cell, trace: Trace) -> list[Span]:
+    """The crash points that `Cell.crashed_steps` leaves. It narrows only a first life that no fault has struck.
+
+    Any other step may be several operations, and what `state` prints between those is not known.
+    """
+    end = len(trace.events)
+    if cell.crashed_steps is None or restarts.of(trace) or strikes.of(trace):
+        return [(0, end)]
+    begins = {mark.value: cut for cut, mark in trace.marks() if (mark.verb, mark.key) == ("begin", STEP_KEY)}
+    return spans.union(
+        (begins[str(step)], begins.get(str(step + 1), end + 1) - 1)
+        for step in cell.crashed_steps
+        if str(step) in begins
+    )
+
+
+def scope_of(cell: Cell, trace: Trace) -> list[Span]:
+    """As `scope`, within the steps that are crashed."""
+    if not (steps := in_crashed_steps(cell, trace)):
+        raise Inconclusive("run ended before the first step that is to be crashed.")
+    cuts = scope(cell.crash.after, trace)
+    return cuts if cell.crashed_steps is None else spans.intersect(cuts, steps)
 
 
 def _after_a_fault(strike: Strike, first: int, trace: Trace) -> list[int]:

@@ -8,7 +8,7 @@ from testbed.capture.execution import Capture
 from testbed.capture.supervision import Setting
 from testbed.check.tree_cache import UnlessKnown
 from testbed.crash.allowance import Allowance
-from testbed.crash.crash_points import first_allowed
+from testbed.crash.crash_points import scope_of
 from testbed.crash.exploration import Exploration
 from testbed.crash.method import CrashResult
 from testbed.crash.session import CellSession
@@ -78,7 +78,7 @@ class Executions:
         space_of(cell).adopt(session.recovery, session.folder, name, final)
         trace = session.folder.trace(name)
         try:
-            first_allowed(cell.crash.after, trace)
+            scope_of(cell, trace)
             remote.require_a_request(cell, trace)
         except Inconclusive:
             if has_stopped_early:

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 from random import Random
@@ -17,7 +16,7 @@ from testbed.crash import confirm, forecast, near_sites, surprises
 from testbed.crash.allowance import Allowance
 from testbed.crash.audit import Sighting
 from testbed.crash.check_pool import CheckPool
-from testbed.crash.crash_points import scope
+from testbed.crash.crash_points import scope_of
 from testbed.crash.decided_states import DecidedStates, Mismatch
 from testbed.crash.method import CrashResult, Recovered
 from testbed.crash.session import CellSession
@@ -61,12 +60,8 @@ class Exploration:
         self._only_sites = session.only_sites(execution)
         self._searched: dict[Hashable, tuple[Probe, int]] = {}  # by tree
         cell, trace = session.cell, self.space.model.trace
-        cuts = scope(cell.crash.after, trace) if only is None else [(only, only)]
-        self._scenarios = [
-            replace(one, first=first, last=last)
-            for one in remote.scenarios(cell, trace)
-            for first, last in spans.intersect([(one.first, one.last)], cuts)
-        ]
+        cuts = scope_of(cell, trace) if only is None else [(only, only)]
+        self._scenarios = remote.within(remote.scenarios(cell, trace), cuts)
         windows = [(one.first, one.last) for one in self._scenarios]
         self.states = DecidedStates(result.evidence, execution, self.space.model, windows, cell.crash.seed)
         self.trace_bytes = trace.path.stat().st_size

@@ -100,7 +100,8 @@ class Replay(CrashMethod):
         audit = self.result.audit = Audit(self.session.cell.crash.seed)
         try:
             self.explore()
-            audit.run()
+            if self.session.audits:
+                audit.run()
         finally:
             audit.abandon()
         native_trial.suggest(self.session, self.result.recovery_seconds)

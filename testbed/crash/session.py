@@ -55,6 +55,7 @@ class CellSession:
     # Call sites of changes, which `slow` holds in one execution only.
     held_before: frozenset[int] = frozenset()
     budget_share: float = 1
+    audits: bool = True
 
     @property
     def schedules(self) -> tuple[ScheduleName, ...]:

@@ -7,7 +7,7 @@ from functools import cache, partial
 
 from testbed.base import spans
 from testbed.crash.any_order.suspects import Suspect
-from testbed.crash.crash_points import first_allowed
+from testbed.crash.crash_points import first_allowed, in_crashed_steps
 from testbed.crash.session import CellSession
 from testbed.disk.crash_states import CrashState
 from testbed.judge.anomaly import Anomaly
@@ -69,8 +69,9 @@ def failures(session: CellSession) -> Iterator[Failure]:
     """Among the basic states of the first calls from each place in the program."""
     cell, oracle, space = session.cell, session.oracle, space_of(session)
     model, start = space.model, first_allowed(cell.crash.after, space.model.trace)
-    scenarios = [one for one in remote.scenarios(cell, model.trace) if one.last >= start]
-    explorer = Explorer(model, [(max(start, one.first), one.last) for one in scenarios], cell.crash.seed)
+    allowed = spans.intersect([(start, model.last_cut)], in_crashed_steps(cell, model.trace))
+    scenarios = remote.within(remote.scenarios(cell, model.trace), allowed)
+    explorer = Explorer(model, [(one.first, one.last) for one in scenarios], cell.crash.seed)
     anomalies, tried = cache(partial(oracle.anomalies_anywhere, _TRACE)), set()
     stop_at = time.monotonic() + _SHARE_OF_A_SAMPLE * (time.monotonic() - session.started)
     for basic in explorer.basic():

@@ -42,7 +42,7 @@ class Reproducer:
         self._run = RunFolder(path.parent if path.is_file() else path)
         self.result, self.violation = _find(path, name)
         self.folder, violation = self._run.cell(self.result.name), self.violation
-        if violation.reproducer:
+        if violation.reproducer and not violation.trace:
             plan = shlex.quote(str(self._run.path / violation.reproducer))
             raise UsageError(
                 f"{name} is from a generated workload, which keeps no disk. "

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from testbed.crash.crash_points import first_allowed
+from testbed.crash.crash_points import scope_of
 from testbed.crash.method import CrashResult
 from testbed.crash.session import CellSession
 from testbed.disk.crash_states import CrashState
@@ -79,7 +79,8 @@ class WitnessShrinker:
             r.alive[0] for r in records if r.alive[0] <= one.cut and one.violation.kind in ("lost", "hole")
         ]
         scenario = remote.scenario_named(cell, trace, witness.scenario)
-        return max(scenario.first, first_allowed(cell.crash.after, trace), *acks)
+        starts = [first for first, _ in scope_of(cell, trace) if first <= one.cut]
+        return max(scenario.first, *starts, *acks)
 
 
 def _with_state(witness: Witness, state: CrashState) -> Witness:

@@ -2,16 +2,16 @@
 
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from testbed.base.cancellation import Cancellation
-from testbed.base.slots import Slots
 from testbed.errors import Inconclusive
 from testbed.hunt import findings, generators, oracle
 from testbed.hunt.sequence import SYNCS, Sequence
+from testbed.hunt.shares import Share
 from testbed.hunt.shrinking import shrink
 from testbed.hunt.trial import CallFailed, Failure, NotJudged, Trials
 from testbed.plan.cell import Cell
@@ -21,28 +21,6 @@ from testbed.workload.cell_guest import CellGuest
 
 _FSCK_EVERY = 8  # sequences; it takes as long as several checks
 _SHRUNK_AT = frozenset(2**power for power in range(32))  # a symptom is shrunk ever more rarely as it recurs
-
-
-@dataclass(frozen=True)
-class Share:
-    """Some sequences for one hunter, and what is known so far."""
-
-    numbers: range
-    known: Hunt
-    seconds: float  # after which no further sequence is started
-    checks: float  # likewise
-
-
-Search = Callable[[Share, Hunt], None]  # it fills in the second
-
-
-@dataclass(frozen=True)
-class Hunters:
-    """Where the sequences of one cell can run. There is one search, and another for each spare slot."""
-
-    open: Callable[[], AbstractContextManager[Search]]
-    slots: Slots
-    share_size: int  # in sequences
 
 
 class Hunter:

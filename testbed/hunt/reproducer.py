@@ -8,20 +8,17 @@ import textwrap
 from dataclasses import replace
 from functools import cache
 
-import tomli_w
 from pydantic import TypeAdapter
 
 from testbed.base import bundled, text
 from testbed.hunt import findings
 from testbed.hunt.oracle import Fault
 from testbed.hunt.sequence import Sequence
+from testbed.plan import written
 from testbed.plan.cell import Cell
 from testbed.plan.generated import PROMISES
 from testbed.plan.tables.filesystems import FilesystemTraits
-from testbed.plan.tables.guest import GuestKind
 from testbed.store.hunt_schema import Entry, Finding
-
-RECIPE = "recipe.toml"
 
 _TREE = TypeAdapter(dict[str, Entry])
 _ON_MODES = "Each file is made with a mode of its own, which tells it from an earlier one of the same name."
@@ -53,31 +50,20 @@ def files(name: str, finding: Finding, fault: Fault, cell: Cell, kernel: str) ->
         f"{name}.toml": heading + _plan(finding, fault, cell),
         f"{name}.sh": f"#!/bin/sh\n{heading}{_script(finding, fault, cell)}",
     }
-    return made | ({RECIPE: tomli_w.dumps(cell.recipe.model_dump())} if _has_own_recipe(cell) else {})
+    return made | written.files_beside(cell)
 
 
 def _plan(finding: Finding, fault: Fault, cell: Cell) -> str:
-    guest = cell.guest.model_dump(exclude_defaults=True) | (
-        {"image": RECIPE} if _has_own_recipe(cell) else {}
-    )
-    tables: dict[str, dict[str, object]] = {
-        "guest": guest,
-        "disk": cell.disk.model_dump(exclude_defaults=True) | cell.faults,
-        "matrix": {"filesystem": [cell.filesystem.type]},
+    tables: written.Tables = {
+        **written.machine_tables(cell),
         "crash": {"schedules": ["quiet"], "after": "synced", "checks": 0},
         "gate": {"promises": PROMISES} if fault.kind == "unclean" else {},
     }
-    if (filesystem := cell.filesystem.model_dump(exclude_defaults=True)).keys() != {"type"}:
-        tables["filesystems"] = {cell.filesystem.type: filesystem}
-    if cell.guest.kind is not GuestKind.DISK_IMAGE:
-        tables["kernels"] = {"tested": cell.kernel.model_dump(exclude_defaults=True)}
-        tables["matrix"]["kernel"] = ["tested"]
     run = _python([*_calls(finding), 'os.system("mark ack files sound; mark point synced")'])
     # Without a look for other damage, the plan would be inconclusive on a kernel that has the fix.
     verdict = 'print("" if is_wrong or has_garbage else "files sound")'
     recover = _python(["has_garbage = is_garbled()", *_inspection(finding, fault), verdict])
-    settings = tomli_w.dumps({name: table for name, table in tables.items() if table})
-    return f"\n{settings}\n[workload]\nrun = '''\n{run}'''\nrecover = '''\n{recover}'''\n"
+    return f"\n{written.text_of(tables)}\n[workload]\nrun = '''\n{run}'''\nrecover = '''\n{recover}'''\n"
 
 
 def _script(finding: Finding, fault: Fault, cell: Cell) -> str:
@@ -167,7 +153,3 @@ def _comment(*lines: str) -> str:
         or [""]
     )
     return "".join(f"# {line}".rstrip() + "\n" for line in wrapped)
-
-
-def _has_own_recipe(cell: Cell) -> bool:
-    return cell.guest.kind is GuestKind.RECIPE and cell.guest.image not in bundled.named(bundled.IMAGES)

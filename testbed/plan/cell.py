@@ -50,6 +50,8 @@ class Cell(BaseModel):
     expected_kinds: tuple[str, ...] | None = None
     schedules: tuple[ScheduleName, ...] = ()  # none if it has no `run`
     notes: tuple[str, ...] = ()  # on the plan, for the result to repeat
+    # For one sequence of operations: the numbers of the steps that are crashed. None stands for all.
+    crashed_steps: tuple[int, ...] | None = None
 
     @property
     def label(self) -> str:
@@ -127,7 +129,10 @@ class Cell(BaseModel):
     @property
     def marks_steps(self) -> bool:
         """Whether the testbed marks the start and the exit of each step itself."""
-        return bool(self.workload.check or self.workload.state) and not self.exit_point
+        return bool(self.workload.check or self.workload.state or self.crashed_steps) and not self.exit_point
+
+    def crashes_step(self, number: int) -> bool:
+        return self.crashed_steps is None or number in self.crashed_steps
 
     @property
     def runs_fsck(self) -> bool:

@@ -99,7 +99,7 @@ def _check_the_swept(cell: Cell, methods: Methods) -> None:
     workload, key = cell.workload, f"crash.{_KEY}"
     if not cell.has_disk:
         raise BadSetting(key, no_meaning(cell.space, f"it has no disk, which {fault.key} needs"))
-    if not workload.steps:
+    if not workload.has_a_program:
         raise BadSetting(key, f"{fault.key} needs a program to run, in [workload] run. Remove this key.")
     if methods[cell.crash.method].live:
         others = names(methods, lambda other: not other.live)

@@ -18,6 +18,7 @@ from testbed.plan import (
     generated,
     imported,
     matrix,
+    operations,
     retired,
     spaces,
     unused_axes,
@@ -283,6 +284,7 @@ class _CellMaker:
             notes=(space.note,) if space.note else (),
         )
         generated.check(cell, self._table("crash", params))
+        cell = operations.settle(cell, method)
         spaces.check(cell, method)
         disks.check(cell, method)
         cell = wrapped.settle(cell, program, method)

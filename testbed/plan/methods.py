@@ -22,7 +22,7 @@ def with_known_method(table: Mapping[str, Any], methods: Methods) -> dict[str, A
 
 def schedules_of(cell: Cell, method: MethodTraits) -> tuple[ScheduleName, ...]:
     """The schedules under which a cell's `run` executes. Trials and swept faults get only one."""
-    if not cell.workload.steps:
+    if not cell.workload.has_a_program:
         return ()
     if cell.swept:
         return ("quiet",)
@@ -34,7 +34,7 @@ def schedules_of(cell: Cell, method: MethodTraits) -> tuple[ScheduleName, ...]:
 
 def restarts(cell: Cell, method: MethodTraits) -> bool:
     """Whether the program is started again after its crashes."""
-    can_restart = "restart" in method.settings and bool(cell.workload.steps)
+    can_restart = "restart" in method.settings and cell.workload.has_a_program
     return cell.crash.restart and can_restart and (not cell.swept or cell.swept.strikes_run)
 
 

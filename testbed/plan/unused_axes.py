@@ -34,7 +34,7 @@ _TEMPLATED_WORKLOAD_KEYS = ("journal", "trace")
 # No plan can leave these to an axis by mistake, and people number their repeats with `run`.
 _REQUIRED = ("run", "recover", "check", "state", "type", "data", "generate")
 # A program's own axis is too likely to be named like these: `path`, `format`, `layer`.
-_COMMON_WORDS = ("paths", "layers", "format", "attach", "detach")
+_COMMON_WORDS = ("paths", "layers", "format", "attach", "detach", "start", "operations", "sequences")
 _LEAST_LIKENESS = 0.75
 
 

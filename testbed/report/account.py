@@ -82,7 +82,7 @@ def groups(cell: CellResult, folder: Path | None) -> list[ViolationGroup]:
             violation
         )
     return [
-        ViolationGroup(first, rest, list(_facts(cell, first)), command(first, folder))
+        ViolationGroup(first, rest, list(_facts(cell, first, folder)), command(first, folder))
         for first, *rest in alike.values()
     ]
 
@@ -94,7 +94,9 @@ def command(violation: Violation, folder: Path | None) -> str:
     return wording.inspect_command(folder, violation.id) if violation.confirmed or violation.state else ""
 
 
-def _facts(cell: CellResult, violation: Violation) -> Iterator[tuple[str, str]]:
+def _facts(cell: CellResult, violation: Violation, folder: Path | None) -> Iterator[tuple[str, str]]:
+    if violation.reproducer and violation.state:
+        yield "to open its disk", wording.inspect_command(folder, violation.id)
     for number, trial in enumerate(cell.trials, 1):
         if trial.trace == violation.trace:
             yield "crashed", f"{trial.struck}, in trial {number} of {len(cell.trials)}"

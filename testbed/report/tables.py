@@ -73,6 +73,16 @@ def places(cell: CellResult) -> Grid:
     return Grid("", ["place", "line", "places", "tried", "not reached again", "violating"], rows)
 
 
+def changing_places(cell: CellResult) -> Grid:
+    """Where one cell's operations change the disk. The places that were not crashed come first."""
+    found = sorted(cell.operations.places if cell.operations else (), key=lambda one: bool(one.crashed))
+    rows = [
+        [one.what, one.source or "", ", ".join(one.operations), f"{one.reached:,}", f"{one.crashed:,}"]
+        for one in found
+    ]
+    return Grid("", ["place", "line", "operations", "steps that reach it", "steps crashed there"], rows)
+
+
 def damaged_files(cells: Sequence[CellResult]) -> Grid:
     """What recovery made of the damage to each file. The files with silent damage come first."""
     seen = {name for cell in cells if cell.sweep for file in cell.sweep.files for name in file.outcomes}

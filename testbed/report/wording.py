@@ -45,6 +45,8 @@ def coverage(cell: CellResult) -> str:
     covered = cell.coverage
     if cell.trials:
         return plural(len(cell.trials), "trial")
+    if cell.operations:
+        return f"{plural(cell.operations.crashed, 'step')} of {plural(covered.sequences, 'sequence')}"
     if cell.sweep:
         return f"{count(covered.decided)} of {plural(int(covered.states), 'place')}"
     if covered.sequences:
@@ -164,7 +166,9 @@ def not_covered(run: RunResult) -> Iterator[str]:
     passed = [
         cell for cell in run.cells if cell.verdict == "pass" and not (cell.coverage.sequences or cell.sweep)
     ]
-    if any(cell.coverage.sequences for cell in run.cells):
+    if any(cell.operations for cell in run.cells):
+        yield "Of the operations: other sequences, other keys and values, and the steps that were not crashed."
+    if any(cell.coverage.sequences and not cell.operations for cell in run.cells):
         yield (
             "Of generated workloads: other sequences, a crash before a sync returns, and most of the damage that "
             "only fsck sees."

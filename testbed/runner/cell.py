@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from testbed import blind_spots
-from testbed.base.cancellation import Cancellation, CellCancellation
+from testbed.base.cancellation import Cancellation
 from testbed.base.progress import Progress
 from testbed.base.slots import Slots
 from testbed.base.text import listing
@@ -29,12 +29,11 @@ from testbed.plan.cell import Cell
 from testbed.report.outcome import CellOutcome
 from testbed.results import CellResult, Coverage, RestartResult, ScheduleName, ScheduleResult
 from testbed.runner.explaining import Explaining, name_the_places, note_reliance
+from testbed.runner.kept_guest import KeptGuest
 from testbed.store.cell_folder import CellFolder
 from testbed.store.folder import RunFolder
 from testbed.store.job import Job
-from testbed.vm.launcher import Launcher
-from testbed.workload.cell_guest import CellGuest, context_of
-from testbed.workload.native_use import NativeUse
+from testbed.workload.cell_guest import context_of
 
 _NONDETERMINISTIC = (
     "Two checks that should have agreed did not, so recovery is not deterministic here. All that "
@@ -44,11 +43,16 @@ _NONDETERMINISTIC = (
 
 @dataclass(frozen=True)
 class Variation:
-    """How `testbed fix` has a cell run otherwise than its plan says."""
+    """How a cell is run otherwise than its plan says: by `testbed fix`, or as one of many sequences."""
 
     adding: Adding | None = None
     locator: Locator | None = None
     explains: bool = True
+    audits: bool = True  # without the audit, only a failure means anything
+    kept: KeptGuest | None = None
+    # What an earlier cell with the same commands has shown.
+    is_state_steady: bool = False
+    notices_damage: bool = False
 
 
 def run_cell(
@@ -68,16 +72,14 @@ def run_cell(
     oracle = Oracle(cell.gate, method.traits)
     found = CrashResult(Evidence(cell.crash.method))
     explaining = Explaining(varied.locator, varied.explains)
-    cancellation = CellCancellation(cancellation)
     stopping = Stopping(cancellation.deadline, job.seconds_if_failed)
-    session, native = None, NativeUse(job.native)
+    session = None
     with ExitStack() as closing:
+        kept = varied.kept or closing.enter_context(KeptGuest(job, run, folder.log_path, cancellation))
         try:
             folder.begin(job)
-            cancellation.check()
-            archives = [run.archive(name) for name in job.archives]
-            launcher = Launcher(cell, archives, cancellation, run.archive(job.data) if job.data else None)
-            guest = closing.enter_context(CellGuest(cell, launcher, folder.log_path, native))
+            kept.cancellation.check()
+            guest = kept.guest_for(cell)
             with SpareGuests(guest, slots) as spares:
                 if not method.traits.live:
                     spares.warm_one_up()
@@ -86,19 +88,23 @@ def run_cell(
                     prepared = imported.prepare(guest, folder, oracle, run.archive(job.trace))
                 else:
                     working = partial(progress.working, cell.name)
-                    prepared = baseline.prepare(guest, folder, oracle, working, varied.adding)
+                    prepared = baseline.prepare(
+                        guest, folder, oracle, working, varied.adding, kept.set_up, varied.is_state_steady
+                    )
                 found.evidence.baseline = prepared.baseline
                 if problem := prepared.problem or oracle.baseline_problem(prepared.baseline):
                     found.evidence.stop = EarlyStop.of(problem)
                     found.notes += [blind_spots.outside_hint(prepared.outside)] if prepared.outside else []
                 else:
-                    parts = guest, folder, oracle, prepared, spares, cancellation, progress
-                    session = CellSession(*parts, stopping, explaining.failures_so_far, clock)
+                    parts = guest, folder, oracle, prepared, spares, kept.cancellation, progress
+                    session = CellSession(
+                        *parts, stopping, explaining.failures_so_far, clock, audits=varied.audits
+                    )
                     found = method(session).run()
                 found.notes[:0] = prepared.notes
             if session and oracle.would_pass(found.evidence):
                 session.working("making sure that the test can fail")
-                found.evidence.blind_spots = blind_spots.find(session, found.evidence)
+                found.evidence.blind_spots = blind_spots.find(session, found.evidence, varied.notices_damage)
         except Exception as error:
             found.evidence.stop = EarlyStop.of(error)
         evidence = found.evidence
@@ -113,7 +119,7 @@ def run_cell(
     result = result_of(cell, oracle, evidence, judgement, explanations, found.schedule_coverage)
     result.coverage = found.coverage.model_copy(update={"exhaustive": oracle.is_exhaustive(evidence)})
     result.trials = found.trials
-    result.notes = [*cell.notes, *found.notes, *native.notes, *_notes(found, judgement)]
+    result.notes = [*cell.notes, *found.notes, *kept.native.notes, *_notes(found, judgement)]
     result.context = context
     result.seconds = round(time.monotonic() - clock, 1)
     try:

@@ -2,7 +2,7 @@
 
 from testbed.plan.cell import Cell
 from testbed.runner.driver import Driver
-from testbed.runner.hunt import HuntDriver
+from testbed.runner.hunts.driver import HuntDriver
 
 _DRIVERS = (HuntDriver(), Driver())
 

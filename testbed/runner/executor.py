@@ -1,19 +1,22 @@
 """Where a run's cells run: on this machine, or on a cluster's workers."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Protocol
 
-from testbed.base.cancellation import Cancellation
+from testbed.base.cancellation import Cancellation, PartCancellation
 from testbed.base.progress import Progress
 from testbed.base.slots import Slots
-from testbed.hunt.hunter import Hunters, Search, hunter_for
+from testbed.hunt.shares import Hunters, Search
 from testbed.plan.cell import Cell
 from testbed.report.outcome import CellOutcome
 from testbed.results import CellResult
 from testbed.runner import jobs
 from testbed.runner.cell import run_cell
+from testbed.runner.hunts.kind import Surroundings
+from testbed.runner.hunts.registry import kind_of
 from testbed.runner.native import require_the_host
 from testbed.store.folder import RunFolder
 from testbed.store.job import Job
@@ -74,9 +77,10 @@ class LocalExecutor:
         return outcome.result
 
     def hunters(self, job: Job, run: RunFolder, slots: Slots) -> Hunters:
-        @contextmanager
-        def searching() -> Iterator[Search]:
-            with hunter_for(job.cell, run.cell(job.cell.name).log_path, self._cancellation) as hunter:
-                yield hunter.search
+        def searching(called_off: threading.Event) -> AbstractContextManager[Search]:
+            cancellation = PartCancellation(self._cancellation, called_off)
+            return kind_of(job).searching(
+                Surroundings(run, run.cell(job.cell.name), slots, cancellation, self.progress)
+            )
 
         return Hunters(searching, slots, share_size=4)

@@ -3,8 +3,9 @@
 import gzip
 import os
 import shutil
+import uuid
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -33,6 +34,7 @@ CELL, EVIDENCE, RESULT, LOG, UNFINISHED = (
     "unfinished",
 )
 HUNT = "hunt.json"
+_SHARE = ".share-"
 _RECORD = ".syscalls.gz"
 _OF_A_TRACE = ".trace", ".disk", FILES_DISK, _RECORD
 BASELINE_TRACE = "run"  # the whole execution, with no crash and no swept fault
@@ -68,7 +70,7 @@ class CellFolder:
         self._write_result(result, unfinished)
 
     def resume_hunt(self, job: Job) -> Hunt:
-        """In the place of `begin`, for a generated workload. Returns the work that an earlier run has saved."""
+        """In the place of `begin`, for a cell with many sequences. Returns the work that an earlier run has saved."""
         hunt = self.hunt() if os.path.exists(self.path / HUNT) else Hunt()
         self.begin(job)
         durable.remove(self.path / RESULT)
@@ -80,13 +82,34 @@ class CellFolder:
     def save_hunt(self, hunt: Hunt) -> None:
         durable.write_whole(self.path / HUNT, TypeAdapter(Hunt).dump_json(hunt, exclude_defaults=True))
 
+    def new_share(self) -> "CellFolder":
+        """A folder within this one, for the evidence of some of its sequences. It is not made yet."""
+        return self.share(f"{_SHARE}{uuid.uuid4().hex}")
+
+    def share(self, name: str) -> "CellFolder":
+        return self.elsewhere(self.path / name)
+
     def finish_hunt(
         self, hunt: Hunt, reproducers: Mapping[str, str], result: CellResult, unfinished: bool
     ) -> None:
+        """If one sequence has ended the hunt, this becomes the folder of that sequence's own cell."""
         self.save_hunt(hunt)
+        if ending := hunt.operations.ending:
+            self.take_files(self.share(ending.folder), leave_out=(RESULT, UNFINISHED, HUNT, LOG))
         for name, text in reproducers.items():
             (self.path / name).write_text(text, "utf-8")
         self._write_result(result, unfinished)
+        for path in self.path.glob(f"{_SHARE}*") if not unfinished else ():
+            shutil.rmtree(path)
+
+    def take_files(self, source: "CellFolder", leave_out: Collection[str] = ()) -> None:
+        """Copy them durably."""
+        durable.make_folder(self.path)
+        for path in source.path.iterdir():
+            if path.name not in leave_out:
+                shutil.copyfile(path, self.path / path.name)
+                durable.sync(self.path / path.name)
+        durable.sync(self.path)
 
     def hunt(self) -> Hunt:
         return upgrade.read(self.path / HUNT, Hunt, self.format)

@@ -1,11 +1,11 @@
-"""`hunt.json`: all that a cell with a generated workload has done and found. These classes are a stored format."""
+"""`hunt.json`: all that a cell which tries many sequences has done and found. These classes are a stored format."""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from testbed.results import CellContext, StopReason
+from testbed.results import CellContext, ChangePlace, Count, RestartResult, ScheduleResult, StopReason
 
 Naming = Literal["create", "mkdir", "symlink", "mkfifo", "link", "unlink", "rmdir", "rename", "exchange"]
 Holding = Literal["open", "tmpfile", "close"]
@@ -65,6 +65,61 @@ class Finding:
     seen_with_cache: Seen | None = None  # what is left then, if that is wrong too, but not the same
 
 
+@dataclass(frozen=True)
+class Operation:
+    """One of `[workload.operations]`, with what its `$KEY` and its `$VALUE` are made from."""
+
+    name: str
+    key: int
+    serial: int  # no other in its sequence has the same
+    size: _Size
+
+
+@dataclass
+class Ending:
+    """The sequence that has ended a search: it failed, or it could not be judged."""
+
+    sequence: int
+    has_failed: bool
+    operations: list[Operation]
+    crashed: int  # the index of the one in which it failed
+    checks: int = 0  # of the whole search, until then
+    first_length: int = 0  # before it was shrunk
+    needs_a_restart: bool = False
+    is_shrunk: bool = False
+    fails_as_a_plan: bool = False  # its evidence is that of the reproducer itself
+    folder: Annotated[str, Field(pattern=r"^(\.share-\w+)?$")] = ""  # has that evidence, until the cell ends
+
+
+@dataclass
+class OperationCounts:
+    """How one operation has fared with no crash."""
+
+    worked: int = 0
+    failed: int = 0
+    complaint: str = ""
+
+
+@dataclass
+class Operations:
+    """What the sequences of operations add up to."""
+
+    counts: dict[str, OperationCounts] = field(default_factory=dict)
+    crashed: int = 0
+    places: dict[str, ChangePlace] = field(default_factory=dict)  # by digest
+    features: dict[str, int] = field(default_factory=dict)  # by digest: the first sequence that crashed it
+    states: Count = "0"
+    decided: Count = "0"
+    audited: int = 0
+    # For each, the least that any sequence has covered.
+    schedules: list[ScheduleResult] = field(default_factory=list)
+    restarts: list[RestartResult] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    native_recoveries: int = 0
+    why_not_native: str | None = None
+    ending: Ending | None = None
+
+
 @dataclass
 class Hunt:
     """The work on some ranges of sequences: one worker's share, or a cell's so far."""
@@ -77,6 +132,7 @@ class Hunt:
     symptoms: dict[str, int] = field(default_factory=dict)  # how many sequences showed each
     unsupported: list[Kind] = field(default_factory=list)
     unjudged: dict[str, int] = field(default_factory=dict)  # how many sequences, for each reason
+    operations: Operations = field(default_factory=Operations)
     context: CellContext | None = None
     stopped: StopReason | None = None  # why it ended early
     problem: str | None = None  # the same, in words

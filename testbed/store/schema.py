@@ -109,6 +109,7 @@ class _Crash(_Table):
     schedules: list[str] | None
     restart: bool
     disks: int | None = None
+    sequences: int | None = None
 
 
 class _Destination(_Table):
@@ -122,6 +123,8 @@ class _Destination(_Table):
 class _Workload(_Table):
     setup: str | None
     run: str | list[str] | None
+    start: str | None = None
+    operations: dict[str, str] | None = None
     resume: str | None = None
     recover: str | None
     check: str | None = None
@@ -160,6 +163,7 @@ class Settings(_Table):
     expected_kinds: list[str] | None
     schedules: list[str]
     notes: list[str]
+    crashed_steps: list[int] | None = None
 
 
 class CellFile(BaseModel):

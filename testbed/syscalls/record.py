@@ -313,6 +313,15 @@ class Record:
         """False if the supervisor could not use ptrace, and so saw no call return."""
         return bool(self.return_order) or not self.calls
 
+    def lines_of(self, call: Call) -> tuple[tuple[str, int], ...]:
+        """Where it was made in the program's own scripts. The plan's commands do not count."""
+        lines: list[tuple[str, int]] = []
+        script = call.script or call.started_at
+        while found := self.scripts.get(script):
+            lines += found.lines if found.language != "sh -c" else ()
+            script = found.started_at if found.started_at < script else 0
+        return tuple(lines)
+
     def in_order(self) -> list[tuple[RecordedCall, Call | Return]]:
         """The beginning and the return of each call."""
         placed: list[tuple[int, RecordedCall, Call | Return]] = [

@@ -1,11 +1,13 @@
 """The remote side of a cell, where its plan has one: what a command can reach, at capture and at each check."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
+from testbed.base import spans
+from testbed.base.spans import Span
 from testbed.errors import Inconclusive
 from testbed.judge.evidence import WrongAction
 from testbed.plan.cell import Cell
@@ -103,6 +105,15 @@ def at_the_restart(cell: Cell, trace: Trace, first_crash: restart.Restart) -> Sc
     """For a trace that begins with the notes of the first life: the scenario in which that one crashed."""
     found = (one for one in scenarios(cell, trace) if one.first <= first_crash.at)
     return next(one for one in found if one.name == first_crash.scenario)
+
+
+def within(whole: Sequence[Scenario], cuts: Sequence[Span]) -> list[Scenario]:
+    """Each scenario once for each stretch of these crash points that it has."""
+    return [
+        replace(one, first=first, last=last)
+        for one in whole
+        for first, last in spans.intersect([(one.first, one.last)], cuts)
+    ]
 
 
 def at_the_end(cell: Cell, trace: Trace) -> list[Scenario]:

@@ -11,6 +11,7 @@ from testbed.base.slots import Slots
 from testbed.capture import imported
 from testbed.disk import exchange
 from testbed.runner import cell as runner
+from testbed.runner import kept_guest
 from testbed.runner.plans import cells_of
 from testbed.store.folder import RunFolder
 from testbed.store.job import Job
@@ -26,7 +27,7 @@ def test_the_result_says_that_the_log_cannot_order_two_writes(tmp_path):
     run.archive("packed").parent.mkdir(parents=True)
     imported.pack(tmp_path / "trace/run.trace", run.archive("packed"))
     with (
-        mock.patch.object(runner, "Launcher", lambda *_: FakeLauncher({"recover": read})),
+        mock.patch.object(kept_guest, "Launcher", lambda *_: FakeLauncher({"recover": read})),
         mock.patch("os.fsync"),
     ):
         job, place = Job(cell, [], trace="packed"), run.cell(cell.name)

@@ -13,6 +13,7 @@ from testbed.base.progress import Progress
 from testbed.base.slots import Slots
 from testbed.plan.loader import Plan
 from testbed.runner import cell as runner
+from testbed.runner import kept_guest
 from testbed.runner.executor import LocalExecutor
 from testbed.runner.plans import cells_of
 from testbed.runner.run import resume_run, run_plan
@@ -60,7 +61,7 @@ def with_a_deadline_in_check(number, folder, flushes, **tables):
     run = RunFolder(folder / f"run-{number}")
     with (
         mock.patch("time.monotonic", lambda: real() + skipped[0]),
-        mock.patch.object(runner, "Launcher", launcher),
+        mock.patch.object(kept_guest, "Launcher", launcher),
         mock.patch("os.fsync"),
     ):
         outcome = runner.run_cell(Job(cell, []), run, run.cell(cell.name), Slots(), cancellation, Progress())
@@ -99,7 +100,7 @@ def test_fail_fast_ends_the_run_at_the_first_surprise_and_resume_goes_on(tmp_pat
         "expect": [{"where": {"seed": 1}, "verdict": "fail", "kinds": ["lost"]}],
     }
     monkeypatch.setattr(
-        runner, "Launcher", lambda *_: FakeLauncher({"run": program(False), "recover": recover})
+        kept_guest, "Launcher", lambda *_: FakeLauncher({"run": program(False), "recover": recover})
     )
     monkeypatch.setattr(LocalExecutor, "get_ready", lambda *_: None)
     plan = Plan("plan", "", cells_of(tables, tmp_path))

@@ -10,10 +10,11 @@ from testbed.base.cancellation import Cancellation
 from testbed.base.progress import Progress
 from testbed.base.slots import Slots
 from testbed.errors import Cancelled, HostError
-from testbed.hunt.hunter import Hunter, Hunters, Share
+from testbed.hunt.hunter import Hunter
+from testbed.hunt.shares import Hunters, Share
 from testbed.hunt.trial import NotJudged, Trials
 from testbed.results import CellContext
-from testbed.runner.hunt import HuntDriver
+from testbed.runner.hunts.driver import HuntDriver
 from testbed.runner.plans import cells_of
 from testbed.store.cell_folder import CellFolder
 from testbed.store.folder import RunFolder
@@ -37,7 +38,7 @@ def folder(cell, tmp_path):
 
 
 def run(cell, folder, search):
-    hunters = Hunters(lambda: nullcontext(search), Slots(), 4)
+    hunters = Hunters(lambda _: nullcontext(lambda share, found, evidence: search(share, found)), Slots(), 4)
     executor = Mock(progress=Progress(), hunters=lambda *_: hunters)
     return HuntDriver().run(Job(cell, ()), RunFolder(folder.path.parents[1]), hunters.slots, executor)
 

@@ -33,7 +33,7 @@ class Account(Testbed):
 
     def _drop(self, user):
         """That user may not be able to reach the checkout or the cache, so it gets copies."""
-        for name in ("testbed", "images", "journals", "plans"):
+        for name in ("testbed", "clients", "images", "journals", "plans"):
             _mirror(ROOT / name, self.folder / "code" / name)
         _mirror(site.getsitepackages()[0], self.folder / "site")
         copy_images(self.folder / "cache")

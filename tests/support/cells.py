@@ -17,6 +17,7 @@ from testbed.crash.session import CellSession
 from testbed.crash.spare_guests import SpareGuests
 from testbed.judge.oracle import Oracle
 from testbed.runner import cell as runner
+from testbed.runner import kept_guest
 from testbed.runner.plans import cells_of
 from testbed.store.cell_folder import CellFolder
 from testbed.store.folder import RunFolder
@@ -34,7 +35,7 @@ def run_faked(folder, launcher=None, run=save, recover=read, cancellation=None, 
     (cell,) = cells_of({"workload": WORKLOAD, **with_no_restart(tables)}, folder)
     launcher = launcher or FakeLauncher({"run": run, "recover": recover})
     parent = RunFolder(Path(tempfile.mkdtemp(dir=folder)))
-    with mock.patch.object(runner, "Launcher", lambda *_: launcher), mock.patch("os.fsync"):
+    with mock.patch.object(kept_guest, "Launcher", lambda *_: launcher), mock.patch("os.fsync"):
         place = parent.cell(cell.name)
         runner.run_cell(Job(cell, []), parent, place, Slots(), cancellation or Cancellation(), Progress())
     return parent.cell(cell.name)

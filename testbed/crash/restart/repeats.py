@@ -4,7 +4,7 @@ A restart runs all later steps. So restarts from every step would take time with
 """
 
 import re
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 
 from testbed.capture.later_lives import step_at
 from testbed.plan.cell import Cell
@@ -16,10 +16,12 @@ _NUMBER = re.compile(r"\d+")
 
 
 def in_a_repeated_step(cell: Cell, trace: Trace, record: Record | None) -> Callable[[int], bool]:
-    """Says of a crash point whether a later step stands for its step."""
+    """Says of a crash point whether another step stands for its step."""
+    marks = trace.marks()
+    if cell.crashed_steps:  # those have been chosen for their calls already
+        return lambda cut: not cell.crashes_step(step_at(cell, marks, cut))
     if not record or not cell.marks_steps or cell.destination or cell.coverage == "exhaustive":
         return lambda cut: False
-    marks = trace.marks()
     steps: list[list[Hashable]] = [[_without_numbers(text)] for text in cell.workload.steps]
     for one in record.calls.values():
         steps[step_at(cell, marks, one.call.cut) - 1].append(_likeness(one, record))
@@ -34,15 +36,7 @@ def _likeness(one: RecordedCall, record: Record) -> Hashable:
     call = one.call
     pages = len(pages_of(call.offset or 0, len(one.data)))  # a write is torn between those
     paths = tuple(_without_numbers(file.path) for file in call.files if file and file.path)
-    return call.name, call.native_site, tuple(_lines(call.script or call.started_at, record)), paths, pages
-
-
-def _lines(script: int, record: Record) -> Iterator[tuple[str, int]]:
-    """In the program's own scripts, and not in the plan's commands."""
-    while found := record.scripts.get(script):
-        if found.language != "sh -c":
-            yield from found.lines
-        script = found.started_at if found.started_at < script else 0
+    return call.name, call.native_site, record.lines_of(call), paths, pages
 
 
 def _without_numbers(text: str) -> str:

@@ -5,23 +5,25 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
+from testbed.base import spans
 from testbed.capture import execution
 from testbed.capture.call_recorder import Obstacle
 from testbed.capture.struck_lives import Struck
 from testbed.check.tree_cache import MAX_BYTES, MAX_ENTRIES
 from testbed.crash.allowance import Allowance
-from testbed.crash.crash_points import first_allowed, starts_after_the_exit
+from testbed.crash.crash_points import first_allowed, in_crashed_steps, starts_after_the_exit
 from testbed.crash.exploration import Exploration
 from testbed.crash.restart.repeats import in_a_repeated_step
 from testbed.crash.session import CellSession
 from testbed.crash.sweep import steadiness
-from testbed.crash.sweep.places import Group, NotJudged, NotReached, Sweeping, kinds_of_file
+from testbed.crash.sweep.places import Group, NotJudged, NotReached, Sweeping
 from testbed.crash.sweep.second_runs import SecondRuns
 from testbed.errors import Inconclusive
 from testbed.faults.aim import Aim, Way
 from testbed.faults.fault import CallFault
 from testbed.results import PlaceGroup
 from testbed.store.cell_folder import BASELINE_TRACE, CellFolder
+from testbed.syscalls.file_kinds import kinds_of_file
 from testbed.syscalls.record import Record, RecordedCall
 from testbed.syscalls.wording import call_and_file
 from testbed.trace import disk_faults
@@ -78,10 +80,12 @@ def _groups(session: CellSession, fault: CallFault, record: Record) -> list[Grou
     cell, trace = session.cell, session.folder.trace(BASELINE_TRACE)
     # The power is still cut after the exit, so that scope says nothing of the fault.
     start = 0 if starts_after_the_exit(cell) else first_allowed(cell.crash.after, trace)
+    steps = in_crashed_steps(cell, trace)
     visits, by_site = Counter[int](), defaultdict[int, list[_Place]](list)
     for one in (one for one in record.calls.values() if not one.call.is_noticed_later):
         visits[one.call.site] += 1
-        if one.call.cut >= start and (ways := fault.ways(one, trace)):
+        is_allowed = one.call.cut >= start and spans.contains(steps, one.call.cut)
+        if is_allowed and (ways := fault.ways(one, trace)):
             by_site[one.call.site].append(_Place(one, visits[one.call.site], ways))
     is_repeated, groups = in_a_repeated_step(cell, trace, record), []
     for places in by_site.values():

@@ -1,9 +1,7 @@
 """The order in which a sweep tries its places, and what it keeps of each."""
 
-import posixpath
-import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import zip_longest
@@ -28,7 +26,6 @@ T = TypeVar("T")
 
 _SEEDED = 2  # basic places of a group, beside its first and its last
 _STEPS_BACK = (0, 1, 3)  # from a basic place that was not reached
-_MOST_KINDS_OF_FILE = 8
 _BUDGET_SHARE = 0.02  # for the crash states of each execution, beyond the basic ones
 
 
@@ -164,24 +161,3 @@ class Sweeping:
             adoption.adopt(self.session, self.result, (own, found), None, None)
             self.restarts.look_at_the_evidence()
             confirm.conclude(self.session, self.result)
-
-
-def kinds_of_file(paths: Iterable[str], most: int = _MOST_KINDS_OF_FILE) -> dict[str, str]:
-    """For each path, a pattern that it shares with files of the same kind. Names may be numbered, or random."""
-    names = set(paths)
-    for pattern in (
-        _without_numbers,
-        _by_ending,
-        lambda path: path.partition("/")[0] + "/*" if "/" in path else "*",
-    ):
-        if len(set((kinds := {path: pattern(path) for path in names}).values())) <= most:
-            return kinds
-    return dict.fromkeys(names, "*")
-
-
-def _without_numbers(path: str) -> str:
-    return re.sub(r"[0-9a-fA-F]{8,}|\d+", "*", path)
-
-
-def _by_ending(path: str) -> str:
-    return _without_numbers(posixpath.join(posixpath.dirname(path), "*" + posixpath.splitext(path)[1]))

@@ -14,7 +14,7 @@ from testbed.crash.method import CrashResult
 from testbed.crash.restart.first_crashes import past_of
 from testbed.crash.sweep.file_sectors import FileSector, read_by_recovery
 from testbed.crash.sweep.last_write import LastWrite
-from testbed.crash.sweep.places import Group, NotJudged, Sweeping, kinds_of_file
+from testbed.crash.sweep.places import Group, NotJudged, Sweeping
 from testbed.disk.overlay import Overlay
 from testbed.disk.unreadable import Unreadable
 from testbed.errors import Inconclusive, is_transient
@@ -24,6 +24,7 @@ from testbed.judge.evidence import Evidence, Execution, Observation, ObservedRan
 from testbed.judge.under_a_fault import has_only_dropped, is_a_refusal
 from testbed.results import FileOutcome, FileOutcomes, PlaceGroup, Witness
 from testbed.store.cell_folder import BASELINE_TRACE, CellFolder
+from testbed.syscalls.file_kinds import kinds_of_file
 from testbed.syscalls.wording import decoded, on_one_line
 from testbed.trace.strike import DamagedBytes, Moment
 from testbed.workload import remote

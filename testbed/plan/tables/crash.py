@@ -53,6 +53,7 @@ class CrashTable(Table):
     # As the plan names them; `Cell.schedules` are those that apply.
     schedules: tuple[ScheduleName, ...] | None = None
     restart: bool = True
+    sequences: Annotated[Whole, Field(ge=1)] | None = None  # of `[workload.operations]`
     disks: Annotated[Whole, Field(ge=1)] | None = None  # that lose power, at most
 
     @field_validator("schedules", mode="before")

@@ -72,6 +72,8 @@ class WorkloadTable(Table):
 
     setup: ShellCommand | None = None
     run: ShellCommand | tuple[ShellCommand, ...] | None = None
+    start: ShellCommand | None = None
+    operations: dict[str, ShellCommand] | None = None
     resume: ShellCommand | None = None
     recover: ShellCommand | None = None
     check: ShellCommand | None = None
@@ -91,6 +93,11 @@ class WorkloadTable(Table):
         return (self.run,) if isinstance(self.run, str) else self.run or ()
 
     @property
+    def has_a_program(self) -> bool:
+        """Otherwise there is only a trace, or only generated calls."""
+        return bool(self.steps or self.operations)
+
+    @property
     def after_a_crash(self) -> dict[str, str]:
         """The commands that run on each crash state, in order."""
         return {name: line for name in ("recover", "check", "state") if (line := getattr(self, name))}
@@ -101,8 +108,10 @@ class WorkloadTable(Table):
         run = {
             "run" if isinstance(self.run, str) else f"run[{n}]": step for n, step in enumerate(self.steps, 1)
         }
+        before = {name: line for name in ("setup", "start") if (line := getattr(self, name))}
+        operations = {f"operations.{name}": line for name, line in (self.operations or {}).items()}
         resume = {"resume": self.resume} if self.resume else {}
-        return ({"setup": self.setup} if self.setup else {}) | run | resume | self.after_a_crash
+        return before | run | operations | resume | self.after_a_crash
 
     @field_validator("run", mode="before")
     @classmethod
@@ -114,6 +123,16 @@ class WorkloadTable(Table):
         if len(steps) > limits.STEPS:
             raise ValueError(f"it has over {limits.STEPS} steps. Join some of them, or use marks.")
         return run
+
+    @field_validator("operations")
+    @classmethod
+    def _are_few(cls, operations: dict[str, str] | None) -> dict[str, str] | None:
+        if operations is not None and not 0 < len(operations) <= limits.OPERATIONS:
+            raise ValueError(f'give from 1 to {limits.OPERATIONS}, each like put = "kv put $KEY $VALUE".')
+        for name in operations or ():
+            if not re.fullmatch(r"[\w.-]{1,32}", name):
+                raise ValueError(f"{name[:40]!r} is not a name. Use at most 32 letters, digits, '_' and '-'.")
+        return operations
 
     @field_validator("timeout", "run_timeout")
     @classmethod
@@ -140,6 +159,10 @@ class WorkloadTable(Table):
                     f"generate takes the place of the commands. Remove {min(others)}, or generate."
                 )
             return self
+        if self.start and not self.operations:
+            raise ValueError("start goes with [workload.operations]. With run, make it the first step.")
+        if self.operations and (self.run or self.journal or self.trace is not None):
+            raise ValueError("operations takes the place of run, journal and trace. Keep one of them.")
         if self.trace is not None:
             if any(
                 (
@@ -164,8 +187,11 @@ class WorkloadTable(Table):
             raise ValueError(
                 "journal takes the place of setup, run and recover, and of resume. Keep one or the other."
             )
-        if not self.journal and not self.run:
-            raise ValueError("run must be given, or else journal.")
+        if not self.journal and not self.has_a_program:
+            raise ValueError("run must be given, or else journal or [workload.operations].")
         if not self.journal and not self.after_a_crash:
-            raise ValueError("check, state or recover must be given, to say what must hold after a crash.")
+            above = " Write it above [workload.operations]." if self.operations else ""
+            raise ValueError(
+                f"check, state or recover must be given, to say what must hold after a crash.{above}"
+            )
         return self

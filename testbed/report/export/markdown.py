@@ -38,6 +38,8 @@ def _account(cell: CellResult, folder: Path | None) -> Iterator[str]:
     yield from map(_text, cell.notes)
     if cell.sweep and cell.sweep.groups:
         yield _table(tables.places(cell))
+    if cell.operations and cell.operations.places:
+        yield _table(tables.changing_places(cell))
     if cell.trials:
         rows = [
             [str(n), trial.struck, ", ".join(trial.kinds) or "none"] for n, trial in enumerate(cell.trials, 1)

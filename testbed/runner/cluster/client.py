@@ -25,8 +25,7 @@ from testbed.base.progress import Progress
 from testbed.base.slots import Slots
 from testbed.base.text import plural
 from testbed.errors import Cancelled, HostError, TestbedError, UsageError
-from testbed.hunt import findings
-from testbed.hunt.hunter import Hunters, Share
+from testbed.hunt.shares import Hunters, Share
 from testbed.image import archive, cache
 from testbed.plan.cell import Cell
 from testbed.plan.tables.guest import GuestKind
@@ -34,7 +33,8 @@ from testbed.results import CellResult
 from testbed.runner.cell import give_up
 from testbed.runner.cluster import worker
 from testbed.runner.cluster.worker import Done, Lacking, Order
-from testbed.store.cell_folder import HUNT, LOG
+from testbed.runner.hunts.registry import kind_of
+from testbed.store.cell_folder import HUNT, LOG, RESULT, CellFolder
 from testbed.store.folder import RunFolder
 from testbed.store.hunt_schema import Hunt
 from testbed.store.job import Job
@@ -99,8 +99,6 @@ class Cluster:
         folder = run.cell(job.cell.name)
         try:
             done = self._done(job, run)
-            if any("/" in name for name in done.files):
-                raise HostError("a worker sent a file from outside the cell's folder. Check what runs on it.")
             folder.replace_files(done.files)
             self.hosts.add((done.qemu, done.accelerator))
             return folder.result()
@@ -109,12 +107,14 @@ class Cluster:
 
     def hunters(self, job: Job, run: RunFolder, slots: Slots) -> Hunters:
         guests = Slots(max(1, sum(self._client.nthreads().values())) - 1)
-        return Hunters(lambda: nullcontext(partial(self._search, job, run)), guests, _SHARE_SIZE)
+        return Hunters(lambda _: nullcontext(partial(self._search, job, run)), guests, _SHARE_SIZE)
 
-    def _search(self, job: Job, run: RunFolder, share: Share, found: Hunt) -> None:
+    def _search(self, job: Job, run: RunFolder, share: Share, found: Hunt, evidence: CellFolder) -> None:
         done = self._done(job, run, share)
         self.hosts.add((done.qemu, done.accelerator))
-        findings.merge(found, TypeAdapter(Hunt).validate_json(done.files[HUNT]), job.cell)
+        if RESULT in done.files:
+            evidence.replace_files(done.files)
+        kind_of(job).merge(found, TypeAdapter(Hunt).validate_json(done.files[HUNT]))
         append_to_log(run.cell(job.cell.name).log_path, text.decode(done.files.get(LOG, b"")))
 
     def _done(self, job: Job, run: RunFolder, share: Share | None = None) -> Done:
@@ -128,6 +128,10 @@ class Cluster:
         for _ in range(_MAX_SENDINGS):
             asked = time.monotonic()
             if isinstance(answer := self._ask(order, supplied), Done):
+                if any("/" in name for name in answer.files):
+                    raise HostError(
+                        "a worker sent a file from outside the cell's folder. Check what runs on it."
+                    )
                 return answer
             supplied = answer.worker
             self._supply(supplied, {name: sources[name] for name in answer.names}, asked)

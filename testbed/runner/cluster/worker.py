@@ -17,16 +17,17 @@ from pathlib import Path
 
 from distributed import Worker, get_worker
 
-from testbed.base import bundled
+from testbed.base import bundled, durable
 from testbed.base.cancellation import Cancellation
 from testbed.base.files import sha256
 from testbed.base.progress import Progress
 from testbed.base.slots import Slots
 from testbed.errors import Cancelled, HostError
-from testbed.hunt.hunter import Share, hunter_for
+from testbed.hunt.shares import Share
 from testbed.image import archive, cache
 from testbed.runner.cell import run_cell
-from testbed.store.cell_folder import CellFolder
+from testbed.runner.hunts.kind import Surroundings
+from testbed.runner.hunts.registry import kind_of
 from testbed.store.folder import RunFolder
 from testbed.store.hunt_schema import Hunt
 from testbed.store.job import Job
@@ -45,7 +46,7 @@ class Order:
     images: list[cache.Entry]
     code: str  # the client's `code_digest`
     deadline: float | None  # on the wall clock, the only one that two machines share
-    share: Share | None = None  # of a generated workload, in the place of the whole cell
+    share: Share | None = None  # of its sequences, in the place of the whole cell
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ def work(order: Order) -> Lacking | Done:
         with tempfile.TemporaryDirectory(dir=worker.local_directory) as scratch:
             folder = inbox.cell_elsewhere(Path(scratch) / "cell")
             if order.share:
-                _search(job, order.share, folder, cancellation)
+                _search(job, order.share, Surroundings(inbox, folder, Slots(), cancellation, Progress()))
             else:
                 run_cell(job, inbox, folder, Slots(), cancellation, Progress())
             return Done(
@@ -115,11 +116,12 @@ def work(order: Order) -> Lacking | Done:
             )
 
 
-def _search(job: Job, share: Share, folder: CellFolder, cancellation: Cancellation) -> None:
-    folder.begin(job)
-    with hunter_for(job.cell, folder.log_path, cancellation) as hunter:
-        hunter.search(share, found := Hunt())
-    folder.save_hunt(found)
+def _search(job: Job, share: Share, around: Surroundings) -> None:
+    """The one folder takes the log, any evidence, and what was found."""
+    durable.make_folder(around.home.path)
+    with kind_of(job).searching(around) as search:
+        search(share, found := Hunt(), around.home)
+    around.home.save_hunt(found)
 
 
 class _TaskCancellation(Cancellation):

@@ -1,0 +1,120 @@
+"""Operations as shell commands, and a sequence of them as an ordinary cell."""
+
+import math
+import shlex
+from collections.abc import Collection, Sequence
+from itertools import accumulate, groupby
+
+from testbed.base import limits
+from testbed.judge.checkers.resumable import Resumable
+from testbed.operations.sequences import BASIC_SEQUENCES, START, names
+from testbed.plan.cell import Cell
+from testbed.plan.tables.crash import CrashTable
+from testbed.store.hunt_schema import Operation
+
+AFTER_THE_LAST = 2  # operations that follow the last crashed one, for a restart or a fault to act on
+
+_NUMBERED_EVERY = 512  # bytes of a value, so that no two sectors of different values are alike
+# Linux takes at most 128 KiB in one argument. This leaves room for what `run_line` adds.
+_LINE_BYTES = 96 * limits.KiB
+_POINT = "the-crash"
+# A reproducer learns the state after each step. For a server, each state takes an execution of its own.
+_MOST_STEPS, _MOST_STEPS_OF_A_SERVER = limits.STEPS - 4, 8
+_MOST_CRASHED_STEPS = 6  # of a reproducer. A longer one is crashed only at its end
+
+
+def command(cell: Cell, one: Operation) -> str:
+    """A script may read the variables, so they are set even if the command does not name them."""
+    if one.name == START:
+        return str(cell.workload.start)
+    assert cell.workload.operations
+    return f"export KEY=k{one.key} VALUE={_value(one)}; {cell.workload.operations[one.name]}"
+
+
+def _value(one: Operation) -> str:
+    """Only the shell's own `printf` is needed, which any image has."""
+    parts = math.ceil(one.size / _NUMBERED_EVERY)
+    digits = one.size // parts - 1
+    if one.size <= 32:
+        return f"v{one.serial:0{digits}}"
+    return f"$(printf v%0{digits}d{f' {one.serial}' * parts})"
+
+
+def in_words(cell: Cell, one: Operation) -> str:
+    """Such as `put k1 (4,096 bytes)`."""
+    if one.name == START:
+        return "start"
+    assert cell.workload.operations
+    line, parts = cell.workload.operations[one.name], math.ceil(one.size / _NUMBERED_EVERY)
+    key = f" k{one.key}" if names("KEY", line) else ""
+    return one.name + key + (f" ({one.size // parts * parts:,} bytes)" if names("VALUE", line) else "")
+
+
+def in_a_subshell(cell: Cell, one: Operation) -> str:
+    return f"( {command(cell, one)}\n)"
+
+
+def that_fit(cell: Cell, operations: Sequence[Operation]) -> list[Operation]:
+    """As many as one command line holds."""
+    sizes = accumulate(len(shlex.quote(command(cell, one)).encode()) + 32 for one in operations)
+    return [one for one, size in zip(operations, sizes, strict=True) if size <= _LINE_BYTES]
+
+
+def with_run(cell: Cell, run: Sequence[str], **crash: object) -> Cell:
+    """The same cell, with these steps in the place of its operations."""
+    workload = cell.workload.model_copy(update={"run": tuple(run), "start": None, "operations": None})
+    table = cell.crash.model_copy(update={"sequences": None, **_allowance(cell), **crash})
+    return cell.model_copy(update={"workload": workload, "crash": table, "notes": ()})
+
+
+def _allowance(cell: Cell) -> dict[str, object]:
+    """What one sequence may check beyond its basic states. As a rule, a budget buys further sequences instead."""
+    crash: CrashTable = cell.crash
+    is_given = crash.budget is not None or crash.checks is not None
+    if cell.coverage != "sample" and not (crash.sequences and is_given):
+        return {"budget": None, "checks": 0}
+    count = crash.sequences or BASIC_SEQUENCES
+    if crash.checks is not None:
+        return {"checks": math.ceil(crash.checks / count)}
+    return {"budget": (crash.budget_seconds or 0) / count}
+
+
+def crashing(
+    cell: Cell, operations: Sequence[Operation], crashed: Collection[int], restarts: bool
+) -> tuple[Cell, list[int]]:
+    """A cell that crashes the operations with these indexes. Also gives the index of the first in each step.
+
+    The others are joined into few steps, since each step costs a check. Those at the end are not: a fault may
+    stop `run` among them, and what `state` prints must be known there.
+    """
+    last = max(crashed)
+
+    def own_step(index: int) -> int | None:
+        return index if index in crashed or index > last or operations[index].name == START else None
+
+    indexes = range(min(len(operations), last + 1 + AFTER_THE_LAST))
+    groups = [list(group) for _, group in groupby(indexes, own_step)]
+    run = [_joined(cell, [operations[index] for index in group]) for group in groups]
+    own = with_run(cell, run, restart=cell.crash.restart and restarts)
+    steps = tuple(number for number, group in enumerate(groups, 1) if group[0] in crashed)
+    checkers = tuple(name for name in cell.checkers if restarts or name != Resumable.name)
+    update = {"crashed_steps": steps, "checkers": checkers}
+    return own.model_copy(update=update), [group[0] for group in groups]
+
+
+def as_a_plan(cell: Cell, operations: Sequence[Operation], crashed: int) -> Cell:
+    """A cell that a person could have written. It crashes that operation, and all later ones."""
+    run = [command(cell, one) for one in operations]
+    if len(run) <= _MOST_CRASHED_STEPS:
+        return with_run(cell, run)
+    run[crashed] = f"mark point {_POINT}; {run[crashed]}"
+    first = int(operations[0].name == START)
+    if crashed > (_MOST_STEPS_OF_A_SERVER if first else _MOST_STEPS):
+        run[first:crashed] = [_joined(cell, operations[first:crashed])]
+    return with_run(cell, run, after=_POINT)
+
+
+def _joined(cell: Cell, operations: Sequence[Operation]) -> str:
+    if len(operations) == 1:
+        return command(cell, operations[0])
+    return "\n".join(f"{in_a_subshell(cell, one)} || exit" for one in operations)
