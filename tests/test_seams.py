@@ -112,7 +112,7 @@ json.dump({
 def outcomes(tmp_path_factory):
     copy = tmp_path_factory.mktemp("seams")
     shutil.copytree(ROOT / "testbed", copy / "testbed")
-    for bundled in ("images", "journals", "plans"):
+    for bundled in ("clients", "images", "journals", "plans"):
         (copy / bundled).symlink_to(ROOT / bundled)
     for package, module, name, text in ADDED:
         (copy / f"testbed/{package}/{module}.py").write_text(text)
@@ -155,9 +155,16 @@ def test_a_plan_can_ask_for_an_added_layer_and_gets_its_tools(outcomes):
                 "blind_spots/beyond_the_disk.py",
             },
         ),
-        (r"\.generate\b(?!\()", {"plan/tables/workload.py", "plan/generated.py", "runner/hunt.py", "hunt"}),
+        (
+            r"\.generate\b(?!\()",
+            {"plan/tables/workload.py", "plan/generated.py", "runner/hunts/of_calls.py", "hunt"},
+        ),
+        (
+            r"(?<!\[)workload\.(operations|start)\b",
+            {"plan/operations.py", "runner/hunts/of_operations.py", "operations"},
+        ),
     ],
-    ids=["posix", "try", "hunt"],
+    ids=["posix", "try", "hunt", "operations"],
 )
 def test_only_its_own_files_ask_what_kind_a_cell_is(question, own_files):
     package = ROOT / "testbed"

@@ -5,6 +5,7 @@ from pathlib import Path
 PACKAGE = Path(__file__).resolve().parents[1]
 _ROOT = PACKAGE / "_bundled" if (PACKAGE / "_bundled").is_dir() else PACKAGE.parent
 
+CLIENTS = _ROOT / "clients"
 IMAGES = _ROOT / "images"
 JOURNALS = _ROOT / "journals"
 PLANS = _ROOT / "plans"

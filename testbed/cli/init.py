@@ -6,26 +6,38 @@ from pathlib import Path
 
 import click
 
-from testbed.base import bundled
 from testbed.errors import UsageError
 from testbed.report.terminal import output
+from testbed.runner import starters
+
+_OTHER_NAMES = {"c++": "c", "golang": "go", "nodejs": "node", "node.js": "node", "javascript": "node"}
+
+
+class _Language(click.Choice[str]):
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        return super().convert(_OTHER_NAMES.get(str(value).lower(), value), param, ctx)
 
 
 @click.command("init")
 @click.argument("folder", default=".", type=click.Path(file_okay=False, path_type=Path))
-def command(folder: Path) -> None:
+@click.option(
+    "--language",
+    type=_Language(list(starters.LANGUAGES), case_sensitive=False),
+    help="Write a client for marks in this language, with a program and a plan that use it.",
+)
+def command(folder: Path, language: str | None) -> None:
     """Write a starter plan and its workload into FOLDER, by default this one."""
-    sources = sorted(path for path in (bundled.PLANS / "starter").iterdir() if path.is_file())
-    for source in sources:
-        if os.path.lexists(folder / source.name):
-            raise UsageError(
-                f"{folder / source.name} exists already. Name another folder: testbed init FOLDER"
-            )
+    files = starters.files(language)
+    for name in files:
+        if os.path.lexists(folder / name):
+            raise UsageError(f"{folder / name} exists already. Name another folder: testbed init FOLDER")
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for source in sources:
-            (folder / source.name).write_bytes(source.read_bytes())
-            output.say(f"wrote {folder / source.name}")
+        for name, content in files.items():
+            (folder / name).write_bytes(content)
+            output.say(f"wrote {folder / name}")
     except OSError as error:
         raise UsageError(f"cannot write to {folder}: {error.strerror}. Name another folder.") from None
-    output.say(f"next: testbed run {shlex.quote(str(folder / 'plan.toml'))}")
+    build = starters.LANGUAGES[language].build if language else ""
+    first = f"(cd {shlex.quote(str(folder.absolute()))} && {build}) && " if build else ""
+    output.say(f"next: {first}testbed run {shlex.quote(str(folder / 'plan.toml'))}")
