@@ -133,11 +133,17 @@ static bool first_syncs_an_unchanged_file(const struct call *call) {
            is_its_files_first_sync(call);
 }
 
+/* testbed/capture/run_line.py fills this file for the steps that are not crashed. */
+static bool are_holds_off(void) {
+    struct stat status;
+    return !stat("/run/no-holds.lock", &status) && status.st_size;
+}
+
 /* Returns whether the thread is to stay stopped, until `next_to_release` names it. */
 bool begin_hold(struct thread *thread, enum waiting where) {
     struct hold *hold = &thread->hold;
     bool is_patient = options.holds == HOLDS_PATIENTLY;
-    if (ending || !is_of_the_kind_to_hold(where))
+    if (ending || !is_of_the_kind_to_hold(where) || are_holds_off())
         return false;
     if (!thread->call.id) /* it is recorded when it runs */
         find_origin(thread);

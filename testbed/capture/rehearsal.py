@@ -6,7 +6,7 @@ it, so that a server which it left running can save its work.
 
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
@@ -50,27 +50,44 @@ def rehearse(
     """
     workload = recovery.cell.workload
     count = len(workload.steps)
-
-    def seen_after(wanted: range) -> Iterator[Observation]:
-        working("the steps, with no crash")
-        for done, check in zip(wanted, _checks(recovery, home, base, wanted), strict=True):
-            working(f"{steps.moment(done, count)}, with no crash")
-            if problem := baseline.failure_problem(seen := recovery.check(check).observation, done, count):
-                raise problem
-            yield seen
-
     if not workload.state:
-        list(seen_after(range(1, count if workload.check else 0)))  # the baseline itself runs them all
+        wanted = range(1, count if workload.check else 0)  # the baseline itself runs them all
+        list(_seen_after(recovery, home, base, wanted, working))
         return ()
-    first, started = [after_setup, *seen_after(range(1, count + 1))], time.monotonic()
+    first = [after_setup, *_seen_after(recovery, home, base, range(1, count + 1), working)]
+    started, states = time.monotonic(), tuple(str(seen.state) for seen in first)
     if problem := baseline.useless_state(first):
         raise problem
     if not is_steady:
         time.sleep(max(0, _SECONDS_APART - (time.monotonic() - started)))
-        for done, (seen, again) in enumerate(zip(first, seen_after(range(count + 1)), strict=True)):
-            if again.state != seen.state:
-                raise baseline.UnsteadyState(steps.moment(done, count), str(seen.state), str(again.state))
-    return tuple(str(seen.state) for seen in first)
+        require_steady(recovery, home, base, states, working)
+    return states
+
+
+def require_steady(
+    recovery: RecoveryRunner,
+    home: CellFolder,
+    base: Overlay,
+    states: Sequence[str],
+    working: Callable[[str], None],
+) -> None:
+    """Learn the states a second time, and raise if one differs."""
+    again = _seen_after(recovery, home, base, range(len(states)), working)
+    for done, (state, seen) in enumerate(zip(states, again, strict=True)):
+        if str(seen.state) != state:
+            raise baseline.UnsteadyState(steps.moment(done, len(states) - 1), state, str(seen.state))
+
+
+def _seen_after(
+    recovery: RecoveryRunner, home: CellFolder, base: Overlay, wanted: range, working: Callable[[str], None]
+) -> Iterator[Observation]:
+    count = len(recovery.cell.workload.steps)
+    working("the steps, with no crash")
+    for done, check in zip(wanted, _checks(recovery, home, base, wanted), strict=True):
+        working(f"{steps.moment(done, count)}, with no crash")
+        if problem := baseline.failure_problem(seen := recovery.check(check).observation, done, count):
+            raise problem
+        yield seen
 
 
 def _checks(recovery: RecoveryRunner, home: CellFolder, base: Overlay, wanted: range) -> Iterator[Check]:

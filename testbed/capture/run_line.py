@@ -11,6 +11,8 @@ EXIT = "exit"  # for `[crash] after`, in a plan that has no marks of its own
 _STOP_AT_ERRORS = 'set -e; sync() { (exit $?) || exit; command sync "$@"; }; '
 # The two processes are the sandbox's first, and this shell.
 _IF_AT_REST = "set -- /proc/[0-9]*; if [ $# = 2 ] && sync 2>/dev/null; then"
+# While it is not empty, images/supervisor/holds.c holds no call.
+_NO_HOLDS = "/run/no-holds.lock"
 
 
 def run_line(cell: Cell, first_steps: int | None = None) -> str:
@@ -19,7 +21,11 @@ def run_line(cell: Cell, first_steps: int | None = None) -> str:
     is_marked = cell.marks_steps and first_steps is None
     if len(steps) == 1 and not cell.marks_steps:
         return steps[0]
-    lines = list(_lines(enumerate(steps[:first_steps], 1), len(steps), is_marked))
+    lines = [
+        line
+        for number, step in enumerate(steps[:first_steps], 1)
+        for line in (*_holds_for(cell, number), *_lines([(number, step)], len(steps), is_marked))
+    ]
     if is_marked and cell.crash.after == EXIT:
         lines.append(f"mark point {EXIT}")
     return "\n".join(lines) or ":"
@@ -53,6 +59,13 @@ def second_run_line(cell: Cell, first_step: int, preparing_steps: int, stops_at_
     # A sequence of operations is long, and a restart from each crashed step would run all the rest.
     last = first_step + 1 if cell.crashed_steps else len(steps)
     return "\n".join([*preparing, *_lines(numbered[first_step - 1 : last], len(steps), is_marked=True)])
+
+
+def _holds_for(cell: Cell, number: int) -> list[str]:
+    """A call is held longest when it is first reached. That must not be spent on a step that is not crashed."""
+    if cell.crashed_steps is None or "slow" not in cell.schedules:
+        return []
+    return [f": > {_NO_HOLDS}" if number in cell.crashed_steps else f"echo > {_NO_HOLDS}"]
 
 
 def _lines(steps: Iterable[tuple[int, str]], count: int, is_marked: bool) -> Iterator[str]:

@@ -1,8 +1,8 @@
 """Which steps of a sequence are worth crashing: those that do something which no crashed step has done.
 
 Each such thing is a feature. A new place or operation is always crashed, and so is a place's first write that can
-tear. The finer features tell apart the ways of reaching known places, since a bug may need a deleted key, or a second
-segment. A few steps are taken for those.
+tear, or that overwrites. The finer features tell apart the ways of reaching known places, since a bug may need a
+deleted key, or a second segment. A few steps are taken for those.
 """
 
 import math
@@ -10,10 +10,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
 
 from testbed.operations.places import Placed, digest
 from testbed.operations.sequences import names
+from testbed.operations.steps import Batch
 from testbed.operations.watching import Watched
 from testbed.plan.cell import Cell
 from testbed.syscalls.content import pages_of
@@ -37,13 +37,6 @@ class Features:
         return self.basic | self.finer
 
 
-class Batch(NamedTuple):
-    """Some steps of one sequence, to be crashed in one cell."""
-
-    indexes: list[int]
-    restarts: bool  # they take most of the time, so only the steps with a new place get them
-
-
 def features(cell: Cell, steps: Sequence[Watched]) -> list[Features]:
     found: list[Features] = []
     keyed = {name for name, line in (cell.workload.operations or {}).items() if names("KEY", line)}
@@ -56,8 +49,8 @@ def features(cell: Cell, steps: Sequence[Watched]) -> list[Features]:
         finer |= {
             digest("past", shape, key == one.key and one.name in keyed, past) for key, past in by_key.items()
         }
-        can_tear = {digest("tears", placed.place) for placed in step.calls if _pages(placed) > 1}
-        found.append(Features(step.places | can_tear | {digest(one.name)}, frozenset(finer), shape))
+        writes = {digest("writes", call.place, _pages(call) > 1, call.overwrites) for call in step.calls}
+        found.append(Features(step.places | writes | {digest(one.name)}, frozenset(finer), shape))
         if one.name in keyed:
             by_key[one.key] = (*by_key.get(one.key, ())[-1:], one.name)
     return found
@@ -95,9 +88,10 @@ def choose(cell: Cell, steps: Sequence[Features], known: Set[str]) -> list[Batch
 
     for_places = taken(_MOST_FOR_PLACES, lambda index: (len(steps[index].basic - covered), worth(index)))
     further = taken(1 if cell.swept else _MOST_FOR_FINER_FEATURES, lambda index: (worth(index),))
+    # Restarts and holds take most of the time, so only the steps with a new place get them.
     if cell.swept:  # a fault lasts, so each step after the struck one needs a state of its own
         return [Batch([index], restarts=index in for_places) for index in (*for_places, *further)]
-    # The restarts come last: a failure that needs none is quicker to find, and to shrink.
-    batches = [Batch(for_places, restarts=False), Batch(further, restarts=False)]
-    batches += [Batch(for_places, restarts=True)] if cell.crash.restart else []
+    batches = [Batch(for_places, holds=not cell.crash.restart), Batch(further)]
+    if cell.crash.restart:  # last, since a failure that needs none is quicker to find and to shrink
+        batches.append(Batch(for_places, restarts=True, holds=True))
     return [one for one in batches if one.indexes]

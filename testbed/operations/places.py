@@ -29,6 +29,11 @@ class Placed(NamedTuple):
     def what(self) -> str:
         return call_and_file(self.call, self.kind_of_file)
 
+    @property
+    def overwrites(self) -> bool:
+        call = self.call.call
+        return bool(self.call.data and call.file and (call.offset or 0) < call.file.size)
+
 
 def digest(*parts: Hashable) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

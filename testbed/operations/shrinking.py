@@ -169,6 +169,7 @@ class Shrinker:
 
 
 def _places_of(step: Watched) -> frozenset[Hashable]:
-    """To remove two files from one place counts as a further place, since their order can matter."""
+    """To overwrite counts as a further place. So does to remove two files from one, since their order can matter."""
     naming = Counter(one.place for one in step.calls if one.call.call.effect == "metadata")
-    return frozenset([*step.places, *((place, "twice") for place, count in naming.items() if count > 1)])
+    twice = [(place, "twice") for place, count in naming.items() if count > 1]
+    return frozenset([*step.places, *twice, *((one.place, "over") for one in step.calls if one.overwrites)])

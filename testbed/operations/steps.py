@@ -2,8 +2,9 @@
 
 import math
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, groupby
+from typing import NamedTuple
 
 from testbed.base import limits
 from testbed.judge.checkers.resumable import Resumable
@@ -21,6 +22,14 @@ _POINT = "the-crash"
 # A reproducer learns the state after each step. For a server, each state takes an execution of its own.
 _MOST_STEPS, _MOST_STEPS_OF_A_SERVER = limits.STEPS - 4, 8
 _MOST_CRASHED_STEPS = 6  # of a reproducer. A longer one is crashed only at its end
+
+
+class Batch(NamedTuple):
+    """Some operations of one sequence, to be crashed in one cell. The plan may turn off what it asks for."""
+
+    indexes: Sequence[int]
+    restarts: bool = False
+    holds: bool = False  # the schedule `slow`
 
 
 def command(cell: Cell, one: Operation) -> str:
@@ -79,26 +88,27 @@ def _allowance(cell: Cell) -> dict[str, object]:
     return {"budget": (crash.budget_seconds or 0) / count}
 
 
-def crashing(
-    cell: Cell, operations: Sequence[Operation], crashed: Collection[int], restarts: bool
-) -> tuple[Cell, list[int]]:
-    """A cell that crashes the operations with these indexes. Also gives the index of the first in each step.
+def crashing(cell: Cell, operations: Sequence[Operation], batch: Batch) -> tuple[Cell, list[int]]:
+    """A cell that crashes this batch. Also gives the index of the first operation in each of its steps.
 
     The others are joined into few steps, since each step costs a check. Those at the end are not: a fault may
     stop `run` among them, and what `state` prints must be known there.
     """
-    last = max(crashed)
+    crashed, last = batch.indexes, max(batch.indexes)
 
     def own_step(index: int) -> int | None:
         return index if index in crashed or index > last or operations[index].name == START else None
 
-    indexes = range(min(len(operations), last + 1 + AFTER_THE_LAST))
-    groups = [list(group) for _, group in groupby(indexes, own_step)]
+    later = AFTER_THE_LAST if batch.restarts or cell.swept else 0
+    groups = [list(group) for _, group in groupby(range(min(len(operations), last + 1 + later)), own_step)]
     run = [_joined(cell, [operations[index] for index in group]) for group in groups]
-    own = with_run(cell, run, restart=cell.crash.restart and restarts)
-    steps = tuple(number for number, group in enumerate(groups, 1) if group[0] in crashed)
-    checkers = tuple(name for name in cell.checkers if restarts or name != Resumable.name)
-    update = {"crashed_steps": steps, "checkers": checkers}
+    own = with_run(cell, run, restart=cell.crash.restart and batch.restarts)
+    schedules = tuple(name for name in cell.schedules if batch.holds or name != "slow")
+    update = {
+        "crashed_steps": tuple(number for number, group in enumerate(groups, 1) if group[0] in crashed),
+        "checkers": tuple(name for name in cell.checkers if batch.restarts or name != Resumable.name),
+        "schedules": schedules or cell.schedules,
+    }
     return own.model_copy(update=update), [group[0] for group in groups]
 
 

@@ -45,6 +45,9 @@ class WatchedSequence:
     def operations(self) -> list[Operation]:
         return [one.operation for one in self.steps]
 
+    def changes_nothing_until(self, index: int) -> bool:
+        return bool(self.record) and not any(one.calls for one in self.steps[: index + 1])
+
 
 class Watcher:
     """For one cell with operations. `ready` gives its guest, for a cell, and the disk that `setup` left."""
@@ -98,7 +101,8 @@ class Watcher:
         calls: list[list[Placed]] = [[] for _ in operations]
         for one in placed(record) if record else ():
             index = bisect_right(exits, one.call.call.cut, key=lambda pair: pair[0])
-            calls[min(index, len(calls) - 1)].append(one)
+            if index < len(calls):  # any later call is a server's, as it is shut down
+                calls[index].append(one)
         watched = map(Watched, operations, calls)
         return [(one, status == 0) for one, (_, status) in zip(watched, exits, strict=True)], record
 

@@ -50,9 +50,8 @@ class Variation:
     explains: bool = True
     audits: bool = True  # without the audit, only a failure means anything
     kept: KeptGuest | None = None
-    # What an earlier cell with the same commands has shown.
-    is_state_steady: bool = False
-    notices_damage: bool = False
+    # An earlier cell has shown that these commands notice damage, and that `state` is steady.
+    trusts_the_commands: bool = False
 
 
 def run_cell(
@@ -89,7 +88,7 @@ def run_cell(
                 else:
                     working = partial(progress.working, cell.name)
                     prepared = baseline.prepare(
-                        guest, folder, oracle, working, varied.adding, kept.set_up, varied.is_state_steady
+                        guest, folder, oracle, working, varied.adding, kept.set_up, varied.trusts_the_commands
                     )
                 found.evidence.baseline = prepared.baseline
                 if problem := prepared.problem or oracle.baseline_problem(prepared.baseline):
@@ -104,7 +103,9 @@ def run_cell(
                 found.notes[:0] = prepared.notes
             if session and oracle.would_pass(found.evidence):
                 session.working("making sure that the test can fail")
-                found.evidence.blind_spots = blind_spots.find(session, found.evidence, varied.notices_damage)
+                found.evidence.blind_spots = blind_spots.find(
+                    session, found.evidence, varied.trusts_the_commands
+                )
         except Exception as error:
             found.evidence.stop = EarlyStop.of(error)
         evidence = found.evidence

@@ -86,6 +86,7 @@ class Ending:
     checks: int = 0  # of the whole search, until then
     first_length: int = 0  # before it was shrunk
     needs_a_restart: bool = False
+    needs_a_hold: bool = False
     is_shrunk: bool = False
     fails_as_a_plan: bool = False  # its evidence is that of the reproducer itself
     folder: Annotated[str, Field(pattern=r"^(\.share-\w+)?$")] = ""  # has that evidence, until the cell ends
