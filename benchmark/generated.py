@@ -10,8 +10,9 @@ from benchmark.rig import Row
 from testbed.base.cancellation import Cancellation
 from testbed.base.text import plural
 from testbed.hunt import generators
-from testbed.hunt.hunter import Hunter, Share, hunter_for
+from testbed.hunt.hunter import Hunter, hunter_for
 from testbed.hunt.sequence import Sequence
+from testbed.hunt.shares import Share
 from testbed.plan.cell import Cell
 from testbed.runner import plans
 from testbed.store.hunt_schema import Hunt

@@ -18,6 +18,7 @@ from benchmark.generated import generated
 from benchmark.growth import records, recoveries, steps
 from benchmark.known_answers import known_answers
 from benchmark.native import native, postgresql
+from benchmark.operations import guided, planted_sequences
 from benchmark.orders import busy_host, orders
 from benchmark.own_environment import installs, own_environment
 from benchmark.posix import posix_note, posix_trees
@@ -177,6 +178,8 @@ PARTS = {
         steps,
         recoveries,
         idle_disk,
+        planted_sequences,
+        guided,
         against_release,
         native,
         postgresql,
