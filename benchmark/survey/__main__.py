@@ -1,16 +1,13 @@
 """python -m benchmark.survey FOLDER [NAME...]: run what FOLDER lacks of the survey, and print its table."""
 
-import subprocess
 import sys
 from pathlib import Path
 
 import click
 
-from benchmark.rig import FROM_THE_CHECKOUT
-from benchmark.survey import programs, table
+from benchmark.survey import programs, resumable, table
 from testbed.report.fixes import Fixes
 from testbed.results import to_toml_text
-from testbed.store import folder as store
 
 PROGRAMS = programs.load()
 
@@ -18,28 +15,14 @@ PROGRAMS = programs.load()
 def entry_of(name: str, folder: Path) -> table.Entry:
     """Runs the plan and `testbed fix`, unless their results are there already."""
     run_folder, fix_file = folder / name, folder / f"{name}.fix.json"
-    # An interrupted run has a result too, so that file does not show that it is over.
-    if not (finished := folder / f"{name}.finished").exists():
-        click.echo(f"running survey/{name}", err=True)
-        start = ["--resume"] if run_folder.exists() else [f"survey/{name}", "--out"]
-        _testbed("image", "build", f"survey/{name}")
-        _testbed("run", *start, run_folder)
-        finished.touch()
-    run = store.read_result(run_folder)
+    run = resumable.result_of(f"survey/{name}", run_folder)
     if not (cell := programs.cell_to_fix(run)):
         return table.Entry(name, PROGRAMS[name], run, None)
     if not fix_file.exists():
         click.echo(f"fixing survey/{name}", err=True)
         only = (f"--only={axis}={to_toml_text(value)}" for axis, value in cell.params.items())
-        fix_file.write_bytes(_testbed("fix", run_folder, "--json", *only))
+        fix_file.write_bytes(resumable.testbed("fix", run_folder, "--json", *only))
     return table.Entry(name, PROGRAMS[name], run, Fixes.model_validate_json(fix_file.read_bytes()).cells[0])
-
-
-def _testbed(*words: str | Path) -> bytes:
-    done = subprocess.run([*FROM_THE_CHECKOUT, *words], capture_output=True, check=False)
-    if done.returncode not in (0, 1, 3):
-        sys.exit(done.stderr.decode())
-    return done.stdout
 
 
 @click.command()

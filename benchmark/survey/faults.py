@@ -4,7 +4,6 @@ Each runs on ext4, in its safest setting. It goes on where it stopped if it is s
 """
 
 import shutil
-import subprocess
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -12,11 +11,9 @@ from typing import Any
 import click
 import tomli_w
 
-from benchmark.rig import FROM_THE_CHECKOUT
-from benchmark.survey import programs
+from benchmark.survey import programs, resumable
 from testbed.faults.registry import SWEPT
 from testbed.results import CellResult, RunResult, fails_cell
-from testbed.store import folder as store
 from testbed.store.cell_folder import BASELINE_TRACE
 
 PROGRAMS = {name: one for name, one in programs.load().items() if one.on_errors}
@@ -35,17 +32,10 @@ def plan_of(name: str) -> dict[str, Any]:
 
 
 def result_of(name: str, folder: Path) -> RunResult:
-    plan, out, finished = folder / f"{name}.plan", folder / name, folder / f"{name}.finished"
-    if not finished.exists():
-        click.echo(f"running survey/{name}", err=True)
-        shutil.copytree(programs.FOLDER / name, plan, dirs_exist_ok=True)
-        (plan / "plan.toml").write_text(tomli_w.dumps(plan_of(name)), "utf-8")
-        start = ["--resume"] if out.exists() else [str(plan), "--out"]
-        done = subprocess.run([*FROM_THE_CHECKOUT, "run", *start, out], capture_output=True, check=False)
-        if done.returncode not in (0, 1, 3):
-            raise click.ClickException(done.stderr.decode())
-        finished.touch()
-    return store.read_result(out)
+    plan = folder / f"{name}.plan"
+    shutil.copytree(programs.FOLDER / name, plan, dirs_exist_ok=True)
+    (plan / "plan.toml").write_text(tomli_w.dumps(plan_of(name)), "utf-8")
+    return resumable.result_of(plan, folder / name)
 
 
 def row(name: str, run: RunResult) -> str:

@@ -47,10 +47,7 @@ class Entry:
 
     @property
     def version(self) -> str:
-        """The program's own, without what Debian adds."""
-        # A wheel has `_` where its project's name has `-`.
-        packages = {name.replace("_", "-"): one for name, one in self.run.cells[0].context.packages.items()}
-        return re.sub(r"^\d+:|[-+~].*", "", packages.get(self.program.package, "?"))
+        return version_of(self.program.package, self.run)
 
     def misses(self) -> Iterator[str]:
         if self.run.verdict != "pass":
@@ -62,12 +59,19 @@ class Entry:
             yield "has no cell in which its check fails"
 
 
+def version_of(package: str, run: RunResult) -> str:
+    """The program's own, without what Debian adds."""
+    # A wheel has `_` where its project's name has `-`.
+    packages = {name.replace("_", "-"): one for name, one in run.cells[0].context.packages.items()}
+    return re.sub(r"^\d+:|[-+~].*", "", packages.get(package, "?"))
+
+
 def lines(entries: Sequence[Entry]) -> Iterator[str]:
     yield from (_headline(entries), "")
-    yield _row(_HEADINGS)
-    yield _row(["---"] * len(_HEADINGS))
+    yield row_of(_HEADINGS)
+    yield row_of(["---"] * len(_HEADINGS))
     for entry in entries:
-        yield from (_row(_columns(entry, setting)) for setting in entry.program.settings)
+        yield from (row_of(_columns(entry, setting)) for setting in entry.program.settings)
 
 
 def _headline(entries: Sequence[Entry]) -> str:
@@ -110,7 +114,7 @@ def _columns(entry: Entry, name: str) -> list[str]:
         title if is_first else "",
         entry.version if is_first else "",
         f"{promise} *({program.document})*" if is_first else promise,
-        *(_result(by_filesystem[filesystem], setting.is_promised) for filesystem in FILESYSTEMS),
+        *(outcome_of(by_filesystem[filesystem], setting.is_promised) for filesystem in FILESYSTEMS),
         ", ".join(f"`{cause}`" for cause in dict.fromkeys(causes)),
         _fix(entry.fix) if entry.fix and entry.fix.name in (cell.name for cell in cells) else "",
         _coverage(cells),
@@ -118,7 +122,7 @@ def _columns(entry: Entry, name: str) -> list[str]:
     ]
 
 
-def _result(cell: CellResult, is_promised: bool) -> str:
+def outcome_of(cell: CellResult, is_promised: bool) -> str:
     if cell.verdict == "inconclusive":
         return "inconclusive"
     kinds = {one.kind: fails_cell(one) and is_promised for one in cell.violations if one.confirmed}
@@ -150,5 +154,5 @@ def _coverage(cells: Sequence[CellResult]) -> str:
     return "sampled" if len(sampled) == len(cells) else f"sampled on {listing(sampled)}"
 
 
-def _row(columns: Sequence[str]) -> str:
+def row_of(columns: Sequence[str]) -> str:
     return "| " + " | ".join(column.replace("|", "\\|") for column in columns) + " |"
