@@ -52,7 +52,32 @@ static int complain(const char *problem, long length) {
     return 1;
 }
 
+static unsigned long number_in(const char *text) {
+    unsigned long number = 0;
+    for (; *text >= '0' && *text <= '9'; text++)
+        number = number * 10 + (unsigned long)(*text - '0');
+    return *text ? 0 : number;
+}
+
+/* For `mark letters SEED COUNT`, as in agent/mark.py. Returns false if the words are not that. */
+static bool print_letters(char **words) {
+    if (!words[0] || !starts_with(words[0], "letters") || words[0][7] || !words[1] || !words[2] || words[3])
+        return false;
+    unsigned long state = number_in(words[1]), count = number_in(words[2]);
+    if (!state || !count || count > sizeof line)
+        return false;
+    for (unsigned long at = 0; at < count; at++) {
+        state = state * 6364136223846793005UL + 1442695040888963407UL;
+        line[at] = (char)('a' + (state >> 33) % 26);
+    }
+    for (long sent = 0, now = 1; sent < (long)count && now > 0; sent += now)
+        now = call(SYS_write, 1, line + sent, (long)count - sent);
+    return true;
+}
+
 static int mark(char **arguments, char **environment) {
+    if (print_letters(arguments + 1))
+        return 0;
     long length = join(arguments + 1), host = call(SYS_socket, AF_UNIX, (void *)(SOCK_STREAM | SOCK_CLOEXEC), 0);
     if (!length || call(SYS_connect, host, &HOST, sizeof HOST))
         return call(SYS_execve, (long)"/usr/bin/mark-in-python", arguments, (long)environment), 127;

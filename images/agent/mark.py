@@ -4,8 +4,22 @@ import _socket  # `socket` would add a tenth of a second of imports in an emulat
 import sys
 
 
+def letters(seed: int, count: int) -> str:
+    """For the values of operations, which must not compress to nothing. The same seed gives the same letters."""
+    found = []
+    for _ in range(count):
+        seed = (seed * 6364136223846793005 + 1442695040888963407) % 2**64
+        found.append(chr(ord("a") + (seed >> 33) % 26))
+    return "".join(found)
+
+
 def main(words: list[str]) -> str:
     """What went wrong, if anything."""
+    if words[:1] == ["letters"]:
+        if len(words) != 3 or not all(map(str.isdecimal, words[1:])):
+            return "letters takes a seed and a count, both whole numbers"
+        sys.stdout.write(letters(*map(int, words[1:])))
+        return ""
     if "--evidence" in words[:-1]:
         at = words.index("--evidence")
         label, words = words[at : at + 2], words[:at] + words[at + 2 :]

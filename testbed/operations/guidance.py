@@ -21,6 +21,7 @@ from testbed.syscalls.content import pages_of
 _MOST_FOR_PLACES = 24  # steps of one sequence. The next sequence takes up what is left
 _MOST_FOR_FINER_FEATURES = 8
 _MOST_COUNTED = 3  # calls from one place, pages of one write
+_NEAR = 3  # steps on either side
 _LATE = 64  # steps. Each execution must run all that comes before a crashed step
 
 
@@ -95,3 +96,17 @@ def choose(cell: Cell, steps: Sequence[Features], known: Set[str]) -> list[Batch
     if cell.crash.restart:  # last, since a failure that needs none is quicker to find and to shrink
         batches.append(Batch(for_places, restarts=True, holds=True))
     return [one for one in batches if one.indexes]
+
+
+def around(missed: Set[str], steps: Sequence[Watched], crashed: Set[int]) -> list[Batch]:
+    """For places that a crashed step was to reach, and did not. A server's thread may come to them in a nearby step."""
+    meant = [index for index in sorted(crashed) if steps[index].places & missed]
+    near = (index + offset for index in meant for offset in range(-_NEAR, _NEAR + 1))
+    indexes = [index for index in dict.fromkeys(near) if 0 <= index < len(steps)][:_MOST_FOR_PLACES]
+    return [Batch(sorted(indexes), holds=True)] if indexes else []
+
+
+def covered_by(batch: Batch, steps: Sequence[Features]) -> set[str]:
+    """A basic feature stays open until it has had the restarts or the holds."""
+    is_full = batch.restarts or batch.holds
+    return {one for index in batch.indexes for one in (steps[index].every if is_full else steps[index].finer)}

@@ -93,6 +93,8 @@ def _doubts(cell: Cell, hunt: Hunt) -> Iterator[Doubt]:
                 f"the operation {name} failed each time ({plural(counts.failed, 'time')}), with no crash, so it "
                 f"was not tested. Correct it, or remove it. {counts.complaint}"
             )
+    if cell.swept and not hunt.operations.crashed:
+        yield Doubt.of(f"the fault was tried nowhere: {cell.swept.no_place}")
 
 
 def _what_it_covers(cell: Cell, hunt: Hunt) -> Iterator[str]:
@@ -138,9 +140,15 @@ def _story(cell: Cell, hunt: Hunt, ending: Ending, plan: str) -> Iterator[str]:
     if ending.has_failed and not ending.is_shrunk:
         yield f"It has not been shrunk: {hunt.problem or 'the run was to end at its first failure.'}"
     elif ending.has_failed and not ending.fails_as_a_plan:
-        yield "The reproducer did not fail when it was run, so this failure may depend on timing. Run it a few times."
+        yield (
+            "The reproducer did not fail when it was run. This failure may depend on timing, or on which steps a "
+            "restart repeats. Run it a few times."
+        )
     if not ending.fails_as_a_plan:
-        yield "Below, a step may be several operations. The cell's cell.json has the steps."
+        yield (
+            "Below, a step may be several operations, and a state between two of those counts as corrupt and not as "
+            "lost. The cell's cell.json has the steps."
+        )
 
 
 def _listed(cell: Cell, ending: Ending) -> str:

@@ -14,7 +14,7 @@ SMALLEST_VALUE = 8
 BASIC_SEQUENCES = 5  # are tried whatever the budget
 
 _LENGTHS = (32, 64, 128, 64, 256, 64, 128, 64)  # in turn
-_LONG = 128  # such a sequence begins with writes alone, so that a count or a size can build up
+_LONG = 128  # such a sequence begins with writes alone, so that a count can build up; in the longest, a size
 _WEIGHTS = {"VALUE": 5, "KEY": 2, "": 1}  # by the variable that a command names
 _SECTORS_OF_THE_LARGEST_VALUE = 3
 _SHORTEST_PHASE = 8
@@ -35,11 +35,14 @@ def numbered(cell: Cell, number: int) -> list[Operation]:
         chosen = list(islice(drawn, length))
     else:
         chosen = list(islice(chain.from_iterable(_phases(weights, length, random)), length))
-    start = [Operation(START, 0, 0, 0)] if cell.workload.start else []
-    return start + [
+    return start_of(cell) + [
         Operation(name, random.randint(1, KEYS), serial, _size(random.choice(sizes), cell, random))
         for serial, (name, sizes) in enumerate(chosen, 1)
     ]
+
+
+def start_of(cell: Cell) -> list[Operation]:
+    return [Operation(START, 0, 0, 0)] if cell.workload.start else []
 
 
 def names(variable: str, line: str) -> bool:
@@ -69,7 +72,8 @@ def _phases(
     if length >= _LONG:
         heaviest = max(weights.values())
         writes = {name: weight for name, weight in weights.items() if weight == heaviest}
-        yield phase(writes, length * 5 // 8)
+        lead = phase(writes, length * 5 // 8)
+        yield [(name, _SIZES[-1:]) for name, _ in lead] if length == max(_LENGTHS) else lead
     while True:
         chosen = {name: weight * random.choice((0, 1, 1, 3)) for name, weight in weights.items()}
         count = random.randint(_SHORTEST_PHASE, max(_SHORTEST_PHASE, length // 4))

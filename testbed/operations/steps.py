@@ -15,12 +15,11 @@ from testbed.store.hunt_schema import Operation
 
 AFTER_THE_LAST = 2  # operations that follow the last crashed one, for a restart or a fault to act on
 
-_NUMBERED_EVERY = 512  # bytes of a value, so that no two sectors of different values are alike
+_LONGEST_LITERAL = 32  # bytes of a value
 # Linux takes at most 128 KiB in one argument. This leaves room for what `run_line` adds.
 _LINE_BYTES = 96 * limits.KiB
 _POINT = "the-crash"
-# A reproducer learns the state after each step. For a server, each state takes an execution of its own.
-_MOST_STEPS, _MOST_STEPS_OF_A_SERVER = limits.STEPS - 4, 8
+_MOST_STEPS = limits.STEPS - 4
 _MOST_CRASHED_STEPS = 6  # of a reproducer. A longer one is crashed only at its end
 
 
@@ -41,12 +40,11 @@ def command(cell: Cell, one: Operation) -> str:
 
 
 def _value(one: Operation) -> str:
-    """Only the shell's own `printf` is needed, which any image has."""
-    parts = math.ceil(one.size / _NUMBERED_EVERY)
-    digits = one.size // parts - 1
-    if one.size <= 32:
-        return f"v{one.serial:0{digits}}"
-    return f"$(printf v%0{digits}d{f' {one.serial}' * parts})"
+    """A long one is made in the guest, since a command line could not hold them all."""
+    if one.size <= _LONGEST_LITERAL:
+        return f"v{one.serial:0{one.size - 1}}"
+    start = f"v{one.serial}"
+    return f"{start}$(mark letters {one.serial} {one.size - len(start)})"
 
 
 def in_words(cell: Cell, one: Operation) -> str:
@@ -54,18 +52,32 @@ def in_words(cell: Cell, one: Operation) -> str:
     if one.name == START:
         return "start"
     assert cell.workload.operations
-    line, parts = cell.workload.operations[one.name], math.ceil(one.size / _NUMBERED_EVERY)
+    line = cell.workload.operations[one.name]
     key = f" k{one.key}" if names("KEY", line) else ""
-    return one.name + key + (f" ({one.size // parts * parts:,} bytes)" if names("VALUE", line) else "")
+    return one.name + key + (f" ({one.size:,} bytes)" if names("VALUE", line) else "")
 
 
 def in_a_subshell(cell: Cell, one: Operation) -> str:
     return f"( {command(cell, one)}\n)"
 
 
+def or_exit(cell: Cell, one: Operation) -> str:
+    """The shell would ignore an operation's `set -e` on the left of `||`."""
+    return f"{in_a_subshell(cell, one)}; (exit $?) || exit"
+
+
+def may_join(cell: Cell) -> bool:
+    """What `state` prints within a joined step is not learned. A crash that goes back to there is called `corrupt`.
+
+    It is really `lost`, which a reproducer then shows. So either both must fail the cell, or neither.
+    """
+    return not cell.workload.state or ("durable" in cell.promises) == ("intact" in cell.promises)
+
+
 def that_fit(cell: Cell, operations: Sequence[Operation]) -> list[Operation]:
-    """As many as one command line holds."""
-    sizes = accumulate(len(shlex.quote(command(cell, one)).encode()) + 32 for one in operations)
+    """As many as one cell holds."""
+    operations = operations if may_join(cell) else operations[:_MOST_STEPS]
+    sizes = accumulate(len(shlex.quote(command(cell, one)).encode()) + 48 for one in operations)
     return [one for one, size in zip(operations, sizes, strict=True) if size <= _LINE_BYTES]
 
 
@@ -97,7 +109,8 @@ def crashing(cell: Cell, operations: Sequence[Operation], batch: Batch) -> tuple
     crashed, last = batch.indexes, max(batch.indexes)
 
     def own_step(index: int) -> int | None:
-        return index if index in crashed or index > last or operations[index].name == START else None
+        is_apart = index in crashed or index > last or operations[index].name == START
+        return index if is_apart or not may_join(cell) else None
 
     later = AFTER_THE_LAST if batch.restarts or cell.swept else 0
     groups = [list(group) for _, group in groupby(range(min(len(operations), last + 1 + later)), own_step)]
@@ -119,12 +132,12 @@ def as_a_plan(cell: Cell, operations: Sequence[Operation], crashed: int) -> Cell
         return with_run(cell, run)
     run[crashed] = f"mark point {_POINT}; {run[crashed]}"
     first = int(operations[0].name == START)
-    if crashed > (_MOST_STEPS_OF_A_SERVER if first else _MOST_STEPS):
-        run[first:crashed] = [_joined(cell, operations[first:crashed])]
+    if (excess := crashed - _MOST_STEPS) > 0:
+        run[first : first + excess + 1] = [_joined(cell, operations[first : first + excess + 1])]
     return with_run(cell, run, after=_POINT)
 
 
 def _joined(cell: Cell, operations: Sequence[Operation]) -> str:
     if len(operations) == 1:
         return command(cell, operations[0])
-    return "\n".join(f"{in_a_subshell(cell, one)} || exit" for one in operations)
+    return "\n".join(or_exit(cell, one) for one in operations)

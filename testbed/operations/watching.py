@@ -3,14 +3,15 @@
 import re
 import tempfile
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from testbed.capture import quiet_run
 from testbed.disk.overlay import Overlay
 from testbed.errors import CommandFailed, Inconclusive
-from testbed.operations import steps
+from testbed.operations import sequences, steps
 from testbed.operations.places import Placed, placed
 from testbed.operations.sequences import START
 from testbed.plan.cell import Cell
@@ -40,13 +41,20 @@ class WatchedSequence:
     steps: list[Watched] = field(default_factory=list)
     failed: list[Operation] = field(default_factory=list)  # and so were left out
     record: Record | None = None  # None if the supervisor cannot run
+    has_acks: bool = False
 
     @property
     def operations(self) -> list[Operation]:
         return [one.operation for one in self.steps]
 
-    def changes_nothing_until(self, index: int) -> bool:
-        return bool(self.record) and not any(one.calls for one in self.steps[: index + 1])
+    def changes_nothing(self, indexes: Iterable[int]) -> bool:
+        return bool(self.record) and not any(self.steps[index].calls for index in indexes)
+
+
+class _Captured(NamedTuple):
+    exits: list[tuple[int, int]]  # the crash point and the status of each
+    record: Record | None
+    has_acks: bool
 
 
 class Watcher:
@@ -63,7 +71,8 @@ class Watcher:
         """What fails may have changed something. The sequence then runs again without it."""
         watched, left = WatchedSequence(), steps.that_fit(self._cell, operations)
         for round_number in range(_ROUNDS):
-            outcomes, watched.record = self._run(left)
+            outcomes, captured = self._run(left)
+            watched.record, watched.has_acks = captured.record, captured.has_acks
             failed = [one for one, has_worked in outcomes if not has_worked]
             watched.failed += (one.operation for one in failed)
             watched.steps = [one for one, has_worked in outcomes if has_worked]
@@ -79,23 +88,24 @@ class Watcher:
 
     def complaint(self, one: Operation) -> str:
         """What it says when it is the first of a sequence, if it fails there."""
-        start = [str(self._cell.workload.start)] if self._cell.workload.start else []
-        lines = [f"( {line}\n) || exit" for line in (*start, steps.command(self._cell, one))]
         try:
-            self._captured(lines)
+            self._captured(
+                [steps.or_exit(self._cell, each) for each in (*sequences.start_of(self._cell), one)]
+            )
         except CommandFailed as failure:
             return f"By itself, it exits with status {failure.status}.\n{failure.output}".strip()
         return ""
 
-    def _run(self, operations: Sequence[Operation]) -> tuple[list[tuple[Watched, bool]], Record | None]:
+    def _run(self, operations: Sequence[Operation]) -> tuple[list[tuple[Watched, bool]], _Captured]:
         def line(one: Operation) -> str:
-            must_work = " || exit" if one.name == START else ""
-            return f'{steps.in_a_subshell(self._cell, one)}{must_work}; mark point "(exit-$?)"'
+            wrapped = steps.or_exit if one.name == START else steps.in_a_subshell
+            return f'{wrapped(self._cell, one)}; mark point "(exit-$?)"'
 
         try:
-            exits, record = self._captured(list(map(line, operations)))
+            captured = self._captured(list(map(line, operations)))
         except CommandFailed as failure:
             raise self._why_it_failed(failure) from None
+        exits, record = captured.exits, captured.record
         if len(exits) != len(operations):
             raise Inconclusive("an operation ends the shell that runs it. Have it only exit with its status.")
         calls: list[list[Placed]] = [[] for _ in operations]
@@ -104,7 +114,7 @@ class Watcher:
             if index < len(calls):  # any later call is a server's, as it is shut down
                 calls[index].append(one)
         watched = map(Watched, operations, calls)
-        return [(one, status == 0) for one, (_, status) in zip(watched, exits, strict=True)], record
+        return [(one, status == 0) for one, (_, status) in zip(watched, exits, strict=True)], captured
 
     def _why_it_failed(self, failure: CommandFailed) -> Inconclusive:
         if failure.command != "run":
@@ -114,16 +124,16 @@ class Watcher:
             f"{what}the shell cannot read an operation (status {failure.status}). Correct it.\n{failure.output}"
         )
 
-    def _captured(self, lines: Sequence[str]) -> tuple[list[tuple[int, int]], Record | None]:
-        """Gives the crash point and the status of each exit."""
+    def _captured(self, lines: Sequence[str]) -> _Captured:
         own = steps.with_run(self._cell, ["\n".join(lines) or ":"])
         plain = own.workload.model_copy(update={"check": None, "state": None})
         guest, base = self._ready(own.model_copy(update={"workload": plain, "schedules": ("quiet",)}))
         with tempfile.TemporaryDirectory() as scratch:
             folder = self._home.elsewhere(Path(scratch))
             quiet_run.run(guest, base, folder, None)
-            points = (
-                (cut, mark.key) for cut, mark in folder.trace(BASELINE_TRACE).marks() if mark.verb == "point"
-            )
+            marks = folder.trace(BASELINE_TRACE).marks()
+            points = ((cut, mark.key) for cut, mark in marks if mark.verb == "point")
             exits = [(cut, int(found[1])) for cut, name in points if (found := _EXIT.fullmatch(name))]
-            return exits, folder.record(BASELINE_TRACE)
+            return _Captured(
+                exits, folder.record(BASELINE_TRACE), any(mark.verb == "ack" for _, mark in marks)
+            )

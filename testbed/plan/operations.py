@@ -9,7 +9,17 @@ from testbed.plan.cell import Cell
 VARIABLES = ("KEY", "VALUE")
 
 # TOML puts a key that is written below the table into the table.
-_KEYS_OF_THE_WORKLOAD = ("setup", "start", "recover", "state", "resume", "timeout", "run_timeout")
+_KEYS_OF_THE_WORKLOAD = (
+    "data",
+    "setup",
+    "start",
+    "recover",
+    "check",
+    "state",
+    "resume",
+    "timeout",
+    "run_timeout",
+)
 
 
 def settle(cell: Cell, method: MethodTraits) -> Cell:

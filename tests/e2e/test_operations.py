@@ -91,8 +91,9 @@ def test_a_shell_script_passes_as_a_sample_and_fails_without_its_sync(testbed, f
 
 @pytest.mark.long
 @pytest.mark.parametrize("fault", ["full-disk", "io-error"])
-def test_another_fault_strikes_the_chosen_steps(testbed, fault):
+def test_another_fault_strikes_the_chosen_steps_and_passes_over_those_with_no_place(testbed, fault):
     plan = files("sync", f'sequences = 1\nfaults = "{fault}"', ["noticed", "ignored"])
+    plan += 'get = "cat loose/$KEY"\ntidy = "rm new; sync ."\n'
     careful, careless = testbed.run(
         plan.replace("$SYNC new", '$SYNC new || [ "$ERRORS" = ignored ]'), jobs=2
     ).cells
@@ -143,6 +144,39 @@ def test_what_cannot_be_tested_is_inconclusive(testbed):
     fails, clock, start = (cell["reason"] for cell in run.cells)
     assert "compact failed each time" in fails and "no-such-program: not found" in fails
     assert "state" in clock and "start failed" in start
+
+
+@pytest.mark.long
+def test_operations_that_make_no_marks_cannot_pass_on_recover(testbed):
+    plan = '[workload]\nrecover = "! grep -sq [^a-z0-9] k?"\noperations.put = "echo $VALUE > $KEY"'
+    assert "no operation acknowledged anything" in testbed.run(plan).cell()["reason"]
+
+
+@pytest.mark.long
+def test_a_store_that_is_atomic_and_not_durable_passes_if_it_promises_no_more(testbed):
+    plan = """
+        crash.sequences = 1
+        gate.promises = ["intact"]
+        [workload]
+        state = "cksum k? 2>/dev/null; true"
+        operations.put = "echo $VALUE > new && sync -d new && mv new $KEY"
+    """
+    cell = testbed.run("matrix.filesystem = 'posix'" + plan.replace("$KEY", "k1")).cell()
+    assert cell["verdict"] == "pass", cell["violations"] or cell["reason"]
+    assert any("not promised: lost." in note for note in cell["notes"])
+
+
+@pytest.mark.long
+def test_work_that_a_server_does_a_while_after_its_threshold_is_crashed(testbed):
+    plan = """
+        crash.sequences = 2
+        [workload]
+        setup = "echo old > index; touch log"
+        start = "mkfifo /tmp/wake; (read -r _ < /tmp/wake; sleep 0.1; echo new > index) &"
+        check = "grep -qx -e old -e new index"
+        operations.put = "echo $KEY >> log; sync log; [ $(wc -l < log) != 12 ] || echo > /tmp/wake"
+    """
+    assert kinds(testbed.run(plan).cell()) == {"unrecoverable"}
 
 
 @pytest.mark.long

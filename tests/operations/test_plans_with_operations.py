@@ -19,6 +19,7 @@ def load(folder, text):
         (f'[workload]\nstate = "s"\nrun = "r"\n{OPERATIONS}', "run"),
         (OPERATIONS, "state"),
         (f'[workload]\ncheck = "c"\n{OPERATIONS}state = "s"', "Move it above [workload.operations]"),
+        (f'[workload]\nstate = "s"\n{OPERATIONS}check = "c"', "Move it above [workload.operations]"),
         ('[workload]\nstate = "s"\n[workload.operations]', "operations"),
         ('[workload]\nstate = "s"\n[workload.operations]\nput = 1', "workload.operations.put"),
         ('[workload]\nstate = "s"\n[workload.operations]\nput = " "', "workload.operations.put"),

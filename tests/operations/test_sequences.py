@@ -1,13 +1,31 @@
 """The sequences, and their shell commands."""
 
+import os
 import subprocess
+import zlib
 
 import pytest
+from agent import mark
 from support.operating import cell_with
 
+from testbed.image import supervisor
 from testbed.operations import sequences, steps
 from testbed.operations.steps import Batch
 from testbed.runner.hunts.sequence_search import first_of_its_wave
+
+
+@pytest.fixture(scope="module")
+def shell(tmp_path_factory):
+    """It has the guest's `mark`, and gives what a script prints."""
+    folder = tmp_path_factory.mktemp("bin")
+    flags = ["-static", "-nostdlib", "-fno-builtin", "-fno-stack-protector"]
+    subprocess.run(["cc", *flags, "-o", folder / "mark", supervisor.MARK_SOURCE], check=True)
+    variables = {"PATH": f"{folder}:{os.environ['PATH']}"}
+    return lambda script: (
+        subprocess.run(
+            ["sh", "-c", script], env=variables, capture_output=True, text=True, check=False
+        ).stdout
+    )
 
 
 def test_a_sequence_depends_on_its_number_and_the_seed():
@@ -24,24 +42,52 @@ def test_the_first_sequence_has_each_operation_however_many_there_are(seed):
 
 
 @pytest.mark.parametrize("sector", [512, 4096])
-def test_keys_collide_and_each_value_is_new_and_of_a_size_around_the_sector(sector):
+def test_keys_collide_and_each_value_is_new_and_of_a_size_around_the_sector(shell, sector):
     cell = cell_with({"put": "echo $KEY $VALUE"}, disk={"sector": sector})
     script = "\n".join(steps.in_a_subshell(cell, one) for one in sequences.numbered(cell, 0))
-    lines = subprocess.run(
-        ["sh", "-c", script], capture_output=True, text=True, check=True
-    ).stdout.splitlines()
+    lines = shell(script).splitlines()
     keys, values = zip(*(line.split() for line in lines), strict=True)
     sizes = sorted(map(len, values))
     assert len(set(keys)) <= 4 and len(set(values)) == len(values) == 32
     assert sizes[0] <= 32 and sector < sizes[-1] <= 3 * sector
+    assert len(zlib.compress("".join(values).encode())) > sum(sizes) / 2
 
 
-def test_a_comment_or_an_exit_in_an_operation_does_not_swallow_the_next():
+def test_both_programs_for_mark_give_the_same_letters(shell):
+    assert shell("mark letters 7 5000") == mark.letters(7, 5000) != mark.letters(8, 5000)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_longest_sequence_writes_much_whatever_the_seed(seed):
+    operations = sequences.numbered(cell_with(crash={"seed": seed}), 4)
+    assert sum(one.size for one in operations if one.name == "put") >= 300 * 4096
+
+
+def test_an_operation_that_stops_at_errors_does_so_in_a_joined_step(shell):
+    cell = cell_with({"put": "echo begun; set -e; false; echo went on"})
+    own, _ = steps.crashing(cell, sequences.numbered(cell, 0), Batch([5]))
+    assert shell(own.workload.steps[0]) == "begun\n"
+
+
+def test_steps_are_not_joined_if_a_loss_must_be_told_from_corruption():
+    cell = cell_with(gate={"promises": ["intact"]})
+    operations = steps.that_fit(cell, sequences.numbered(cell, 4))
+    own, firsts = steps.crashing(cell, operations, Batch([len(operations) - 1]))
+    assert (firsts, own.crashed_steps) == (list(range(96)), (96,))
+
+
+@pytest.mark.parametrize(("length", "count"), [(40, 41), (200, 97)])
+def test_a_reproducer_joins_only_what_a_plan_has_no_steps_for(length, count):
+    cell = cell_with(start="server &")
+    own = steps.as_a_plan(cell, sequences.numbered(cell, 4)[: length + 1], length)
+    assert len(own.workload.steps) == count and "\n".join(own.workload.steps).count("export KEY") == length
+
+
+def test_a_comment_or_an_exit_in_an_operation_does_not_swallow_the_next(shell):
     cell = cell_with({"put": "echo $KEY; exit 0 # done"})
     operations = sequences.numbered(cell, 0)
     own, _ = steps.crashing(cell, operations, Batch([5]))
-    done = subprocess.run(["sh", "-c", own.workload.steps[0]], capture_output=True, text=True, check=True)
-    assert done.stdout.split() == [f"k{one.key}" for one in operations[:5]]
+    assert shell(own.workload.steps[0]).split() == [f"k{one.key}" for one in operations[:5]]
 
 
 def test_each_crashed_operation_is_a_step_of_its_own_and_so_is_the_start():

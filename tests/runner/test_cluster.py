@@ -120,10 +120,9 @@ def test_an_address_that_names_no_scheduler_is_refused(address, cause):
         connect(address, Cancellation(), Progress())
 
 
-@pytest.mark.guest
-@pytest.mark.long
-def test_workers_share_the_sequences_of_a_generated_workload(testbed, tmp_path):
-    plan = 'workload.generate = "random"\nmatrix.filesystem = "ext4:nobarrier"\ncrash.budget = "2m"\n'
+@pytest.fixture
+def two_workers(tmp_path):
+    """The address of their scheduler."""
     with ExitStack() as stack:
         file = tmp_path / "scheduler.json"
         scheduler = stack.enter_context(
@@ -133,8 +132,33 @@ def test_workers_share_the_sequences_of_a_generated_workload(testbed, tmp_path):
         for path in (tmp_path / "a", tmp_path / "b"):
             worker = stack.enter_context(dask(path, "worker", address, "--nthreads", 1, "--no-nanny"))
             until(lambda path=path: "Registered to" in (path / "log").read_text(), worker)
-        run = testbed.run(plan, "--cluster", address)
+        yield address
+
+
+@pytest.mark.guest
+@pytest.mark.long
+def test_workers_share_the_sequences_of_a_generated_workload(testbed, tmp_path, two_workers):
+    plan = 'workload.generate = "random"\nmatrix.filesystem = "ext4:nobarrier"\ncrash.budget = "2m"\n'
+    run = testbed.run(plan, "--cluster", two_workers)
     assert (kinds(run.cell()), run.cell()["coverage"]["sequences"] > 20) == ({"lost"}, True)
     assert all((tmp_path / name / "cache").exists() for name in "ab")
     assert (run.folder / run.cell()["violations"][0]["reproducer"]).exists()
     assert testbed("verify", run.folder).status == 0
+
+
+@pytest.mark.guest
+@pytest.mark.long
+@pytest.mark.first_life
+def test_workers_search_sequences_of_operations_and_the_evidence_comes_back(testbed, two_workers):
+    testbed.write("put.sh", "echo $KEY >> log; [ $(wc -l < log) = 70 ] || sync log")
+    plan = """
+        guest.files = ["put.sh"]
+        [workload]
+        setup = "touch log"
+        state = "cksum log"
+        operations.put = "sh /files/put.sh; [ $(wc -l < log) != 70 ] || touch full"
+    """
+    run = testbed.run(plan, "--cluster", two_workers)
+    assert (kinds(run.cell()), len(run.cell()["operations"]["reproducer"])) == ({"lost"}, 70)
+    assert testbed("verify", run.folder).status == 0
+    assert testbed("inspect", run.folder, "v1", "--", "ls", "log").status == 0

@@ -3,13 +3,14 @@
 import math
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import suppress
 from pathlib import Path
 
 from testbed.check.runner import RecoveryRunner
 from testbed.errors import HostError, Inconclusive
 from testbed.explain.sources.locator import Locator
+from testbed.faults.fault import CallFault
 from testbed.hunt.shares import Share
 from testbed.operations import account, guidance, sequences, steps
 from testbed.operations.guidance import Features
@@ -65,23 +66,50 @@ class SequenceSearch:
         guest, _ = self._cells.ready(self._cell)
         found.context = known.context or guest.retrying(guest.described)
         watched = self._cells.watcher.watch(sequences.numbered(self._cell, number))
+        workload = self._cell.workload
+        if not (number or watched.has_acks or workload.state or workload.check):
+            raise Inconclusive(
+                "no operation acknowledged anything, so what recover prints cannot be judged. Call `mark ack KEY "
+                "VALUE` once a record is saved, or give state in the place of recover."
+            )
         total = Operations(counts=self._counts(watched, known), places=self._places(watched, known))
         features, wave = guidance.features(self._cell, watched.steps), first_of_its_wave(number)
         tried = {feature for feature, first in known.operations.features.items() if first < wave}
         crashed: set[int] = set()
-        for batch in self._choose(self._cell, features, tried):
+
+        def missed() -> set[str]:
+            """The places that no crash has come to. Another fault may have nothing to strike at one."""
+            places = {place for place, one in total.places.items() if not one.crashed}
+            return set() if self._cell.swept else places - tried
+
+        def batches() -> Iterator[Batch]:
+            yield from self._choose(self._cell, features, tried)
+            yield from guidance.around(missed(), watched.steps, crashed)
+
+        for batch in batches():
             is_trusted = bool(tried or crashed)
-            if is_trusted and watched.changes_nothing_until(max(batch.indexes)):
-                continue  # no cell can judge that
-            part = self._crash(number, watched, batch, is_trusted, found, evidence)
-            part.features = {one: number for index in batch.indexes for one in features[index].every}
+            if self._is_pointless(watched, batch, is_trusted):
+                continue
+            if not (part := self._crash(number, watched, batch, is_trusted, found, evidence)):
+                continue
+            part.features = dict.fromkeys(guidance.covered_by(batch, features), number)
             part.crashed = len(set(batch.indexes) - crashed)
-            part.places = part.places if part.crashed else {}
+            if not part.crashed:  # these steps have been counted
+                part.places = {place: one for place, one in part.places.items() if place in missed()}
             crashed.update(batch.indexes)
             account.merge(total, part)
             if total.ending:
                 break
+        for place in missed():  # so that the next sequence tries again
+            total.features.pop(place, None)
         found.operations, found.sequences, found.done = total, 1, [(number, number)]
+
+    def _is_pointless(self, watched: WatchedSequence, batch: Batch, is_trusted: bool) -> bool:
+        """A program that never changes the disk still gets one cell, which says so."""
+        if not is_trusted and watched.changes_nothing(range(len(watched.steps))):
+            return False
+        first = min(batch.indexes) if isinstance(self._cell.swept, CallFault) else 0
+        return watched.changes_nothing(range(first, max(batch.indexes) + 1))
 
     def _crash(
         self,
@@ -91,7 +119,8 @@ class SequenceSearch:
         is_trusted: bool,
         found: Hunt,
         evidence: CellFolder,
-    ) -> Operations:
+    ) -> Operations | None:
+        """None if the fault has nothing to strike in these steps."""
         cell, firsts = steps.crashing(self._cell, watched.operations, batch)
         title, variation = f"sequence {number + 1}", Variation(trusts_the_commands=is_trusted)
         seconds = math.inf if cell.expected_kinds else 0
@@ -102,6 +131,13 @@ class SequenceSearch:
             part.native_recoveries, part.why_not_native = native.recoveries, native.why_off
             if result.verdict == "pass":
                 return part
+            if (
+                result.verdict != "fail"
+                and cell.swept
+                and result.sweep
+                and result.sweep.left_out == cell.swept.no_place
+            ):
+                return None
             if is_trusted:
                 self._cells.require_steady(cell, title, outcome, folder)
             index = firsts[_failing_step(cell, folder, result) - 1]
