@@ -81,6 +81,7 @@ class Shrinker:
             self._try(self._reaching(self.best.with_changed(self.best.indexes, size=self._largest_value)))
         self._shortened(self.best, self._try)
         self._try_other_places()
+        self._try_an_earlier_crash()
         self._make_plain()
 
     def _try(self, candidate: Candidate | None) -> bool:
@@ -137,6 +138,12 @@ class Shrinker:
         for index in reversed(self.best.indexes) if len(self.best.operations) <= _SHORT else ():
             if index < len(self.best.operations):
                 self._try(self._working(self.best.without([index])))
+
+    def _try_an_earlier_crash(self) -> None:
+        """The crashed step may only have shown what the one before it had left unsynced."""
+        earlier = self.best.operations[: self.best.crashed]
+        if earlier and earlier[-1].name != START and self._try(Candidate.of(earlier, len(earlier) - 1)):
+            self._note_the_places()
 
     def _make_plain(self) -> None:
         for fields in ({"key": 1}, {"size": SMALLEST_VALUE}):

@@ -57,13 +57,13 @@ def in_words(cell: Cell, one: Operation) -> str:
     return one.name + key + (f" ({one.size:,} bytes)" if names("VALUE", line) else "")
 
 
-def in_a_subshell(cell: Cell, one: Operation) -> str:
-    return f"( {command(cell, one)}\n)"
+def in_its_own_shell(cell: Cell, one: Operation) -> str:
+    """As a step is run. In a subshell its redirections would have other stacks, and `set -e` might be ignored."""
+    return f"sh -c {shlex.quote(command(cell, one))}"
 
 
 def or_exit(cell: Cell, one: Operation) -> str:
-    """The shell would ignore an operation's `set -e` on the left of `||`."""
-    return f"{in_a_subshell(cell, one)}; (exit $?) || exit"
+    return f"{in_its_own_shell(cell, one)} || exit"
 
 
 def may_join(cell: Cell) -> bool:
@@ -77,7 +77,7 @@ def may_join(cell: Cell) -> bool:
 def that_fit(cell: Cell, operations: Sequence[Operation]) -> list[Operation]:
     """As many as one cell holds."""
     operations = operations if may_join(cell) else operations[:_MOST_STEPS]
-    sizes = accumulate(len(shlex.quote(command(cell, one)).encode()) + 48 for one in operations)
+    sizes = accumulate(len(shlex.quote(or_exit(cell, one)).encode()) + 24 for one in operations)
     return [one for one, size in zip(operations, sizes, strict=True) if size <= _LINE_BYTES]
 
 
@@ -109,7 +109,8 @@ def crashing(cell: Cell, operations: Sequence[Operation], batch: Batch) -> tuple
     crashed, last = batch.indexes, max(batch.indexes)
 
     def own_step(index: int) -> int | None:
-        is_apart = index in crashed or index > last or operations[index].name == START
+        is_restarted = batch.restarts and index - 1 in crashed  # a second run ends with the next step
+        is_apart = index in crashed or is_restarted or index > last or operations[index].name == START
         return index if is_apart or not may_join(cell) else None
 
     later = AFTER_THE_LAST if batch.restarts or cell.swept else 0

@@ -98,7 +98,7 @@ class Watcher:
 
     def _run(self, operations: Sequence[Operation]) -> tuple[list[tuple[Watched, bool]], _Captured]:
         def line(one: Operation) -> str:
-            wrapped = steps.or_exit if one.name == START else steps.in_a_subshell
+            wrapped = steps.or_exit if one.name == START else steps.in_its_own_shell
             return f'{wrapped(self._cell, one)}; mark point "(exit-$?)"'
 
         try:

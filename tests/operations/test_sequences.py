@@ -44,7 +44,7 @@ def test_the_first_sequence_has_each_operation_however_many_there_are(seed):
 @pytest.mark.parametrize("sector", [512, 4096])
 def test_keys_collide_and_each_value_is_new_and_of_a_size_around_the_sector(shell, sector):
     cell = cell_with({"put": "echo $KEY $VALUE"}, disk={"sector": sector})
-    script = "\n".join(steps.in_a_subshell(cell, one) for one in sequences.numbered(cell, 0))
+    script = "\n".join(steps.in_its_own_shell(cell, one) for one in sequences.numbered(cell, 0))
     lines = shell(script).splitlines()
     keys, values = zip(*(line.split() for line in lines), strict=True)
     sizes = sorted(map(len, values))

@@ -155,7 +155,7 @@ def test_workers_search_sequences_of_operations_and_the_evidence_comes_back(test
         guest.files = ["put.sh"]
         [workload]
         setup = "touch log"
-        state = "cksum log"
+        state = "grep -ac ^k log; true"
         operations.put = "sh /files/put.sh; [ $(wc -l < log) != 70 ] || touch full"
     """
     run = testbed.run(plan, "--cluster", two_workers)
