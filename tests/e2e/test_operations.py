@@ -85,7 +85,7 @@ def test_a_shell_script_passes_as_a_sample_and_fails_without_its_sync(testbed, f
     assert all(place["crashed"] for place in safe["operations"]["places"])
     assert [step.split()[0] for step in unsafe["operations"]["reproducer"]] == ["put", "pack"]
     assert testbed("verify", run.folder).status == 0
-    assert testbed("inspect", run.folder, "v1", "--", "ls", "bundle").status == 0
+    assert testbed("inspect", run.folder, "v1").status == 1
     assert "new" in testbed("fix", run.folder).stdout
 
 

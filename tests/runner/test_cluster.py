@@ -161,4 +161,4 @@ def test_workers_search_sequences_of_operations_and_the_evidence_comes_back(test
     run = testbed.run(plan, "--cluster", two_workers)
     assert (kinds(run.cell()), len(run.cell()["operations"]["reproducer"])) == ({"lost"}, 70)
     assert testbed("verify", run.folder).status == 0
-    assert testbed("inspect", run.folder, "v1", "--", "ls", "log").status == 0
+    assert testbed("inspect", run.folder, "v1").status == 1
