@@ -16,7 +16,7 @@ def result_of(plan: str | Path, out: Path, *flags: str) -> RunResult:
     if not (finished := out.with_name(f"{out.name}.finished")).exists():
         click.echo(f"running {plan}", err=True)
         testbed("image", "build", plan)
-        testbed("run", *(["--resume"] if out.exists() else [plan, *flags, "--out"]), out)
+        testbed("run", *flags, *(["--resume"] if out.exists() else [plan, "--out"]), out)
         finished.touch()
     return store.read_result(out)
 
