@@ -104,7 +104,11 @@ class Watcher:
         try:
             captured = self._captured(list(map(line, operations)))
         except CommandFailed as failure:
-            raise self._why_it_failed(failure) from None
+            if failure.command != "run" or not self._cell.workload.start:
+                raise
+            raise Inconclusive(
+                f"start failed (status {failure.status}). Correct it.\n{failure.output}"
+            ) from None
         exits, record = captured.exits, captured.record
         if len(exits) != len(operations):
             raise Inconclusive("an operation ends the shell that runs it. Have it only exit with its status.")
@@ -115,14 +119,6 @@ class Watcher:
                 calls[index].append(one)
         watched = map(Watched, operations, calls)
         return [(one, status == 0) for one, (_, status) in zip(watched, exits, strict=True)], captured
-
-    def _why_it_failed(self, failure: CommandFailed) -> Inconclusive:
-        if failure.command != "run":
-            return failure
-        what = "start failed, or " if self._cell.workload.start else ""
-        return Inconclusive(
-            f"{what}the shell cannot read an operation (status {failure.status}). Correct it.\n{failure.output}"
-        )
 
     def _captured(self, lines: Sequence[str]) -> _Captured:
         own = steps.with_run(self._cell, ["\n".join(lines) or ":"])

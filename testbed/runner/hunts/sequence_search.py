@@ -95,7 +95,7 @@ class SequenceSearch:
             part.features = dict.fromkeys(guidance.covered_by(batch, features), number)
             part.crashed = len(set(batch.indexes) - crashed)
             if not part.crashed:  # these steps have been counted
-                part.places = {place: one for place, one in part.places.items() if place in missed()}
+                part.places = {place: part.places[place] for place in missed() & part.places.keys()}
             crashed.update(batch.indexes)
             account.merge(total, part)
             if total.ending:
@@ -131,12 +131,7 @@ class SequenceSearch:
             part.native_recoveries, part.why_not_native = native.recoveries, native.why_off
             if result.verdict == "pass":
                 return part
-            if (
-                result.verdict != "fail"
-                and cell.swept
-                and result.sweep
-                and result.sweep.left_out == cell.swept.no_place
-            ):
+            if _has_no_place(cell, result):
                 return None
             if is_trusted:
                 self._cells.require_steady(cell, title, outcome, folder)
@@ -180,6 +175,12 @@ class SequenceSearch:
                 for digest, call in new.items():
                     places[digest].source = sources[call].place if call in sources else None
         return places
+
+
+def _has_no_place(cell: Cell, result: CellResult) -> bool:
+    """A cell with no place can still fail, at the power cut that it makes with no fault."""
+    is_empty = cell.swept and result.sweep and result.sweep.left_out == cell.swept.no_place
+    return bool(is_empty) and result.verdict != "fail"
 
 
 def _failing_step(cell: Cell, folder: CellFolder, result: CellResult) -> int:
